@@ -1,0 +1,7 @@
+//! A sidecar that tides an online game over a bad network, with no change to its client or server.
+//!
+//! `docs/architecture.md` describes the modules and what each may import.
+
+pub mod message;
+pub mod policy;
+pub mod transport;

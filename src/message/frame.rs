@@ -1,0 +1,113 @@
+//! What passes between the two sides of a session.
+
+use std::ops::{Index, IndexMut};
+
+use bytes::Bytes;
+
+use super::{Close, Reason};
+
+/// One end of a session. On an edge the link is the server side; on an origin, the client side.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Client,
+    Server,
+}
+
+impl Side {
+    pub const BOTH: [Side; 2] = [Side::Client, Side::Server];
+
+    pub fn other(self) -> Side {
+        match self {
+            Side::Client => Side::Server,
+            Side::Server => Side::Client,
+        }
+    }
+}
+
+/// A value for each side, indexed by [`Side`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PerSide<T> {
+    pub client: T,
+    pub server: T,
+}
+
+impl<T> Index<Side> for PerSide<T> {
+    type Output = T;
+
+    fn index(&self, side: Side) -> &T {
+        match side {
+            Side::Client => &self.client,
+            Side::Server => &self.server,
+        }
+    }
+}
+
+impl<T> IndexMut<Side> for PerSide<T> {
+    fn index_mut(&mut self, side: Side) -> &mut T {
+        match side {
+            Side::Client => &mut self.client,
+            Side::Server => &mut self.server,
+        }
+    }
+}
+
+/// A WebSocket message's type. A chunk of a byte stream is `Binary`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Text,
+    Binary,
+}
+
+/// A whole WebSocket message, or a chunk of a byte stream.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Message {
+    pub format: Format,
+    pub bytes: Bytes,
+}
+
+impl Message {
+    pub fn text(bytes: impl Into<Bytes>) -> Self {
+        Self { format: Format::Text, bytes: bytes.into() }
+    }
+
+    pub fn binary(bytes: impl Into<Bytes>) -> Self {
+        Self { format: Format::Binary, bytes: bytes.into() }
+    }
+}
+
+/// Everything that travels in order within a session.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Frame {
+    Data(Message),
+    Ping(Bytes),
+    Pong(Bytes),
+    /// Means nothing to the game. A link carries it like any other frame, and so finds out whether
+    /// it is up; a socket drops it.
+    Nudge,
+    /// The sender of a byte stream shut its write side, and still reads.
+    HalfClose,
+    /// Nothing follows this frame.
+    Close(Close),
+}
+
+impl Frame {
+    pub fn payload_len(&self) -> usize {
+        match self {
+            Frame::Data(message) => message.bytes.len(),
+            Frame::Ping(bytes) | Frame::Pong(bytes) => bytes.len(),
+            Frame::Nudge | Frame::HalfClose | Frame::Close(_) => 0,
+        }
+    }
+}
+
+/// What a session hears from one of its sides.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PeerEvent {
+    Frame(Frame),
+    /// The link to this side is down. Nothing is lost, and it may come back.
+    Away,
+    Back,
+    /// This side is gone for good and takes no more frames: it broke a rule or a limit, or its
+    /// link gave up. A socket that merely dies yields `Frame::Close(Close::Abrupt)` instead.
+    Failed(Reason),
+}

@@ -1,0 +1,55 @@
+//! How a session starts: what the client asked for, and the server's verdict.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode, uri::PathAndQuery};
+
+/// The kind of connection that a client made.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Opening {
+    WebSocket(Upgrade),
+    /// Raw TCP.
+    Stream,
+    /// Plain HTTP, which an edge passes to its origin as a byte stream.
+    Http,
+}
+
+/// A WebSocket upgrade request, less the headers that belong to one hop.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Upgrade {
+    pub target: PathAndQuery,
+    pub headers: HeaderMap,
+}
+
+/// The server took the connection.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Acceptance {
+    /// The headers of its 101, less those that belong to one hop.
+    pub headers: HeaderMap,
+    /// Set by an origin for its edge.
+    pub terms: Option<Terms>,
+}
+
+/// The server, or the sidecar in its place, turned the connection down.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+/// An origin's timeouts, by which its edge answers requests while the link is down.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Terms {
+    /// For requests that match no route. `None` is never.
+    pub timeout: Option<Duration>,
+    /// The first match wins.
+    pub routes: Vec<RouteTerms>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RouteTerms {
+    pub pattern: String,
+    pub timeout: Option<Duration>,
+}
