@@ -4,4 +4,5 @@
 
 pub mod message;
 pub mod policy;
+pub mod store;
 pub mod transport;

@@ -1,0 +1,82 @@
+//! The keys that this process is claiming, running or settling. It works on a key only while it
+//! holds it here, and its other claimants watch the entry instead of asking the backend.
+
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use tokio::sync::watch;
+
+use super::record::{Record, Ticket};
+use crate::message::{Claim, Digest, Settlement};
+
+#[derive(Default)]
+pub struct HeldClaims(Mutex<HashMap<Digest, (Held, watch::Sender<Phase>)>>);
+
+#[derive(Clone, Copy)]
+pub struct Held {
+    pub claim: Claim,
+    pub ticket: Ticket,
+    pub since: Instant,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Phase {
+    Claiming,
+    Running,
+    Settled(Settlement),
+}
+
+/// Another task's hold on a key. The channel closes when it lets go.
+pub struct Rival {
+    pub fingerprint: Digest,
+    pub phase: watch::Receiver<Phase>,
+}
+
+impl HeldClaims {
+    pub fn hold(&self, held: Held) -> Result<(), Rival> {
+        match self.table().entry(held.claim.key) {
+            Entry::Occupied(entry) => {
+                let (rival, phase) = entry.get();
+                Err(Rival { fingerprint: rival.claim.fingerprint, phase: phase.subscribe() })
+            }
+            Entry::Vacant(entry) => {
+                entry.insert((held, watch::Sender::new(Phase::Claiming)));
+                Ok(())
+            }
+        }
+    }
+
+    /// Moves the key on to `next`, if it is in the phase `from`.
+    pub fn advance(&self, key: Digest, from: Phase, next: Phase) -> Option<Held> {
+        let table = self.table();
+        let (held, phase) = table.get(&key).filter(|(_, phase)| *phase.borrow() == from)?;
+        phase.send_replace(next);
+        Some(*held)
+    }
+
+    pub fn let_go(&self, key: Digest) {
+        self.table().remove(&key);
+    }
+
+    pub fn older_than(&self, age: Duration) -> Vec<Held> {
+        let now = Instant::now();
+        self.table()
+            .values()
+            .map(|(held, _)| *held)
+            .filter(|held| held.since + age <= now)
+            .collect()
+    }
+
+    fn table(&self) -> MutexGuard<'_, HashMap<Digest, (Held, watch::Sender<Phase>)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Held {
+    pub fn record(&self, settlement: Option<Settlement>) -> Record {
+        Record { fingerprint: self.claim.fingerprint, ticket: self.ticket, settlement }
+    }
+}

@@ -1,0 +1,113 @@
+//! Shows other processes that this one lives, and keeps its long-running claims from expiring.
+
+use std::{
+    sync::{
+        Arc, Once, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+
+use super::{Shared, Store, StoreError, Swap, held::Held, record::Ticket};
+use crate::message::Digest;
+
+const BEAT: Duration = Duration::from_secs(1);
+/// An owner that is silent for this long counts as dead.
+const SILENCE: Duration = Duration::from_secs(4);
+/// A running claim lasts for its window and this, so a dead owner's lasts for a whole window.
+pub const LEASE: Duration = Duration::from_secs(10);
+const RENEWAL: Duration = Duration::from_secs(3);
+const RENEWALS_AT_ONCE: usize = 256;
+
+pub struct Owner {
+    pub id: u128,
+    serial: AtomicU64,
+    born: Instant,
+    /// Until this many milliseconds after `born`, the last beat is fresh enough to claim under.
+    fresh_until_ms: AtomicU64,
+    upkeep: Once,
+}
+
+impl Owner {
+    pub fn new() -> Self {
+        let (serial, fresh_until_ms) = Default::default();
+        Self {
+            id: rand::random(),
+            serial,
+            born: Instant::now(),
+            fresh_until_ms,
+            upkeep: Once::new(),
+        }
+    }
+
+    pub fn ticket(&self) -> Ticket {
+        Ticket { owner: self.id, serial: self.serial.fetch_add(1, Relaxed) }
+    }
+
+    fn age_ms(&self) -> u64 {
+        self.born.elapsed().as_millis() as u64
+    }
+}
+
+impl Store {
+    /// Comes before every claim, since a claim whose owner has no pulse reads as a dead one's.
+    pub(super) async fn show_life(&self) -> Result<(), StoreError> {
+        let owner = &self.0.owner;
+        owner.upkeep.call_once(|| {
+            tokio::spawn(repeat(Arc::downgrade(&self.0), BEAT, async |store| store.beat().await));
+            tokio::spawn(repeat(Arc::downgrade(&self.0), RENEWAL, async |store| {
+                store.renew_claims().await
+            }));
+        });
+        if owner.age_ms() < owner.fresh_until_ms.load(Relaxed) { Ok(()) } else { self.beat().await }
+    }
+
+    pub(super) async fn is_alive(&self, owner: u128) -> Result<bool, StoreError> {
+        Ok(self.load(pulse_key(owner)).await?.is_some())
+    }
+
+    async fn beat(&self) -> Result<(), StoreError> {
+        let owner = &self.0.owner;
+        let (key, pulse, sent_ms) =
+            (pulse_key(owner.id), Some(Bytes::from_static(b"alive")), owner.age_ms());
+        if let Swap::Found(found) = self.swap(key, pulse.clone(), pulse.clone(), SILENCE).await? {
+            self.swap(key, found, pulse, SILENCE).await?;
+        }
+        owner.fresh_until_ms.fetch_max(sent_ms + (SILENCE / 2).as_millis() as u64, Relaxed);
+        Ok(())
+    }
+
+    async fn renew_claims(&self) {
+        let renew = |held: Held| async move {
+            let running = Some(held.record(None).encode());
+            // The lease outlasts a failure or two, and the next round tries again.
+            let _ = self
+                .swap(
+                    held.claim.key,
+                    running.clone(),
+                    running,
+                    held.claim.window.saturating_add(LEASE),
+                )
+                .await;
+        };
+        stream::iter(self.0.held.older_than(RENEWAL))
+            .for_each_concurrent(RENEWALS_AT_ONCE, renew)
+            .await;
+    }
+}
+
+/// Runs `job` for as long as the store exists.
+async fn repeat<F: Future>(store: Weak<Shared>, pause: Duration, job: impl Fn(Store) -> F) {
+    loop {
+        tokio::time::sleep(pause).await;
+        let Some(shared) = store.upgrade() else { return };
+        job(Store(shared)).await;
+    }
+}
+
+fn pulse_key(owner: u128) -> Digest {
+    Digest::of([b"owner".as_slice(), &owner.to_be_bytes()])
+}
