@@ -2,6 +2,7 @@
 //!
 //! `docs/architecture.md` describes the modules and what each may import.
 
+pub mod cli;
 pub mod message;
 pub mod policy;
 pub mod store;

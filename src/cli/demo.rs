@@ -1,0 +1,3 @@
+//! `tideover demo`: one scripted game on a bad network, played direct, solo and paired.
+
+pub mod relay;
