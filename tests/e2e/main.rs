@@ -1,0 +1,6 @@
+//! The real binary between scripted clients and servers. `support` has the kit.
+
+#[macro_use]
+mod support;
+
+mod relay;
