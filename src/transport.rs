@@ -1,5 +1,14 @@
 //! Moves bytes: TCP, TLS, WebSocket, HTTP and QUIC. Nothing here looks inside a game's messages.
 
+pub mod http;
 mod peer;
+mod peer_stream;
+mod socket;
+mod stream;
+pub mod tcp;
+pub mod tls;
+pub mod websocket;
 
 pub use peer::Peer;
+pub use peer_stream::PeerStream;
+pub use stream::{Io, Stream, raw_peer};
