@@ -5,19 +5,28 @@
 
 mod backend;
 mod claims;
+mod health;
 mod held;
 mod memory;
 mod owner;
 mod record;
-#[cfg(test)]
-mod tests;
+mod redis;
+mod sqlite;
 
-use std::{sync::Arc, time::Duration};
+use std::{fmt::Display, path::Path, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use tokio_util::task::TaskTracker;
 
-use self::{backend::Backend, held::HeldClaims, memory::Memory, owner::Owner};
+use self::{
+    backend::{Backend, Change, MAX_TTL},
+    health::Health,
+    held::HeldClaims,
+    memory::Memory,
+    owner::Owner,
+    redis::Redis,
+    sqlite::Sqlite,
+};
 use crate::message::Digest;
 
 /// A handle to the process's store. Clones share it.
@@ -26,6 +35,7 @@ pub struct Store(Arc<Shared>);
 
 struct Shared {
     backend: Backend,
+    health: Health,
     owner: Owner,
     held: HeldClaims,
     /// Settlements on their way to the backend.
@@ -49,22 +59,57 @@ pub enum StoreError {
     Unavailable(String),
 }
 
+impl StoreError {
+    fn unavailable(cause: impl Display) -> Self {
+        Self::Unavailable(cause.to_string())
+    }
+}
+
 impl Store {
     /// Keeps up to 256 MiB of records, until the process ends.
     pub fn memory() -> Self {
-        Self::new(Backend::Memory(Memory::new(256 << 20)))
+        Self::memory_of(256 << 20)
+    }
+
+    pub fn memory_of(limit: u64) -> Self {
+        Self::new(Backend::Memory(Memory::new(limit)))
+    }
+
+    /// Keeps up to `limit` bytes of records in `folder`, which is made when it is first needed.
+    pub fn sqlite(folder: &Path, limit: u64) -> Result<Self, StoreError> {
+        Ok(Self::new(Backend::Sqlite(Sqlite::open(folder, limit)?)))
+    }
+
+    /// Connects in the background, and again whenever it has to.
+    pub fn redis(url: &str) -> Result<Self, StoreError> {
+        let store = Self::new(Backend::Redis(Box::new(Redis::new(url)?)));
+        store.start_upkeep();
+        Ok(store)
     }
 
     fn new(backend: Backend) -> Self {
         let (owner, held, writes) = (Owner::new(), HeldClaims::default(), TaskTracker::new());
-        Self(Arc::new(Shared { backend, owner, held, writes }))
+        Self(Arc::new(Shared { backend, health: Health::new(), owner, held, writes }))
+    }
+
+    /// Whether sidecars on other machines can see these records.
+    pub fn is_shared(&self) -> bool {
+        matches!(self.0.backend, Backend::Redis(_))
+    }
+
+    /// False until a shared store has answered once, so that a wrong address stops a rollout. A
+    /// later outage does not count: it would take every replica out, and most traffic needs no store.
+    pub fn is_ready(&self) -> bool {
+        !self.is_shared() || self.0.health.was_reached()
     }
 
     pub async fn load(&self, key: Digest) -> Result<Option<Bytes>, StoreError> {
-        self.0.backend.load(key).await
+        self.0.health.watch(self.0.backend.load(key)).await
     }
 
     /// Replaces the value if it is `expected`. `None` stands for no value; `new` lasts for `ttl`.
+    ///
+    /// A cluster client may send a swap twice, and the second then finds the value of the first.
     pub async fn swap(
         &self,
         key: Digest,
@@ -72,10 +117,8 @@ impl Store {
         new: Option<Bytes>,
         ttl: Duration,
     ) -> Result<Swap, StoreError> {
-        self.0
-            .backend
-            .swap(backend::Change { key, expected, new, ttl: ttl.min(backend::MAX_TTL) })
-            .await
+        let change = Change { key, expected, new, ttl: ttl.min(MAX_TTL) };
+        self.0.health.watch(self.0.backend.swap(change)).await
     }
 
     /// Waits until every settlement has been written. Call it before exiting, under a deadline.

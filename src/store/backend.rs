@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{StoreError, Swap, memory::Memory};
+use super::{StoreError, Swap, memory::Memory, redis::Redis, sqlite::Sqlite};
 use crate::message::Digest;
 
 /// Ten years: as good as for ever, and no clock overflows.
@@ -12,6 +12,8 @@ pub const MAX_TTL: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 pub enum Backend {
     Memory(Memory),
+    Sqlite(Sqlite),
+    Redis(Box<Redis>),
 }
 
 /// One compare-and-swap.
@@ -26,12 +28,17 @@ impl Backend {
     pub async fn load(&self, key: Digest) -> Result<Option<Bytes>, StoreError> {
         match self {
             Backend::Memory(memory) => Ok(memory.load(key)),
+            Backend::Sqlite(sqlite) => sqlite.load(key).await,
+            // Boxed, or every session's task would carry room for the client's large futures.
+            Backend::Redis(redis) => Box::pin(redis.load(key)).await,
         }
     }
 
     pub async fn swap(&self, change: Change) -> Result<Swap, StoreError> {
         match self {
             Backend::Memory(memory) => memory.swap(change),
+            Backend::Sqlite(sqlite) => sqlite.swap(change).await,
+            Backend::Redis(redis) => Box::pin(redis.swap(change)).await,
         }
     }
 }

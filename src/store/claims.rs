@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use tokio::time::{sleep, timeout};
 
 use super::{
@@ -15,9 +16,7 @@ use crate::message::{Claim, ClaimResult, Settlement};
 /// Another process cannot wake us, so its claims are polled, at first often.
 const FIRST_POLL: Duration = Duration::from_millis(2);
 const LAST_POLL: Duration = Duration::from_millis(100);
-/// How long a claim waits for this process's own write to the same key.
-const RIVAL_PATIENCE: Duration = Duration::from_secs(2);
-const SETTLE_RETRY: Duration = Duration::from_millis(250);
+const SETTLE_RETRY: Duration = Duration::from_millis(100);
 /// A release leaves a mark for this long. The mark stops a claim that timed out on its way to the
 /// backend from landing afterwards, with nobody to settle it.
 const RELEASE_MARK: Duration = Duration::from_secs(30);
@@ -61,7 +60,7 @@ impl Store {
             let decided = rival.phase.wait_for(|phase| {
                 !matches!(phase, Phase::Claiming | Phase::Settled(Settlement::Released))
             });
-            if timeout(RIVAL_PATIENCE, decided).await.is_err() {
+            if timeout(self.0.health.patience(), decided).await.is_err() {
                 return Ok(ClaimResult::Unavailable);
             }
             match rival.result(&claim) {
@@ -124,7 +123,14 @@ struct Attempt<'a> {
 impl Attempt<'_> {
     async fn run(&mut self) -> Result<ClaimResult, StoreError> {
         let (store, claim) = (self.store, self.held.claim);
-        store.show_life().await?;
+        match store.show_life().await {
+            // No room for a pulse, so none for a claim. Earlier requests can still be answered.
+            Err(StoreError::Full) => {
+                let found = store.load(claim.key).await?.ok_or(StoreError::Full)?;
+                return self.judge(&found).await?.ok_or(StoreError::Full);
+            }
+            other => other?,
+        }
         let running = self.held.record(None).encode();
         let mut expected = None;
         loop {
@@ -155,7 +161,7 @@ impl Attempt<'_> {
     }
 
     /// What a stored record means for this claim. `None` if the claim should be tried again.
-    async fn judge(&self, found: &bytes::Bytes) -> Result<Option<ClaimResult>, StoreError> {
+    async fn judge(&self, found: &Bytes) -> Result<Option<ClaimResult>, StoreError> {
         let Some(record) = Record::decode(found.clone()) else {
             return Ok(Some(ClaimResult::Unknown));
         };

@@ -53,15 +53,19 @@ impl Owner {
 }
 
 impl Store {
-    /// Comes before every claim, since a claim whose owner has no pulse reads as a dead one's.
-    pub(super) async fn show_life(&self) -> Result<(), StoreError> {
-        let owner = &self.0.owner;
-        owner.upkeep.call_once(|| {
+    pub(super) fn start_upkeep(&self) {
+        self.0.owner.upkeep.call_once(|| {
             tokio::spawn(repeat(Arc::downgrade(&self.0), BEAT, async |store| store.beat().await));
             tokio::spawn(repeat(Arc::downgrade(&self.0), RENEWAL, async |store| {
                 store.renew_claims().await
             }));
         });
+    }
+
+    /// Comes before every claim, since a claim whose owner has no pulse reads as a dead one's.
+    pub(super) async fn show_life(&self) -> Result<(), StoreError> {
+        self.start_upkeep();
+        let owner = &self.0.owner;
         if owner.age_ms() < owner.fresh_until_ms.load(Relaxed) { Ok(()) } else { self.beat().await }
     }
 
@@ -101,10 +105,9 @@ impl Store {
 
 /// Runs `job` for as long as the store exists.
 async fn repeat<F: Future>(store: Weak<Shared>, pause: Duration, job: impl Fn(Store) -> F) {
-    loop {
-        tokio::time::sleep(pause).await;
-        let Some(shared) = store.upgrade() else { return };
+    while let Some(shared) = store.upgrade() {
         job(Store(shared)).await;
+        tokio::time::sleep(pause).await;
     }
 }
 

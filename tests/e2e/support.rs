@@ -21,6 +21,8 @@
 pub mod http;
 #[path = "support/json_rpc.rs"]
 mod json_rpc;
+#[path = "support/redis.rs"]
+pub mod redis;
 #[path = "support/rig.rs"]
 mod rig;
 #[path = "support/server.rs"]

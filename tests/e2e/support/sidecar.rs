@@ -94,8 +94,7 @@ impl Sidecar {
 
     /// Sends a signal by its name: `TERM`, `HUP`, `STOP`, `CONT`.
     pub async fn signal(&self, name: &str) {
-        let kill = format!("kill -s {name} {}", self.pid());
-        assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
+        send_signal(self.pid(), name).await;
     }
 
     pub async fn kill(&mut self) {
@@ -146,6 +145,11 @@ impl Drop for Sidecar {
             self.assert_no_panic();
         }
     }
+}
+
+pub async fn send_signal(pid: u32, name: &str) {
+    let kill = format!("kill -s {name} {pid}");
+    assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
 }
 
 fn spawn(folder: &Path) -> (Child, watch::Receiver<Vec<String>>) {

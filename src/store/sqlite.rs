@@ -1,0 +1,119 @@
+//! A backend in a local file. One thread writes, and commits all waiting calls together.
+
+mod file;
+mod table;
+
+use std::{
+    path::{Path, PathBuf},
+    thread,
+};
+
+use bytes::Bytes;
+use tokio::sync::{mpsc, oneshot};
+
+use self::{
+    file::{Database, FileError},
+    table::Table,
+};
+use super::{StoreError, Swap, backend::Change};
+use crate::message::Digest;
+
+const FILE_NAME: &str = "state.db";
+/// Further callers wait, under their deadline.
+const QUEUE: usize = 16_384;
+const CALLS_PER_COMMIT: usize = 1024;
+
+pub struct Sqlite {
+    jobs: mpsc::Sender<Job>,
+}
+
+enum Call {
+    Load(Digest),
+    Swap(Change),
+}
+
+struct Job {
+    call: Call,
+    answer: oneshot::Sender<Result<Swap, StoreError>>,
+}
+
+struct Writer {
+    path: PathBuf,
+    limit: u64,
+    database: Option<Database>,
+    /// Once the file proves damaged, nothing more is written to it.
+    damage: Option<StoreError>,
+}
+
+impl Sqlite {
+    /// Checks the folder's file if there is one. Otherwise the first call makes both.
+    pub fn open(folder: &Path, limit: u64) -> Result<Self, StoreError> {
+        let mut writer =
+            Writer { path: folder.join(FILE_NAME), limit, database: None, damage: None };
+        if writer.path.exists() {
+            writer.commit(&[])?;
+        }
+        let (jobs, queue) = mpsc::channel(QUEUE);
+        thread::Builder::new()
+            .name("store".into())
+            .spawn(|| writer.run(queue))
+            .map_err(StoreError::unavailable)?;
+        Ok(Self { jobs })
+    }
+
+    pub async fn load(&self, key: Digest) -> Result<Option<Bytes>, StoreError> {
+        match self.call(Call::Load(key)).await? {
+            Swap::Found(value) => Ok(value),
+            Swap::Done => Ok(None),
+        }
+    }
+
+    pub async fn swap(&self, change: Change) -> Result<Swap, StoreError> {
+        self.call(Call::Swap(change)).await
+    }
+
+    async fn call(&self, call: Call) -> Result<Swap, StoreError> {
+        let (answer, answered) = oneshot::channel();
+        self.jobs.send(Job { call, answer }).await.map_err(StoreError::unavailable)?;
+        answered.await.map_err(StoreError::unavailable)?
+    }
+}
+
+impl Writer {
+    fn run(mut self, mut queue: mpsc::Receiver<Job>) {
+        let mut jobs = Vec::new();
+        while queue.blocking_recv_many(&mut jobs, CALLS_PER_COMMIT) > 0 {
+            jobs.retain(|job| !job.answer.is_closed());
+            let results = self.commit(&jobs).unwrap_or_else(|error| vec![Err(error); jobs.len()]);
+            for (job, result) in jobs.drain(..).zip(results) {
+                let _ = job.answer.send(result);
+            }
+        }
+    }
+
+    fn commit(&mut self, jobs: &[Job]) -> Result<Vec<Result<Swap, StoreError>>, StoreError> {
+        self.damage.clone().map_or(Ok(()), Err)?;
+        self.transact(jobs).map_err(|cause| {
+            // Closing rolls back. The next call opens the file afresh.
+            self.database = None;
+            let error = StoreError::unavailable(format_args!("{}: {cause}", self.path.display()));
+            self.damage = matches!(cause, FileError::Damaged(_)).then(|| error.clone());
+            error
+        })
+    }
+
+    fn transact(&mut self, jobs: &[Job]) -> Result<Vec<Result<Swap, StoreError>>, FileError> {
+        let database = match &mut self.database {
+            Some(database) => database,
+            none => none.insert(Database::open(&self.path)?),
+        };
+        let mut table = Table::begin(&database.connection, self.limit)?;
+        let results = jobs.iter().map(|job| match &job.call {
+            Call::Load(key) => Ok(Ok(Swap::Found(table.load(*key)?))),
+            Call::Swap(change) => Ok(table.swap(change)?.ok_or(StoreError::Full)),
+        });
+        let results = results.collect::<rusqlite::Result<_>>()?;
+        table.commit(jobs.len())?;
+        Ok(results)
+    }
+}

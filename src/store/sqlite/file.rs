@@ -1,0 +1,122 @@
+//! Makes, recognises and syncs the database file.
+
+use std::{
+    fs, io,
+    path::Path,
+    sync::mpsc::{self, RecvTimeoutError},
+    thread,
+    time::Duration,
+};
+
+use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior, config::DbConfig};
+
+use super::table::SCHEMA;
+
+const APPLICATION_ID: i32 = i32::from_be_bytes(*b"tide");
+const SCHEMA_VERSION: i32 = 1;
+/// How much a power cut can lose.
+const SYNC_EVERY: Duration = Duration::from_secs(1);
+
+/// A commit reaches the kernel, which outlives a crash, but does not wait for the disk. The writer
+/// folds the log into the file itself only when the syncing thread has let it grow long.
+const SETTINGS: &str = "
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = NORMAL;
+    PRAGMA cache_size = -32768;
+    PRAGMA wal_autocheckpoint = 16384;
+    PRAGMA journal_size_limit = 83886080;
+    PRAGMA temp_store = MEMORY;";
+
+pub struct Database {
+    pub connection: Connection,
+    _stops_syncing_when_dropped: mpsc::Sender<()>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum FileError {
+    #[error("cannot be created: {0}; set `state` to a writable folder")]
+    Create(#[from] io::Error),
+    #[error("is read-only; set `state` to a writable folder")]
+    ReadOnly,
+    #[error("was written by a newer tideover (schema {0}; this one reads {SCHEMA_VERSION})")]
+    Newer(i32),
+    #[error("is another program's database")]
+    Foreign,
+    #[error("is damaged ({0}); move its folder away to start with no records")]
+    Damaged(rusqlite::Error),
+    #[error(transparent)]
+    Other(rusqlite::Error),
+}
+
+impl From<rusqlite::Error> for FileError {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => Self::Damaged(error),
+            Some(ErrorCode::ReadOnly) => Self::ReadOnly,
+            _ => Self::Other(error),
+        }
+    }
+}
+
+impl Database {
+    pub fn open(path: &Path) -> Result<Self, FileError> {
+        create_privately(path)?;
+        let mut connection = connect(path)?;
+        adopt(&mut connection)?;
+        connection.execute_batch(SETTINGS)?;
+
+        let (syncer, (stop, stopped)) = (connect(path)?, mpsc::channel());
+        thread::Builder::new().name("store-sync".into()).spawn(move || {
+            while stopped.recv_timeout(SYNC_EVERY) == Err(RecvTimeoutError::Timeout) {
+                // A disk that fails here fails the writer too, which reports it.
+                let _ = syncer.execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
+            }
+        })?;
+        Ok(Self { connection, _stops_syncing_when_dropped: stop })
+    }
+}
+
+/// SQLite gives its side files the permissions of the main one.
+fn create_privately(path: &Path) -> io::Result<()> {
+    let (mut folder, mut file) = (fs::DirBuilder::new(), fs::OpenOptions::new());
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+        folder.mode(0o700);
+        file.mode(0o600);
+    }
+    folder.recursive(true).create(path.parent().unwrap_or(path))?;
+    // Never opens an existing file: closing it would drop SQLite's locks on it.
+    match file.write(true).create_new(true).open(path) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+        _ => Ok(()),
+    }
+}
+
+fn connect(path: &Path) -> rusqlite::Result<Connection> {
+    let connection = Connection::open_with_flags(
+        path,
+        OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+    )?;
+    // Or closing a file that we refuse would write to it.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+    Ok(connection)
+}
+
+/// Gives an empty file the schema, and refuses any other that is not ours.
+fn adopt(connection: &mut Connection) -> Result<(), FileError> {
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let marks = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+                 FROM pragma_application_id, pragma_user_version";
+    match transaction.query_row(marks, [], |row| <(i32, i32, i64)>::try_from(row))? {
+        (APPLICATION_ID, SCHEMA_VERSION, _) => Ok(()),
+        (APPLICATION_ID, version, _) => Err(FileError::Newer(version)),
+        (0, 0, 0) => {
+            transaction.execute_batch(SCHEMA)?;
+            transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+            transaction.pragma_update(None, "user_version", SCHEMA_VERSION)?;
+            Ok(transaction.commit()?)
+        }
+        _ => Err(FileError::Foreign),
+    }
+}

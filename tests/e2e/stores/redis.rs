@@ -1,0 +1,95 @@
+//! Redis going away and coming back, and URLs that are wrong.
+
+use super::*;
+use crate::support::{
+    redis::{PASSWORD, Redis},
+    *,
+};
+
+#[tokio::test]
+async fn a_claim_that_timed_out_and_then_landed_does_not_poison_its_key() {
+    let server = Redis::start("").await;
+    let (here, there) =
+        (Store::redis(&server.url()).unwrap(), Store::redis(&server.url()).unwrap());
+    complete(&here, claim("first")).await;
+    server.signal("STOP").await;
+    assert_eq!(here.claim(claim("late")).await, ClaimResult::Unavailable);
+    server.signal("CONT").await;
+    soon(here.flush()).await;
+    eventually(async || there.load(claim("late").key).await.is_ok()).await;
+    assert_eq!(there.claim(claim("late")).await, ClaimResult::Won);
+}
+
+#[tokio::test]
+async fn a_settlement_waits_out_a_restart() {
+    let mut server = Redis::start("appendonly yes").await;
+    let store = Store::redis(&server.url()).unwrap();
+    assert_eq!(store.claim(claim("running")).await, ClaimResult::Won);
+    server.kill().await;
+    assert_eq!(store.claim(claim("refused")).await, ClaimResult::Unavailable);
+    store.settle(claim("running"), Settlement::Replied(sword()));
+    assert_eq!(store.claim(claim("running")).await, ClaimResult::Replied(sword()));
+    server.revive().await;
+    soon(store.flush()).await;
+    assert_eq!(store.claim(claim("running")).await, ClaimResult::Replied(sword()));
+    assert_eq!(store.claim(claim("refused")).await, ClaimResult::Won);
+}
+
+#[tokio::test]
+async fn a_sentinel_failover_is_followed() {
+    let ([mut primary, replica, _sentinel], url) = Redis::with_sentinel().await;
+    let store = Store::redis(&url).unwrap();
+    complete(&store, claim("before")).await;
+    let reader = Store::redis(&replica.url()).unwrap();
+    let record = store.load(claim("before").key).await;
+    eventually(async || reader.load(claim("before").key).await == record).await;
+    primary.kill().await;
+    eventually(async || store.claim(claim("after")).await == ClaimResult::Won).await;
+    assert_eq!(store.claim(claim("before")).await, ClaimResult::Replied(sword()));
+}
+
+#[tokio::test]
+async fn a_cluster_is_found_again_after_all_of_it_restarts() {
+    let (mut nodes, url) = Redis::cluster().await;
+    let store = Store::redis(&url).unwrap();
+    complete(&store, claim("before")).await;
+    for node in &mut nodes {
+        node.kill().await;
+    }
+    assert_eq!(store.claim(claim("after")).await, ClaimResult::Unavailable);
+    for node in &mut nodes {
+        node.revive().await;
+    }
+    eventually(async || store.claim(claim("after")).await == ClaimResult::Won).await;
+}
+
+#[tokio::test]
+async fn a_wrong_password_or_certificate_is_never_ready() {
+    let (plain, (_secure, url)) = (Redis::start("").await, Redis::with_tls().await);
+    let untrusted = url.split_once('?').unwrap().0.to_owned();
+    for (url, cause) in
+        [(plain.url().replace(PASSWORD, "hunter3"), "WRONGPASS"), (untrusted, "certificate")]
+    {
+        let store = Store::redis(&url).unwrap();
+        let error = store.load(claim("any").key).await.unwrap_err().to_string();
+        assert!(error.contains(cause) && !error.contains("hunter"), "{error}");
+        assert!(!store.is_ready());
+    }
+}
+
+#[test]
+fn a_bad_url_is_explained_without_its_password() {
+    for (url, cause) in [
+        ("redis://:hunter/2@localhost", "percent-encode"),
+        ("redis://user:hunter2", "port"),
+        ("redis://:hunter2@localhost/one", "database"),
+        ("redis://:hunter2@localhost:1,localhost:2", "several hosts"),
+        ("redis+sentinel://:hunter2@localhost", "name the primary"),
+        ("redis+ring://:hunter2@localhost", "scheme"),
+        ("redis://localhost?hunter2", "options"),
+        ("rediss://:hunter2@localhost?trust=missing.pem", "cannot read"),
+    ] {
+        let error = Store::redis(url).err().expect(url).to_string();
+        assert!(error.contains(cause) && !error.contains("hunter"), "{error}");
+    }
+}

@@ -1,0 +1,78 @@
+//! The file: when it is made, who may read it, and what is refused.
+
+use std::{fs, os::unix::fs::PermissionsExt, path::Path};
+
+use tempfile::TempDir;
+
+use super::*;
+
+const LIMIT: u64 = 1 << 20;
+
+#[tokio::test]
+async fn the_folder_is_made_when_first_needed_and_is_private() {
+    let parent = TempDir::new().unwrap();
+    let folder = parent.path().join("state");
+    let store = Store::sqlite(&folder, LIMIT).unwrap();
+    assert!(store.is_ready() && !folder.exists());
+    complete(&store, claim("first")).await;
+    let files = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
+    for path in files.chain([folder.clone()]) {
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{path:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_folder_that_cannot_be_made_is_named_and_tried_again() {
+    let parent = TempDir::new().unwrap();
+    let obstacle = parent.path().join("a file");
+    fs::write(&obstacle, "").unwrap();
+    let store = Store::sqlite(&obstacle.join("state"), LIMIT).unwrap();
+    let error = store.load(claim("first").key).await.unwrap_err().to_string();
+    assert!(error.contains("a file/state") && error.contains("writable folder"), "{error}");
+    assert_eq!(store.claim(claim("first")).await, ClaimResult::Unavailable);
+    fs::remove_file(&obstacle).unwrap();
+    crate::support::eventually(async || store.claim(claim("first")).await == ClaimResult::Won)
+        .await;
+}
+
+#[tokio::test]
+async fn a_full_file_is_bounded_and_still_replays_after_a_restart() {
+    let folder = TempDir::new().unwrap();
+    let store = Store::sqlite(folder.path(), LIMIT).unwrap();
+    complete(&store, claim("early")).await;
+    fill(&store, LONG).await;
+    let file = rusqlite::Connection::open(folder.path().join("state.db")).unwrap();
+    let pages: u32 = file.query_row("PRAGMA page_count", [], |row| row.get(0)).unwrap();
+    assert!(u64::from(pages) * 4096 <= LIMIT);
+
+    let restarted = Store::sqlite(folder.path(), LIMIT / 2).unwrap();
+    assert_eq!(restarted.claim(claim("early")).await, ClaimResult::Replied(sword()));
+    assert_eq!(restarted.claim(claim("late")).await, ClaimResult::Unavailable);
+}
+
+#[test]
+fn files_that_are_not_ours_to_write_are_refused_untouched() {
+    let run = |sql| {
+        move |path: &Path| rusqlite::Connection::open(path).unwrap().execute_batch(sql).unwrap()
+    };
+    assert_refused(
+        "newer tideover",
+        run("PRAGMA application_id = 0x74696465; PRAGMA user_version = 2"),
+    );
+    assert_refused("another program", run("CREATE TABLE scores (points)"));
+    assert_refused("damaged", |path| fs::write(path, crate::support::noise(20_000)).unwrap());
+    assert_refused("damaged", |path| {
+        run("CREATE TABLE filler AS SELECT zeroblob(50000)")(path);
+        fs::File::options().write(true).open(path).unwrap().set_len(8192).unwrap();
+    });
+}
+
+fn assert_refused(cause: &str, make: impl Fn(&Path)) {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("state.db");
+    make(&path);
+    let before = fs::read(&path).unwrap();
+    let error = Store::sqlite(folder.path(), LIMIT).err().expect(cause).to_string();
+    assert!(error.contains(cause) && error.contains("state.db"), "{error}");
+    assert!(fs::read(&path).unwrap() == before, "the file changed");
+}
