@@ -1,0 +1,178 @@
+//! Reads and writes a game's messages, as a [`Description`] says.
+//!
+//! A description compiles to a [`Protocol`]: a framing for each side and a list of shapes, of which
+//! the first that fits a message gives its kind, route and id. Each session has a [`Codec`].
+
+mod address;
+mod body;
+mod codec;
+mod condition;
+mod description;
+mod framer;
+mod header;
+mod layout;
+mod packet;
+mod path;
+mod routes;
+mod shape;
+mod template;
+mod value;
+mod view;
+
+use std::sync::Arc;
+
+pub use address::Address;
+pub use codec::{Codec, Heartbeat};
+pub use condition::Condition;
+pub use description::{Description, DescriptionError, PRESETS};
+pub use packet::{Id, Kind, Packet, Piece};
+pub use path::FieldPath;
+pub use template::Template;
+pub use value::Value;
+
+use self::{framer::Framing, layout::Layout, routes::Routes, shape::Shape};
+use crate::message::{Format, Opening, PerSide, Side};
+
+/// A compiled [`Description`].
+#[derive(Debug, Default, PartialEq)]
+pub struct Protocol {
+    framing: PerSide<Framing>,
+    /// WebSocket messages of the other format pass unread.
+    format: Option<Format>,
+    layouts: Vec<Layout>,
+    shapes: Vec<Shape>,
+    routes: Routes,
+    batches: bool,
+    forbids_hold: bool,
+    engine_io: bool,
+}
+
+impl Protocol {
+    pub const PRESETS: &[&str] = &["opaque", "json-rpc"];
+
+    /// Looks inside nothing.
+    pub fn opaque() -> Self {
+        Self::default()
+    }
+
+    pub fn preset(name: &str) -> Option<Self> {
+        Self::new(Description { preset: Some(name.into()), ..Description::default() }).ok()
+    }
+
+    pub fn new(description: Description) -> Result<Self, DescriptionError> {
+        let description = description.over_its_preset()?;
+        let mut protocol = Self {
+            format: description.format.map(Format::from),
+            routes: Routes::new(&description),
+            batches: description.batches.unwrap_or(false),
+            forbids_hold: description.hold == Some(false),
+            engine_io: description.engine_io.unwrap_or(false),
+            ..Self::default()
+        };
+        for side in Side::BOTH {
+            protocol.framing[side] = Framing::new(&description, side)?;
+            for (position, message) in description.messages.iter().enumerate() {
+                if message.sent_by(side) {
+                    let shape = Shape::new(&description, position, side, &mut protocol.layouts);
+                    let key = ["messages".into(), position.to_string()];
+                    protocol.shapes.push(shape.map_err(|error| error.under(key))?);
+                }
+            }
+        }
+        protocol.check_templates()?;
+        Ok(protocol)
+    }
+
+    pub fn codec(self: &Arc<Self>, opening: &Opening, message_limit: usize) -> Codec {
+        Codec::new(self.clone(), opening, message_limit)
+    }
+
+    pub fn is_opaque(&self) -> bool {
+        self.shapes.is_empty()
+    }
+
+    /// Whether clients may start on Engine.IO's HTTP long-polling.
+    pub fn is_engine_io(&self) -> bool {
+        self.engine_io
+    }
+
+    /// False where keeping the server's connection for a client that has lost its own breaks the
+    /// protocol's way of reconnecting.
+    pub fn may_hold(&self) -> bool {
+        !self.forbids_hold
+    }
+
+    /// The side that opens the handshake, if there is one.
+    pub fn speaks_first(&self) -> Option<Side> {
+        let handshakes = self.shapes.iter().filter(|shape| shape.kind == Kind::Handshake);
+        handshakes.min_by_key(|shape| shape.position).map(|shape| shape.from)
+    }
+
+    /// Whether a client's message can be a request, and so may need an error.
+    pub fn has_requests(&self) -> bool {
+        self.shapes(Side::Client, Kind::Request).next().is_some()
+    }
+
+    /// False where replies are matched by their routes, in order.
+    pub fn has_ids(&self) -> bool {
+        self.shapes(Side::Client, Kind::Request).any(|shape| shape.id.is_some())
+    }
+
+    /// Whether an error can be written with no template from the configuration.
+    pub fn has_error_reply(&self) -> bool {
+        self.shapes(Side::Server, Kind::Reply).any(|shape| shape.template.is_some())
+    }
+
+    /// A path such as `/params/key`, or a field that the description names.
+    pub fn field(&self, text: &str) -> Result<FieldPath, DescriptionError> {
+        let path = text.parse()?;
+        self.check_path(&path)?;
+        Ok(path)
+    }
+
+    pub fn condition(&self, table: &toml::Table) -> Result<Condition, DescriptionError> {
+        let condition = Condition::try_from(table.clone())?;
+        condition.paths().try_for_each(|path| self.check_path(path))?;
+        Ok(condition)
+    }
+
+    /// An error reply's body.
+    pub fn template(&self, text: &str) -> Result<Template, DescriptionError> {
+        let template = Template::try_from(toml::Value::from(text))?;
+        let mut fault = None;
+        for reply in self.shapes(Side::Server, Kind::Reply) {
+            match self.check_template(&template, reply) {
+                Ok(()) => return Ok(template),
+                Err(error) => fault = fault.or(Some(error)),
+            }
+        }
+        Err(fault.unwrap_or_else(|| "this protocol has no replies to write an error in".into()))
+    }
+
+    fn shapes(&self, from: Side, kind: Kind) -> impl Iterator<Item = &Shape> {
+        self.shapes.iter().filter(move |shape| shape.from == from && shape.kind == kind)
+    }
+
+    fn check_path(&self, path: &FieldPath) -> Result<(), DescriptionError> {
+        if self.shapes.iter().any(|shape| shape.can_have(path, &self.layouts[shape.layout])) {
+            return Ok(());
+        }
+        Err(path.unknown())
+    }
+
+    fn check_templates(&self) -> Result<(), DescriptionError> {
+        self.shapes.iter().try_for_each(|shape| {
+            let Some(template) = &shape.template else { return Ok(()) };
+            let key = ["messages".into(), shape.position.to_string()];
+            self.check_template(template, shape).map_err(|error| error.under(key))
+        })
+    }
+
+    fn check_template(&self, template: &Template, shape: &Shape) -> Result<(), DescriptionError> {
+        let is_field = |name: &str| self.check_path(&FieldPath::named(name)).is_ok();
+        template.check(&self.layouts[shape.layout], is_field)
+    }
+}
+
+#[cfg(test)]
+mod tests;

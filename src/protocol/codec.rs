@@ -1,0 +1,218 @@
+//! One session's use of a protocol. This file turns what a side sends into packets.
+
+mod classify;
+mod heartbeat;
+mod saved;
+mod write;
+
+use std::{sync::Arc, time::Duration};
+
+pub use self::heartbeat::Heartbeat;
+use super::{
+    Condition, FieldPath, Kind, Packet, Piece, Protocol, Value,
+    address::LONGEST_FIELD,
+    body::{Body, json},
+    framer::Framer,
+    value::Scalar,
+    view::View,
+};
+use crate::message::{Format, Message, Opening, PerSide, Reason, Side};
+
+/// The most members of a batch, and the most attachments of a packet.
+const MOST_PARTS: usize = 4096;
+
+#[derive(Debug)]
+pub struct Codec {
+    protocol: Arc<Protocol>,
+    is_websocket: bool,
+    message_limit: usize,
+    inputs: PerSide<Input>,
+    announced_interval: PerSide<Option<Duration>>,
+    heartbeats_made: u32,
+    /// That of the last message read, for heartbeats in a protocol that allows both.
+    last_format: Option<Format>,
+}
+
+#[derive(Debug, Default)]
+struct Input {
+    framer: Framer,
+    /// A WebSocket message of the format that is not read.
+    unread: Option<Message>,
+    incomplete: Option<Box<Incomplete>>,
+}
+
+/// A packet whose attachments are still coming.
+#[derive(Debug)]
+struct Incomplete {
+    packet: Packet,
+    expected: usize,
+    size: usize,
+}
+
+impl Codec {
+    pub(super) fn new(protocol: Arc<Protocol>, opening: &Opening, message_limit: usize) -> Self {
+        Self {
+            protocol,
+            is_websocket: matches!(opening, Opening::WebSocket(_)),
+            message_limit,
+            inputs: PerSide::default(),
+            announced_interval: PerSide::default(),
+            heartbeats_made: 0,
+            last_format: None,
+        }
+    }
+
+    pub fn protocol(&self) -> &Arc<Protocol> {
+        &self.protocol
+    }
+
+    /// Takes what a side sent. Call [`Codec::next`] until it gives `None` before feeding more.
+    pub fn feed(&mut self, from: Side, message: Message) {
+        if self.is_read(self.protocol.format, message.format) {
+            self.inputs[from].framer.feed(message);
+        } else {
+            self.inputs[from].unread = Some(message);
+        }
+    }
+
+    /// The next whole message. One that fits no shape is of [`Kind::Unknown`].
+    pub fn next(&mut self, from: Side) -> Result<Option<Piece>, Reason> {
+        loop {
+            let input = &mut self.inputs[from];
+            let message = match input.unread.take() {
+                Some(message) => Some(message),
+                None => input.framer.next(&self.protocol.framing[from], self.message_limit)?,
+            };
+            let Some(message) = message else { return Ok(None) };
+            let incomplete = match input.incomplete.take() {
+                Some(incomplete) => incomplete.attach(message, self.message_limit)?,
+                None if self.protocol.batches && json::is_array(&message.bytes) => {
+                    return self.split_batch(from, message).map(Some);
+                }
+                None => {
+                    let packet = self.admit(from, message)?;
+                    match self.attachments_of(&packet)? {
+                        0 => return Ok(Some(Piece::One(packet))),
+                        expected => Box::new(Incomplete {
+                            size: packet.message.bytes.len(),
+                            packet,
+                            expected,
+                        }),
+                    }
+                }
+            };
+            if incomplete.packet.attachments.len() == incomplete.expected {
+                return Ok(Some(Piece::One(incomplete.packet)));
+            }
+            self.inputs[from].incomplete = Some(incomplete);
+        }
+    }
+
+    /// The start of a message that a stream ended in the middle of.
+    pub fn remainder(&mut self, from: Side) -> Option<Message> {
+        self.inputs[from].framer.remainder()
+    }
+
+    /// A batch of these packets.
+    pub fn join(&self, members: &[Packet]) -> Message {
+        let format = members.first().map_or(Format::Text, |member| member.message.format);
+        let from = members.iter().find_map(|member| self.view(member)).map(|view| view.shape.from);
+        let trailer = self.protocol.framing[from.unwrap_or(Side::Server)].trailer();
+        let bodies: Vec<_> = (members.iter().map(|member| &member.message.bytes[..]))
+            .map(|bytes| bytes.strip_suffix(trailer).unwrap_or(bytes))
+            .collect();
+        Message { format, bytes: [b"[", &bodies.join(&b',')[..], b"]", trailer].concat().into() }
+    }
+
+    pub fn field(&self, packet: &Packet, path: &FieldPath) -> Option<Value> {
+        self.view(packet)?.get(path).filter(|value| *value != Scalar::Null).map(Scalar::into_owned)
+    }
+
+    pub fn holds(&self, packet: &Packet, condition: &Condition) -> bool {
+        self.view(packet).is_some_and(|view| condition.holds(&view))
+    }
+
+    fn view<'a>(&'a self, packet: &'a Packet) -> Option<View<'a>> {
+        let (shape, spans) = packet.reading.as_ref()?;
+        let shape = self.protocol.shapes.get(*shape)?;
+        let layout = &self.protocol.layouts[shape.layout];
+        Some(View { shape, layout, message: &packet.message.bytes, spans })
+    }
+
+    fn is_read(&self, wanted: Option<Format>, format: Format) -> bool {
+        !self.is_websocket || wanted.is_none_or(|wanted| wanted == format)
+    }
+
+    /// Reads a message that has just arrived.
+    fn admit(&mut self, from: Side, message: Message) -> Result<Packet, Reason> {
+        let packet = self.classify(from, message);
+        if packet.kind != Kind::Unknown {
+            self.last_format = Some(packet.message.format);
+        }
+        if packet.kind == Kind::Handshake && from == Side::Server {
+            self.learn_intervals(&packet);
+        }
+        // Passing it unread would let a long id slip past every rule.
+        let too_long = |view: View| {
+            let mut fields = view.shape.addressing().filter_map(|path| view.raw(path));
+            fields.any(|field| field.len() > LONGEST_FIELD)
+        };
+        if packet.message.bytes.len() > LONGEST_FIELD
+            && (from, packet.kind) == (Side::Client, Kind::Request)
+            && self.view(&packet).is_some_and(too_long)
+        {
+            return Err(Reason::MessageTooLarge);
+        }
+        Ok(packet)
+    }
+
+    fn attachments_of(&self, packet: &Packet) -> Result<usize, Reason> {
+        let count = self.view(packet).and_then(|view| view.get(view.shape.attachments.as_ref()?));
+        let count = usize::try_from(count.and_then(|count| count.as_int()).unwrap_or(0));
+        count.ok().filter(|count| *count <= MOST_PARTS).ok_or(Reason::MessageTooLarge)
+    }
+
+    fn split_batch(&mut self, from: Side, whole: Message) -> Result<Piece, Reason> {
+        let protocol = self.protocol.clone();
+        let trailer = protocol.framing[from].trailer();
+        let mut members = Vec::new();
+        let mut fault = None;
+        let (mut count, mut any_known) = (0, false);
+        let array = &whole.bytes[..whole.bytes.len() - trailer.len()];
+        let scanned = Body::Json.scan(array, |member| {
+            let bytes = match trailer {
+                [] => whole.bytes.slice(member.value),
+                _ => [&array[member.value], trailer].concat().into(),
+            };
+            count += 1;
+            match self.admit(from, Message { format: whole.format, bytes }) {
+                Ok(packet) => {
+                    any_known |= packet.kind != Kind::Unknown;
+                    members.extend((count <= MOST_PARTS).then_some(packet));
+                }
+                Err(reason) => fault = Some(reason),
+            }
+        });
+        let too_many = count > MOST_PARTS;
+        match (scanned, fault) {
+            (Some(()), Some(reason)) => Err(reason),
+            (Some(()), None) if any_known && !too_many => Ok(Piece::Batch { whole, members }),
+            (Some(()), None) if any_known && from == Side::Client => Err(Reason::MessageTooLarge),
+            _ => Ok(Piece::One(Packet::unknown(whole))),
+        }
+    }
+}
+
+impl Incomplete {
+    fn attach(mut self: Box<Self>, message: Message, limit: usize) -> Result<Box<Self>, Reason> {
+        self.size += message.bytes.len();
+        if message.format != Format::Binary {
+            return Err(Reason::Malformed);
+        }
+        if self.size > limit {
+            return Err(Reason::MessageTooLarge);
+        }
+        self.packet.attachments.push(message);
+        Ok(self)
+    }
+}

@@ -1,0 +1,72 @@
+//! Writes heartbeats and their answers, for a side that is away.
+
+use std::time::Duration;
+
+use super::Codec;
+use crate::{
+    message::{Format, Side},
+    protocol::{Kind, Packet, Template, Value, shape::Interval},
+};
+
+/// How one side shows that it is alive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Heartbeat {
+    /// From the description or the handshake, if either says.
+    pub interval: Option<Duration>,
+    /// Whether the other side answers each one.
+    pub answered: bool,
+}
+
+impl Codec {
+    /// `None` if this side sends no heartbeats.
+    pub fn heartbeat(&self, of: Side) -> Option<Heartbeat> {
+        let interval = match self.protocol.shapes(of, Kind::Heartbeat).next()?.every {
+            Some(Interval::Fixed(interval)) => Some(interval),
+            Some(Interval::Announced { .. }) | None => self.announced_interval[of],
+        };
+        let answered = self.protocol.shapes(of.other(), Kind::HeartbeatAnswer).next().is_some();
+        Some(Heartbeat { interval, answered })
+    }
+
+    /// A heartbeat that this side could have sent.
+    pub fn make_heartbeat(&mut self, of: Side) -> Option<Packet> {
+        self.heartbeats_made = self.heartbeats_made.wrapping_add(1);
+        let (position, shape) = self.protocol.shapes.iter().enumerate().find(|(_, shape)| {
+            let fits = self.last_format.is_none_or(|format| self.is_read(shape.format, format));
+            shape.from == of && shape.kind == Kind::Heartbeat && fits
+        })?;
+        let format = shape.format.filter(|_| self.is_websocket).or(self.last_format);
+        let format = format.unwrap_or(Format::Binary);
+        // Far from the ids that `renumber` gives, which count down from the top.
+        let id = self.spare_number(shape, !self.heartbeats_made);
+        let values = |name: &str| if name == "id" { Value::Int(id) } else { Value::Null };
+        self.compose(
+            position,
+            shape.template.as_ref().unwrap_or(&Template::default()),
+            format,
+            &values,
+        )
+    }
+
+    /// `None` if the heartbeat expects no answer.
+    pub fn answer_heartbeat(&self, heartbeat: &Packet) -> Option<Packet> {
+        let to = self.address(heartbeat);
+        let position = self.answering(&to, Kind::HeartbeatAnswer)?;
+        let template = self.protocol.shapes[position].template.as_ref();
+        self.answer(position, template.unwrap_or(&Template::default()), &to, &|name| {
+            self.echoed(&to, name)
+        })
+    }
+
+    pub(super) fn learn_intervals(&mut self, handshake: &Packet) {
+        for side in Side::BOTH {
+            let announced = self.protocol.shapes(side, Kind::Heartbeat).find_map(|shape| {
+                let Some(Interval::Announced { field, unit }) = &shape.every else { return None };
+                let count: f64 = self.field(handshake, field)?.to_text().parse().ok()?;
+                Duration::try_from_secs_f64(count * unit.as_secs_f64()).ok()
+            });
+            let announced = announced.filter(|interval| !interval.is_zero());
+            self.announced_interval[side] = announced.or(self.announced_interval[side]);
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Tests on a message's fields, all of which must hold.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    DescriptionError, FieldPath, Value, description::one_or_many, value::Scalar, view::View,
+};
+
+/// For each field: a value, a list of values, `{ not = ... }` or `{ present = true }`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "toml::Table")]
+#[schemars(with = "BTreeMap<String, serde_json::Value>", !try_from)]
+pub struct Condition(Vec<(FieldPath, Test)>);
+
+#[derive(Clone, Debug, PartialEq)]
+enum Test {
+    AnyOf(Vec<Value>),
+    NoneOf(Vec<Value>),
+    /// A null counts as absent.
+    Present(bool),
+}
+
+impl Condition {
+    pub(super) fn holds(&self, view: &View) -> bool {
+        self.0.iter().all(|(path, test)| match test {
+            Test::AnyOf(values) => view.get(path).is_some_and(|found| contains(values, &found)),
+            Test::NoneOf(values) => !view.get(path).is_some_and(|found| contains(values, &found)),
+            Test::Present(wanted) => view.has(path) == *wanted,
+        })
+    }
+
+    pub(super) fn paths(&self) -> impl Iterator<Item = &FieldPath> {
+        self.0.iter().map(|(path, _)| path)
+    }
+
+    /// Values that make the tests for equality hold.
+    pub(super) fn examples(&self) -> impl Iterator<Item = (&FieldPath, &Value)> {
+        self.0.iter().filter_map(|(path, test)| match test {
+            Test::AnyOf(values) => Some((path, values.first()?)),
+            Test::NoneOf(_) | Test::Present(_) => None,
+        })
+    }
+}
+
+/// A number also matches its digits as text, which is how JSON often carries 64-bit numbers.
+fn contains(values: &[Value], found: &Scalar) -> bool {
+    values.iter().any(|value| match value {
+        Value::Int(number) => found.as_int() == Some(*number),
+        // Protobuf sends a boolean as a number.
+        Value::Bool(flag) => value == found || *found == Scalar::Int(i128::from(*flag)),
+        _ => value == found,
+    })
+}
+
+impl TryFrom<toml::Table> for Condition {
+    type Error = DescriptionError;
+
+    fn try_from(table: toml::Table) -> Result<Self, Self::Error> {
+        let tests = table.iter().map(|(path, test)| Ok((path.parse()?, Test::parse(test)?)));
+        tests.collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl Test {
+    fn parse(test: &toml::Value) -> Result<Self, DescriptionError> {
+        let Some(table) = test.as_table() else { return values(test).map(Self::AnyOf) };
+        match (table.len(), table.get("present"), table.get("not")) {
+            (1, Some(toml::Value::Boolean(wanted)), _) => Ok(Self::Present(*wanted)),
+            (1, _, Some(excluded)) => values(excluded).map(Self::NoneOf),
+            _ => Err("expected a value, a list of values, `{ not = ... }` or \
+                      `{ present = true }`; a nested field is written as \"/outer/inner\""
+                .into()),
+        }
+    }
+}
+
+fn values(list: &toml::Value) -> Result<Vec<Value>, DescriptionError> {
+    let convert = |value: &toml::Value| match value {
+        toml::Value::String(text) => Ok(Value::Text(text.clone().into())),
+        toml::Value::Integer(number) => Ok(Value::Int((*number).into())),
+        toml::Value::Boolean(flag) => Ok(Value::Bool(*flag)),
+        _ => Err(format!("expected text, a whole number or a boolean, not {value}").into()),
+    };
+    one_or_many(list).iter().map(convert).collect()
+}

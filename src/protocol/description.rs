@@ -1,0 +1,198 @@
+//! A protocol as users write it in TOML. `docs/protocols.md` is the manual.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Condition, FieldPath, Kind, Template, body::Body, header::Header, shape::Interval};
+use crate::message::{Format, Side};
+
+/// The built-in descriptions, by name.
+pub const PRESETS: &[(&str, &str)] = &[
+    ("opaque", include_str!("presets/opaque.toml")),
+    ("json-rpc", include_str!("presets/json-rpc.toml")),
+];
+
+/// How a game's messages are cut, read and written.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Description {
+    /// A built-in description that this one adds to.
+    pub preset: Option<String>,
+    /// What every message starts with, such as "length:u32 route:u16 id:u32".
+    pub(super) header: Option<Header>,
+    /// Replaces `header` in the server's messages.
+    pub(super) server_header: Option<Header>,
+    /// The text that ends every message.
+    pub(super) delimiter: Option<String>,
+    /// The only type of WebSocket message that is read.
+    pub(super) format: Option<MessageFormat>,
+    /// The encoding of what follows the header.
+    pub(super) body: Option<Body>,
+    /// The field that ties a reply to its request.
+    pub(super) id: Option<FieldPath>,
+    /// The field that names what is asked, or several, which are joined with dots.
+    pub(super) route: Option<Paths>,
+    /// Names for fields, to use in conditions and templates.
+    pub(super) fields: BTreeMap<String, FieldPath>,
+    /// Fields besides the id that a reply repeats from its request.
+    pub(super) echo: Option<Paths>,
+    /// Names for numbered routes.
+    pub(super) names: BTreeMap<String, String>,
+    /// The route of the reply to each route of request.
+    pub(super) replies: BTreeMap<String, String>,
+    /// The sidecar's error reply.
+    pub(super) error: Option<Template>,
+    /// The shapes of messages. The first that fits wins.
+    pub(super) messages: Vec<MessageDescription>,
+    /// Whether a JSON array is a batch of messages.
+    pub(super) batches: Option<bool>,
+    /// False if the server must see a client's drop for the client to reconnect.
+    pub(super) hold: Option<bool>,
+    /// Whether clients may start on Engine.IO's HTTP long-polling.
+    pub(super) engine_io: Option<bool>,
+}
+
+/// One shape of message. What it leaves out comes from the description.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct MessageDescription {
+    pub kind: Kind,
+    /// The side that sends it. By default, either.
+    pub from: Option<Sender>,
+    /// What follows the description's header.
+    pub header: Option<Header>,
+    pub when: Option<Condition>,
+    pub format: Option<MessageFormat>,
+    pub body: Option<Body>,
+    pub id: Option<FieldPath>,
+    pub route: Option<Paths>,
+    /// How the sidecar writes this heartbeat, heartbeat answer or, for a reply, its error.
+    pub template: Option<Template>,
+    /// How often this heartbeat is sent: "25s", or a field of the server's handshake and its unit,
+    /// as in "/pingInterval ms".
+    pub every: Option<Interval>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Sender {
+    Client,
+    Server,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum MessageFormat {
+    Text,
+    Binary,
+}
+
+/// One field or a list of them.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(try_from = "toml::Value")]
+#[schemars(with = "serde_json::Value", !try_from)]
+pub(super) struct Paths(pub Vec<FieldPath>);
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{cause}")]
+pub struct DescriptionError {
+    /// The keys and list positions that lead from the description to the fault.
+    pub key: Vec<String>,
+    pub cause: String,
+}
+
+impl Description {
+    /// Fills in from the preset what this description leaves out. Its own messages go first.
+    pub(super) fn over_its_preset(self) -> Result<Self, DescriptionError> {
+        let Some(name) = &self.preset else { return Ok(self) };
+        let base: Self = toml::from_str(Self::preset_text(name)?).expect("presets are tested");
+        Ok(Self {
+            preset: None,
+            header: self.header.or(base.header),
+            server_header: self.server_header.or(base.server_header),
+            delimiter: self.delimiter.or(base.delimiter),
+            format: self.format.or(base.format),
+            body: self.body.or(base.body),
+            id: self.id.or(base.id),
+            route: self.route.or(base.route),
+            fields: base.fields.into_iter().chain(self.fields).collect(),
+            echo: self.echo.or(base.echo),
+            names: base.names.into_iter().chain(self.names).collect(),
+            replies: base.replies.into_iter().chain(self.replies).collect(),
+            error: self.error.or(base.error),
+            messages: self.messages.into_iter().chain(base.messages).collect(),
+            batches: self.batches.or(base.batches),
+            hold: self.hold.or(base.hold),
+            engine_io: self.engine_io.or(base.engine_io),
+        })
+    }
+
+    /// A preset as TOML, comments included.
+    pub fn preset_text(name: &str) -> Result<&'static str, DescriptionError> {
+        let found = PRESETS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name.trim()));
+        found.map(|(_, text)| *text).ok_or_else(|| {
+            let names: Vec<_> = PRESETS.iter().map(|(name, _)| *name).collect();
+            let cause = format!("unknown protocol `{name}`, expected one of {}", names.join(", "));
+            DescriptionError::from(cause).under(["preset".into()])
+        })
+    }
+
+    pub(super) fn header(&self, from: Side) -> Header {
+        let special = self.server_header.as_ref().filter(|_| from == Side::Server);
+        special.or(self.header.as_ref()).cloned().unwrap_or_default()
+    }
+}
+
+impl MessageDescription {
+    pub fn sent_by(&self, side: Side) -> bool {
+        let implied = match self.kind {
+            Kind::Notification => Some(Sender::Client),
+            Kind::Push => Some(Sender::Server),
+            _ => None,
+        };
+        self.from.or(implied).is_none_or(|from| (from == Sender::Client) == (side == Side::Client))
+    }
+}
+
+impl From<MessageFormat> for Format {
+    fn from(format: MessageFormat) -> Self {
+        match format {
+            MessageFormat::Text => Format::Text,
+            MessageFormat::Binary => Format::Binary,
+        }
+    }
+}
+
+impl TryFrom<toml::Value> for Paths {
+    type Error = DescriptionError;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        let parse =
+            |value: &toml::Value| value.as_str().ok_or("a field is written as text")?.parse();
+        one_or_many(&value).iter().map(parse).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+pub(super) fn one_or_many(value: &toml::Value) -> &[toml::Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+}
+
+impl DescriptionError {
+    pub(super) fn under(self, key: impl IntoIterator<Item = String>) -> Self {
+        Self { key: key.into_iter().chain(self.key).collect(), cause: self.cause }
+    }
+}
+
+impl From<String> for DescriptionError {
+    fn from(cause: String) -> Self {
+        Self { key: Vec::new(), cause }
+    }
+}
+
+impl From<&str> for DescriptionError {
+    fn from(cause: &str) -> Self {
+        cause.to_owned().into()
+    }
+}

@@ -1,0 +1,81 @@
+//! The fields before a message's body, written as in `04 length:u24 id:varint route:text8`.
+
+mod encoding;
+mod integer;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+pub use self::{encoding::Encoding, integer::Integer};
+use super::{DescriptionError, path::is_name};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(with = "String", !try_from)]
+pub struct Header(pub Vec<Step>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Step {
+    /// Empty for a literal.
+    pub name: String,
+    pub encoding: Encoding,
+    /// For `length`: what to add to its value to get the number of bytes after it.
+    pub adjustment: i64,
+}
+
+impl Header {
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.0.iter().position(|step| step.name == name)
+    }
+}
+
+impl TryFrom<String> for Header {
+    type Error = DescriptionError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let mut steps = Vec::new();
+        // Every other piece lies between quotes.
+        let pieces: Vec<_> = text.split('\'').collect();
+        if pieces.len() % 2 == 0 {
+            return Err("a quote in this header is not closed".into());
+        }
+        for (position, piece) in pieces.into_iter().enumerate() {
+            if position % 2 == 1 {
+                steps.push(Step::literal(piece.into()));
+                continue;
+            }
+            for word in piece.replace(',', " ").split_whitespace() {
+                steps.push(Step::parse(word)?);
+            }
+        }
+        Ok(Self(steps))
+    }
+}
+
+impl Step {
+    fn literal(bytes: Vec<u8>) -> Self {
+        Self { name: String::new(), encoding: Encoding::Literal(bytes), adjustment: 0 }
+    }
+
+    fn parse(word: &str) -> Result<Self, DescriptionError> {
+        let Some((name, rest)) = word.split_once(':').filter(|(name, _)| is_name(name)) else {
+            return hex::decode(word.trim_start_matches("0x")).map(Self::literal).map_err(|_| {
+                format!("`{word}` is not `name:type`, bytes in hex, or 'text' in quotes").into()
+            });
+        };
+        let (encoding, adjustment) = rest.split_at(rest.find(['+', '-']).unwrap_or(rest.len()));
+        let adjustment = match (name, adjustment) {
+            (_, "") => Some(0),
+            ("length", number) => number.parse::<i32>().ok(),
+            _ => None,
+        }
+        .ok_or_else(|| format!("`{word}`: only `length` is adjusted, as in `length:u32-4`"))?;
+        let encoding = Encoding::parse(&encoding.to_ascii_lowercase()).ok_or_else(|| {
+            format!(
+                "`{word}` has an unknown type: expected u8, u16, u24, u32, u64 or i8 to i64 (add \
+                 `le` for little-endian), varint, digits, text8, text16 or bytesN"
+            )
+        })?;
+        Ok(Self { name: name.into(), encoding, adjustment: adjustment.into() })
+    }
+}

@@ -1,0 +1,98 @@
+//! The types of a header's fields.
+
+use super::Integer;
+use crate::protocol::value::Scalar;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    /// Bytes that must be there.
+    Literal(Vec<u8>),
+    Integer(Integer),
+    /// Decimal digits. With none, the field is absent.
+    Digits,
+    /// Text after its length.
+    Text(Integer),
+    Bytes(usize),
+    /// Socket.IO's `/name,`, which is left out for the namespace `/`.
+    Namespace,
+}
+
+impl Encoding {
+    pub fn parse(name: &str) -> Option<Self> {
+        if let Some(bits) = name.strip_prefix("text") {
+            return Integer::parse(&format!("u{bits}")).map(Self::Text);
+        }
+        if let Some(count) = name.strip_prefix("bytes") {
+            return count.parse::<u16>().ok().map(|count| Self::Bytes(count.into()));
+        }
+        match name {
+            "digits" => Some(Self::Digits),
+            "namespace" => Some(Self::Namespace),
+            _ => Integer::parse(name).map(Self::Integer),
+        }
+    }
+
+    pub fn fixed_width(&self) -> Option<usize> {
+        match self {
+            Self::Literal(bytes) => Some(bytes.len()),
+            Self::Integer(Integer::Fixed { width, .. }) | Self::Bytes(width) => Some(*width),
+            _ => None,
+        }
+    }
+
+    /// The width of the field at the start of `bytes`, if it is there in full.
+    pub fn measure(&self, bytes: &[u8]) -> Option<usize> {
+        let width = match self {
+            Self::Literal(literal) => {
+                bytes.iter().take(literal.len()).eq(literal).then_some(literal.len())?
+            }
+            Self::Integer(Integer::Fixed { width, .. }) | Self::Bytes(width) => *width,
+            Self::Integer(integer) => integer.read(bytes)?.1,
+            Self::Digits => bytes.iter().take_while(|byte| byte.is_ascii_digit()).count(),
+            Self::Text(prefix) => {
+                let (length, width) = prefix.read(bytes)?;
+                width.checked_add(length.try_into().ok()?)?
+            }
+            Self::Namespace if !bytes.starts_with(b"/") => 0,
+            Self::Namespace => memchr::memchr(b',', bytes).map_or(bytes.len(), |comma| comma + 1),
+        };
+        (width <= bytes.len()).then_some(width)
+    }
+
+    /// The value of a field that `measure` cut out.
+    pub fn decode<'a>(&self, field: &'a [u8]) -> Option<Scalar<'a>> {
+        Some(match self {
+            Self::Literal(_) | Self::Bytes(_) => Scalar::text_or_raw(field),
+            Self::Integer(integer) => Scalar::Int(integer.read(field)?.0),
+            Self::Digits => Scalar::Int(str::from_utf8(field).ok()?.parse().ok()?),
+            Self::Text(prefix) => Scalar::text_or_raw(&field[prefix.read(field)?.1..]),
+            Self::Namespace if field.is_empty() => Scalar::Text("/".into()),
+            Self::Namespace => Scalar::text_or_raw(field.strip_suffix(b",").unwrap_or(field)),
+        })
+    }
+
+    /// Appends a value, or for a null the type's blank. Fails if the value does not fit.
+    pub fn encode(&self, value: &Scalar, out: &mut Vec<u8>) -> Option<()> {
+        let blank = *value == Scalar::Null;
+        let mut text = Vec::new();
+        value.write_text(&mut text);
+        match self {
+            Self::Literal(literal) => out.extend(literal),
+            Self::Integer(integer) => {
+                integer.write(if blank { 0 } else { value.as_int()? }, out)?
+            }
+            Self::Digits => out.extend(text.iter().all(u8::is_ascii_digit).then_some(&text)?),
+            Self::Text(prefix) => {
+                prefix.write(text.len() as i128, out)?;
+                out.extend(text);
+            }
+            Self::Bytes(width) => {
+                out.extend(&text);
+                out.extend(std::iter::repeat_n(0, width.checked_sub(text.len())?));
+            }
+            Self::Namespace if blank || text == b"/" => {}
+            Self::Namespace => out.extend(text.iter().chain(b",")),
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,86 @@
+//! A header and a body, and the one pass over a message that notes where their fields are.
+
+use std::ops::Range;
+
+use super::{
+    body::{Body, Key},
+    header::Header,
+    path::Segment,
+};
+
+/// Enough for any header met so far, and small enough to travel with each packet.
+const MOST_SPANS: usize = 16;
+
+/// Shapes that differ only in their conditions share a layout, so that a message is read once.
+#[derive(Debug, PartialEq)]
+pub struct Layout {
+    pub header: Header,
+    pub body: Body,
+    /// The length of the delimiter after the body.
+    pub trailer: usize,
+    /// The body's top-level keys that the shapes ask about.
+    pub keys: Vec<Segment>,
+    pub wants_key_name: bool,
+    /// The top-level key that holds the id, and so is never the key name.
+    pub id_key: Option<Segment>,
+}
+
+/// Where a message's fields are: first the header's steps, then the layout's keys.
+#[derive(Clone, Debug, Default)]
+pub struct Spans {
+    pub fields: [Span; MOST_SPANS],
+    pub key_name: Span,
+    pub body: Span,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Span {
+    start: u32,
+    end: u32,
+}
+
+impl Layout {
+    pub fn fits_spans(&self) -> bool {
+        self.header.0.len() + self.keys.len() <= MOST_SPANS
+    }
+
+    /// Fails if the message does not have this layout. A body that nothing asks about is not read.
+    pub fn read(&self, message: &[u8]) -> Option<Spans> {
+        let end = u32::try_from(message.len().checked_sub(self.trailer)?).ok()? as usize;
+        let mut spans = Spans::default();
+        let (in_header, in_body) = spans.fields.split_at_mut(self.header.0.len());
+        let mut at = 0;
+        for (step, span) in self.header.0.iter().zip(in_header) {
+            let width = step.encoding.measure(&message[at..end])?;
+            *span = Span::new(at, 0..width);
+            at += width;
+        }
+        spans.body = Span::new(0, at..end);
+        if at == end || (self.keys.is_empty() && !self.wants_key_name) {
+            return Some(spans);
+        }
+        self.body.scan(&message[at..end], |member| {
+            if self.wants_key_name && self.names_the_message(&member.key) {
+                spans.key_name = Span::new(at, member.start..member.value.end);
+            }
+            if let Some(position) = self.keys.iter().position(|key| member.key.is(key)) {
+                in_body[position] = Span::new(at, member.value);
+            }
+        })?;
+        Some(spans)
+    }
+
+    pub fn names_the_message(&self, key: &Key) -> bool {
+        !matches!(key, Key::Position(_)) && !self.id_key.as_ref().is_some_and(|id| key.is(id))
+    }
+}
+
+impl Span {
+    fn new(offset: usize, range: Range<usize>) -> Self {
+        Self { start: (offset + range.start) as u32, end: (offset + range.end) as u32 }
+    }
+
+    pub fn range(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+}

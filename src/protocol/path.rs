@@ -1,0 +1,113 @@
+//! Says where a field is: `cmd`, `/params/key`, `/24/1`, `/*` or `flags & 0x0e`.
+
+use std::{fmt, str::FromStr};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::DescriptionError;
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(with = "String", !try_from)]
+pub struct FieldPath {
+    pub(super) place: Place,
+    /// The bits of a number that count.
+    pub(super) mask: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Place {
+    /// A field of the header, or a name that the description gives to a field.
+    Named(String),
+    /// Keys, list positions or protobuf field numbers, from the top of the body down.
+    Body(Vec<Segment>),
+    /// The name of the body's top-level key that is not the id, or the protobuf `oneof` that is set.
+    KeyName,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Segment {
+    pub name: String,
+    pub number: Option<u64>,
+}
+
+impl FieldPath {
+    pub(super) fn named(name: &str) -> Self {
+        Self { place: Place::Named(name.into()), mask: None }
+    }
+
+    pub(super) fn unknown(&self) -> DescriptionError {
+        match self.place {
+            Place::Named(_) => format!(
+                "the protocol names no field `{self}`; a path into the body starts with a slash, \
+                 as in `/{self}`"
+            ),
+            Place::Body(_) | Place::KeyName => format!(
+                "`{self}` looks inside a message's body, which needs a protocol whose `body` is \
+                 json, msgpack or protobuf"
+            ),
+        }
+        .into()
+    }
+}
+
+impl Segment {
+    pub fn new(name: String) -> Self {
+        Self { number: name.parse().ok(), name }
+    }
+}
+
+impl FromStr for FieldPath {
+    type Err = DescriptionError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let masked = text.rsplit_once('&').and_then(|(rest, mask)| Some((rest, number(mask)?)));
+        let (text, mask) = masked.map_or((text, None), |(rest, mask)| (rest, Some(mask)));
+        let text = text.trim();
+        let place = match text.strip_prefix('/') {
+            Some("*") => Place::KeyName,
+            Some(pointer) => {
+                let unescape = |name: &str| name.replace("~1", "/").replace("~0", "~");
+                Place::Body(pointer.split('/').map(unescape).map(Segment::new).collect())
+            }
+            None if is_name(text) => Place::Named(text.into()),
+            None => {
+                let forms = "a name, a path such as `/params/key`, or `flags & 0x0f`";
+                return Err(format!("`{text}` is not a field: expected {forms}").into());
+            }
+        };
+        Ok(Self { place, mask })
+    }
+}
+
+impl TryFrom<String> for FieldPath {
+    type Error = DescriptionError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for FieldPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.place {
+            Place::Named(name) => f.write_str(name),
+            Place::Body(segments) => segments.iter().try_for_each(|at| write!(f, "/{}", at.name)),
+            Place::KeyName => f.write_str("/*"),
+        }
+    }
+}
+
+pub(super) fn is_name(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+/// A number in decimal, or in hex after `0x`.
+pub(super) fn number(text: &str) -> Option<u64> {
+    match text.trim().to_ascii_lowercase().strip_prefix("0x") {
+        Some(hex) => u64::from_str_radix(hex, 16).ok(),
+        None => text.trim().parse().ok(),
+    }
+}

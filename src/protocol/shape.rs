@@ -1,0 +1,212 @@
+//! One entry of a description's `messages`, compiled for one side.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    Condition, Description, DescriptionError, FieldPath, Kind, Template,
+    body::Body,
+    description::MessageDescription,
+    layout::Layout,
+    path::{Place, Segment},
+};
+use crate::message::{Format, Side};
+
+#[derive(Debug, PartialEq)]
+pub struct Shape {
+    /// Its place in the description's `messages`.
+    pub position: usize,
+    pub kind: Kind,
+    pub from: Side,
+    pub format: Option<Format>,
+    /// Its place in the protocol's layouts.
+    pub layout: usize,
+    pub when: Condition,
+    pub id: Option<FieldPath>,
+    pub scope: Option<FieldPath>,
+    pub route: Vec<FieldPath>,
+    pub echo: Vec<FieldPath>,
+    pub attachments: Option<FieldPath>,
+    /// The names that stand for other paths.
+    pub aliases: Vec<(String, FieldPath)>,
+    /// What an [`Address`](super::Address) keeps: the id, and all that a template can name.
+    pub kept: Vec<FieldPath>,
+    pub template: Option<Template>,
+    pub every: Option<Interval>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(with = "String", !try_from)]
+pub enum Interval {
+    Fixed(Duration),
+    /// So many `unit`s, as the server's handshake says.
+    Announced {
+        field: FieldPath,
+        unit: Duration,
+    },
+}
+
+impl Shape {
+    pub fn new(
+        description: &Description,
+        position: usize,
+        from: Side,
+        layouts: &mut Vec<Layout>,
+    ) -> Result<Self, DescriptionError> {
+        let message = &description.messages[position];
+        let mut aliases = description.fields.clone();
+        let id = message.id.as_ref().or(description.id.as_ref());
+        aliases.extend(id.map(|path| ("id".into(), path.clone())));
+        let position_of_layout =
+            share_layout(description, message, from, aliases.get("id"), layouts);
+        let layout = &mut layouts[position_of_layout];
+
+        let in_header = |name: &str| layout.header.position(name).map(|_| FieldPath::named(name));
+        let field = |name: &str| aliases.get(name).cloned().or_else(|| in_header(name));
+        let route = message.route.as_ref().or(description.route.as_ref());
+        let error = description.error.as_ref().filter(|_| message.kind == Kind::Reply);
+        let mut shape = Self {
+            position,
+            kind: message.kind,
+            from,
+            format: message.format.or(description.format).map(Format::from),
+            layout: position_of_layout,
+            when: message.when.clone().unwrap_or_default(),
+            id: field("id"),
+            scope: field("scope"),
+            route: route.map_or(field("route").into_iter().collect(), |paths| paths.0.clone()),
+            echo: description.echo.clone().unwrap_or_default().0,
+            attachments: field("attachments"),
+            aliases: aliases.into_iter().collect(),
+            kept: Vec::new(),
+            template: message.template.as_ref().or(error).cloned(),
+            every: message.every.clone(),
+        };
+        shape.kept = shape.fields_to_keep(layout);
+        shape.check(description, layout)?;
+        shape.ask_for_keys(layout)?;
+        Ok(shape)
+    }
+
+    /// Where a path leads once aliases are followed, and the mask to apply.
+    pub fn resolve<'a>(&'a self, path: &'a FieldPath) -> (&'a Place, Option<u64>) {
+        let Place::Named(name) = &path.place else { return (&path.place, path.mask) };
+        match self.aliases.iter().find(|(alias, _)| alias == name) {
+            Some((_, target)) => (&target.place, path.mask.or(target.mask)),
+            None => (&path.place, path.mask),
+        }
+    }
+
+    pub fn can_have(&self, path: &FieldPath, layout: &Layout) -> bool {
+        match self.resolve(path).0 {
+            Place::Named(name) => layout.header.position(name).is_some(),
+            Place::Body(_) | Place::KeyName => layout.body != Body::Bytes,
+        }
+    }
+
+    /// Whether a message of this shape is nothing without an id.
+    pub fn needs_id(&self) -> bool {
+        matches!(self.kind, Kind::Request | Kind::Reply | Kind::StreamItem)
+    }
+
+    /// The fields that tie an answer to what it answers.
+    pub fn addressing(&self) -> impl Iterator<Item = &FieldPath> {
+        self.id.iter().chain(&self.scope).chain(&self.echo)
+    }
+
+    fn fields_to_keep(&self, layout: &Layout) -> Vec<FieldPath> {
+        let aliases = self.aliases.iter().map(|(name, _)| name);
+        let steps = layout.header.0.iter().map(|step| &step.name);
+        let names = aliases.chain(steps).filter(|name| !["", "length"].contains(&name.as_str()));
+        names.map(|name| FieldPath::named(name)).chain(self.echo.iter().cloned()).collect()
+    }
+
+    fn check(&self, description: &Description, layout: &Layout) -> Result<(), DescriptionError> {
+        let (id, route) =
+            if self.needs_id() { (&self.id, &self.route[..]) } else { (&None, &[][..]) };
+        let route = route.iter().filter(|_| self.kind == Kind::Request);
+        let mut needed = self.when.paths().chain(id).chain(route);
+        if let Some(path) = needed.find(|path| !self.can_have(path, layout)) {
+            return Err(path.unknown());
+        }
+        if self.needs_id() && self.id.is_none() && description.replies.is_empty() {
+            return Err("replies cannot be matched: give an `id`, or a table of `replies`".into());
+        }
+        let message = &description.messages[self.position];
+        if message.header.as_ref().is_some_and(|header| header.position("length").is_some()) {
+            return Err("`length` belongs in the header that all messages share".into());
+        }
+        if self.every.is_some() && self.kind != Kind::Heartbeat {
+            return Err("only a heartbeat takes `every`".into());
+        }
+        Ok(())
+    }
+
+    /// Has the layout note, in its one pass, the top-level keys that this shape will look at.
+    fn ask_for_keys(&self, layout: &mut Layout) -> Result<(), DescriptionError> {
+        if layout.body == Body::Bytes {
+            return Ok(());
+        }
+        for path in self.when.paths().chain(self.addressing()).chain(&self.route) {
+            match self.resolve(path).0 {
+                Place::Body(path) if !layout.keys.contains(&path[0]) => {
+                    layout.keys.push(path[0].clone())
+                }
+                Place::KeyName => layout.wants_key_name = true,
+                Place::Body(_) | Place::Named(_) => {}
+            }
+        }
+        let too_many = "a message can have 16 header fields and top-level keys at most";
+        layout.fits_spans().then_some(()).ok_or(too_many.into())
+    }
+}
+
+/// The position of the message's layout, which is added if it is new.
+fn share_layout(
+    description: &Description,
+    message: &MessageDescription,
+    from: Side,
+    id: Option<&FieldPath>,
+    layouts: &mut Vec<Layout>,
+) -> usize {
+    let mut header = description.header(from);
+    header.0.extend(message.header.clone().unwrap_or_default().0);
+    let body = message.body.or(description.body).unwrap_or_default();
+    let id_key: Option<Segment> = id.and_then(|id| match &id.place {
+        Place::Body(path) => path.first().cloned(),
+        Place::Named(_) | Place::KeyName => None,
+    });
+    let same = |old: &Layout| old.header == header && old.body == body && old.id_key == id_key;
+    layouts.iter().position(same).unwrap_or_else(|| {
+        let trailer = description.delimiter.as_ref().map_or(0, String::len);
+        layouts.push(Layout {
+            header,
+            body,
+            trailer,
+            keys: Vec::new(),
+            wants_key_name: false,
+            id_key,
+        });
+        layouts.len() - 1
+    })
+}
+
+impl TryFrom<String> for Interval {
+    type Error = DescriptionError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let announced = || {
+            let (field, unit) = text.trim().rsplit_once(' ')?;
+            let unit = humantime::parse_duration(&format!("1{unit}")).ok()?;
+            Some(Self::Announced { field: field.parse().ok()?, unit })
+        };
+        let fixed = humantime::parse_duration(&text).ok().filter(|every| !every.is_zero());
+        fixed.map(Self::Fixed).or_else(announced).ok_or_else(|| {
+            "expected a time such as \"25s\", or a field and its unit, as in \"/interval ms\""
+                .into()
+        })
+    }
+}

@@ -1,0 +1,122 @@
+//! Gets and sets the fields of a message whose layout has been read.
+
+use super::{
+    FieldPath,
+    body::{Body, splice},
+    layout::{Layout, Spans},
+    path::Place,
+    shape::Shape,
+    value::Scalar,
+};
+
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    pub shape: &'a Shape,
+    pub layout: &'a Layout,
+    pub message: &'a [u8],
+    pub spans: &'a Spans,
+}
+
+impl<'a> View<'a> {
+    pub fn get(&self, path: &FieldPath) -> Option<Scalar<'a>> {
+        let value = decode(self.shape, self.layout, path, self.raw(path)?)?;
+        Some(match self.shape.resolve(path).0 {
+            Place::Body(_) => self.layout.body.normalize(value),
+            Place::Named(_) | Place::KeyName => value,
+        })
+    }
+
+    /// Whether the field is there and not null. A large value is not decoded to find out.
+    pub fn has(&self, path: &FieldPath) -> bool {
+        self.raw(path).is_some_and(|raw| {
+            raw.len() > "null".len()
+                || decode(self.shape, self.layout, path, raw)
+                    .is_some_and(|value| value != Scalar::Null)
+        })
+    }
+
+    /// The field's bytes in the message.
+    pub fn raw(&self, path: &FieldPath) -> Option<&'a [u8]> {
+        let Self { layout, message, spans, .. } = *self;
+        let field = |position: usize| &message[spans.fields[position].range()];
+        let present = |bytes: &'a [u8]| (!bytes.is_empty()).then_some(bytes);
+        match self.shape.resolve(path).0 {
+            Place::Named(name) => layout.header.position(name).map(field),
+            Place::Body(path) => match layout.keys.iter().position(|key| *key == path[0]) {
+                Some(key) => {
+                    layout.body.descend(present(field(layout.header.0.len() + key))?, &path[1..])
+                }
+                None => layout.body.find(self.body(), path),
+            },
+            Place::KeyName if layout.wants_key_name => present(&message[spans.key_name.range()]),
+            Place::KeyName => {
+                let mut found = None;
+                layout.body.scan(self.body(), |member| {
+                    if layout.names_the_message(&member.key) {
+                        found = Some(member.start);
+                    }
+                })?;
+                Some(&self.body()[found?..])
+            }
+        }
+    }
+
+    pub fn body(&self) -> &'a [u8] {
+        &self.message[self.spans.body.range()]
+    }
+
+    /// A copy of the message with a field set or removed. A length prefix is left as it was.
+    pub fn patch(&self, path: &FieldPath, value: Option<&Scalar>) -> Option<Vec<u8>> {
+        let (place, mask) = self.shape.resolve(path);
+        let merged = match mask {
+            Some(mask) => {
+                let old = self.get(&FieldPath { place: place.clone(), mask: None });
+                let new = value.map_or(Some(0), Scalar::as_int)?;
+                Some(merge_bits(old.as_ref(), new, mask))
+            }
+            None => None,
+        };
+        let value = merged.as_ref().or(value);
+        match place {
+            Place::Named(name) => {
+                let position = self.layout.header.position(name)?;
+                let mut field = Vec::new();
+                let encoding = &self.layout.header.0[position].encoding;
+                encoding.encode(value.unwrap_or(&Scalar::Null), &mut field)?;
+                Some(splice(self.message, self.spans.fields[position].range(), &field))
+            }
+            Place::Body(path) if self.layout.body != Body::Bytes => {
+                let body = self.layout.body.patch(self.body(), path, value)?;
+                Some(splice(self.message, self.spans.body.range(), &body))
+            }
+            Place::Body(_) | Place::KeyName => None,
+        }
+    }
+}
+
+/// The value in a field's bytes, spelled as it was sent.
+pub fn decode<'a>(
+    shape: &Shape,
+    layout: &Layout,
+    path: &FieldPath,
+    raw: &'a [u8],
+) -> Option<Scalar<'a>> {
+    let (place, mask) = shape.resolve(path);
+    let value = match place {
+        Place::Named(name) => {
+            layout.header.0[layout.header.position(name)?].encoding.decode(raw)?
+        }
+        Place::Body(_) => layout.body.decode(raw),
+        Place::KeyName => layout.body.decode_key(raw)?,
+    };
+    match mask {
+        Some(mask) => Some(Scalar::Int(value.as_int()? & i128::from(mask))),
+        None => Some(value),
+    }
+}
+
+/// `old`, with the bits under the mask taken from `new`.
+pub fn merge_bits(old: Option<&Scalar>, new: i128, mask: u64) -> Scalar<'static> {
+    let (old, mask) = (old.and_then(Scalar::as_int).unwrap_or(0), i128::from(mask));
+    Scalar::Int(old & !mask | new & mask)
+}
