@@ -6,5 +6,6 @@ pub mod cli;
 pub mod message;
 pub mod policy;
 pub mod protocol;
+pub mod session;
 pub mod store;
 pub mod transport;

@@ -41,14 +41,17 @@ impl Bucket {
         Ok(())
     }
 
-    /// Lets the tokens of an outage overfill the bucket, so that the backlog behind it passes.
-    pub fn credit_outage(&mut self, rate: Rate, outage: Duration, now: Instant) {
-        let began = now.checked_sub(outage).unwrap_or(now).max(self.updated);
-        self.refill(rate, began);
-        // What an earlier outage left unspent is dropped: outages cannot be saved up.
-        self.debt = self.debt.max(0.0)
-            - now.saturating_duration_since(began).as_secs_f64() * rate.per_second();
-        self.updated = now.max(self.updated);
+    /// Lets the tokens of an outage overfill the bucket, so that the backlog behind it passes. Time
+    /// that the bucket has counted already earns nothing again.
+    pub fn credit_outage(&mut self, rate: Rate, outage: Duration, end: Instant) {
+        self.refill(rate, end.checked_sub(outage).unwrap_or(end));
+        self.debt -= end.saturating_duration_since(self.updated).as_secs_f64() * rate.per_second();
+        self.updated = end.max(self.updated);
+    }
+
+    /// Drops what an outage left unspent.
+    pub fn drop_credit(&mut self) {
+        self.debt = self.debt.max(0.0);
     }
 
     /// Whether forgetting this bucket would give its owner nothing.

@@ -32,7 +32,11 @@ impl<R> RouteTable<R> {
         self.routes.get(position).map(|(pattern, route)| (pattern.as_str(), route))
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &R)> {
+    pub fn is_empty(&self) -> bool {
+        self.routes.is_empty()
+    }
+
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&str, &R)> {
         self.routes.iter().map(|(pattern, route)| (pattern.as_str(), route))
     }
 }

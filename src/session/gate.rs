@@ -1,0 +1,172 @@
+//! The client's messages, in order, until the server's transport takes them. Whatever is still here
+//! has not reached the server, so a request here can be withdrawn as `not_executed`.
+
+use std::{collections::VecDeque, time::Instant};
+
+use super::{
+    Matched, Session,
+    lane::{ITEM_OVERHEAD, packet_len, release_if_drained},
+    pending::{Call, CallKey, Stage},
+};
+use crate::{
+    message::{Frame, Message, Settlement},
+    protocol::Packet,
+};
+
+/// Fresh ids to try before sharing one. Only a client that aims for ours needs a second.
+const RENUMBER_TRIES: usize = 64;
+
+#[derive(Debug, Default)]
+pub(super) struct Gate {
+    items: VecDeque<(Item, usize)>,
+    bytes: usize,
+    /// When the message at the head gets its token.
+    pub throttled_until: Option<Instant>,
+}
+
+#[derive(Debug)]
+enum Item {
+    Frame(Frame),
+    One(Entry),
+    /// `whole` is the batch as it came, while no member has been left out.
+    Batch {
+        whole: Option<Message>,
+        entries: Vec<Entry>,
+    },
+}
+
+#[derive(Debug)]
+pub(super) struct Entry {
+    packet: Packet,
+    call: Option<CallKey>,
+    /// The route whose token it has yet to take.
+    throttle: Option<Matched>,
+}
+
+impl Entry {
+    pub fn new(packet: Packet, call: Option<CallKey>, throttle: Option<Matched>) -> Self {
+        Self { packet, call, throttle }
+    }
+}
+
+impl Gate {
+    pub fn push_frame(&mut self, frame: Frame) {
+        let bytes = frame.payload_len() + ITEM_OVERHEAD;
+        self.push(Item::Frame(frame), bytes);
+    }
+
+    pub fn push_entry(&mut self, entry: Entry) {
+        let bytes = packet_len(&entry.packet) + size_of::<Entry>();
+        self.push(Item::One(entry), bytes);
+    }
+
+    pub fn push_batch(&mut self, whole: Option<Message>, entries: Vec<Entry>) {
+        let bytes = entries.iter().map(|e| packet_len(&e.packet) + size_of::<Entry>()).sum();
+        self.push(Item::Batch { whole, entries }, bytes);
+    }
+
+    fn push(&mut self, item: Item, bytes: usize) {
+        self.bytes += bytes;
+        self.items.push_back((item, bytes));
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.items.is_empty()
+    }
+}
+
+impl Session {
+    /// Moves the head of the gate to the server's lane, and says whether it could.
+    pub(super) fn open_gate(&mut self, now: Instant) -> bool {
+        let Some((mut item, bytes)) = self.gate.items.pop_front() else { return false };
+        let cleared = match &mut item {
+            Item::Frame(Frame::Close(_)) => !self.is_lingering(now),
+            Item::Frame(_) => true,
+            Item::One(entry) => self.is_cleared(entry, now),
+            Item::Batch { entries, .. } => entries.iter_mut().all(|e| self.is_cleared(e, now)),
+        };
+        if !cleared {
+            self.gate.items.push_front((item, bytes));
+            return false;
+        }
+        self.gate.bytes -= bytes;
+        release_if_drained(&mut self.gate.items);
+        match item {
+            Item::Frame(frame) => self.lanes.server.push(frame),
+            Item::One(entry) => {
+                if let Some(packet) = self.write(entry, now) {
+                    self.lanes.server.push_packet(packet);
+                }
+            }
+            Item::Batch { whole, entries } => {
+                let came: Vec<_> = entries.iter().map(|e| e.packet.message.clone()).collect();
+                let members: Vec<_> =
+                    entries.into_iter().filter_map(|e| self.write(e, now)).collect();
+                if let Some(message) = self.rejoin(whole, &came, &members) {
+                    self.lanes.server.push(Frame::Data(message));
+                }
+            }
+        }
+        true
+    }
+
+    fn is_cleared(&mut self, entry: &mut Entry, now: Instant) -> bool {
+        match entry.call.map(|key| self.pending.get(key).map(|call| call.stage)) {
+            Some(Some(Stage::Claiming)) => return false,
+            None | Some(Some(Stage::Queued)) => {}
+            // It will be skipped, and needs no token.
+            Some(None | Some(Stage::Following | Stage::Written)) => return true,
+        }
+        let wait = entry.throttle.as_ref().and_then(|route| self.take_token(route, now).err());
+        self.gate.throttled_until = wait.map(|wait| now + wait);
+        entry.throttle.take_if(|_| wait.is_none());
+        wait.is_none()
+    }
+
+    /// Notes that an entry goes to the server now, unless its call no longer wants that.
+    fn write(&mut self, entry: Entry, now: Instant) -> Option<Packet> {
+        let Entry { mut packet, call, .. } = entry;
+        let Some(key) = call else { return Some(packet) };
+        self.pending.get(key).filter(|call| call.stage == Stage::Queued)?;
+        let mut call = self.pending.take(key)?;
+        call.stage = Stage::Written;
+        call.tries += 1;
+        if packet.id.is_none() {
+            self.settle(&mut call, Settlement::Executed, now);
+            return Some(packet);
+        }
+        if call.tries == 1 {
+            packet = self.reserve_id(key, &mut call, packet);
+        }
+        call.replies_due += 1;
+        self.plan_resend(&mut call, &packet, now);
+        self.pending.put(key, call);
+        Some(packet)
+    }
+
+    /// Gives the request a fresh id if a reply under its own could be taken for another's.
+    fn reserve_id(&mut self, key: CallKey, call: &mut Call, mut request: Packet) -> Packet {
+        call.plain = call.record.is_none() && !call.route.idempotent;
+        for _ in 0..RENUMBER_TRIES {
+            let holder = request.id.as_ref().and_then(|id| self.pending.holder_of(id));
+            let Some(holder) = holder.and_then(|key| self.pending.get(key)) else { break };
+            // Left as it is, a client's own repeat can still be caught by a server that checks ids.
+            if call.plain && holder.plain && !holder.callers.is_empty() {
+                break;
+            }
+            self.last_serial = self.last_serial.wrapping_add(1);
+            let Some(fresh) = self.codec.renumber(&request, self.last_serial) else { break };
+            request = fresh;
+            call.plain = false;
+        }
+        call.wire_id.clone_from(&request.id);
+        if let Some(id) = &request.id {
+            self.pending.reserve_id(id.clone(), key);
+        }
+        request
+    }
+}

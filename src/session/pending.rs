@@ -1,0 +1,179 @@
+//! The requests that await an answer, found by key, by the id that the server sees, and by time.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    time::Instant,
+};
+
+use super::{Matched, batch::BatchKey, dedup::Record, lane::packet_len};
+use crate::{
+    message::Outcome,
+    protocol::{Address, Id, Packet},
+};
+
+/// Names a call within its session. Keys rise with time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CallKey(u64);
+
+/// One run of a request on the server, which duplicates share.
+#[derive(Debug)]
+pub(super) struct Call {
+    pub route: Matched,
+    /// In order of arrival, and so of deadline. With none left, the call stays only to keep its id
+    /// reserved and to cache a late reply.
+    pub callers: VecDeque<Caller>,
+    pub stage: Stage,
+    /// Copies written to the server.
+    pub tries: u32,
+    pub replies_due: u32,
+    /// The id that the server saw.
+    pub wire_id: Option<Id>,
+    /// Whether its id is the client's own, and a mix-up with an equal id would harm no rule.
+    pub plain: bool,
+    pub streaming: bool,
+    pub record: Option<Box<Record>>,
+    /// Kept only while it may have to be queued again.
+    pub request: Option<Box<Packet>>,
+    pub resend_at: Option<Instant>,
+    /// When to stop waiting for a late reply.
+    pub expires_at: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stage {
+    /// The store has been asked whether it ran before.
+    Claiming,
+    /// Another session is running it.
+    Following,
+    Queued,
+    Written,
+}
+
+/// One request from the client, owed exactly one answer.
+#[derive(Debug)]
+pub(super) struct Caller {
+    pub address: Address,
+    pub started: Instant,
+    pub deadline: Option<Instant>,
+    pub batch: Option<BatchKey>,
+    /// It joined a call that another request began.
+    pub duplicate: bool,
+}
+
+impl Call {
+    pub fn new(route: Matched, caller: Option<Caller>) -> Self {
+        Self {
+            route,
+            callers: caller.map(|caller| [caller].into()).unwrap_or_default(),
+            stage: Stage::Queued,
+            tries: 0,
+            replies_due: 0,
+            wire_id: None,
+            plain: false,
+            streaming: false,
+            record: None,
+            request: None,
+            resend_at: None,
+            expires_at: None,
+        }
+    }
+
+    /// What a caller may assume if this call is withdrawn now. Until the store has said that the
+    /// request is new, an earlier copy may have run.
+    pub fn outcome(&self) -> Outcome {
+        match (self.stage, self.tries) {
+            (Stage::Queued, 0) => Outcome::NotExecuted,
+            _ => Outcome::Unknown,
+        }
+    }
+
+    fn wake(&self) -> Option<Instant> {
+        let deadline = self.callers.front().and_then(|caller| caller.deadline);
+        [deadline, self.resend_at, self.expires_at].into_iter().flatten().min()
+    }
+
+    fn kept_bytes(&self) -> usize {
+        self.request.as_deref().map_or(0, packet_len)
+    }
+}
+
+/// A call is changed by taking it out and putting it back, which keeps the indexes true.
+#[derive(Debug, Default)]
+pub(super) struct Pending {
+    calls: BTreeMap<CallKey, Box<Call>>,
+    /// Equal ids are answered first in, first out.
+    by_id: BTreeSet<(Id, CallKey)>,
+    wakes: BTreeSet<(Instant, CallKey)>,
+    /// Written calls that nobody waits for.
+    abandoned: BTreeSet<CallKey>,
+    callers: usize,
+    kept_bytes: usize,
+    last_key: CallKey,
+}
+
+impl Pending {
+    pub fn new_key(&mut self) -> CallKey {
+        self.last_key.0 += 1;
+        self.last_key
+    }
+
+    pub fn put(&mut self, key: CallKey, call: Box<Call>) {
+        self.wakes.extend(call.wake().map(|wake| (wake, key)));
+        if call.callers.is_empty() && call.tries > 0 {
+            self.abandoned.insert(key);
+        }
+        self.callers += call.callers.len();
+        self.kept_bytes += call.kept_bytes();
+        self.calls.insert(key, call);
+    }
+
+    pub fn take(&mut self, key: CallKey) -> Option<Box<Call>> {
+        let call = self.calls.remove(&key)?;
+        if let Some(wake) = call.wake() {
+            self.wakes.remove(&(wake, key));
+        }
+        self.abandoned.remove(&key);
+        self.callers -= call.callers.len();
+        self.kept_bytes -= call.kept_bytes();
+        Some(call)
+    }
+
+    pub fn get(&self, key: CallKey) -> Option<&Call> {
+        self.calls.get(&key).map(Box::as_ref)
+    }
+
+    pub fn keys(&self) -> Vec<CallKey> {
+        self.calls.keys().copied().collect()
+    }
+
+    pub fn reserve_id(&mut self, id: Id, key: CallKey) {
+        self.by_id.insert((id, key));
+    }
+
+    pub fn release_id(&mut self, id: Id, key: CallKey) {
+        self.by_id.remove(&(id, key));
+    }
+
+    /// The oldest call that the server knows under this id.
+    pub fn holder_of(&self, id: &Id) -> Option<CallKey> {
+        let (first, key) = self.by_id.range((id.clone(), CallKey::default())..).next()?;
+        (first == id).then_some(*key)
+    }
+
+    pub fn next_wake(&self) -> Option<(Instant, CallKey)> {
+        self.wakes.first().copied()
+    }
+
+    /// The oldest abandoned call, if there are more than `limit`.
+    pub fn surplus_abandoned(&self, limit: usize) -> Option<CallKey> {
+        self.abandoned.first().copied().filter(|_| self.abandoned.len() > limit)
+    }
+
+    pub fn callers(&self) -> usize {
+        self.callers
+    }
+
+    pub fn kept_bytes(&self) -> usize {
+        self.kept_bytes
+    }
+}

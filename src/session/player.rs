@@ -1,0 +1,157 @@
+//! Who is playing, and what follows a player from one connection to the next.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use http::{HeaderMap, HeaderName, header::COOKIE, uri::PathAndQuery};
+
+use crate::{
+    message::Digest,
+    policy::{Bucket, Rate},
+};
+
+/// Where a client presents its secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PlayerSource {
+    Query(String),
+    Header(HeaderName),
+    Cookie(String),
+}
+
+impl PlayerSource {
+    /// The hash of the secret. A secret that is empty, or given twice, names nobody: the server
+    /// might believe the other one.
+    pub fn identify(&self, target: &PathAndQuery, headers: &HeaderMap) -> Option<Digest> {
+        let secret = match self {
+            PlayerSource::Query(name) => {
+                let pairs = url::form_urlencoded::parse(target.query()?.as_bytes());
+                only(pairs.filter(|(key, _)| key == name))?.1.into_owned()
+            }
+            PlayerSource::Header(name) => only(headers.get_all(name))?.to_str().ok()?.to_owned(),
+            PlayerSource::Cookie(name) => {
+                let lines = headers.get_all(COOKIE).iter().filter_map(|line| line.to_str().ok());
+                let pairs =
+                    lines.flat_map(|line| line.split(';')).filter_map(|c| c.split_once('='));
+                only(pairs.filter(|(key, _)| key.trim() == name))?.1.trim().to_owned()
+            }
+        };
+        (!secret.is_empty()).then(|| Digest::of(["player", &secret]))
+    }
+}
+
+fn only<T>(items: impl IntoIterator<Item = T>) -> Option<T> {
+    let mut items = items.into_iter();
+    items.next().filter(|_| items.next().is_none())
+}
+
+/// The state that all of a player's connections to one proxy share.
+#[derive(Clone, Debug, Default)]
+pub struct Player(Arc<Mutex<PlayerState>>);
+
+#[derive(Debug, Default)]
+struct PlayerState {
+    /// By the route's position.
+    buckets: BTreeMap<usize, (Bucket, Rate)>,
+    /// The last outage: when it ended, and how long it was.
+    outage: Option<(Instant, Duration)>,
+}
+
+impl Player {
+    /// Takes a token from a route's bucket, or says how long it is until there is one.
+    pub fn take(&self, route: usize, rate: Rate, now: Instant) -> Result<(), Duration> {
+        let mut state = lock(&self.0);
+        // A backlog arrives right after its outage. Credit is not kept for a later burst.
+        let outage = state.outage.filter(|&(end, length)| now <= end + length);
+        let since = outage.and_then(|(end, length)| end.checked_sub(length)).unwrap_or(now);
+        let entry = state.buckets.entry(route).or_insert((Bucket::full(since), rate));
+        entry.1 = rate;
+        match outage {
+            Some((end, length)) => entry.0.credit_outage(rate, length, end),
+            None => entry.0.drop_credit(),
+        }
+        entry.0.take(rate, now)
+    }
+
+    pub(super) fn record_outage(&self, length: Duration, now: Instant) {
+        lock(&self.0).outage = Some((now, length));
+    }
+
+    fn is_worth_keeping(&self, now: Instant) -> bool {
+        Arc::strong_count(&self.0) > 1
+            || lock(&self.0).buckets.values_mut().any(|(bucket, rate)| !bucket.is_full(*rate, now))
+    }
+}
+
+/// A proxy's players, by the hash of their secret.
+#[derive(Debug, Default)]
+pub struct Players(Mutex<Directory>);
+
+#[derive(Debug, Default)]
+struct Directory {
+    players: BTreeMap<Digest, Player>,
+    /// Where the sweep goes on.
+    cursor: Option<Digest>,
+}
+
+/// More than one, so that forgetting outpaces arriving.
+const SWEPT_PER_ARRIVAL: usize = 3;
+
+impl Players {
+    pub fn get(&self, id: Digest, now: Instant) -> Player {
+        let mut directory = lock(&self.0);
+        directory.sweep(now);
+        directory.players.entry(id).or_default().clone()
+    }
+}
+
+impl Directory {
+    fn sweep(&mut self, now: Instant) {
+        for _ in 0..SWEPT_PER_ARRIVAL {
+            let mut rest = self.players.range(self.cursor.unwrap_or(Digest([0; 32]))..);
+            let idle = rest.next().filter(|(_, player)| !player.is_worth_keeping(now));
+            let idle = idle.map(|(&id, _)| id);
+            self.cursor = rest.next().map(|(&id, _)| id);
+            if let Some(id) = idle {
+                self.players.remove(&id);
+            }
+        }
+    }
+}
+
+/// A panic ends one session. The counters that it held are still good enough for the others.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const RATE: Rate = Rate { count: 1, period: Duration::from_secs(1) };
+
+    #[test]
+    fn a_secret_names_the_same_player_wherever_it_stands() {
+        let target = PathAndQuery::from_static("/play?room=1&token=a%2Fb&twice=1&twice=2&empty=");
+        let mut headers = HeaderMap::new();
+        headers.insert(COOKIE, "theme=dark; sid=a/b".parse().unwrap());
+        let query = |name: &str| PlayerSource::Query(name.into()).identify(&target, &headers);
+        assert!(query("token").is_some());
+        assert_eq!(query("token"), PlayerSource::Cookie("sid".into()).identify(&target, &headers));
+        assert_eq!([query("twice"), query("empty"), query("absent")], [None; 3]);
+    }
+
+    #[test]
+    fn a_player_is_forgotten_only_once_its_buckets_are_full() {
+        let (players, start) = (Players::default(), Instant::now());
+        let id = |n: u32| Digest::of([n.to_be_bytes()]);
+        for n in 0..100 {
+            assert!(players.get(id(n), start).take(0, RATE, start).is_ok());
+        }
+        assert!((0..100).all(|n| players.get(id(n), start).take(0, RATE, start).is_err()));
+        (100..1000).for_each(|n| drop(players.get(id(n), start + RATE.period)));
+        assert!(lock(&players.0).players.len() < 10);
+    }
+}

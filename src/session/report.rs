@@ -1,0 +1,56 @@
+//! What became of each request, for metrics, traces and failure reports.
+
+use std::time::{Duration, Instant};
+
+use super::{
+    Action, Matched, Session,
+    pending::{Call, Caller},
+};
+use crate::{message::Failure, protocol::Address};
+
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub route: Matched,
+    /// `None` for a message that expects no answer. It is reported only if a rule dropped it.
+    pub address: Option<Address>,
+    pub verdict: Verdict,
+    pub elapsed: Duration,
+    /// Copies written to the server by this session.
+    pub tries: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Answered,
+    /// A duplicate, which did not run again.
+    Replayed,
+    Failed(Failure),
+}
+
+impl Verdict {
+    pub fn label(self) -> &'static str {
+        match self {
+            Verdict::Answered => "replied",
+            Verdict::Replayed => "replayed",
+            Verdict::Failed(failure) => failure.cause.label(),
+        }
+    }
+}
+
+impl Session {
+    pub(super) fn report(
+        &mut self,
+        call: &Call,
+        caller: Option<&Caller>,
+        verdict: Verdict,
+        now: Instant,
+    ) {
+        self.actions.push_back(Action::Report(Report {
+            route: call.route.clone(),
+            address: caller.map(|caller| caller.address.clone()),
+            verdict,
+            elapsed: caller.map_or(Duration::ZERO, |caller| now - caller.started),
+            tries: call.tries,
+        }));
+    }
+}

@@ -1,0 +1,173 @@
+//! What a proxy's configuration asks of its sessions.
+
+use std::{ops::Deref, sync::Arc, time::Duration};
+
+use super::PlayerSource;
+use crate::{
+    message::{RouteTerms, Terms},
+    policy::{Backoff, Rate, RouteTable},
+    protocol::{Condition, FieldPath, Protocol, Template},
+};
+
+#[derive(Clone, Debug)]
+pub struct Rules {
+    pub protocol: Arc<Protocol>,
+    /// How long a dropped session is kept.
+    pub hold: Duration,
+    pub player: Option<PlayerSource>,
+    pub limits: Limits,
+    pub retry: Retry,
+    /// For messages that match no route.
+    pub fallback: Route,
+    pub routes: RouteTable<Route>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Route {
+    /// What the message must also satisfy, besides its name.
+    pub when: Option<Condition>,
+    pub timeout: Option<Duration>,
+    pub rate: Option<RateLimit>,
+    pub dedup: Option<Dedup>,
+    /// Running it twice does no harm, so it may be sent again when its reply is overdue.
+    pub idempotent: bool,
+    pub error: Option<Template>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RateLimit {
+    pub rate: Rate,
+    pub over: OverRate,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OverRate {
+    /// Answers a request with an error, and drops any other message.
+    #[default]
+    Refuse,
+    /// Keeps the message, and those behind it, until there is a token.
+    Delay,
+    Close,
+}
+
+#[derive(Clone, Debug)]
+pub struct Dedup {
+    pub by: DedupBy,
+    /// How long after its answer a request still has duplicates.
+    pub window: Duration,
+    /// Names the replies that mean "it did not happen".
+    pub release: Option<Condition>,
+}
+
+#[derive(Clone, Debug)]
+pub enum DedupBy {
+    Id,
+    Content,
+    Field(FieldPath),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retry {
+    /// The first try counts.
+    pub tries: u32,
+    pub backoff: Backoff,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// Bytes in one message.
+    pub message: usize,
+    /// Bytes queued for one side before the session stops reading.
+    pub buffer: usize,
+    /// Requests awaiting an answer.
+    pub pending: usize,
+    /// Bytes of replies that one session keeps for duplicates.
+    pub cache: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { message: 4 << 20, buffer: 1 << 20, pending: 4096, cache: 16 << 20 }
+    }
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        let backoff = Backoff { first: Duration::from_millis(200), cap: Duration::from_secs(2) };
+        Self { tries: 3, backoff }
+    }
+}
+
+impl Rules {
+    /// The defaults for a protocol.
+    pub fn new(protocol: Arc<Protocol>) -> Self {
+        let minute = Duration::from_secs(60);
+        Self {
+            protocol,
+            hold: minute,
+            player: None,
+            limits: Limits::default(),
+            retry: Retry::default(),
+            fallback: Route { timeout: Some(minute), ..Route::default() },
+            routes: RouteTable::default(),
+        }
+    }
+
+    /// The timeouts, for an edge. It sees only a route's name, so where a condition decides, it
+    /// is told the longest timeout that could apply.
+    pub fn terms(&self) -> Terms {
+        let longer = |a: Option<Duration>, b: Option<Duration>| Some(a?.max(b?));
+        let mut longest_below = self.fallback.timeout;
+        let mut routes = Vec::new();
+        for (pattern, route) in self.routes.iter().rev() {
+            longest_below = longer(longest_below, route.timeout);
+            let timeout = if route.when.is_some() { longest_below } else { route.timeout };
+            if !routes.is_empty() || timeout != self.fallback.timeout {
+                routes.push(RouteTerms { pattern: pattern.to_owned(), timeout });
+            }
+        }
+        routes.reverse();
+        Terms { timeout: self.fallback.timeout, routes }
+    }
+}
+
+/// A route together with the rules that it came from, which a reload leaves as they were.
+#[derive(Clone, Debug)]
+pub struct Matched {
+    rules: Arc<Rules>,
+    position: Option<usize>,
+}
+
+impl Matched {
+    pub fn find(rules: &Arc<Rules>, name: &[u8], holds: impl Fn(&Condition) -> bool) -> Self {
+        let found = rules.routes.find(name, |route| route.when.as_ref().is_none_or(&holds));
+        Self { rules: rules.clone(), position: found.map(|(position, _)| position) }
+    }
+
+    /// The position in the route table, if a route matched.
+    pub fn position(&self) -> Option<usize> {
+        self.position
+    }
+
+    /// The configured pattern: safe as a metric label, since no client chose it.
+    pub fn label(&self) -> &str {
+        self.entry().0
+    }
+
+    pub fn rules(&self) -> &Arc<Rules> {
+        &self.rules
+    }
+
+    fn entry(&self) -> (&str, &Route) {
+        let entry = self.position.and_then(|position| self.rules.routes.get(position));
+        entry.unwrap_or(("other", &self.rules.fallback))
+    }
+}
+
+impl Deref for Matched {
+    type Target = Route;
+
+    fn deref(&self) -> &Route {
+        self.entry().1
+    }
+}
