@@ -3,9 +3,15 @@
 pub mod demo;
 mod keygen;
 
-use std::{error::Error, process::ExitCode};
+use std::{
+    error::Error,
+    io::{self, Write},
+    process::ExitCode,
+};
 
 use clap::{Parser, Subcommand};
+
+use crate::config::Config;
 
 type Outcome<T = ()> = Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -20,11 +26,14 @@ struct Arguments {
 enum Command {
     /// Write a self-signed certificate and its key, for an origin's link
     Keygen(keygen::Keygen),
+    /// Print the JSON schema of the configuration file
+    Schema,
 }
 
 pub fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Keygen(keygen) => keygen.run(),
+        Command::Schema => schema(),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -33,4 +42,8 @@ pub fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn schema() -> Outcome {
+    Ok(writeln!(io::stdout(), "{:#}", Config::schema().as_value())?)
 }

@@ -3,6 +3,7 @@
 //! `docs/architecture.md` describes the modules and what each may import.
 
 pub mod cli;
+pub mod config;
 pub mod message;
 pub mod policy;
 pub mod protocol;

@@ -1,0 +1,130 @@
+//! Says where in the file a mistake is, and what was probably meant.
+
+use std::{borrow::Cow, fmt, ops::Deref, path::Path};
+
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::Deserialize;
+
+/// One line: `file:line:column: cause`. It quotes no secret.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{place}: {cause}")]
+pub struct ConfigError {
+    place: String,
+    cause: String,
+}
+
+impl ConfigError {
+    pub(super) fn about(file: &Path, cause: impl fmt::Display) -> Self {
+        Self { place: file.display().to_string(), cause: cause.to_string() }
+    }
+}
+
+/// A cause, and the byte of the text that it points to.
+#[derive(Debug)]
+pub(super) struct Mistake {
+    pub offset: Option<usize>,
+    pub cause: String,
+}
+
+impl Mistake {
+    pub fn anywhere(cause: impl fmt::Display) -> Self {
+        Self { offset: None, cause: cause.to_string() }
+    }
+
+    pub fn locate(self, file: &Path, text: &str) -> ConfigError {
+        let mut error = ConfigError::about(file, self.cause.replace('\n', "\\n"));
+        if let Some(before) = self.offset.and_then(|offset| text.get(..offset)) {
+            let lines = before.trim_start_matches('\u{feff}').split('\n');
+            let (line, start) = (1..).zip(lines).last().unwrap_or((1, ""));
+            error.place += &format!(":{line}:{}", start.chars().count() + 1);
+        }
+        error
+    }
+}
+
+impl From<toml::de::Error> for Mistake {
+    fn from(error: toml::de::Error) -> Self {
+        Self { offset: error.span().map(|span| span.start), cause: reword(error.message()) }
+    }
+}
+
+/// Puts serde's messages in TOML's terms. They quote the name found and then the names expected.
+fn reword(message: &str) -> String {
+    let quoted: Vec<_> = message.split('`').skip(1).step_by(2).collect();
+    match (message.split(" `").next(), quoted.split_first()) {
+        (Some("unknown field"), Some((found, known))) => unknown("key", found, known),
+        (Some("unknown variant"), Some((found, known))) => unknown("value", found, known),
+        (Some("missing field"), Some((key, _))) => format!("this table needs the key `{key}`"),
+        _ => message.to_owned(),
+    }
+}
+
+/// Suggests the nearest of the `known` names, or lists them all if none is near.
+pub(super) fn unknown(what: &str, found: &str, known: &[&str]) -> String {
+    let lower = found.to_lowercase();
+    let nearest = known
+        .iter()
+        .map(|name| (strsim::jaro_winkler(&lower, name), name))
+        .filter(|(likeness, _)| *likeness > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0));
+    match nearest {
+        Some((_, name)) => format!("unknown {what} `{found}`; did you mean `{name}`?"),
+        None => format!("unknown {what} `{found}`; expected one of `{}`", known.join("`, `")),
+    }
+}
+
+/// A value that knows its place in the file.
+#[derive(Debug, Deserialize)]
+#[serde(transparent)]
+pub(super) struct At<T> {
+    spanned: toml::Spanned<T>,
+}
+
+impl<T> At<T> {
+    pub fn mistake(&self, cause: impl fmt::Display) -> Mistake {
+        Mistake { offset: Some(self.spanned.span().start), cause: cause.to_string() }
+    }
+
+    /// Converts the value, and blames it for a failure.
+    pub fn build<U, E: fmt::Display>(
+        &self,
+        convert: impl FnOnce(&T) -> Result<U, E>,
+    ) -> Result<U, Mistake> {
+        convert(self).map_err(|cause| self.mistake(cause))
+    }
+}
+
+/// [`At::build`] for a key that may be absent.
+pub(super) fn optional<T, U, E: fmt::Display>(
+    value: &Option<At<T>>,
+    convert: impl FnOnce(&T) -> Result<U, E>,
+) -> Result<Option<U>, Mistake> {
+    value.as_ref().map(|value| value.build(convert)).transpose()
+}
+
+/// Fails if a key is present where it could have no effect.
+pub(super) fn forbid<T>(value: &Option<At<T>>, cause: &str) -> Result<(), Mistake> {
+    value.as_ref().map_or(Ok(()), |value| Err(value.mistake(cause)))
+}
+
+impl<T> Deref for At<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.spanned.get_ref()
+    }
+}
+
+impl<T: JsonSchema> JsonSchema for At<T> {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        T::schema_name()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        generator.subschema_for::<T>()
+    }
+}

@@ -1,0 +1,141 @@
+//! The top of the file: the settings of the whole process.
+
+use std::{
+    collections::HashSet,
+    net::IpAddr,
+    path::{Path, PathBuf},
+};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    Config, Endpoint, Scheme, Secret,
+    diagnostic::{At, Mistake, optional},
+    environment::Lookup,
+    proxy::ProxyTable,
+    shapes::Tables,
+};
+
+/// Where records that outlive a session are kept.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum State {
+    Folder(PathBuf),
+    Memory,
+    /// A URL, which may hold a password.
+    Redis(Secret),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Admin {
+    pub listen: Endpoint,
+    pub token: Option<Secret>,
+}
+
+/// tideover's configuration file.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "tideover")]
+pub(super) struct FileTable {
+    /// Where records that outlive a session are kept: a folder, "memory" or a Redis URL.
+    state: Option<At<String>>,
+    admin: Option<AdminTable>,
+    #[serde(default)]
+    proxy: Tables<ProxyTable>,
+}
+
+/// Health checks, metrics, the status page and the admin API.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table, such as [admin] with `listen` below it")]
+struct AdminTable {
+    /// A host and port, such as "127.0.0.1:9901".
+    listen: At<String>,
+    /// The bearer token for everything but health checks and metrics.
+    token: Option<At<Secret>>,
+}
+
+impl FileTable {
+    pub fn build(&self, folder: &Path, lookup: Lookup) -> Result<Config, Mistake> {
+        if self.proxy.0.is_empty() {
+            return Err(Mistake::anywhere("there is no [[proxy]] with `listen` and `upstream`"));
+        }
+        let state = match optional(&self.state, |text| state(text, folder))? {
+            Some(state) => state,
+            None => from_variable("TIDEOVER_STATE", lookup, |text| state(text, Path::new("")))?
+                .unwrap_or_else(|| State::Folder(folder.join("tideover-state"))),
+        };
+        let admin = match &self.admin {
+            Some(admin) => Some(admin.build()?),
+            None => from_variable("TIDEOVER_ADMIN", lookup, admin_address)?
+                .map(|listen| Admin { listen, token: None }),
+        };
+        let proxies = self.proxy.0.iter().map(|proxy| proxy.build(folder));
+        let proxies = proxies.collect::<Result<_, _>>()?;
+        self.check_ports(admin.as_ref())?;
+        Ok(Config { state, admin, proxies })
+    }
+
+    fn check_ports(&self, admin: Option<&Admin>) -> Result<(), Mistake> {
+        let mut taken: HashSet<_> = admin.iter().map(|admin| admin.listen.authority()).collect();
+        for ProxyTable { listen, upstream, .. } in &self.proxy.0 {
+            for listener in listen.0.iter().filter(|listener| listener.port != 0) {
+                if !taken.insert(listener.authority()) {
+                    let address = listener.authority();
+                    return Err(listen.mistake(format!("two listeners ask for {address}")));
+                }
+                if let Some(own) = upstream.0.iter().find(|server| leads_to(server, listener)) {
+                    return Err(upstream.mistake(format!("{own} is this proxy's own listener")));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl AdminTable {
+    fn build(&self) -> Result<Admin, Mistake> {
+        let token = optional(&self.token, |token| match token.expose().trim() {
+            token if token.len() < 16 => Err("the token must have at least 16 characters"),
+            token => Ok(token.into()),
+        })?;
+        Ok(Admin { listen: self.listen.build(|text| admin_address(text))?, token })
+    }
+}
+
+/// A default that a container image can set for files that are silent.
+fn from_variable<T>(
+    name: &str,
+    lookup: Lookup,
+    parse: impl FnOnce(&str) -> Result<T, String>,
+) -> Result<Option<T>, Mistake> {
+    let value = lookup(name).map(|text| parse(&text)).transpose();
+    value.map_err(|cause| Mistake::anywhere(format!("{name}: {cause}")))
+}
+
+fn state(text: &str, folder: &Path) -> Result<State, String> {
+    let text = text.trim();
+    match text.split_once("://") {
+        Some((scheme, rest)) if scheme.to_lowercase().starts_with("redis") => {
+            Ok(State::Redis(format!("{}://{rest}", scheme.to_lowercase()).as_str().into()))
+        }
+        None if text.eq_ignore_ascii_case("memory") => Ok(State::Memory),
+        None if !text.is_empty() => Ok(State::Folder(folder.join(text))),
+        _ => Err("`state` is a folder, \"memory\" or a redis:// URL".into()),
+    }
+}
+
+fn admin_address(text: &str) -> Result<Endpoint, String> {
+    match text.trim().to_lowercase().trim_start_matches("http://") {
+        address if address.contains("://") => Err("the admin port speaks plain HTTP".into()),
+        address if !address.contains(':') => {
+            Err(format!("`{address}` is not a host and port, such as 127.0.0.1:9901"))
+        }
+        address => Endpoint::with_scheme(Scheme::Http, address),
+    }
+}
+
+fn leads_to(server: &Endpoint, listener: &Endpoint) -> bool {
+    let everywhere = listener.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified());
+    let here = server.host == "localhost" || server.host == "127.0.0.1";
+    server.port == listener.port && (server.host == listener.host || everywhere && here)
+}

@@ -1,0 +1,67 @@
+//! The `limits` table, which bounds both the listeners and each session.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::units::{Count, Period, Size};
+use crate::session;
+
+/// The limits that listeners enforce.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub sessions: usize,
+    pub sessions_per_link: usize,
+    pub headers: usize,
+    pub handshake: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        LimitsTable::default().for_listeners()
+    }
+}
+
+/// Past a limit one connection is refused or ended, and the others carry on.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = r#"a table, such as { message = "4MiB" }"#)]
+pub(super) struct LimitsTable {
+    /// Sessions at once, held ones included.
+    sessions: Option<Count>,
+    /// Sessions on one edge's connection.
+    sessions_per_link: Option<Count>,
+    /// The head of an HTTP request or a WebSocket upgrade.
+    headers: Option<Size>,
+    /// The time that a new connection has for TLS and its first request's head.
+    handshake: Option<Period>,
+    /// One message.
+    message: Option<Size>,
+    /// What one session queues for each side.
+    buffer: Option<Size>,
+    /// Unanswered requests in one session.
+    pending: Option<Count>,
+    /// Cached replies in one session.
+    cache: Option<Size>,
+}
+
+impl LimitsTable {
+    pub fn for_listeners(&self) -> Limits {
+        Limits {
+            sessions: self.sessions.map_or(100_000, Count::get),
+            sessions_per_link: self.sessions_per_link.map_or(64, Count::get),
+            headers: self.headers.map_or(64 << 10, |size| size.0),
+            handshake: self.handshake.map_or(Duration::from_secs(10), |time| time.0),
+        }
+    }
+
+    pub fn for_sessions(&self) -> session::Limits {
+        let default = session::Limits::default();
+        session::Limits {
+            message: self.message.map_or(default.message, |size| size.0),
+            buffer: self.buffer.map_or(default.buffer, |size| size.0),
+            pending: self.pending.map_or(default.pending, Count::get),
+            cache: self.cache.map_or(default.cache, |size| size.0),
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! A `[[proxy]]` table: its listeners, its upstreams, and the rules for its sessions.
+
+use std::{path::Path, sync::Arc};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    Endpoint, Limits, Scheme, TlsFiles,
+    diagnostic::{At, Mistake, forbid, optional, unknown},
+    limits::LimitsTable,
+    route::{self, RouteTable},
+    shapes::{OneOrMany, Tables},
+    tls::TlsTable,
+    units::{Count, Period, Time, Timeout},
+};
+use crate::{
+    policy::Backoff,
+    protocol::Protocol,
+    session::{PlayerSource, Retry, Route, Rules},
+};
+
+#[derive(Clone, Debug)]
+pub struct Proxy {
+    /// Never empty.
+    pub listen: Vec<Endpoint>,
+    /// Never empty, and all of one kind: web, stream or link.
+    pub upstream: Vec<Endpoint>,
+    pub tls: TlsFiles,
+    pub link: TlsFiles,
+    pub limits: Limits,
+    pub rules: Arc<Rules>,
+}
+
+/// One service: where its clients connect, where its server is, and the rules in between.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a [[proxy]] table")]
+pub(super) struct ProxyTable {
+    /// Where clients connect, such as "ws://0.0.0.0:7000": ws, wss, http, https, tcp, tls or link.
+    pub listen: At<OneOrMany<Endpoint>>,
+    /// The game server, such as "ws://127.0.0.1:9000". On an edge, the origin's link.
+    pub upstream: At<OneOrMany<Endpoint>>,
+    /// How to read messages. The default, "opaque", does not look inside them.
+    protocol: Option<At<String>>,
+    /// How long a request waits for its reply.
+    timeout: Option<Timeout>,
+    /// How long a dropped session is kept.
+    hold: Option<Time>,
+    /// The template of the sidecar's own error replies.
+    error: Option<At<String>>,
+    player: Option<At<PlayerTable>>,
+    retry: Option<At<RetryTable>>,
+    #[serde(default)]
+    limits: LimitsTable,
+    /// For wss, https and tls endpoints.
+    tls: Option<At<TlsTable>>,
+    /// For link endpoints: `cert` and `key` on an origin, `trust` on an edge.
+    link: Option<At<TlsTable>>,
+    #[serde(default)]
+    route: Tables<RouteTable>,
+}
+
+/// Where the client presents the secret that identifies its player.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = r#"a table, such as { query = "token" }"#)]
+struct PlayerTable {
+    /// A query parameter.
+    query: Option<String>,
+    /// A request header.
+    header: Option<String>,
+    /// A cookie.
+    cookie: Option<String>,
+}
+
+/// Retries towards the server, made only where they are safe.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table, such as { tries = 3 }")]
+struct RetryTable {
+    /// Tries in all, the first included.
+    tries: Option<Count>,
+    /// The longest wait before the first retry. It doubles for each one after.
+    first: Option<Period>,
+    /// The longest wait before any retry.
+    cap: Option<Period>,
+}
+
+impl ProxyTable {
+    pub fn build(&self, folder: &Path) -> Result<Proxy, Mistake> {
+        let tls = TlsFiles::build(&self.tls, folder)?;
+        let link = TlsFiles::build(&self.link, folder)?;
+        self.check_endpoints()?;
+        self.check_certificates(&tls, &link)?;
+        Ok(Proxy {
+            listen: self.listen.0.clone(),
+            upstream: self.upstream.0.clone(),
+            tls,
+            link,
+            limits: self.limits.for_listeners(),
+            rules: Arc::new(self.rules()?),
+        })
+    }
+
+    fn rules(&self) -> Result<Rules, Mistake> {
+        let protocol = Arc::new(self.protocol()?);
+        let default = Rules::new(protocol.clone());
+        let fallback = Route {
+            timeout: self.timeout.map_or(default.fallback.timeout, |timeout| timeout.0),
+            error: optional(&self.error, |text| protocol.template(text))?,
+            ..Route::default()
+        };
+        if self.endpoints().any(|endpoint| endpoint.scheme.is_stream()) {
+            forbid(&self.player, "raw TCP has no query, header or cookie to name a `player`")?;
+        }
+        Ok(Rules {
+            hold: self.hold.map_or(default.hold, |time| time.0),
+            player: optional(&self.player, PlayerTable::build)?,
+            limits: self.limits.for_sessions(),
+            retry: optional(&self.retry, RetryTable::build)?.unwrap_or_default(),
+            routes: route::build(&self.route.0, &protocol, &fallback)?,
+            fallback,
+            protocol,
+        })
+    }
+
+    fn protocol(&self) -> Result<Protocol, Mistake> {
+        let protocol = optional(&self.protocol, |name| {
+            let name = name.trim().to_lowercase();
+            Protocol::preset(&name).ok_or_else(|| unknown("protocol", &name, Protocol::PRESETS))
+        })?
+        .unwrap_or_else(Protocol::opaque);
+        if protocol.is_opaque() {
+            forbid(&self.error, "`error` needs a `protocol`: \"opaque\" sees no requests")?;
+        } else if protocol.has_requests() && !protocol.has_error_reply() && self.error.is_none() {
+            let cause = "this protocol has no error reply of its own: give an `error` template";
+            forbid(&self.protocol, cause)?;
+        }
+        Ok(protocol)
+    }
+
+    fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
+        self.listen.0.iter().chain(&self.upstream.0)
+    }
+
+    fn check_endpoints(&self) -> Result<(), Mistake> {
+        let kind = |endpoint: &Endpoint| (endpoint.scheme.is_web(), endpoint.scheme.is_stream());
+        let server = &self.upstream.0[0];
+        if let Some(other) = self.upstream.0.iter().find(|other| kind(other) != kind(server)) {
+            return Err(self.upstream.mistake(format!("{server} and {other} differ in kind")));
+        }
+        if let Some(server) = self.upstream.0.iter().find(|server| server.port == 0) {
+            return Err(self.upstream.mistake(format!("{server} needs the server's real port")));
+        }
+        for listener in &self.listen.0 {
+            let cause = match (listener.scheme, server.scheme) {
+                (Scheme::Link, Scheme::Link) => "a proxy is an edge or an origin, not both",
+                (Scheme::Link, _) | (_, Scheme::Link) => continue,
+                _ if kind(listener) == kind(server) => continue,
+                _ => "tideover does not convert between raw TCP and WebSocket or HTTP",
+            };
+            return Err(self.listen.mistake(format!("{listener} cannot feed {server}: {cause}")));
+        }
+        Ok(())
+    }
+
+    fn check_certificates(&self, tls: &TlsFiles, link: &TlsFiles) -> Result<(), Mistake> {
+        for listener in &self.listen.0 {
+            let table = match listener.scheme {
+                Scheme::Link if link.cert.is_none() => "link",
+                scheme if scheme.is_tls() && tls.cert.is_none() => "tls",
+                _ => continue,
+            };
+            return Err(self.listen.mistake(format!(
+                "{listener} needs a certificate: set {table} = {{ cert = \"cert.pem\", \
+                 key = \"key.pem\" }} (`tideover keygen` makes a pair)"
+            )));
+        }
+        if !self.endpoints().any(|endpoint| endpoint.scheme.is_tls()) {
+            forbid(&self.tls, "`tls` is set, but no address here is wss://, https:// or tls://")?;
+        }
+        if !self.endpoints().any(|endpoint| endpoint.scheme == Scheme::Link) {
+            forbid(&self.link, "`link` is set, but no address here is link://")?;
+        }
+        Ok(())
+    }
+}
+
+impl PlayerTable {
+    fn build(&self) -> Result<PlayerSource, String> {
+        let names = [&self.query, &self.header, &self.cookie];
+        match names.map(|name| name.as_deref().map(str::trim).filter(|name| !name.is_empty())) {
+            [Some(name), None, None] => Ok(PlayerSource::Query(name.into())),
+            [None, Some(name), None] => (name.parse().map(PlayerSource::Header))
+                .map_err(|_| format!("`{name}` is not a header name")),
+            [None, None, Some(name)] => Ok(PlayerSource::Cookie(name.into())),
+            _ => Err("`player` takes exactly one of `query`, `header` and `cookie`".into()),
+        }
+    }
+}
+
+impl RetryTable {
+    fn build(&self) -> Result<Retry, &'static str> {
+        let default = Retry::default();
+        let cap = self.cap.map(|time| time.0);
+        let first = self.first.map(|time| time.0);
+        let backoff = Backoff {
+            first: first.unwrap_or(default.backoff.first),
+            cap: cap.unwrap_or(default.backoff.cap.max(first.unwrap_or_default())),
+        };
+        if first > Some(backoff.cap) {
+            return Err("`first` is longer than `cap`");
+        }
+        Ok(Retry { tries: self.tries.map_or(default.tries, |count| count.0), backoff })
+    }
+}

@@ -1,0 +1,151 @@
+//! A `[[proxy.route]]` table: the rules for the messages that it matches.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    diagnostic::{At, Mistake, forbid, optional},
+    shapes::Word,
+    units::{Frequency, Period, Timeout},
+};
+use crate::{
+    policy,
+    protocol::Protocol,
+    session::{Dedup, DedupBy, OverRate, RateLimit, Route},
+};
+
+/// Long enough for a double tap or a library's retry, short enough to allow a repeat that is meant.
+const CONTENT_WINDOW: Duration = Duration::from_secs(3);
+/// A repeated id or key is never meant, so it is remembered for as long as a client keeps trying.
+const KEY_WINDOW: Duration = Duration::from_secs(60);
+
+/// Rules for some messages. The first route that matches wins.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a [[proxy.route]] table")]
+pub(super) struct RouteTable {
+    /// The route's name in the protocol; `*` stands for any text.
+    #[serde(rename = "match")]
+    pattern: At<String>,
+    /// Fields that must also match, such as { "/params/type" = "chat" }.
+    #[schemars(with = "Option<Fields>")]
+    when: Option<At<toml::Table>>,
+    /// How long a request waits for its reply. The default is the proxy's.
+    timeout: Option<Timeout>,
+    /// The most that one player may send.
+    rate: Option<Frequency>,
+    /// What happens to messages over `rate`.
+    over_rate: Option<At<Word<Excess>>>,
+    dedup: Option<At<DedupTable>>,
+    /// The replies that mean "it did not happen", so that a retry runs.
+    #[schemars(with = "Option<Fields>")]
+    release: Option<At<toml::Table>>,
+    /// Running the request twice does no harm, so the sidecar may retry it.
+    #[serde(default)]
+    idempotent: bool,
+    /// The template of the sidecar's own error replies. The default is the proxy's.
+    error: Option<At<String>>,
+}
+
+type Fields = serde_json::Map<String, serde_json::Value>;
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Excess {
+    Refuse,
+    Delay,
+    Close,
+}
+
+/// Runs a request once, and gives its duplicates the same reply.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = r#"a table, such as { by = "content", window = "3s" }"#)]
+struct DedupTable {
+    /// What makes two requests the same.
+    by: Word<Sameness>,
+    /// With `by = "field"`, where the game's own key is, such as "/params/key".
+    field: Option<At<String>>,
+    /// How long a reply is remembered, from the answer.
+    window: Option<Period>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Sameness {
+    Id,
+    Content,
+    Field,
+}
+
+/// What a route leaves unsaid, it takes from `fallback`.
+pub(super) fn build(
+    tables: &[RouteTable],
+    protocol: &Protocol,
+    fallback: &Route,
+) -> Result<policy::RouteTable<Route>, Mistake> {
+    let routes: policy::RouteTable<Route> = tables
+        .iter()
+        .map(|table| Ok((table.pattern.trim().to_owned(), table.build(protocol, fallback)?)))
+        .collect::<Result<_, Mistake>>()?;
+    for (position, table) in tables.iter().enumerate() {
+        // A pattern that matches another's text, stars and all, matches all that the other does.
+        let first = routes.find(table.pattern.trim().as_bytes(), |route| route.when.is_none());
+        if let Some((earlier, _)) = first.filter(|(earlier, _)| *earlier < position) {
+            let earlier = tables[earlier].pattern.trim();
+            return Err(table.pattern.mistake(format!(
+                "this route never applies: the first match wins, and `{earlier}` comes before it"
+            )));
+        }
+    }
+    Ok(routes)
+}
+
+impl RouteTable {
+    fn build(&self, protocol: &Protocol, fallback: &Route) -> Result<Route, Mistake> {
+        if protocol.is_opaque() {
+            let why = "needs a `protocol` on its proxy: the default, \"opaque\", reads no messages";
+            forbid(&self.dedup, &format!("`dedup` {why}"))?;
+            return Err(self.pattern.mistake(format!("a route {why}")));
+        }
+        Ok(Route {
+            when: optional(&self.when, |fields| protocol.condition(fields))?,
+            timeout: self.timeout.map_or(fallback.timeout, |timeout| timeout.0),
+            rate: self.rate()?,
+            dedup: self.dedup(protocol)?,
+            idempotent: self.idempotent,
+            error: optional(&self.error, |text| protocol.template(text))?
+                .or_else(|| fallback.error.clone()),
+        })
+    }
+
+    fn rate(&self) -> Result<Option<RateLimit>, Mistake> {
+        let Some(Frequency(rate)) = self.rate else {
+            return forbid(&self.over_rate, "`over_rate` needs a `rate`").map(|()| None);
+        };
+        let over = match self.over_rate.as_deref() {
+            None | Some(Word(Excess::Refuse)) => OverRate::Refuse,
+            Some(Word(Excess::Delay)) => OverRate::Delay,
+            Some(Word(Excess::Close)) => OverRate::Close,
+        };
+        Ok(Some(RateLimit { rate, over }))
+    }
+
+    fn dedup(&self, protocol: &Protocol) -> Result<Option<Dedup>, Mistake> {
+        let Some(table) = &self.dedup else {
+            return forbid(&self.release, "`release` needs `dedup`").map(|()| None);
+        };
+        let field = optional(&table.field, |path| protocol.field(path.trim()))?;
+        let (by, window) = match (table.by.0, field) {
+            (Sameness::Id, None) => (DedupBy::Id, KEY_WINDOW),
+            (Sameness::Content, None) => (DedupBy::Content, CONTENT_WINDOW),
+            (Sameness::Field, Some(path)) => (DedupBy::Field(path), KEY_WINDOW),
+            _ => return Err(table.mistake("`by = \"field\"` and `field = \"…\"` go together")),
+        };
+        Ok(Some(Dedup {
+            by,
+            window: table.window.map_or(window, |time| time.0),
+            release: optional(&self.release, |fields| protocol.condition(fields))?,
+        }))
+    }
+}

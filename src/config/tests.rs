@@ -1,0 +1,182 @@
+use std::{fs, path::PathBuf, time::Duration};
+
+use super::*;
+
+const PROXY: &str = "[[proxy]]\nlisten = 'ws://0.0.0.0:7000'\nupstream = 'ws://127.0.0.1:9000'\n";
+const EXAMPLE: &str = include_str!("../../config.example.toml");
+
+fn parse(text: &str) -> Result<Config, String> {
+    let lookup = |name: &str| (name == "PORT").then(|| "7001".to_owned());
+    Config::build(text, Path::new("etc"), &lookup)
+        .map_err(|mistake| mistake.locate(Path::new("t.toml"), text).to_string())
+}
+
+fn proxy(keys: &str) -> Result<Proxy, String> {
+    Ok(parse(&format!("{PROXY}{keys}"))?.proxies.remove(0))
+}
+
+fn route(keys: &str) -> Result<Proxy, String> {
+    proxy(&format!("protocol = 'json-rpc'\n[[proxy.route]]\nmatch = 'buy*'\n{keys}"))
+}
+
+fn between(listen: &str, upstream: &str) -> Result<Config, String> {
+    parse(&format!("[[proxy]]\nlisten = {listen}\nupstream = {upstream}"))
+}
+
+#[track_caller]
+fn refused<T: std::fmt::Debug>(result: Result<T, String>, line: usize, cause: &str) {
+    let error = result.unwrap_err();
+    assert!(error.starts_with(&format!("t.toml:{line}:")) && error.contains(cause), "{error}");
+}
+
+fn manual() -> Vec<(PathBuf, String)> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let pages = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    pages
+        .chain([root.join("README.md")])
+        .filter(|path| path.extension().is_some_and(|extension| extension == "md"))
+        .map(|path| (path.clone(), fs::read_to_string(path).unwrap()))
+        .collect()
+}
+
+#[test]
+fn the_example_builds_its_rules() {
+    let config = parse(EXAMPLE).unwrap();
+    assert_eq!(config.state, State::Folder("etc/tideover-state".into()));
+    assert_eq!(config.admin.unwrap().listen.to_string(), "http://127.0.0.1:9901");
+    let routes = &config.proxies[0].rules.routes;
+    let route = |name: &str| routes.find(name.as_bytes(), |_| true).unwrap().1;
+    assert_eq!(route("buy").timeout, Some(Duration::from_secs(2)));
+    assert_eq!(route("buy").dedup.as_ref().unwrap().window, Duration::from_secs(3));
+    assert_eq!(route("inventory.list").timeout, Some(Duration::from_secs(60)));
+    assert!(route("inventory.list").idempotent);
+}
+
+/// A block without a `[[proxy]]` is read as part of one, which speaks JSON-RPC unless it says otherwise.
+#[test]
+fn every_toml_block_in_the_manual_is_valid() {
+    let mut blocks = 0;
+    for (path, page) in manual() {
+        for block in page.split("```toml\n").skip(1).filter_map(|rest| rest.split("```").next()) {
+            let own_protocol = block.contains("protocol");
+            let protocol = if own_protocol { "" } else { "protocol = 'json-rpc'\n" };
+            let forms = [
+                block.to_owned(),
+                format!("{block}{PROXY}"),
+                format!("{PROXY}{protocol}{block}"),
+                format!("{PROXY}{protocol}[[proxy.route]]\nmatch = '*'\n{block}"),
+            ];
+            let any_variable = |name: &str| name.starts_with("GAME_").then(|| "x".repeat(32));
+            let results = forms.map(|text| Config::build(&text, &path, &any_variable).map(drop));
+            assert!(results.iter().any(Result::is_ok), "{path:?}:\n{block}\n{results:#?}");
+            blocks += 1;
+        }
+    }
+    assert!(blocks > 0);
+}
+
+#[test]
+fn every_key_is_in_the_manual() {
+    let manual: String = manual().into_iter().map(|(_, page)| page).collect();
+    let schema = Config::schema().to_value();
+    let tables = schema["definitions"].as_object().unwrap().values().chain([&schema]);
+    let keys = tables.filter_map(|table| table["properties"].as_object()).flat_map(|t| t.keys());
+    let mentioned =
+        |key: &str| ["`", "]", ".", " ="].iter().any(|end| manual.contains(&format!("{key}{end}")));
+    let missing: Vec<_> = keys.filter(|key| !mentioned(key)).collect();
+    assert!(missing.is_empty(), "{missing:?}");
+}
+
+#[test]
+fn a_file_saved_on_windows_reads_the_same() {
+    let windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    assert_eq!(format!("{:?}", parse(&windows(EXAMPLE))), format!("{:?}", parse(EXAMPLE)));
+    let faulty = format!("{PROXY}hodl = 1");
+    assert_eq!(parse(&windows(&faulty)).unwrap_err(), parse(&faulty).unwrap_err());
+}
+
+#[test]
+fn case_and_spacing_of_values_do_not_matter() {
+    let text = |[state, listen, protocol, timeout, size, rate, by]: [&str; 7]| {
+        format!(
+            "state = '{state}'\n[[proxy]]\nlisten = '{listen}'\nupstream = 'ws://game'\n\
+             protocol = '{protocol}'\ntimeout = '{timeout}'\nlimits.message = '{size}'\n\
+             [[proxy.route]]\nmatch = 'a'\nrate = '{rate}'\ndedup.by = '{by}'"
+        )
+    };
+    let clean = text(["memory", "ws://host:1", "json-rpc", "1500ms", "2MiB", "5/s", "id"]);
+    let typed = text(["Memory", " WS://Host:1/", "JSON-RPC ", "1.5 S", "2 mib", "5 / Sec", " ID"]);
+    assert_eq!(format!("{:?}", parse(&typed).unwrap()), format!("{:?}", parse(&clean).unwrap()));
+}
+
+#[test]
+fn a_misspelt_name_gets_the_nearest() {
+    let error = proxy("timout = '1s'").unwrap_err();
+    assert_eq!(error, "t.toml:4:1: unknown key `timout`; did you mean `timeout`?");
+    refused(proxy("Hold = '1s'"), 4, "did you mean `hold`?");
+    refused(proxy("limits = { mesage = 1 }"), 4, "did you mean `message`?");
+    refused(proxy("protocol = 'jsonrpc'"), 4, "did you mean `json-rpc`?");
+    refused(proxy("[[proxy.routes]]"), 4, "did you mean `route`?");
+    refused(route("dedup = { by = 'contents' }"), 7, "did you mean `content`?");
+    refused(route("dedup = { by = 'body' }"), 7, "one of `id`, `content`, `field`");
+    refused(between("['ws://a:1', 'htp://a:2']", "'ws://b'"), 2, "did you mean `http`?");
+    refused(parse("[proxy]\nlisten = 'ws://a'"), 1, "double brackets");
+    refused(parse("\n[[proxy]]\nlisten = 'ws://a'"), 2, "needs the key `upstream`");
+}
+
+#[test]
+fn an_ambiguous_or_impossible_quantity_is_named() {
+    refused(proxy("timeout = 30"), 4, "write \"30s\" or \"30ms\"");
+    refused(proxy("hold = '5M'"), 4, "minutes or months");
+    refused(proxy("hold = '900000years'"), 4, "longer than a year");
+    refused(proxy("timeout = '0s'"), 4, "\"never\" turns it off");
+    refused(proxy("limits.message = '4M'"), 4, "write \"4MB\" or \"4MiB\"");
+    refused(proxy("limits.sessions = -1"), 4, "whole number");
+    refused(route("rate = 5"), 7, "not a rate");
+    refused(route("rate = '5/0s'"), 7, "above zero");
+}
+
+#[test]
+fn a_contradiction_is_named() {
+    refused(proxy("[[proxy.route]]\nmatch = 'a'\ndedup.by = 'id'"), 6, "needs a `protocol`");
+    refused(between("'wss://a:1'", "'ws://b'"), 2, "needs a certificate: set tls");
+    refused(between("'link://a:1'", "'ws://b'"), 2, "needs a certificate: set link");
+    refused(between("'tcp://a:1'", "'ws://b'"), 2, "does not convert");
+    refused(between("['ws://a:1', 'http://a:1']", "'ws://b'"), 2, "two listeners ask for a:1");
+    refused(between("'ws://0.0.0.0:1'", "'ws://localhost:1'"), 3, "own listener");
+    refused(proxy("tls = { cert = 'a', key = 'b' }"), 4, "no address here is wss://");
+    refused(proxy("tls = { cert = 'a' }"), 4, "go together");
+    refused(proxy("player = { query = 'a', cookie = 'b' }"), 4, "exactly one");
+    refused(route("dedup = { by = 'field' }"), 7, "go together");
+    refused(route("release = { '/error/code' = 1 }"), 7, "needs `dedup`");
+    refused(route("[[proxy.route]]\nmatch = 'buy.gem'"), 8, "`buy*` comes before it");
+}
+
+#[test]
+fn addresses_are_read_strictly() {
+    let read = |text: &str| text.parse::<Endpoint>().map(|endpoint| endpoint.to_string());
+    assert_eq!(read("wss://game.example").unwrap(), "wss://game.example:443");
+    assert_eq!(read("tcp://[::1]:0").unwrap(), "tcp://[::1]:0");
+    for text in ["a:1", "tcp://a", "ws://:1", "ws://a:70000", "ws://a:x", "ws://::1:7", "ws://a/b"]
+    {
+        assert!(read(text).is_err(), "{text}");
+    }
+}
+
+#[test]
+fn strings_take_values_from_the_environment() {
+    let config = between("['ws://${HOST:-here}:${PORT}']", "'ws://b'").unwrap();
+    assert_eq!(config.proxies[0].listen[0].to_string(), "ws://here:7001");
+    assert_eq!(proxy("limits.sessions = '${PORT}'").unwrap().limits.sessions, 7001);
+    let literal = parse(&format!("state = '$${{PORT}}'\n{PROXY}")).unwrap();
+    assert_eq!(literal.state, State::Folder("etc/${PORT}".into()));
+    refused(proxy("hold = '${HOLD}'"), 4, "`HOLD` is not set");
+}
+
+#[test]
+fn secrets_are_shown_nowhere() {
+    let admin = "admin = { listen = 'a:1', token = 'hunter2-hunter2-hunter2' }";
+    let config = parse(&format!("state = 'redis://:hunter2@a'\n{admin}\n{PROXY}")).unwrap();
+    assert!(!format!("{config:?}").contains("hunter2"));
+    assert!(!between("'ws://a'", "'ws://u:hunter2@b'").unwrap_err().contains("hunter2"));
+}
