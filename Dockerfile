@@ -1,0 +1,26 @@
+# The image holds the binary, the three or four libraries that it links, and the public CA roots.
+ARG BUILD_IMAGE=docker.io/library/rust:1.95-slim-bookworm
+ARG RUNTIME_IMAGE=scratch
+
+FROM ${BUILD_IMAGE} AS build
+WORKDIR /build
+COPY . .
+RUN CARGO_PROFILE_RELEASE_STRIP=symbols cargo build --release --locked --bin tideover \
+    && install -D target/release/tideover /image/usr/local/bin/tideover \
+    && rm -r target
+# glibc has had its DNS resolver built in since 2.34, so the linked libraries are all it needs.
+RUN for file in $(ldd /image/usr/local/bin/tideover | grep -o '/[^ ]*') /etc/ssl/certs/ca-certificates.crt; do \
+        install -D "$file" "/image$file"; \
+    done \
+    && echo 'hosts: files dns' > /image/etc/nsswitch.conf \
+    && mkdir -p /image/etc/tideover /volume/tideover
+
+FROM ${RUNTIME_IMAGE}
+COPY --from=build /image/ /
+COPY --from=build --chown=65532:65532 /volume/ /var/lib/
+USER 65532:65532
+WORKDIR /etc/tideover
+ENV TIDEOVER_STATE=/var/lib/tideover
+VOLUME /var/lib/tideover
+ENTRYPOINT ["/usr/local/bin/tideover"]
+CMD ["run"]
