@@ -31,6 +31,8 @@ mod server;
 mod sidecar;
 #[path = "support/socket.rs"]
 mod socket;
+#[path = "support/tls.rs"]
+mod tls;
 
 use std::{panic::Location, time::Duration};
 
@@ -39,7 +41,7 @@ pub use tideover::cli::demo::relay::Relay;
 use tokio::io::{AsyncRead, AsyncWrite};
 pub use tokio_tungstenite::tungstenite::Message;
 
-pub use self::{json_rpc::*, rig::*, server::*, sidecar::*, socket::*};
+pub use self::{json_rpc::*, rig::*, server::*, sidecar::*, socket::*, tls::*};
 
 /// Runs each `async fn(Mode)` as three tests: solo, paired over QUIC, and paired with UDP blocked.
 macro_rules! every_mode {

@@ -12,6 +12,7 @@ use hyper::{
 };
 use hyper_util::rt::TokioIo;
 use tokio::sync::{mpsc, oneshot};
+use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Io, dial, soon};
@@ -31,6 +32,13 @@ pub fn streamed_body() -> (mpsc::UnboundedSender<io::Result<Bytes>>, Body) {
 
 pub fn get(target: &str) -> Request<Body> {
     Request::get(target).header("host", "game.test").body(body("")).unwrap()
+}
+
+/// A WebSocket upgrade, for a test that wants to see the response as plain HTTP.
+pub fn get_upgrade(target: &str) -> Request<Body> {
+    let mut request = "ws://game.test".into_client_request().unwrap();
+    *request.uri_mut() = target.parse().unwrap();
+    request.map(|()| body(""))
 }
 
 pub fn post(target: &str, body: Body) -> Request<Body> {

@@ -7,10 +7,9 @@
 
 use std::net::SocketAddr;
 
-use tempfile::TempDir;
 use toml::{Table, Value};
 
-use super::{Relay, Server, Sidecar, Socket, dial, tideover};
+use super::{Identity, Relay, Server, Sidecar, Socket, dial};
 
 /// What an edge must know of the game. Routes are the origin's business.
 const EDGE_KEYS: [&str; 4] = ["protocol", "error", "hold", "limits"];
@@ -64,9 +63,7 @@ impl Rig {
 
     pub async fn with(mode: Mode, setup: Setup<'_>) -> Self {
         let server = Server::start();
-        let folder = TempDir::new().unwrap();
-        let keygen = tideover(folder.path()).args(["keygen", "."]).output().await.unwrap();
-        assert!(keygen.status.success(), "{keygen:?}");
+        let folder = Identity::generate().await.folder;
 
         let plain = format!("{}://127.0.0.1:0", setup.listen);
         let upstream = format!("{}://{}", setup.upstream, setup.server.unwrap_or(server.address()));

@@ -15,7 +15,7 @@ use tokio_tungstenite::{
     },
 };
 
-use super::{Io, notification, soon};
+use super::{Io, notification, reply, soon};
 
 /// Dropping it ends the connection with no close frame.
 pub struct Socket {
@@ -62,7 +62,12 @@ impl Socket {
 
     #[track_caller]
     pub fn send_frame(&mut self, frame: Message) -> impl Future<Output = ()> {
-        soon(async { self.stream.send(frame).await.unwrap() })
+        soon(async { self.try_send(frame).await.unwrap() })
+    }
+
+    /// For an end that may have been closed, or be kept waiting for good.
+    pub async fn try_send(&mut self, frame: Message) -> Result<(), Error> {
+        self.stream.send(frame).await
     }
 
     #[track_caller]
@@ -79,6 +84,16 @@ impl Socket {
             let text = text.await;
             serde_json::from_str(&text).unwrap_or_else(|_| panic!("not JSON: {text}"))
         }
+    }
+
+    /// The next `count` answers, in the order of their numeric ids.
+    pub async fn recv_sorted(&mut self, count: usize) -> Vec<Value> {
+        let mut answers = Vec::new();
+        for _ in 0..count {
+            answers.push(self.recv().await);
+        }
+        answers.sort_by_key(|answer| answer["id"].as_i64());
+        answers
     }
 
     #[track_caller]
@@ -132,4 +147,13 @@ pub async fn assert_quiet(client: &mut Socket, server: &mut Socket) {
     assert_eq!(server.recv().await, marker, "the server got something more");
     server.send(&marker).await;
     assert_eq!(client.recv().await, marker, "the client got something more");
+}
+
+/// Takes a JSON-RPC request to the server, and its reply back.
+pub async fn assert_runs(client: &mut Socket, server: &mut Socket, request: Value, result: &str) {
+    let reply = reply(request["id"].clone(), result);
+    client.send(&request).await;
+    assert_eq!(server.recv().await, request);
+    server.send(&reply).await;
+    assert_eq!(client.recv().await, reply);
 }
