@@ -27,7 +27,7 @@ pub(super) struct Gate {
 #[derive(Debug)]
 enum Item {
     Frame(Frame),
-    One(Entry),
+    One(Box<Entry>),
     /// `whole` is the batch as it came, while no member has been left out.
     Batch {
         whole: Option<Message>,
@@ -57,7 +57,7 @@ impl Gate {
 
     pub fn push_entry(&mut self, entry: Entry) {
         let bytes = packet_len(&entry.packet) + size_of::<Entry>();
-        self.push(Item::One(entry), bytes);
+        self.push(Item::One(Box::new(entry)), bytes);
     }
 
     pub fn push_batch(&mut self, whole: Option<Message>, entries: Vec<Entry>) {
@@ -98,7 +98,7 @@ impl Session {
         match item {
             Item::Frame(frame) => self.lanes.server.push(frame),
             Item::One(entry) => {
-                if let Some(packet) = self.write(entry, now) {
+                if let Some(packet) = self.write(*entry, now) {
                     self.lanes.server.push_packet(packet);
                 }
             }
