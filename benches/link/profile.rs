@@ -1,0 +1,91 @@
+//! The profiles of profiles.toml, narrowed and altered as the command line asks.
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use serde::Deserialize;
+
+use crate::Options;
+use crate::rig::contender::Contender;
+use crate::rig::scenario::Scenario;
+use crate::rig::trace::Trace;
+use crate::target::Target;
+
+/// The profile that is played once for each trace.
+const TRACE: &str = "trace";
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Profile {
+    pub name: String,
+    /// The heading that it is reported under.
+    #[serde(default = "first_section")]
+    pub section: String,
+    #[serde(default = "everyone")]
+    pub contenders: Vec<Contender>,
+    #[serde(default)]
+    pub scenario: Scenario,
+    #[serde(default)]
+    pub targets: Vec<Target>,
+}
+
+#[derive(Deserialize)]
+struct File {
+    profile: Vec<Profile>,
+}
+
+fn first_section() -> String {
+    "Requests".into()
+}
+
+fn everyone() -> Vec<Contender> {
+    Contender::value_variants().into()
+}
+
+pub fn select(options: &Options) -> Result<Vec<Profile>> {
+    let mut known = toml::from_str::<File>(include_str!("profiles.toml"))?.profile;
+    let names: Vec<_> = known.iter().map(|profile| profile.name.as_str()).collect();
+    for name in &options.profiles {
+        ensure!(names.contains(&name.as_str()), "no profile {name}; try {}", names.join(", "));
+    }
+    known.retain(|profile| options.profiles.is_empty() || options.profiles.contains(&profile.name));
+    let mut selected = Vec::new();
+    for profile in known {
+        if profile.name != TRACE {
+            selected.push(profile);
+            continue;
+        }
+        if options.traces.is_empty() {
+            eprintln!("No --trace was given, so no recorded network is played.");
+        }
+        for path in &options.traces {
+            let (mut profile, trace) = (profile.clone(), Trace::load(path)?);
+            profile.name = path.file_stem().unwrap_or_default().to_string_lossy().into();
+            profile.scenario.seconds = trace.seconds();
+            profile.scenario.trace = Some(trace);
+            selected.push(profile);
+        }
+    }
+    ensure!(!selected.is_empty(), "there is nothing to run");
+    selected.into_iter().map(|profile| alter(profile, options)).collect()
+}
+
+fn alter(mut profile: Profile, options: &Options) -> Result<Profile> {
+    if !options.contenders.is_empty() {
+        profile.contenders.clone_from(&options.contenders);
+    }
+    if let Some(seconds) = options.seconds {
+        profile.scenario.seconds = seconds.into();
+    }
+    if let Some(changes) = &options.set {
+        let mut keys = toml::Table::try_from(&profile.scenario)?;
+        let inline = format!("{{ {changes} }}");
+        let parse = toml::de::ValueDeserializer::parse(&inline).and_then(toml::Table::deserialize);
+        keys.extend(parse.context("--set")?);
+        let trace = profile.scenario.trace.take();
+        profile.scenario = Scenario { trace, ..keys.try_into().context("--set")? };
+        profile.scenario.check().context("--set")?;
+        // They were set for another network.
+        profile.targets.clear();
+    }
+    Ok(profile)
+}
