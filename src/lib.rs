@@ -4,6 +4,7 @@
 
 pub mod cli;
 pub mod config;
+pub mod link;
 pub mod message;
 pub mod policy;
 pub mod protocol;

@@ -1,0 +1,187 @@
+//! Cuts a channel's items into fragments, numbers them, and keeps them until they are acked.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    time::Instant,
+};
+
+use bytes::Bytes;
+
+use super::WINDOW;
+use crate::link::{
+    envelope::{FRAGMENT, Fragment},
+    give_back,
+    item::Kind,
+};
+
+/// A channel that sends more than this at once, or more than `LIGHT_RATE` for long, carries bulk
+/// data: it yields to the others, is paced, and gets no copies.
+const LIGHT_BURST: usize = 12 * 1024;
+/// In bytes a second: twice what 60 snapshots of a full packet each come to.
+const LIGHT_RATE: f64 = 128.0 * 1024.0;
+/// An item's share of a packet's headers, so that empty ones count too.
+const OVERHEAD: usize = 8;
+
+#[derive(Debug)]
+struct Unacked {
+    fragment: Fragment<Bytes>,
+    /// The last packet that carried it. Only that one's loss calls for a resend.
+    packet: u64,
+}
+
+#[derive(Debug)]
+pub struct Outbox {
+    unsent: VecDeque<(Kind, Bytes)>,
+    unsent_size: usize,
+    /// The fragments from number `first` on. An acked one leaves a hole until those before it go.
+    sent: VecDeque<Option<Unacked>>,
+    first: u64,
+    lost: BTreeSet<u64>,
+    limit: u64,
+    /// A leaky bucket of the bytes pushed.
+    level: usize,
+    level_at: Instant,
+    is_bulk: bool,
+}
+
+impl Outbox {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            unsent: VecDeque::new(),
+            unsent_size: 0,
+            sent: VecDeque::new(),
+            first: 0,
+            lost: BTreeSet::new(),
+            limit: WINDOW,
+            level: 0,
+            level_at: now,
+            is_bulk: false,
+        }
+    }
+
+    pub fn push(&mut self, kind: Kind, bytes: Bytes) {
+        self.unsent_size += bytes.len() + OVERHEAD;
+        self.unsent.push_back((kind, bytes));
+    }
+
+    /// Takes note of `size` bytes that are about to be pushed, to tell bulk data from the rest.
+    pub fn meter(&mut self, now: Instant, size: usize) {
+        let leaked = now.saturating_duration_since(self.level_at).as_secs_f64() * LIGHT_RATE;
+        self.level = (self.level.saturating_sub(leaked as usize) + size).min(2 * LIGHT_BURST);
+        self.level_at = now;
+        self.is_bulk = self.level > LIGHT_BURST || self.is_bulk && !self.unsent.is_empty();
+    }
+
+    /// The number and size of the fragment to send next: a lost one, or a new one within credit.
+    pub fn peek(&self) -> Option<(u64, usize)> {
+        match self.lost.first() {
+            Some(&sequence) => Some((sequence, self.get(sequence)?.bytes.len())),
+            None => {
+                let (_, bytes) = self.unsent.front().filter(|_| self.next() < self.bound())?;
+                Some((self.next(), bytes.len().min(FRAGMENT)))
+            }
+        }
+    }
+
+    /// Commits to sending the fragment that [`Outbox::peek`] named. Says whether it is a resend.
+    pub fn take(&mut self) -> bool {
+        if self.lost.pop_first().is_some() {
+            return true;
+        }
+        if let Some((kind, rest)) = self.unsent.front_mut() {
+            let bytes = rest.split_to(rest.len().min(FRAGMENT));
+            let fragment = Fragment { kind: *kind, more: !rest.is_empty(), bytes };
+            self.unsent_size -= fragment.bytes.len();
+            if !fragment.more {
+                self.unsent.pop_front();
+                self.unsent_size -= OVERHEAD;
+                give_back(&mut self.unsent);
+            }
+            self.sent.push_back(Some(Unacked { fragment, packet: 0 }));
+        }
+        false
+    }
+
+    /// A fragment that has been sent and not acked.
+    pub fn get(&self, sequence: u64) -> Option<Fragment<&[u8]>> {
+        Some(self.sent.get(self.index(sequence)?)?.as_ref()?.fragment.borrowed())
+    }
+
+    pub fn handle_sent(&mut self, sequence: u64, packet: u64) {
+        if let Some(Some(unacked)) = self.slot(sequence) {
+            unacked.packet = packet;
+        }
+    }
+
+    pub fn handle_acked(&mut self, sequence: u64) {
+        self.slot(sequence).map(Option::take);
+        self.lost.remove(&sequence);
+        while self.sent.pop_front_if(|slot| slot.is_none()).is_some() {
+            self.first += 1;
+        }
+        give_back(&mut self.sent);
+    }
+
+    /// Says whether the fragment will be resent.
+    pub fn handle_lost(&mut self, sequence: u64, packet: u64) -> bool {
+        let is_last =
+            matches!(self.slot(sequence), Some(Some(unacked)) if unacked.packet == packet);
+        is_last && self.lost.insert(sequence)
+    }
+
+    pub fn handle_credit(&mut self, limit: u64) {
+        self.limit = self.limit.max(limit);
+    }
+
+    pub fn resend_all(&mut self) {
+        let slots = (self.first..).zip(&self.sent);
+        self.lost = slots.filter_map(|(sequence, slot)| slot.as_ref().map(|_| sequence)).collect();
+    }
+
+    pub fn clear(&mut self) {
+        *self = Self { first: self.next(), ..Self::new(self.level_at) };
+    }
+
+    /// Whether an item pushed now would have credit, and less than `allowance` bytes before it.
+    pub fn has_room(&self, allowance: usize) -> bool {
+        self.unsent_size < allowance && self.next() + (self.unsent.len() as u64) < self.bound()
+    }
+
+    pub fn oldest_lost(&self) -> Option<u64> {
+        self.lost.first().copied()
+    }
+
+    /// The fragments that the loss of one would hold up, roughly.
+    pub fn crowd(&self) -> usize {
+        self.sent.len() + self.unsent_size / FRAGMENT
+    }
+
+    pub fn is_bulk(&self) -> bool {
+        self.is_bulk
+    }
+
+    pub fn is_untouched(&self) -> bool {
+        self.next() == 0
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.unsent.is_empty() && self.sent.is_empty()
+    }
+
+    fn next(&self) -> u64 {
+        self.first + self.sent.len() as u64
+    }
+
+    /// However much a peer grants, it cannot make this end keep more than a window unacked.
+    fn bound(&self) -> u64 {
+        self.limit.min(self.first + WINDOW)
+    }
+
+    fn index(&self, sequence: u64) -> Option<usize> {
+        sequence.checked_sub(self.first)?.try_into().ok()
+    }
+
+    fn slot(&mut self, sequence: u64) -> Option<&mut Option<Unacked>> {
+        self.sent.get_mut(self.index(sequence)?)
+    }
+}

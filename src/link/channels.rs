@@ -1,0 +1,241 @@
+//! All the channels of a link, as their sessions see them. `traffic` has the path's view.
+
+mod traffic;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    time::Instant,
+};
+
+use http::StatusCode;
+pub use traffic::{Class, PieceId};
+
+use super::{
+    channel::{Channel, Owner},
+    item::Item,
+};
+use crate::message::{Acceptance, Frame, Opening, PeerEvent, Reason, Refusal};
+
+/// Names a session within its link. The edge counts them up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ChannelId(pub(super) u64);
+
+/// What one end takes from the other.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The size of a WebSocket message.
+    pub message: usize,
+    /// The sessions that an origin takes on one link.
+    pub sessions: usize,
+}
+
+/// A session whose id is not known here counts as dead: always ready, and silent.
+#[derive(Debug)]
+pub struct Channels {
+    all: BTreeMap<ChannelId, Box<Channel>>,
+    limits: Limits,
+    /// Only an origin has one.
+    door: Option<traffic::Door>,
+    /// The channels with something to send, by class.
+    light: VecDeque<ChannelId>,
+    bulk: VecDeque<ChannelId>,
+    owed_credit: BTreeSet<ChannelId>,
+    woken: BTreeSet<ChannelId>,
+    /// The bytes in all inboxes.
+    held: usize,
+    surplus: usize,
+    /// The unsent bytes that a channel may have and still take a frame. Zero while nothing moves.
+    allowance: usize,
+    is_away: bool,
+}
+
+impl Channels {
+    /// The session's next event. With `reading` false its frames are kept back, and earn no credit.
+    pub fn poll_event(&mut self, id: ChannelId, reading: bool) -> Option<PeerEvent> {
+        let is_away = self.is_away;
+        self.update(id, |channel| channel.poll_event(reading, is_away))?
+    }
+
+    /// Whether a frame would leave promptly. If not, the session is woken when one would.
+    pub fn is_ready(&mut self, id: ChannelId) -> bool {
+        self.all.get_mut(&id).is_none_or(|channel| {
+            channel.wants_room = !channel.has_room(self.allowance);
+            !channel.wants_room
+        })
+    }
+
+    pub fn send(&mut self, now: Instant, id: ChannelId, frame: Frame) {
+        self.update(id, |channel| {
+            channel.outbox.meter(now, frame.payload_len());
+            channel.send(Item::Frame(frame));
+        });
+    }
+
+    /// False from a `Close` until the peer has it, or never will. The session is woken then.
+    pub fn is_flushed(&self, id: ChannelId) -> bool {
+        self.all.get(&id).is_none_or(|channel| !channel.is_closing())
+    }
+
+    /// The session is over. What it sent is still delivered, then `Close::Abrupt` if it sent none.
+    pub fn release(&mut self, id: ChannelId) {
+        self.update(id, Channel::release);
+    }
+
+    /// A session that may have an event, room or a verdict that it did not have before.
+    pub fn poll_woken(&mut self) -> Option<ChannelId> {
+        self.woken.pop_first()
+    }
+
+    /// Whether there may be something to transmit.
+    pub fn has_traffic(&self) -> bool {
+        !(self.light.is_empty() && self.bulk.is_empty() && self.owed_credit.is_empty())
+    }
+
+    /// The sessions that are open or lingering.
+    pub fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    /// Whether no session is open or lingering.
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    pub(super) fn on_edge(limits: Limits) -> Self {
+        Self {
+            all: BTreeMap::new(),
+            limits,
+            door: None,
+            light: VecDeque::new(),
+            bulk: VecDeque::new(),
+            owed_credit: BTreeSet::new(),
+            woken: BTreeSet::new(),
+            held: 0,
+            surplus: 0,
+            allowance: 0,
+            is_away: false,
+        }
+    }
+
+    pub(super) fn on_origin(limits: Limits) -> Self {
+        Self { door: Some(traffic::Door::default()), ..Self::on_edge(limits) }
+    }
+
+    /// Starts a session on an edge, or starts afresh one that has received nothing.
+    pub(super) fn open(&mut self, now: Instant, id: ChannelId, opening: Opening) {
+        self.all.insert(id, Box::new(Channel::new(now, Owner::Session)));
+        self.update(id, |channel| channel.send(Item::Open(opening)));
+    }
+
+    pub(super) fn poll_verdict(&mut self, id: ChannelId) -> Option<Result<Acceptance, Refusal>> {
+        Some(match self.update(id, Channel::read)?? {
+            Ok(Item::Accept(acceptance)) => Ok(acceptance),
+            Ok(Item::Refuse(refusal)) => Err(refusal),
+            Ok(_) => Err(unavailable("the origin dropped the session")),
+            Err(reason) => Err(unavailable(reason.label())),
+        })
+    }
+
+    /// A session that the edge has opened. It is owed a verdict.
+    pub(super) fn poll_opening(&mut self) -> Option<(ChannelId, Opening)> {
+        loop {
+            let id = self.door.as_mut()?.knocking.pop_first()?;
+            let opening = self.update(id, |channel| {
+                match channel.read() {
+                    Some(Ok(Item::Open(_))) if channel.is_surplus => {
+                        channel.send(Item::Refuse(unavailable("too many sessions on this link")));
+                    }
+                    Some(Ok(Item::Open(opening))) if !channel.is_cut() => {
+                        channel.owner = Owner::Session;
+                        return Some(opening);
+                    }
+                    _ => {}
+                }
+                channel.release();
+                None
+            });
+            if let Some(Some(opening)) = opening {
+                return Some((id, opening));
+            }
+        }
+    }
+
+    pub(super) fn answer(&mut self, id: ChannelId, verdict: Result<Acceptance, Refusal>) {
+        self.update(id, |channel| channel.send(verdict.map_or_else(Item::Refuse, Item::Accept)));
+    }
+
+    pub(super) fn get(&self, id: ChannelId) -> Option<&Channel> {
+        self.all.get(&id).map(Box::as_ref)
+    }
+
+    pub(super) fn wake(&mut self, id: ChannelId) {
+        self.woken.insert(id);
+    }
+
+    pub(super) fn is_away(&self) -> bool {
+        self.is_away
+    }
+
+    pub(super) fn set_state(&mut self, allowance: usize, is_away: bool) {
+        if is_away != self.is_away || self.allowance == 0 && allowance > 0 {
+            self.woken.extend(self.all.keys());
+        }
+        (self.allowance, self.is_away) = (allowance, is_away);
+    }
+
+    pub(super) fn tell_past_absence(&mut self) {
+        self.all.values_mut().for_each(|channel| channel.owes_away = true);
+        self.woken.extend(self.all.keys());
+    }
+
+    /// The link is lost, and every session with it.
+    pub(super) fn cut_all(&mut self, reason: Reason) {
+        self.update_all(|channel| channel.cut(reason));
+        self.woken.extend(self.all.keys());
+    }
+
+    fn update_all(&mut self, change: impl Fn(&mut Channel)) {
+        for id in Vec::from_iter(self.all.keys().copied()) {
+            self.update(id, &change);
+        }
+    }
+
+    /// Every change to a channel goes through here, which keeps the queues and counts in step.
+    fn update<T>(&mut self, id: ChannelId, change: impl FnOnce(&mut Channel) -> T) -> Option<T> {
+        let channel = self.all.get_mut(&id)?;
+        let (held, old_news) = (channel.inbox.held(), channel.news());
+        let result = change(channel);
+        self.held = self.held - held + channel.inbox.held();
+
+        if channel.is_finished() {
+            self.held -= channel.inbox.held();
+            self.surplus -= usize::from(channel.is_surplus);
+            self.all.remove(&id);
+            return Some(result);
+        }
+        if channel.inbox.grant() {
+            self.owed_credit.insert(id);
+        }
+        if !channel.is_queued && channel.outbox.peek().is_some() {
+            channel.is_queued = true;
+            if channel.outbox.is_bulk() { &mut self.bulk } else { &mut self.light }.push_back(id);
+        }
+        let has_room = channel.wants_room && channel.has_room(self.allowance);
+        channel.wants_room &= !has_room;
+        if let (Owner::Awaited, Some(door)) = (channel.owner, &mut self.door) {
+            door.knocking.extend((channel.news() != 0).then_some(id));
+        } else if has_room || channel.news() & !old_news != 0 {
+            self.woken.insert(id);
+        }
+        Some(result)
+    }
+}
+
+/// The answer to a client whose session the link could not open.
+pub(super) fn unavailable(why: &str) -> Refusal {
+    Refusal {
+        status: StatusCode::SERVICE_UNAVAILABLE,
+        headers: http::HeaderMap::new(),
+        body: format!("tideover: {why}\n").into(),
+    }
+}

@@ -1,0 +1,156 @@
+//! When an edge dials: UDP first and TCP close behind while it has no carrier that works, and UDP
+//! now and then while it is on TCP. Dials overlap, since a lost one would retry too slowly.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use rand::{RngExt, SeedableRng, rngs::SmallRng};
+
+use super::{Carrier, Order, earliest};
+use crate::policy::Backoff;
+
+const fn backoff(first_millis: u64, cap_secs: u64) -> Backoff {
+    Backoff { first: Duration::from_millis(first_millis), cap: Duration::from_secs(cap_secs) }
+}
+
+/// Between dials with no working carrier, and between tries to get back to UDP. Each has a slower
+/// form for when no session is waiting, which spares a phone's battery.
+const REDIAL: Backoff = backoff(600, 1);
+const IDLE_REDIAL: Backoff = backoff(600, 30);
+const RETURN: Backoff = backoff(1000, 10);
+const IDLE_RETURN: Backoff = backoff(1000, 300);
+/// A carrier that fails sooner was never sound, as where a firewall lets only handshakes through.
+const PROBATION: Duration = Duration::from_secs(10);
+/// How long UDP is left alone after it has let the link down several times in a row.
+const DISTRUST: Backoff = backoff(2000, 300);
+/// Enough for UDP to win on most paths, so that TCP is not even dialled.
+const HEAD_START: Duration = Duration::from_millis(300);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    Nothing,
+    /// The link is on TCP.
+    Udp,
+    Any,
+}
+
+#[derive(Debug, Default)]
+struct Schedule {
+    next: Option<Instant>,
+    tries: u32,
+    /// Carriers of this kind in a row that failed on probation.
+    letdowns: u32,
+}
+
+#[derive(Debug)]
+pub struct Dialer {
+    need: Need,
+    is_busy: bool,
+    udp: Schedule,
+    tcp: Schedule,
+    adopted: Option<(Carrier, Instant)>,
+    rng: SmallRng,
+}
+
+impl Dialer {
+    pub fn new(seed: u64) -> Self {
+        Self {
+            need: Need::Nothing,
+            is_busy: false,
+            udp: Schedule::default(),
+            tcp: Schedule::default(),
+            adopted: None,
+            rng: SmallRng::seed_from_u64(seed),
+        }
+    }
+
+    pub fn wants(&self, carrier: Carrier) -> bool {
+        self.need == Need::Any || self.need == Need::Udp && carrier == Carrier::Udp
+    }
+
+    /// `is_busy` says whether any session is open or waiting.
+    pub fn steer(&mut self, now: Instant, need: Need, is_busy: bool, out: &mut VecDeque<Order>) {
+        let has_changed = need != self.need || is_busy && !self.is_busy && need != Need::Nothing;
+        (self.need, self.is_busy) = (need, is_busy);
+        for carrier in [Carrier::Udp, Carrier::Tcp] {
+            if !self.wants(carrier) {
+                let was_dialling = self.schedule(carrier).next.take().is_some();
+                out.extend(was_dialling.then_some(Order::Cancel(carrier)));
+                continue;
+            }
+            if has_changed {
+                self.begin(now, carrier);
+            }
+            if self.schedule(carrier).next.is_some_and(|next| next <= now) {
+                out.push_back(Order::Dial(carrier));
+                let tries = self.schedule(carrier).tries;
+                let next = Some(now + self.wait(self.backoff(), tries));
+                let schedule = self.schedule(carrier);
+                (schedule.next, schedule.tries) = (next, tries.saturating_add(1));
+            }
+        }
+    }
+
+    fn begin(&mut self, now: Instant, carrier: Carrier) {
+        let letdowns = self.schedule(carrier).letdowns;
+        let wait = match (self.need, carrier, letdowns) {
+            (Need::Udp, _, 0) => self.wait(RETURN, 0),
+            (Need::Udp, ..) => self.wait(DISTRUST, letdowns - 1),
+            (_, Carrier::Udp, ..=1) => Duration::ZERO,
+            (_, Carrier::Tcp, ..=1) if self.udp.letdowns > 1 => Duration::ZERO,
+            (_, Carrier::Tcp, ..=1) => HEAD_START,
+            _ => self.wait(self.backoff(), letdowns),
+        };
+        let schedule = self.schedule(carrier);
+        // A session that comes while a dial has just begun brings the next one no closer.
+        let is_under_way = schedule.tries == 1 && schedule.next.is_some();
+        if !is_under_way || self.need == Need::Udp {
+            *self.schedule(carrier) = Schedule { next: Some(now + wait), tries: 0, letdowns };
+        }
+    }
+
+    pub fn handle_adopted(&mut self, now: Instant, carrier: Carrier) {
+        self.adopted = Some((carrier, now));
+    }
+
+    /// The carrier adopted last is being given up. It had worked until `since`.
+    pub fn handle_failed(&mut self, since: Instant) {
+        if let Some((carrier, adopted)) = self.adopted.take() {
+            let letdowns = &mut self.schedule(carrier).letdowns;
+            *letdowns = if since < adopted + PROBATION { letdowns.saturating_add(1) } else { 0 };
+        }
+    }
+
+    pub fn forget_failures(&mut self, now: Instant) {
+        for schedule in [&mut self.udp, &mut self.tcp] {
+            *schedule = Schedule { next: schedule.next.map(|_| now), ..Schedule::default() };
+        }
+    }
+
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        earliest([self.udp.next, self.tcp.next])
+    }
+
+    fn backoff(&self) -> Backoff {
+        match (self.need, self.is_busy) {
+            (Need::Udp, true) => RETURN,
+            (Need::Udp, false) => IDLE_RETURN,
+            (_, true) => REDIAL,
+            (_, false) => IDLE_REDIAL,
+        }
+    }
+
+    /// Jittered, so that edges that failed together do not dial together, but never near zero.
+    fn wait(&mut self, backoff: Backoff, tries: u32) -> Duration {
+        backoff.ceiling(tries).mul_f64(self.rng.random_range(0.5..1.0))
+    }
+
+    fn schedule(&mut self, carrier: Carrier) -> &mut Schedule {
+        match carrier {
+            Carrier::Udp => &mut self.udp,
+            Carrier::Tcp => &mut self.tcp,
+        }
+    }
+}

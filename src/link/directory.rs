@@ -1,0 +1,77 @@
+//! Where a new carrier finds its link at the origin.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
+
+use super::{Hello, Limits, OriginLink, Secret, greeting::Welcome};
+use crate::message::Digest;
+
+/// How long a link that has ended is remembered, at least. Past this many, the time is cut short.
+const MEMORY: Duration = Duration::from_secs(10);
+const MOST_ENDED: usize = 100_000;
+
+/// What a new link is made from.
+#[derive(Clone, Copy, Debug)]
+pub struct Founding {
+    /// Has to be unguessable.
+    pub secret: Secret,
+    pub seed: u64,
+    pub limits: Limits,
+    pub hold: Duration,
+}
+
+/// An origin's links, each held as a `T`.
+#[derive(Debug)]
+pub struct Directory<T> {
+    links: BTreeMap<Digest, T>,
+    /// The links that have ended since each of two times, the older first.
+    ended: [(Instant, BTreeSet<Digest>); 2],
+}
+
+impl<T> Directory<T> {
+    pub fn new(now: Instant) -> Self {
+        Self { links: BTreeMap::new(), ended: [(now, BTreeSet::new()), (now, BTreeSet::new())] }
+    }
+
+    /// The link that a hello resumes. If there is none, it gets a new one from [`Self::create`].
+    pub fn find(&self, hello: &Hello) -> Option<&T> {
+        self.links.get(&hello.resume?.digest())
+    }
+
+    /// The link that a hello gives up, which the caller ends.
+    pub fn abandoned(&self, hello: &Hello) -> Option<&T> {
+        self.links.get(&hello.abandon?.digest())
+    }
+
+    /// Starts a link, and files what `keep` makes of it.
+    pub fn create(
+        &mut self,
+        now: Instant,
+        hello: &Hello,
+        Founding { secret, seed, limits, hold }: Founding,
+        keep: impl FnOnce(OriginLink) -> T,
+    ) -> &T {
+        let name = hello.resume.map(|secret| secret.digest());
+        let was_here =
+            name.is_some_and(|name| self.ended.iter().any(|(_, set)| set.contains(&name)));
+        let memory = if was_here { Duration::ZERO } else { now - self.ended[0].0 };
+        let link = OriginLink::new(now, Welcome { secret, hold, memory }, limits, seed);
+        self.links.entry(secret.digest()).or_insert(keep(link))
+    }
+
+    /// Takes out a link that is over, by its [`OriginLink::name`].
+    pub fn remove(&mut self, now: Instant, name: Digest) {
+        self.links.remove(&name);
+        let [older, newer] = &mut self.ended;
+        if now >= newer.0 + MEMORY || newer.1.len() >= MOST_ENDED {
+            *older = std::mem::replace(newer, (now, BTreeSet::new()));
+        }
+        newer.1.insert(name);
+    }
+
+    pub fn count(&self) -> usize {
+        self.links.len()
+    }
+}

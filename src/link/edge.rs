@@ -1,0 +1,275 @@
+//! The edge's end of a link: it dials, greets, opens sessions, and gives up after `hold`.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+
+use super::{
+    Carrier, ChannelId, Channels, End, Hello, Limits, Rejection, Report, Secret,
+    channel::Channel,
+    channels::unavailable,
+    dialer::{Dialer, Need},
+    earliest,
+    greeting::Welcome,
+    tether::{Role, Tether},
+};
+use crate::{
+    message::{Acceptance, Opening, Reason, Refusal},
+    policy::Backoff,
+};
+
+/// How long an opening waits for a link that is down, and for a verdict over one that is up.
+const LINK_WAIT: Duration = Duration::from_secs(5);
+const VERDICT_WAIT: Duration = Duration::from_secs(60);
+/// Over UDP a hello is repeated until it is answered, at first well within a round trip.
+const HELLOS: Backoff =
+    Backoff { first: Duration::from_millis(10), cap: Duration::from_millis(400) };
+/// After this long without an answer, other carriers are dialled too.
+const GREETING_WAIT: Duration = Duration::from_secs(2);
+
+/// What the edge's end asks of the world.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Start another dial, and report its success to [`EdgeLink::handle_connected`].
+    Dial(Carrier),
+    /// Drop the dials of this kind.
+    Cancel(Carrier),
+    /// Drop the present carrier.
+    HangUp(Option<Rejection>),
+    /// Keep this secret for the next run, which closes the sessions that this one leaves behind.
+    Remember(Secret),
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Stage {
+    Offline,
+    Greeting { carrier: Carrier, patience: Option<Instant>, next: Option<Instant>, sent: u32 },
+    Attached(Carrier),
+}
+
+#[derive(Debug)]
+pub struct EdgeLink {
+    tether: Tether,
+    dialer: Dialer,
+    stage: Stage,
+    hello: Hello,
+    /// The sessions that have no verdict yet, and since when.
+    openings: BTreeMap<ChannelId, (Instant, Opening)>,
+    next_id: u64,
+    orders: VecDeque<Order>,
+}
+
+impl EdgeLink {
+    /// `last_run` is the secret that [`Order::Remember`] gave before a restart.
+    pub fn new(now: Instant, limits: Limits, last_run: Option<Secret>, seed: u64) -> Self {
+        let channels = Channels::on_edge(limits);
+        let mut edge = Self {
+            tether: Tether::new(now, Role::Edge, channels, Duration::ZERO, seed),
+            dialer: Dialer::new(!seed),
+            stage: Stage::Offline,
+            hello: Hello { attempt: 0, resume: None, abandon: last_run },
+            openings: BTreeMap::new(),
+            next_id: 0,
+            orders: VecDeque::new(),
+        };
+        edge.steer(now);
+        edge
+    }
+
+    /// Starts a session. It is woken for its verdict, and must be released whatever that is.
+    pub fn open(&mut self, now: Instant, opening: Opening) -> ChannelId {
+        let id = ChannelId(self.next_id);
+        self.next_id += 1;
+        self.tether.channels.open(now, id, opening.clone());
+        self.openings.insert(id, (now, opening));
+        self.steer(now);
+        id
+    }
+
+    /// Not to be called again once it has given one.
+    pub fn poll_verdict(&mut self, id: ChannelId) -> Option<Result<Acceptance, Refusal>> {
+        if !self.openings.contains_key(&id) {
+            return Some(Err(unavailable("the link to the origin is down")));
+        }
+        self.tether.channels.poll_verdict(id).inspect(|_| drop(self.openings.remove(&id)))
+    }
+
+    /// A dial succeeded. If this says so, its carrier replaces the present one; else drop it.
+    pub fn handle_connected(&mut self, now: Instant, carrier: Carrier) -> bool {
+        if !self.dialer.wants(carrier) {
+            return false;
+        }
+        if self.need() == Need::Any {
+            self.dialer.handle_failed(self.tether.stalled_since().unwrap_or(now));
+        }
+        self.dialer.handle_adopted(now, carrier);
+        self.tether.detach(now);
+        self.hello.attempt += 1;
+        let patience = Some(now + GREETING_WAIT);
+        self.stage = Stage::Greeting { carrier, patience, next: Some(now), sent: 0 };
+        self.steer(now);
+        true
+    }
+
+    /// The device has a new network, or has slept: checks the carrier and dials without delay.
+    pub fn handle_network_change(&mut self, now: Instant) {
+        self.tether.ping(now);
+        self.dialer.forget_failures(now);
+        self.steer(now);
+    }
+
+    /// Fails the sessions and starts over with a new link.
+    pub fn give_up(&mut self, now: Instant, reason: Reason) {
+        self.lose_sessions(now, reason, Duration::ZERO);
+        self.hello.abandon = self.hello.resume.take().or(self.hello.abandon);
+        self.hang_up(now, None);
+    }
+
+    pub fn poll_order(&mut self) -> Option<Order> {
+        self.orders.pop_front()
+    }
+
+    /// Whether an origin holds sessions for this edge, so that dialling another would lose them.
+    pub fn is_bound(&self) -> bool {
+        self.hello.resume.is_some() && self.tether.channels.len() > self.openings.len()
+    }
+
+    fn handle_welcome(&mut self, now: Instant, carrier: Carrier, welcome: Welcome) {
+        if self.hello.resume != Some(welcome.secret) {
+            self.lose_sessions(now, Reason::SessionLost, welcome.memory);
+            self.orders.push_back(Order::Remember(welcome.secret));
+        }
+        (self.hello.resume, self.hello.abandon) = (Some(welcome.secret), None);
+        self.tether.hold = welcome.hold;
+        self.tether.attach(now, carrier);
+        self.stage = Stage::Attached(carrier);
+    }
+
+    /// An opening survives only if no origin can have seen it: it was never sent, or it is so
+    /// recent that this origin would remember it.
+    fn lose_sessions(&mut self, now: Instant, reason: Reason, memory: Duration) {
+        let channels = &mut self.tether.channels;
+        let is_unseen = |id, since| {
+            channels.get(id).is_some_and(|channel| {
+                let is_recent = channel.inbox.is_untouched() && now < since + memory;
+                channel.is_live() && (is_recent || channel.is_unknown_to_peer())
+            })
+        };
+        let unseen = self.openings.iter().filter(|&(&id, &(since, _))| is_unseen(id, since));
+        let unseen: Vec<_> = unseen.collect();
+        channels.cut_all(reason);
+        for (&id, (_, opening)) in unseen {
+            channels.open(now, id, opening.clone());
+        }
+    }
+
+    fn hang_up(&mut self, now: Instant, rejection: Option<Rejection>) {
+        self.orders.push_back(Order::HangUp(rejection));
+        self.handle_hangup(now);
+    }
+
+    /// When the oldest opening is refused. Later ones are never due sooner.
+    fn opening_deadline(&self) -> Option<Instant> {
+        let (_, &(since, _)) = self.openings.first_key_value()?;
+        let for_link = self.tether.stalled_since().map(|down| down.max(since) + LINK_WAIT);
+        earliest([for_link, Some(since + VERDICT_WAIT)])
+    }
+
+    fn expires_at(&self) -> Option<Instant> {
+        self.hello.resume.and(self.tether.expires_at())
+    }
+
+    fn need(&self) -> Need {
+        match self.stage {
+            Stage::Offline | Stage::Greeting { patience: None, .. } => Need::Any,
+            Stage::Attached(_) if self.tether.channels.is_away() => Need::Any,
+            Stage::Attached(carrier) | Stage::Greeting { carrier, .. } => match carrier {
+                Carrier::Udp => Need::Nothing,
+                Carrier::Tcp => Need::Udp,
+            },
+        }
+    }
+
+    fn steer(&mut self, now: Instant) {
+        while let Some(oldest) = self.openings.first_entry()
+            && self.tether.channels.get(*oldest.key()).is_none_or(Channel::is_released)
+        {
+            oldest.remove();
+        }
+        self.dialer.steer(now, self.need(), !self.tether.channels.is_empty(), &mut self.orders);
+    }
+}
+
+impl End for EdgeLink {
+    fn channels(&mut self) -> &mut Channels {
+        &mut self.tether.channels
+    }
+
+    fn handle_packet(&mut self, now: Instant, packet: &[u8]) {
+        match self.stage {
+            Stage::Offline => {}
+            Stage::Attached(_) => self.tether.handle_envelope(now, packet),
+            Stage::Greeting { carrier, .. } => match Welcome::decode(packet) {
+                Some(Ok(welcome)) => self.handle_welcome(now, carrier, welcome),
+                Some(Err(rejection)) => self.hang_up(now, Some(rejection)),
+                None => {}
+            },
+        }
+        self.steer(now);
+    }
+
+    fn handle_hangup(&mut self, now: Instant) {
+        self.stage = Stage::Offline;
+        self.dialer.handle_failed(now);
+        self.tether.detach(now);
+        self.steer(now);
+    }
+
+    fn handle_timeout(&mut self, now: Instant) {
+        self.tether.handle_timeout(now);
+        if let Stage::Greeting { patience, .. } = &mut self.stage {
+            patience.take_if(|until| *until <= now);
+        }
+        if self.expires_at().is_some_and(|at| at <= now) {
+            self.give_up(now, Reason::HoldExpired);
+        }
+        while self.opening_deadline().is_some_and(|at| at <= now)
+            && let Some((id, _)) = self.openings.pop_first()
+        {
+            self.tether.channels.release(id);
+            self.tether.channels.wake(id);
+        }
+        self.steer(now);
+    }
+
+    fn poll_transmit(&mut self, now: Instant) -> Option<Bytes> {
+        let Stage::Greeting { carrier, next, sent, .. } = &mut self.stage else {
+            return self.tether.poll_transmit(now);
+        };
+        next.take_if(|next| *next <= now)?;
+        *next = (*carrier == Carrier::Udp).then(|| now + HELLOS.ceiling(*sent));
+        *sent = sent.saturating_add(1);
+        Some(self.hello.encode())
+    }
+
+    fn poll_timeout(&self) -> Option<Instant> {
+        let greeting = match self.stage {
+            Stage::Greeting { patience, next, .. } => earliest([patience, next]),
+            Stage::Offline | Stage::Attached(_) => None,
+        };
+        earliest([
+            greeting,
+            self.tether.poll_timeout(),
+            self.dialer.poll_timeout(),
+            self.opening_deadline(),
+            self.expires_at(),
+        ])
+    }
+
+    fn report(&self) -> Option<Report> {
+        self.tether.report()
+    }
+}

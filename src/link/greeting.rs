@@ -1,0 +1,133 @@
+//! The first packets on a carrier, which tie it to a link.
+
+use std::{fmt, time::Duration};
+
+use bytes::Bytes;
+
+use super::wire::{Reader, Writer};
+use crate::message::Digest;
+
+/// The first byte of a greeting.
+const VERSION: u8 = 1;
+
+const HELLO: u8 = 0;
+const WELCOME: u8 = 1;
+/// A rejection keeps this code and its layout in every version.
+const REJECTION: u8 = 2;
+
+/// Names a link, and proves the right to resume it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Secret(pub [u8; 16]);
+
+impl Secret {
+    /// What a link is looked up by, so that the time a lookup takes says nothing of any secret.
+    pub fn digest(&self) -> Digest {
+        Digest::of([self.0])
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}
+
+/// An edge's first packet on a carrier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hello {
+    /// Counts the edge's carriers. The highest one wins.
+    pub attempt: u64,
+    pub resume: Option<Secret>,
+    /// A link that this edge, or its last run, has given up.
+    pub abandon: Option<Secret>,
+}
+
+/// An origin's answer. With another secret than the edge asked for, it starts a new link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Welcome {
+    pub secret: Secret,
+    pub hold: Duration,
+    /// If the link that was asked for had been here within this time, the origin would know.
+    pub memory: Duration,
+}
+
+/// Why an origin turned a carrier down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Rejection {
+    #[error("the edge and the origin speak different versions of the link")]
+    Version = 0,
+    #[error("the origin takes no more links")]
+    Full = 1,
+}
+
+impl Hello {
+    pub fn encode(&self) -> Bytes {
+        let mut out = vec![VERSION, HELLO];
+        out.put_number(self.attempt);
+        for secret in [self.resume, self.abandon] {
+            out.put_counted(secret.as_ref().map_or(&[], |secret| &secret.0));
+        }
+        out.into()
+    }
+
+    /// Anything that this version cannot read is taken to come from another.
+    pub fn decode(packet: &[u8]) -> Result<Self, Rejection> {
+        let read = || {
+            let mut reader = Reader(packet.strip_prefix(&[VERSION, HELLO])?);
+            let attempt = reader.number()?;
+            let mut secret = || Some(reader.counted()?.try_into().ok().map(Secret));
+            Some(Self { attempt, resume: secret()?, abandon: secret()? })
+        };
+        read().ok_or(Rejection::Version)
+    }
+}
+
+impl Welcome {
+    pub fn encode(&self) -> Bytes {
+        let mut out = vec![VERSION, WELCOME];
+        out.put_counted(&self.secret.0);
+        out.put_duration(self.hold);
+        out.put_duration(self.memory);
+        out.into()
+    }
+
+    pub fn decode(packet: &[u8]) -> Option<Result<Self, Rejection>> {
+        match packet {
+            [VERSION, WELCOME, fields @ ..] => {
+                let mut reader = Reader(fields);
+                let secret = Secret(reader.counted()?.try_into().ok()?);
+                Some(Ok(Self { secret, hold: reader.duration()?, memory: reader.duration()? }))
+            }
+            [..0x80, REJECTION, 0, ..] => Some(Err(Rejection::Version)),
+            [..0x80, REJECTION, ..] => Some(Err(Rejection::Full)),
+            _ => None,
+        }
+    }
+}
+
+impl Rejection {
+    pub fn encode(self) -> Bytes {
+        vec![VERSION, REJECTION, self as u8].into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_version_is_told_so() {
+        let hello = Hello { attempt: 3, resume: Some(Secret([7; 16])), abandon: None };
+        let mut packet = hello.encode().to_vec();
+        assert_eq!(Hello::decode(&packet), Ok(hello));
+        packet[0] += 1;
+        let answer = Hello::decode(&packet).unwrap_err().encode();
+        assert_eq!(Welcome::decode(&answer), Some(Err(Rejection::Version)));
+    }
+
+    #[test]
+    fn a_secret_does_not_print() {
+        let hello = Hello { attempt: 0, resume: Some(Secret([77; 16])), abandon: None };
+        assert!(!format!("{hello:?}").contains("77"));
+    }
+}

@@ -1,0 +1,246 @@
+//! What travels in order on a channel: the opening, its verdict, the session's frames, the end.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+
+use super::wire::{Reader, Writer};
+use crate::message::{
+    Acceptance, Close, Format, Frame, Message, Opening, Refusal, RouteTerms, Terms, Upgrade,
+};
+
+/// RFC 6455's limit on the payload of a ping, a pong or a close.
+const CONTROL_PAYLOAD: usize = 125;
+
+/// An item's type, numbered as on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Text,
+    Binary,
+    Ping,
+    Pong,
+    Nudge,
+    HalfClose,
+    Close,
+    Open,
+    Accept,
+    Refuse,
+    End,
+}
+
+impl Kind {
+    pub fn from_code(code: u8) -> Option<Self> {
+        use Kind::*;
+        let all = [Text, Binary, Ping, Pong, Nudge, HalfClose, Close, Open, Accept, Refuse, End];
+        all.get(usize::from(code)).copied()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Item {
+    Open(Opening),
+    Accept(Acceptance),
+    Refuse(Refusal),
+    Frame(Frame),
+    /// The sender has let go of the session: it sends and reads nothing more.
+    End,
+}
+
+impl Item {
+    pub fn encode(self) -> (Kind, Bytes) {
+        let mut out = Vec::new();
+        let kind = match self {
+            Item::Frame(frame) => return encode_frame(frame),
+            Item::End => Kind::End,
+            Item::Open(opening) => {
+                put_opening(&mut out, &opening);
+                Kind::Open
+            }
+            Item::Accept(Acceptance { headers, terms }) => {
+                put_headers(&mut out, &headers);
+                terms.iter().for_each(|terms| put_terms(&mut out, terms));
+                Kind::Accept
+            }
+            Item::Refuse(Refusal { status, headers, body }) => {
+                out.put_number(status.as_u16());
+                put_headers(&mut out, &headers);
+                out.extend_from_slice(&body);
+                Kind::Refuse
+            }
+        };
+        (kind, out.into())
+    }
+
+    /// Gives only what a socket could have given, since the peer may be hostile.
+    pub fn decode(kind: Kind, bytes: Bytes) -> Option<Self> {
+        let reader = &mut Reader(&bytes);
+        let fits_control = bytes.len() <= CONTROL_PAYLOAD;
+        Some(match kind {
+            Kind::Text => {
+                str::from_utf8(&bytes).ok()?;
+                Item::Frame(Frame::Data(Message::text(bytes)))
+            }
+            Kind::Binary => Item::Frame(Frame::Data(Message::binary(bytes))),
+            Kind::Ping => Item::Frame(Frame::Ping(fits_control.then_some(bytes)?)),
+            Kind::Pong => Item::Frame(Frame::Pong(fits_control.then_some(bytes)?)),
+            Kind::Nudge => Item::Frame(Frame::Nudge),
+            Kind::HalfClose => Item::Frame(Frame::HalfClose),
+            Kind::Close => Item::Frame(Frame::Close(read_close(&bytes)?)),
+            Kind::Open => Item::Open(read_opening(reader)?),
+            Kind::Accept => {
+                let headers = read_headers(reader)?;
+                let terms = if reader.is_empty() { None } else { Some(read_terms(reader)?) };
+                Item::Accept(Acceptance { headers, terms })
+            }
+            Kind::Refuse => Item::Refuse(Refusal {
+                status: StatusCode::from_u16(reader.number()?.try_into().ok()?).ok()?,
+                headers: read_headers(reader)?,
+                body: bytes.slice_ref(reader.rest()),
+            }),
+            Kind::End => Item::End,
+        })
+    }
+}
+
+fn encode_frame(frame: Frame) -> (Kind, Bytes) {
+    match frame {
+        Frame::Data(Message { format: Format::Text, bytes }) => (Kind::Text, bytes),
+        Frame::Data(Message { format: Format::Binary, bytes }) => (Kind::Binary, bytes),
+        Frame::Ping(bytes) => (Kind::Ping, bytes),
+        Frame::Pong(bytes) => (Kind::Pong, bytes),
+        Frame::Nudge => (Kind::Nudge, Bytes::new()),
+        Frame::HalfClose => (Kind::HalfClose, Bytes::new()),
+        Frame::Close(Close::Plain) => (Kind::Close, Bytes::new()),
+        Frame::Close(Close::Abrupt) => (Kind::Close, Bytes::from_static(&[0])),
+        Frame::Close(Close::Coded { code, reason }) => {
+            (Kind::Close, [&code.to_be_bytes(), reason.as_bytes()].concat().into())
+        }
+    }
+}
+
+fn read_close(bytes: &[u8]) -> Option<Close> {
+    match bytes {
+        [] => Some(Close::Plain),
+        [_] => Some(Close::Abrupt),
+        [high, low, reason @ ..] => (bytes.len() <= CONTROL_PAYLOAD).then_some(Close::Coded {
+            code: u16::from_be_bytes([*high, *low]),
+            reason: str::from_utf8(reason).ok()?.to_owned(),
+        }),
+    }
+}
+
+fn put_opening(out: &mut Vec<u8>, opening: &Opening) {
+    match opening {
+        Opening::WebSocket(Upgrade { target, headers }) => {
+            out.push(0);
+            out.put_counted(target.as_str().as_bytes());
+            put_headers(out, headers);
+        }
+        Opening::Stream => out.push(1),
+        Opening::Http => out.push(2),
+    }
+}
+
+fn read_opening(reader: &mut Reader) -> Option<Opening> {
+    match reader.byte()? {
+        0 => Some(Opening::WebSocket(Upgrade {
+            target: reader.counted()?.try_into().ok()?,
+            headers: read_headers(reader)?,
+        })),
+        1 => Some(Opening::Stream),
+        2 => Some(Opening::Http),
+        _ => None,
+    }
+}
+
+fn put_headers(out: &mut Vec<u8>, headers: &HeaderMap) {
+    out.put_number(headers.len() as u64);
+    for (name, value) in headers {
+        out.put_counted(name.as_ref());
+        out.put_counted(value.as_bytes());
+    }
+}
+
+fn read_headers(reader: &mut Reader) -> Option<HeaderMap> {
+    let mut headers = HeaderMap::new();
+    for _ in 0..reader.number()? {
+        let name = HeaderName::from_bytes(reader.counted()?).ok()?;
+        headers.try_append(name, HeaderValue::from_bytes(reader.counted()?).ok()?).ok()?;
+    }
+    Some(headers)
+}
+
+fn put_terms(out: &mut Vec<u8>, terms: &Terms) {
+    put_timeout(out, terms.timeout);
+    for route in &terms.routes {
+        out.put_counted(route.pattern.as_bytes());
+        put_timeout(out, route.timeout);
+    }
+}
+
+fn read_terms(reader: &mut Reader) -> Option<Terms> {
+    let mut terms = Terms { timeout: read_timeout(reader)?, routes: Vec::new() };
+    while !reader.is_empty() {
+        let pattern = str::from_utf8(reader.counted()?).ok()?.to_owned();
+        terms.routes.push(RouteTerms { pattern, timeout: read_timeout(reader)? });
+    }
+    Some(terms)
+}
+
+/// Zero stands for never.
+fn put_timeout(out: &mut Vec<u8>, timeout: Option<Duration>) {
+    out.put_duration(timeout.map_or(Duration::ZERO, |time| time.max(Duration::from_millis(1))));
+}
+
+fn read_timeout(reader: &mut Reader) -> Option<Option<Duration>> {
+    Some(Some(reader.duration()?).filter(|timeout| !timeout.is_zero()))
+}
+
+#[cfg(test)]
+mod tests {
+    use http::header::SET_COOKIE;
+
+    use super::*;
+
+    #[test]
+    fn every_item_comes_through_unchanged() {
+        let cookies = ["a=1", "b=2"].map(|text| (SET_COOKIE, HeaderValue::from_static(text)));
+        let headers = HeaderMap::from_iter(cookies);
+        let route = RouteTerms { pattern: "shop.*".into(), timeout: Some(Duration::from_secs(2)) };
+        let terms = Some(Terms { timeout: None, routes: vec![route] });
+        let target = "/play?a=1&a=2".parse().unwrap();
+        let frames = [
+            Frame::Data(Message::text("é")),
+            Frame::Data(Message::binary(vec![0xff])),
+            Frame::Ping("1".into()),
+            Frame::Pong("2".into()),
+            Frame::Nudge,
+            Frame::HalfClose,
+            Frame::Close(Close::Plain),
+            Frame::Close(Close::Abrupt),
+            Frame::Close(Close::Coded { code: 4400, reason: "kicked".into() }),
+        ];
+        let others = [
+            Item::Open(Opening::WebSocket(Upgrade { target, headers: headers.clone() })),
+            Item::Open(Opening::Stream),
+            Item::Open(Opening::Http),
+            Item::Accept(Acceptance::default()),
+            Item::Accept(Acceptance { headers: headers.clone(), terms }),
+            Item::Refuse(Refusal { status: StatusCode::UNAUTHORIZED, headers, body: "no".into() }),
+            Item::End,
+        ];
+        for item in frames.map(Item::Frame).into_iter().chain(others) {
+            let (kind, bytes) = item.clone().encode();
+            assert_eq!(Kind::from_code(kind as u8), Some(kind));
+            assert_eq!(Item::decode(kind, bytes), Some(item));
+        }
+    }
+
+    #[test]
+    fn what_no_websocket_could_carry_is_malformed() {
+        assert_eq!(Item::decode(Kind::Text, vec![0xff].into()), None);
+        assert_eq!(Item::decode(Kind::Ping, vec![0; 126].into()), None);
+        assert_eq!(Item::decode(Kind::Open, b"\0\x01/\x01\x01a\x03b\r\n"[..].into()), None);
+    }
+}

@@ -1,0 +1,110 @@
+//! The origin's end of a link.
+
+use std::time::Instant;
+
+use bytes::Bytes;
+
+use super::{
+    Carrier, ChannelId, Channels, End, Hello, Limits, Report, earliest, envelope,
+    greeting::Welcome,
+    tether::{Role, Tether},
+};
+use crate::message::{Acceptance, Digest, Opening, Reason, Refusal};
+
+#[derive(Debug)]
+pub struct OriginLink {
+    tether: Tether,
+    welcome: Welcome,
+    attempt: Option<u64>,
+    owes_welcome: bool,
+    is_over: bool,
+}
+
+impl OriginLink {
+    pub(super) fn new(now: Instant, welcome: Welcome, limits: Limits, seed: u64) -> Self {
+        let tether =
+            Tether::new(now, Role::Origin, Channels::on_origin(limits), welcome.hold, seed);
+        Self { tether, welcome, attempt: None, owes_welcome: false, is_over: false }
+    }
+
+    /// A carrier greeted this link. If this says so, it replaces the present one; else drop it.
+    pub fn handle_hello(&mut self, now: Instant, hello: &Hello, carrier: Carrier) -> bool {
+        let wins = !self.is_over && Some(hello.attempt) > self.attempt;
+        if wins {
+            (self.attempt, self.owes_welcome) = (Some(hello.attempt), true);
+            self.tether.attach(now, carrier);
+        }
+        wins
+    }
+
+    /// A new session. It is owed an [`OriginLink::answer`], and must be released whatever that is.
+    pub fn poll_opening(&mut self) -> Option<(ChannelId, Opening)> {
+        self.tether.channels.poll_opening()
+    }
+
+    pub fn answer(&mut self, id: ChannelId, verdict: Result<Acceptance, Refusal>) {
+        self.tether.channels.answer(id, verdict);
+    }
+
+    /// Ends the link and fails its sessions.
+    pub fn end(&mut self, now: Instant, reason: Reason) {
+        (self.is_over, self.owes_welcome) = (true, false);
+        self.tether.channels.cut_all(reason);
+        self.tether.detach(now);
+    }
+
+    /// Once it is, drop its carrier and take it out of the directory.
+    pub fn is_over(&self) -> bool {
+        self.is_over
+    }
+
+    /// Stands for the link in the directory and in logs, and gives no right to it.
+    pub fn name(&self) -> Digest {
+        self.welcome.secret.digest()
+    }
+}
+
+impl End for OriginLink {
+    fn channels(&mut self) -> &mut Channels {
+        &mut self.tether.channels
+    }
+
+    fn handle_packet(&mut self, now: Instant, packet: &[u8]) {
+        if envelope::is_envelope(packet) {
+            self.tether.handle_envelope(now, packet);
+        } else {
+            // The edge repeats its hello until it is answered.
+            self.owes_welcome = !self.is_over;
+        }
+    }
+
+    fn handle_hangup(&mut self, now: Instant) {
+        self.owes_welcome = false;
+        self.tether.detach(now);
+    }
+
+    fn handle_timeout(&mut self, now: Instant) {
+        self.tether.handle_timeout(now);
+        // With neither a session nor a carrier, there is nothing to hold.
+        let channels = &self.tether.channels;
+        let is_void = channels.is_empty() && channels.is_away() && self.report().is_none();
+        if is_void || self.tether.expires_at().is_some_and(|at| at <= now) {
+            self.end(now, Reason::HoldExpired);
+        }
+    }
+
+    fn poll_transmit(&mut self, now: Instant) -> Option<Bytes> {
+        if std::mem::take(&mut self.owes_welcome) {
+            return Some(self.welcome.encode());
+        }
+        self.tether.poll_transmit(now)
+    }
+
+    fn poll_timeout(&self) -> Option<Instant> {
+        earliest([self.tether.poll_timeout(), self.tether.expires_at()]).filter(|_| !self.is_over)
+    }
+
+    fn report(&self) -> Option<Report> {
+        self.tether.report()
+    }
+}
