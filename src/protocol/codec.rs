@@ -113,6 +113,11 @@ impl Codec {
         self.inputs[from].framer.remainder()
     }
 
+    /// Forgets what a lost connection had half sent.
+    pub fn discard(&mut self, from: Side) {
+        self.inputs[from] = Input::default();
+    }
+
     /// A batch of these packets.
     pub fn join(&self, members: &[Packet]) -> Message {
         let format = members.first().map_or(Format::Text, |member| member.message.format);

@@ -40,7 +40,7 @@ impl<'a> Scalar<'a> {
     }
 
     /// A number, also where it is written as text.
-    pub(super) fn as_int(&self) -> Option<i128> {
+    pub fn as_int(&self) -> Option<i128> {
         match self {
             Self::Int(value) => Some(*value),
             Self::Text(text) => text.parse().ok(),
