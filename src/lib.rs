@@ -8,6 +8,7 @@ pub mod link;
 pub mod message;
 pub mod policy;
 pub mod protocol;
+pub mod proxy;
 pub mod session;
 pub mod store;
 pub mod transport;

@@ -3,6 +3,7 @@
 pub mod http;
 mod peer;
 mod peer_stream;
+pub mod proxy_header;
 mod socket;
 mod stream;
 pub mod tcp;
@@ -11,4 +12,5 @@ pub mod websocket;
 
 pub use peer::Peer;
 pub use peer_stream::PeerStream;
+pub use socket::lingering;
 pub use stream::{Io, Stream, raw_peer};

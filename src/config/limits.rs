@@ -15,6 +15,9 @@ pub struct Limits {
     pub sessions_per_link: usize,
     pub headers: usize,
     pub handshake: Duration,
+    pub connect: Duration,
+    pub connections: usize,
+    pub connections_per_address: Option<usize>,
 }
 
 impl Default for Limits {
@@ -35,6 +38,12 @@ pub(super) struct LimitsTable {
     headers: Option<Size>,
     /// The time that a new connection has for TLS and its first request's head.
     handshake: Option<Period>,
+    /// The time for reaching the server, retries included.
+    connect: Option<Period>,
+    /// Open connections from clients.
+    connections: Option<Count>,
+    /// Open connections from one address. Off unless set, since a balancer hides addresses.
+    connections_per_address: Option<Count>,
     /// One message.
     message: Option<Size>,
     /// What one session queues for each side.
@@ -52,6 +61,9 @@ impl LimitsTable {
             sessions_per_link: self.sessions_per_link.map_or(64, Count::get),
             headers: self.headers.map_or(64 << 10, |size| size.0),
             handshake: self.handshake.map_or(Duration::from_secs(10), |time| time.0),
+            connect: self.connect.map_or(Duration::from_secs(5), |time| time.0),
+            connections: self.connections.map_or(200_000, Count::get),
+            connections_per_address: self.connections_per_address.map(Count::get),
         }
     }
 

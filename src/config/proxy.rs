@@ -6,9 +6,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Endpoint, Limits, Scheme, TlsFiles,
+    Endpoint, Health, HttpRules, Limits, Networks, ProxyProtocol, Scheme, TlsFiles,
     diagnostic::{At, Mistake, forbid, optional, unknown},
     limits::LimitsTable,
+    neighbours::{HealthTable, ProxyProtocolTable},
     route::{self, RouteTable},
     shapes::{OneOrMany, Tables},
     tls::TlsTable,
@@ -20,6 +21,9 @@ use crate::{
     session::{PlayerSource, Retry, Route, Rules},
 };
 
+/// Enough to fill `limits.connect`: a refused connection costs the server nothing.
+const CONNECT_TRIES: u32 = 12;
+
 #[derive(Clone, Debug)]
 pub struct Proxy {
     /// Never empty.
@@ -30,6 +34,17 @@ pub struct Proxy {
     pub link: TlsFiles,
     pub limits: Limits,
     pub rules: Arc<Rules>,
+    pub http: HttpRules,
+    pub connect_tries: u32,
+    pub health: Health,
+    pub trusted: Networks,
+    pub proxy_protocol: ProxyProtocol,
+}
+
+impl Proxy {
+    pub fn is_edge(&self) -> bool {
+        self.upstream[0].scheme == Scheme::Link
+    }
 }
 
 /// One service: where its clients connect, where its server is, and the rules in between.
@@ -50,6 +65,10 @@ pub(super) struct ProxyTable {
     error: Option<At<String>>,
     player: Option<At<PlayerTable>>,
     retry: Option<At<RetryTable>>,
+    health: Option<At<HealthTable>>,
+    /// The networks of balancers whose word on a client's address is taken, such as "10.0.0.0/8".
+    trusted: Option<At<OneOrMany<String>>>,
+    proxy_protocol: Option<At<ProxyProtocolTable>>,
     #[serde(default)]
     limits: LimitsTable,
     /// For wss, https and tls endpoints.
@@ -90,13 +109,25 @@ impl ProxyTable {
         let link = TlsFiles::build(&self.link, folder)?;
         self.check_endpoints()?;
         self.check_certificates(&tls, &link)?;
+        let server = self.upstream.0[0].scheme;
+        let rules = self.rules()?;
+        let trusted = optional(&self.trusted, |list| Networks::build(&list.0))?.unwrap_or_default();
+        let proxy_protocol =
+            optional(&self.proxy_protocol, |table| table.build(&trusted, server == Scheme::Link))?;
+        let tries = self.retry.as_ref().and_then(|retry| retry.tries);
         Ok(Proxy {
             listen: self.listen.0.clone(),
             upstream: self.upstream.0.clone(),
             tls,
             link,
             limits: self.limits.for_listeners(),
-            rules: Arc::new(self.rules()?),
+            http: route::build_http(&self.route.0, server, rules.fallback.timeout)?,
+            rules: Arc::new(rules),
+            connect_tries: tries.map_or(CONNECT_TRIES, |count| count.0),
+            health: optional(&self.health, |table| table.build(server.is_web()))?
+                .unwrap_or_default(),
+            trusted,
+            proxy_protocol: proxy_protocol.unwrap_or_default(),
         })
     }
 

@@ -6,7 +6,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
+    HttpDedupBy, HttpRoute, HttpRules, KeyRule, Scheme,
     diagnostic::{At, Mistake, forbid, optional},
+    http,
     shapes::Word,
     units::{Frequency, Period, Timeout},
 };
@@ -21,11 +23,13 @@ const CONTENT_WINDOW: Duration = Duration::from_secs(3);
 /// A repeated id or key is never meant, so it is remembered for as long as a client keeps trying.
 const KEY_WINDOW: Duration = Duration::from_secs(60);
 
+const FIELD_APART: &str = "`by = \"field\"` and `field = \"…\"` go together";
+
 /// Rules for some messages. The first route that matches wins.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a [[proxy.route]] table")]
 pub(super) struct RouteTable {
-    /// The route's name in the protocol; `*` stands for any text.
+    /// The route's name in the protocol, or for HTTP a method and a path; `*` stands for any text.
     #[serde(rename = "match")]
     pattern: At<String>,
     /// Fields that must also match, such as { "/params/type" = "chat" }.
@@ -44,6 +48,8 @@ pub(super) struct RouteTable {
     /// Running the request twice does no harm, so the sidecar may retry it.
     #[serde(default)]
     idempotent: bool,
+    /// What an HTTP route makes of the `Idempotency-Key` header.
+    idempotency_key: Option<At<Word<KeyRule>>>,
     /// The template of the sidecar's own error replies. The default is the proxy's.
     error: Option<At<String>>,
 }
@@ -84,15 +90,34 @@ pub(super) fn build(
     protocol: &Protocol,
     fallback: &Route,
 ) -> Result<policy::RouteTable<Route>, Mistake> {
-    let routes: policy::RouteTable<Route> = tables
-        .iter()
-        .map(|table| Ok((table.pattern.trim().to_owned(), table.build(protocol, fallback)?)))
-        .collect::<Result<_, Mistake>>()?;
-    for (position, table) in tables.iter().enumerate() {
+    let tables = tables.iter().filter(|table| http::pattern(&table.pattern).is_none());
+    let named = tables.map(|table| (table.pattern.trim().to_owned(), table));
+    in_order(named.collect(), |table| table.build(protocol, fallback))
+}
+
+/// The routes that name a method and a path.
+pub(super) fn build_http(
+    tables: &[RouteTable],
+    server: Scheme,
+    timeout: Option<Duration>,
+) -> Result<HttpRules, Mistake> {
+    let named = tables.iter().filter_map(|table| Some((http::pattern(&table.pattern)?, table)));
+    let routes = in_order(named.collect(), |table| table.build_http(server, timeout))?;
+    Ok(HttpRules { fallback: HttpRoute::new(timeout), routes })
+}
+
+fn in_order<R>(
+    named: Vec<(String, &RouteTable)>,
+    build: impl Fn(&RouteTable) -> Result<R, Mistake>,
+) -> Result<policy::RouteTable<R>, Mistake> {
+    let routes = named.iter().map(|(pattern, table)| Ok((pattern.clone(), build(table)?)));
+    let routes = routes.collect::<Result<_, Mistake>>()?;
+    let tables: policy::RouteTable<&RouteTable> = named.into_iter().collect();
+    for (position, (pattern, table)) in tables.iter().enumerate() {
         // A pattern that matches another's text, stars and all, matches all that the other does.
-        let first = routes.find(table.pattern.trim().as_bytes(), |route| route.when.is_none());
-        if let Some((earlier, _)) = first.filter(|(earlier, _)| *earlier < position) {
-            let earlier = tables[earlier].pattern.trim();
+        let first = tables.find(pattern.as_bytes(), |table| table.when.is_none());
+        if let Some((_, earlier)) = first.filter(|(earlier, _)| *earlier < position) {
+            let earlier = earlier.pattern.trim();
             return Err(table.pattern.mistake(format!(
                 "this route never applies: the first match wins, and `{earlier}` comes before it"
             )));
@@ -106,8 +131,10 @@ impl RouteTable {
         if protocol.is_opaque() {
             let why = "needs a `protocol` on its proxy: the default, \"opaque\", reads no messages";
             forbid(&self.dedup, &format!("`dedup` {why}"))?;
-            return Err(self.pattern.mistake(format!("a route {why}")));
+            let hint = "for HTTP, match a method and a path, as in \"POST /buy\"";
+            return Err(self.pattern.mistake(format!("a route {why}; {hint}")));
         }
+        forbid(&self.idempotency_key, "`idempotency_key` is for routes like \"POST /buy\"")?;
         Ok(Route {
             when: optional(&self.when, |fields| protocol.condition(fields))?,
             timeout: self.timeout.map_or(fallback.timeout, |timeout| timeout.0),
@@ -117,6 +144,40 @@ impl RouteTable {
             error: optional(&self.error, |text| protocol.template(text))?
                 .or_else(|| fallback.error.clone()),
         })
+    }
+
+    fn build_http(&self, server: Scheme, timeout: Option<Duration>) -> Result<HttpRoute, Mistake> {
+        if !server.is_web() {
+            return Err(self.pattern.mistake(format!(
+                "an HTTP route has no effect with a {}:// upstream",
+                server.name()
+            )));
+        }
+        if self.pattern.contains('?') {
+            return Err(self.pattern.mistake("an HTTP route matches the path, not the query"));
+        }
+        forbid(&self.when, "an HTTP route takes no `when`")?;
+        forbid(&self.error, "an HTTP route's errors are always application/problem+json")?;
+        let mut route = HttpRoute {
+            rate: self.rate()?,
+            idempotent: self.idempotent,
+            key: self.idempotency_key.as_deref().map(|word| word.0).unwrap_or_default(),
+            release: optional(&self.release, http::release)?.unwrap_or_default(),
+            ..HttpRoute::new(self.timeout.map_or(timeout, |timeout| timeout.0))
+        };
+        let Some(table) = &self.dedup else { return Ok(route) };
+        let window = |default| table.window.map_or(default, |time| time.0);
+        match (table.by.0, optional(&table.field, |text| http::pointer(text))?) {
+            (Sameness::Id, None) => route.key_window = window(route.key_window),
+            (Sameness::Content, None) => {
+                route.dedup = Some((HttpDedupBy::Content, window(CONTENT_WINDOW)));
+            }
+            (Sameness::Field, Some(pointer)) => {
+                route.dedup = Some((HttpDedupBy::Field(pointer), window(KEY_WINDOW)));
+            }
+            _ => return Err(table.mistake(FIELD_APART)),
+        }
+        Ok(route)
     }
 
     fn rate(&self) -> Result<Option<RateLimit>, Mistake> {
@@ -140,7 +201,7 @@ impl RouteTable {
             (Sameness::Id, None) => (DedupBy::Id, KEY_WINDOW),
             (Sameness::Content, None) => (DedupBy::Content, CONTENT_WINDOW),
             (Sameness::Field, Some(path)) => (DedupBy::Field(path), KEY_WINDOW),
-            _ => return Err(table.mistake("`by = \"field\"` and `field = \"…\"` go together")),
+            _ => return Err(table.mistake(FIELD_APART)),
         };
         Ok(Some(Dedup {
             by,

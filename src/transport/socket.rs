@@ -5,12 +5,14 @@ use std::{
     future::poll_fn,
     io, mem,
     pin::Pin,
+    sync::LazyLock,
     task::{Context, Poll, ready},
     time::Duration,
 };
 
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio_util::task::TaskTracker;
 
 use super::{Peer, Stream};
 use crate::message::{Close, Frame, PeerEvent, Reason};
@@ -19,6 +21,8 @@ use crate::message::{Close, Frame, PeerEvent, Reason};
 const BATCH: usize = 64 * 1024;
 /// How long a closed connection waits for the other end to hang up.
 const LINGER: Duration = Duration::from_secs(30);
+
+static LINGERING: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
 
 thread_local! {
     /// Where every socket of this thread reads to.
@@ -207,8 +211,14 @@ impl<F: Framing> Drop for Socket<F> {
 /// Gives a closed connection a bounded time to deliver its last bytes.
 pub(super) fn finish_in_background(finish: impl Future<Output: Send> + Send + 'static) {
     if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-        runtime.spawn(tokio::time::timeout(LINGER, finish));
+        LINGERING.spawn_on(tokio::time::timeout(LINGER, finish), &runtime);
     }
+}
+
+/// Waits until every closed connection has delivered its last bytes.
+pub async fn lingering() {
+    LINGERING.close();
+    LINGERING.wait().await;
 }
 
 /// Closing a socket that has unread input resets it, which destroys what is still on its way out.

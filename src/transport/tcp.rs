@@ -1,9 +1,9 @@
 //! TCP sockets, set up for small messages and long lives.
 
-use std::{io, net::SocketAddr, time::Duration};
+use std::{io, net::SocketAddr, sync::LazyLock, time::Duration};
 
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
-use tokio::net::{TcpListener, TcpStream, ToSocketAddrs};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, ToSocketAddrs};
 
 use super::Io;
 
@@ -13,8 +13,16 @@ const BACKLOG: i32 = 8192;
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10));
 
+/// Descriptors left for the store, the admin port and reloads when game traffic has all the rest.
+const RESERVED: u64 = 32;
+
+/// How many descriptors this process may have, once its soft limit is raised.
+static DESCRIPTORS: LazyLock<u64> =
+    LazyLock::new(|| rlimit::increase_nofile_limit(u64::MAX).unwrap_or(u64::MAX));
+
 /// Listens on the host's first address. `::` takes IPv4 as well.
 pub async fn bind(host: &str, port: u16) -> io::Result<TcpListener> {
+    LazyLock::force(&DESCRIPTORS);
     let address = tokio::net::lookup_host((host, port)).await?.next();
     let address = address.ok_or(io::ErrorKind::AddrNotAvailable)?;
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
@@ -29,10 +37,15 @@ pub async fn bind(host: &str, port: u16) -> io::Result<TcpListener> {
     TcpListener::from_std(socket.into())
 }
 
-/// The next connection. Out of descriptors, newcomers wait in the backlog until some are free.
+/// The next connection. Short of descriptors, it closes newcomers before the dials of those already
+/// admitted would fail.
 pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     loop {
         match listener.accept().await {
+            Ok((stream, _)) if leaves_fewer_than(2 * RESERVED, &stream) => {
+                metrics::counter!("tideover_refused_connections_total", "reason" => "descriptors")
+                    .increment(1);
+            }
             Ok((stream, address)) if tune(&stream).is_ok() => {
                 return (stream, SocketAddr::new(address.ip().to_canonical(), address.port()));
             }
@@ -50,6 +63,29 @@ pub async fn connect(address: impl ToSocketAddrs) -> io::Result<TcpStream> {
     let stream = TcpStream::connect(address).await?;
     tune(&stream)?;
     Ok(stream)
+}
+
+/// As [`connect`], for a game's traffic, which may not take the reserved descriptors. Running short
+/// of them is [`io::ErrorKind::QuotaExceeded`], and says nothing about the server.
+pub async fn connect_within_quota(address: SocketAddr) -> io::Result<TcpStream> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    if leaves_fewer_than(RESERVED, &socket) {
+        return Err(io::ErrorKind::QuotaExceeded.into());
+    }
+    let stream = socket.connect(address).await?;
+    tune(&stream)?;
+    Ok(stream)
+}
+
+/// A new socket gets the lowest free number, so all the numbers below it are in use.
+#[cfg(unix)]
+fn leaves_fewer_than(spare: u64, socket: &impl std::os::fd::AsRawFd) -> bool {
+    socket.as_raw_fd() as u64 + spare.min(*DESCRIPTORS / 2) >= *DESCRIPTORS
+}
+
+#[cfg(not(unix))]
+fn leaves_fewer_than<S>(_spare: u64, _socket: &S) -> bool {
+    false
 }
 
 fn tune(stream: &TcpStream) -> io::Result<()> {

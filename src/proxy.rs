@@ -1,0 +1,34 @@
+//! Where the pure machines meet sockets, clocks and the store.
+
+mod client;
+mod gate;
+pub mod http;
+mod listener;
+mod problem;
+mod running;
+mod service;
+pub mod session;
+mod upstream;
+
+use std::io;
+
+pub use client::Client;
+pub use problem::Problem;
+pub use running::{Running, check, start};
+pub use service::Service;
+pub use upstream::Upstream;
+
+use crate::{config::Endpoint, store::StoreError, transport::tls::TlsError};
+
+/// Why a configuration cannot be put to work. Each is one line.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot listen on {endpoint}: {cause}")]
+    Listen { endpoint: Endpoint, cause: io::Error },
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("a change of {0} needs a restart")]
+    NeedsRestart(&'static str),
+}

@@ -1,0 +1,72 @@
+//! Who is at the other end, and how the server is told.
+
+use std::net::{IpAddr, SocketAddr};
+
+use http::{HeaderMap, HeaderName, HeaderValue, header::FORWARDED};
+
+use crate::{config::Networks, transport::http::tokens};
+
+const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const X_FORWARDED_PORT: HeaderName = HeaderName::from_static("x-forwarded-port");
+const X_REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
+
+#[derive(Clone, Copy, Debug)]
+pub struct Client {
+    /// From the socket, or from a trusted balancer's PROXY header.
+    pub address: SocketAddr,
+    /// The address that it connected to.
+    pub dialled: SocketAddr,
+    /// It came over TLS or a link.
+    pub secure: bool,
+    /// It came through an edge.
+    pub linked: bool,
+}
+
+impl Client {
+    /// The nearest address that is not a trusted proxy's. Whatever stands further back in
+    /// `X-Forwarded-For` could have been made up there.
+    pub(super) fn behind_proxies(&self, headers: &HeaderMap, trusted: &Networks) -> IpAddr {
+        let mut hops = tokens(headers, X_FORWARDED_FOR).rev().map_while(parse_hop);
+        let mut nearest = self.address.ip();
+        while trusted.contains(nearest)
+            && let Some(hop) = hops.next()
+        {
+            nearest = hop;
+        }
+        nearest
+    }
+
+    /// Appends this client to `X-Forwarded-For`. Once some networks are trusted, what the others
+    /// claim about earlier hops is dropped.
+    pub(super) fn introduce(&self, headers: &mut HeaderMap, trusted: &Networks) {
+        let believed = trusted.contains(self.address.ip());
+        if !believed && !trusted.is_empty() {
+            for name in [
+                FORWARDED,
+                X_FORWARDED_FOR,
+                X_FORWARDED_HOST,
+                X_FORWARDED_PORT,
+                X_FORWARDED_PROTO,
+                X_REAL_IP,
+            ] {
+                headers.remove(name);
+            }
+        }
+        let address = self.address.ip().to_canonical().to_string();
+        let earlier = headers.get_all(X_FORWARDED_FOR).iter().map(HeaderValue::as_bytes);
+        let hops = earlier.chain([address.as_bytes()]).collect::<Vec<_>>().join(&b", "[..]);
+        let hops = HeaderValue::try_from(hops).expect("joined from header values and an address");
+        headers.insert(X_FORWARDED_FOR, hops);
+        if self.secure && !(believed && headers.contains_key(X_FORWARDED_PROTO)) {
+            headers.insert(X_FORWARDED_PROTO, HeaderValue::from_static("https"));
+        }
+    }
+}
+
+/// Some balancers add the port.
+fn parse_hop(hop: &str) -> Option<IpAddr> {
+    let address = hop.parse().or_else(|_| hop.parse().map(|socket: SocketAddr| socket.ip()));
+    address.ok().map(|address| address.to_canonical())
+}

@@ -1,0 +1,142 @@
+//! Counts a proxy's open connections, in total and for each address.
+
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    io::{self, IoSlice},
+    net::{IpAddr, Ipv6Addr},
+    pin::Pin,
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    task::{Context, Poll},
+};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use crate::transport::{Io, Stream};
+
+#[derive(Default)]
+pub(super) struct Gate {
+    total: AtomicUsize,
+    by_address: Mutex<HashMap<IpAddr, usize>>,
+}
+
+/// One connection's place in the counts, given back on drop.
+pub(super) struct Seat {
+    gate: Arc<Gate>,
+    address: Mutex<Option<IpAddr>>,
+}
+
+impl Gate {
+    pub(super) fn admit(self: &Arc<Self>, most: usize) -> Option<Arc<Seat>> {
+        let one_more = |total| (total < most).then_some(total + 1);
+        self.total.fetch_update(Relaxed, Relaxed, one_more).ok()?;
+        Some(Arc::new(Seat { gate: self.clone(), address: Mutex::new(None) }))
+    }
+}
+
+impl Seat {
+    /// Counts this connection against `address` from now on, unless that address has its `most`.
+    /// A balancer's connection changes hands from one request to the next.
+    pub(super) fn assign(&self, address: IpAddr, most: Option<usize>) -> bool {
+        let Some(most) = most else { return true };
+        let address = subscriber(address);
+        let mut counts = self.vacate();
+        let count = counts.entry(address).or_default();
+        if *count >= most {
+            return false;
+        }
+        *count += 1;
+        *lock(&self.address) = Some(address);
+        true
+    }
+
+    /// Ties the seat to the socket, which may outlive its task or die before its session.
+    pub(super) fn attach(self: Arc<Self>, stream: impl Io) -> Stream {
+        Box::new(Seated { stream, _seat: self })
+    }
+
+    fn vacate(&self) -> MutexGuard<'_, HashMap<IpAddr, usize>> {
+        let mut counts = lock(&self.gate.by_address);
+        if let Some(address) = lock(&self.address).take()
+            && let Entry::Occupied(mut count) = counts.entry(address)
+        {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
+        counts
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        drop(self.vacate());
+        self.gate.total.fetch_sub(1, Relaxed);
+    }
+}
+
+/// An IPv6 subscriber has a whole /64 to choose addresses from.
+pub(super) fn subscriber(address: IpAddr) -> IpAddr {
+    match address.to_canonical() {
+        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+        address @ IpAddr::V4(_) => address,
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+struct Seated<S> {
+    stream: S,
+    _seat: Arc<Seat>,
+}
+
+impl<S: Io> Io for Seated<S> {
+    fn reset_on_drop(&self) {
+        self.stream.reset_on_drop();
+    }
+}
+
+impl<S: Io> AsyncRead for Seated<S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(cx, buffer)
+    }
+}
+
+impl<S: Io> AsyncWrite for Seated<S> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,175 @@
+//! Serves one client's HTTP connection: plain requests, and the upgrade that ends it.
+
+mod body;
+mod exchange;
+mod forward;
+mod guarded;
+mod keys;
+mod patience;
+mod recording;
+
+use std::{
+    convert::Infallible,
+    net::IpAddr,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use http::{HeaderValue, Method, Request, Response, StatusCode, header::CONNECTION};
+use hyper::{body::Incoming, service::service_fn};
+use hyper_util::rt::TokioIo;
+
+pub(super) use self::body::Body;
+use self::exchange::Exchange;
+use super::{Client, Problem, Service, gate::Seat, listener::Rejection, session, upstream::Pool};
+use crate::{
+    message::{Opening, Reason, Refusal},
+    transport::{
+        Stream,
+        http::server,
+        websocket::{self, Offer},
+    },
+};
+
+/// Longer than the minute for which balancers keep an idle connection, so that they close first.
+const KEEP_ALIVE: Duration = Duration::from_secs(75);
+/// What hyper buffers in each direction, unless a request's head may be longer.
+const BUFFER: usize = 64 * 1024;
+
+struct Connection {
+    service: Arc<Service>,
+    client: Client,
+    seat: Option<Arc<Seat>>,
+    /// On an edge, this client's streams to the origin.
+    pool: Arc<Pool>,
+    has_spoken: AtomicBool,
+    is_upgrading: AtomicBool,
+}
+
+/// Serves a stream that came over a link, to its end.
+pub async fn serve(service: Arc<Service>, stream: Stream, client: Client) {
+    serve_seated(service, stream, client, None).await;
+}
+
+pub(super) async fn serve_seated(
+    service: Arc<Service>,
+    stream: Stream,
+    client: Client,
+    seat: Option<Arc<Seat>>,
+) {
+    let limits = service.settings().limits;
+    let connection = Arc::new(Connection {
+        service: service.clone(),
+        client,
+        seat,
+        pool: Arc::default(),
+        has_spoken: AtomicBool::new(false),
+        is_upgrading: AtomicBool::new(false),
+    });
+    let handler = service_fn(|request| connection.respond(request).map(Ok::<_, Infallible>));
+    // A link may be down for longer than any of these times, and has limits of its own.
+    let mut serving = pin!(
+        server()
+            .max_header_size(limits.headers)
+            .max_buf_size(limits.headers.max(BUFFER))
+            .header_read_timeout((!client.linked).then_some(KEEP_ALIVE))
+            .serve_connection(TokioIo::new(stream), handler)
+            .with_upgrades()
+    );
+    let mut first_request = pin!(tokio::time::sleep(limits.handshake));
+    // A connection that comes during a drain is served, since it may be a player's return.
+    let mut before_drain = !service.draining.is_cancelled();
+    let _work = before_drain.then(|| service.tasks.token());
+    let mut draining = pin!(service.draining.cancelled());
+    loop {
+        let silent = || !client.linked && !connection.has_spoken.load(Relaxed);
+        tokio::select! {
+            biased;
+            _ = &mut serving => return,
+            () = &mut first_request, if silent() => if silent() {
+                return Rejection::HandshakeTime.count(client.address);
+            },
+            () = &mut draining, if before_drain => {
+                before_drain = false;
+                if !connection.is_upgrading.load(Relaxed) {
+                    serving.as_mut().graceful_shutdown();
+                }
+            }
+        }
+    }
+}
+
+impl Connection {
+    /// Not `async`: hyper drops the future unpolled if the client has left, and a keyed request has
+    /// to start all the same.
+    fn respond(self: &Arc<Self>, request: Request<Incoming>) -> BoxFuture<'static, Response<Body>> {
+        self.has_spoken.store(true, Relaxed);
+        match self.admit(&request) {
+            Err(problem) => std::future::ready(last(refuse(problem))).boxed(),
+            Ok(_) if websocket::is_offer(request.headers()) => {
+                self.is_upgrading.store(true, Relaxed);
+                let upgrade = self.clone().upgrade(request);
+                upgrade.map(|answer| answer.unwrap_or_else(|refusal| last(refuse(refusal)))).boxed()
+            }
+            Ok(address) => Exchange::start(self.clone(), address, request),
+        }
+    }
+
+    /// The address that the request is from.
+    fn admit(&self, request: &Request<Incoming>) -> Result<IpAddr, Problem> {
+        if request.method() == Method::CONNECT {
+            let detail = "The sidecar opens no tunnels.";
+            return Err(Problem::refused(StatusCode::NOT_IMPLEMENTED, "malformed", detail));
+        }
+        let settings = self.service.settings();
+        let address = self.client.behind_proxies(request.headers(), &settings.trusted);
+        let most = settings.limits.connections_per_address;
+        if address != self.client.address.ip()
+            && self.seat.as_ref().is_some_and(|seat| !seat.assign(address, most))
+        {
+            Rejection::ConnectionsPerAddress.count(self.client.address);
+            return Err(Reason::Overloaded.into());
+        }
+        Ok(address)
+    }
+
+    async fn upgrade(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+    ) -> Result<Response<Body>, Refusal> {
+        let (upgrade, offer) = Offer::read(request).map_err(|_| {
+            let detail = "This is not a valid request for a WebSocket of version 13.";
+            Problem::refused(StatusCode::BAD_REQUEST, "malformed", detail)
+        })?;
+        let opening = Opening::WebSocket(upgrade);
+        let (acceptance, opened) = session::open(&self.service, opening, self.client).await?;
+        let (response, switch) = offer.accept(acceptance.headers);
+        let tasks = self.service.tasks.clone();
+        let limit = self.service.settings().rules.limits.message;
+        self.service.tasks.spawn(async move {
+            if let Ok(peer) = switch.peer(limit).await {
+                // In a task of its own, the session carries nothing of the handshake.
+                tasks.spawn(opened.run(peer));
+            }
+        });
+        Ok(response.map(|()| Body::default()))
+    }
+}
+
+fn refuse(refusal: impl Into<Refusal>) -> Response<Body> {
+    let Refusal { status, headers, body } = refusal.into();
+    let mut response = Response::new(body::full(body));
+    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    response
+}
+
+/// Closes the connection after this response.
+fn last(mut response: Response<Body>) -> Response<Body> {
+    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    response
+}

@@ -1,0 +1,122 @@
+//! Takes a request to the server, and again where that is safe.
+
+use std::{sync::atomic::Ordering::Relaxed, time::Instant};
+
+use http::{
+    HeaderMap, HeaderValue, Request, Response, StatusCode, Version,
+    header::{CONNECTION, RETRY_AFTER, TE, TRANSFER_ENCODING},
+};
+
+use super::{
+    Body,
+    body::{Payload, keeping},
+    exchange::Exchange,
+};
+use crate::{
+    message::Cause,
+    proxy::{Problem, upstream::Lease},
+    transport::http::{has_token, strip_hop_headers},
+};
+
+/// Kept connections that the server has closed are found out one by one, but not without end.
+const MOST_UNWRITTEN: u32 = 8;
+
+pub(super) enum SendError {
+    Unwritten(Box<Request<Body>>),
+    /// The server may have seen the request.
+    Broken,
+}
+
+impl Exchange {
+    pub(super) async fn forward(&self, payload: Payload) -> Result<Response<Body>, Problem> {
+        let whole = match payload {
+            Payload::Streamed(body) => return self.deliver(body).await,
+            Payload::Whole(whole) => whole,
+        };
+        let budget = &self.service().sessions.shared().retry_budget;
+        let retry = self.settings.rules.retry;
+        loop {
+            let before = self.sent.load(Relaxed);
+            let result = self.deliver(whole.clone().into()).await;
+            let sent = self.sent.load(Relaxed);
+            // A failure to connect has had its own retries.
+            let failed = result.as_ref().map_or(sent > before, is_passing_failure);
+            let allowed = self.route().idempotent && sent < retry.tries;
+            if !(failed && allowed && budget.spend(Instant::now())) {
+                return result;
+            }
+            drop(result);
+            metrics::counter!("tideover_retries_total", "kind" => "request").increment(1);
+            let wait = retry.backoff.full_jitter(before, &mut rand::rng());
+            tokio::time::sleep(wait).await;
+        }
+    }
+
+    /// Writes the request once at most.
+    async fn deliver(&self, body: Body) -> Result<Response<Body>, Problem> {
+        let mut request = self.request(body);
+        self.connection.client.introduce(request.headers_mut(), &self.settings.trusted);
+        for _ in 0..MOST_UNWRITTEN {
+            match self.send(self.lease().await?, request).await {
+                Ok(response) => return Ok(response),
+                Err(SendError::Unwritten(returned)) => request = *returned,
+                Err(SendError::Broken) => break,
+            }
+        }
+        Err(self.failure(Cause::UpstreamUnavailable))
+    }
+
+    pub(super) async fn lease(&self) -> Result<Lease, Problem> {
+        let upstream = &self.service().upstream;
+        let lease = upstream.lease(self.player, &self.connection.client, &self.connection.pool);
+        lease.await.map_err(|failure| self.failure(failure.cause))
+    }
+
+    /// The request as the next hop gets it.
+    pub(super) fn request(&self, body: Body) -> Request<Body> {
+        let mut head = self.head.clone();
+        head.version = Version::HTTP_11;
+        head.uri = head.uri.path_and_query().cloned().map(Into::into).unwrap_or_default();
+        pass_on(&mut head.headers);
+        if has_token(&self.head.headers, TE, "trailers") {
+            head.headers.insert(TE, HeaderValue::from_static("trailers"));
+            head.headers.insert(CONNECTION, HeaderValue::from_static("TE"));
+        }
+        Request::from_parts(head, body)
+    }
+
+    pub(super) async fn send(
+        &self,
+        mut lease: Lease,
+        request: Request<Body>,
+    ) -> Result<Response<Body>, SendError> {
+        self.sent.fetch_add(1, Relaxed);
+        match lease.send(request).await {
+            Ok(mut response) => {
+                *response.version_mut() = Version::HTTP_11;
+                pass_on(response.headers_mut());
+                Ok(response.map(|body| keeping(body, lease)))
+            }
+            Err(mut error) => {
+                tracing::debug!("a request failed: {}", error.error());
+                let request = error.take_message().ok_or(SendError::Broken)?;
+                self.sent.fetch_sub(1, Relaxed);
+                Err(SendError::Unwritten(Box::new(request)))
+            }
+        }
+    }
+}
+
+/// A chunked body stays chunked, since its length is unknown and it may have trailers.
+fn pass_on(headers: &mut HeaderMap) {
+    let codings: Vec<_> = headers.get_all(TRANSFER_ENCODING).iter().cloned().collect();
+    strip_hop_headers(headers);
+    headers.extend(codings.into_iter().map(|coding| (TRANSFER_ENCODING, coding)));
+}
+
+/// A server that names a time to come back is heeded by passing that on.
+fn is_passing_failure(response: &Response<Body>) -> bool {
+    let statuses =
+        [StatusCode::BAD_GATEWAY, StatusCode::SERVICE_UNAVAILABLE, StatusCode::GATEWAY_TIMEOUT];
+    statuses.contains(&response.status()) && !response.headers().contains_key(RETRY_AFTER)
+}

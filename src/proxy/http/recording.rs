@@ -1,0 +1,104 @@
+//! Keeps a copy of a response while it streams to its client, and plays a copy back.
+//!
+//! A copy is the status, a line for each header, an empty line and the body.
+
+use bytes::Bytes;
+use http::{
+    HeaderName, HeaderValue, Response, StatusCode,
+    header::{TRAILER, TRANSFER_ENCODING},
+    response::Parts,
+};
+use http_body_util::BodyExt;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, timeout_at},
+};
+
+use super::{Body, body};
+use crate::{config::HttpRoute, message::Settlement};
+
+const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
+/// The statuses by which a server says that it did not process a request.
+const NOT_PROCESSED: [StatusCode; 4] = [
+    StatusCode::UNAUTHORIZED,
+    StatusCode::FORBIDDEN,
+    StatusCode::REQUEST_TIMEOUT,
+    StatusCode::TOO_MANY_REQUESTS,
+];
+
+pub(super) struct Recording {
+    status: StatusCode,
+    copy: Vec<u8>,
+    source: Body,
+    /// Holds no more than the copy does.
+    client: mpsc::UnboundedSender<Body>,
+}
+
+impl Recording {
+    /// The response's body flows while [`Recording::finish`] runs.
+    pub(super) fn start(response: Response<Body>) -> (Self, Response<Body>) {
+        let (head, source) = response.into_parts();
+        let (client, mut pieces) = mpsc::unbounded_channel();
+        let body = body::joined(futures_util::stream::poll_fn(move |cx| pieces.poll_recv(cx)));
+        let recording = Self { status: head.status, copy: save_head(&head), source, client };
+        (recording, Response::from_parts(head, body))
+    }
+
+    /// Reads at the server's pace, whatever the client does. A body that outgrows `limit` or
+    /// outlasts `deadline` is left to the client.
+    pub(super) async fn finish(
+        mut self,
+        route: &HttpRoute,
+        limit: usize,
+        deadline: Instant,
+    ) -> Settlement {
+        let start = self.copy.len();
+        let is_whole = self.read(limit, deadline).await;
+        let body = if is_whole { &self.copy[start..] } else { &[] };
+        if NOT_PROCESSED.contains(&self.status) || route.releases(self.status, body) {
+            return Settlement::Released;
+        }
+        if is_whole { Settlement::Replied(self.copy.into()) } else { Settlement::Executed }
+    }
+
+    async fn read(&mut self, limit: usize, deadline: Instant) -> bool {
+        while self.copy.len() <= limit
+            && let Ok(next) = timeout_at(deadline, self.source.frame()).await
+        {
+            let Some(frame) = next else { return true };
+            let is_broken = frame.is_err();
+            if let Some(data) = frame.as_ref().ok().and_then(|frame| frame.data_ref()) {
+                self.copy.extend_from_slice(data);
+            }
+            let _ = self.client.send(body::single(frame));
+            if is_broken {
+                return false;
+            }
+        }
+        let _ = self.client.send(std::mem::take(&mut self.source));
+        false
+    }
+}
+
+fn save_head(head: &Parts) -> Vec<u8> {
+    let mut copy = format!("{}\n", head.status.as_str()).into_bytes();
+    for (name, value) in &head.headers {
+        if name != TRANSFER_ENCODING && name != TRAILER {
+            copy.extend([name.as_str().as_bytes(), b":", value.as_bytes(), b"\n"].concat());
+        }
+    }
+    copy.push(b'\n');
+    copy
+}
+
+pub(super) fn replay(copy: Bytes) -> Option<Response<Body>> {
+    let end = memchr::memmem::find(&copy, b"\n\n")?;
+    let mut lines = copy[..end].split(|&byte| byte == b'\n');
+    let mut response = Response::builder().status(lines.next()?);
+    for line in lines {
+        let colon = memchr::memchr(b':', line)?;
+        response = response.header(&line[..colon], &line[colon + 1..]);
+    }
+    response.headers_mut()?.insert(REPLAYED, HeaderValue::from_static("true"));
+    response.body(body::full(copy.slice(end + 2..))).ok()
+}

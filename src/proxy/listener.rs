@@ -1,0 +1,109 @@
+//! The front door: takes connections within the limits, and through PROXY and TLS handshakes.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use tokio::net::{TcpListener, TcpStream};
+
+use super::{Client, Service, gate::Seat, http, session};
+use crate::{
+    config::{self, Scheme},
+    message::Opening,
+    transport::{Stream, proxy_header, raw_peer, tcp, tls},
+};
+
+/// Why a connection was closed before it could speak.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Rejection {
+    Connections,
+    ConnectionsPerAddress,
+    ProxyHeader,
+    Tls,
+    HandshakeTime,
+    /// The client left first.
+    Gone,
+}
+
+impl Rejection {
+    pub(super) fn count(self, address: SocketAddr) {
+        let reason = match self {
+            Self::Connections => "connections",
+            Self::ConnectionsPerAddress => "connections_per_address",
+            Self::ProxyHeader => "proxy_header",
+            Self::Tls => "tls",
+            Self::HandshakeTime => "handshake_time",
+            Self::Gone => return,
+        };
+        tracing::debug!(%address, reason, "refused a connection");
+        metrics::counter!("tideover_refused_connections_total", "reason" => reason).increment(1);
+    }
+}
+
+pub(super) async fn run(service: Arc<Service>, listener: TcpListener, scheme: Scheme) {
+    loop {
+        let (socket, address) = tcp::accept(&listener).await;
+        match service.gate.admit(service.settings().limits.connections) {
+            Some(seat) => drop(tokio::spawn(serve(service.clone(), socket, address, scheme, seat))),
+            None => Rejection::Connections.count(address),
+        }
+    }
+}
+
+async fn serve(
+    service: Arc<Service>,
+    socket: TcpStream,
+    address: SocketAddr,
+    scheme: Scheme,
+    seat: Arc<Seat>,
+) {
+    let patience = service.settings().limits.handshake;
+    let handshake = handshake(&service, socket, address, scheme, seat.clone());
+    let greeted = tokio::time::timeout(patience, handshake).await;
+    match greeted.unwrap_or(Err(Rejection::HandshakeTime)) {
+        Ok((stream, client)) if scheme.is_web() => {
+            http::serve_seated(service, stream, client, Some(seat)).await;
+        }
+        Ok((stream, client)) => {
+            let peer = raw_peer(stream);
+            if let Ok((_, opened)) = session::open(&service, Opening::Stream, client).await {
+                service.tasks.spawn(opened.run(peer));
+            }
+        }
+        Err(rejection) => rejection.count(address),
+    }
+}
+
+async fn handshake(
+    service: &Service,
+    mut socket: TcpStream,
+    address: SocketAddr,
+    scheme: Scheme,
+    seat: Arc<Seat>,
+) -> Result<(Stream, Client), Rejection> {
+    let (address, dialled) = identify(&service.settings(), &mut socket, address, &seat).await?;
+    let client = Client { address, dialled, secure: scheme.is_tls(), linked: false };
+    if !scheme.is_tls() {
+        return Ok((seat.attach(socket), client));
+    }
+    let acceptor = service.acceptor().ok_or(Rejection::Tls)?;
+    let stream = tls::accept(acceptor, socket).await.map_err(|_| Rejection::Tls)?;
+    Ok((seat.attach(stream), client))
+}
+
+/// The client's address and the one it dialled. The seat is counted against the first.
+pub(super) async fn identify(
+    settings: &config::Proxy,
+    socket: &mut TcpStream,
+    peer: SocketAddr,
+    seat: &Seat,
+) -> Result<(SocketAddr, SocketAddr), Rejection> {
+    let mut addresses = (peer, socket.local_addr().map_err(|_| Rejection::Gone)?);
+    if settings.proxy_protocol.accept && settings.trusted.contains(peer.ip()) {
+        let told = proxy_header::read(socket).await.map_err(|_| Rejection::ProxyHeader)?;
+        addresses = told.unwrap_or(addresses);
+    }
+    let client = addresses.0.ip();
+    // A balancer brings many players. Each is counted once a request names it.
+    let most =
+        settings.limits.connections_per_address.filter(|_| !settings.trusted.contains(client));
+    seat.assign(client, most).then_some(addresses).ok_or(Rejection::ConnectionsPerAddress)
+}

@@ -1,0 +1,137 @@
+//! The life of a configuration: start, reload and drain.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::task::JoinSet;
+
+use super::{Service, StartError, listener, service::identity};
+use crate::{
+    config::{Config, Endpoint, Scheme, State},
+    store::Store,
+    transport::{self, tcp, tls},
+};
+
+/// How long a drain waits for closes to reach their peers, and for the store's last writes.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+/// Dropping it closes the listeners, and starts a drain that nobody waits for.
+pub struct Running {
+    services: Vec<Arc<Service>>,
+    addresses: Vec<Endpoint>,
+    state: State,
+    store: Store,
+    listeners: JoinSet<()>,
+}
+
+/// Binds every listener and starts to serve.
+pub async fn start(config: Config) -> Result<Running, StartError> {
+    let mut running = Running {
+        services: Vec::new(),
+        addresses: Vec::new(),
+        store: open_store(&config.state)?,
+        state: config.state,
+        listeners: JoinSet::new(),
+    };
+    for (position, settings) in config.proxies.into_iter().enumerate() {
+        let service = Arc::new(Service::new(position, settings, running.store.clone())?);
+        running.services.push(service.clone());
+        for endpoint in &service.settings().listen {
+            running.listen(&service, endpoint).await?;
+        }
+    }
+    Ok(running)
+}
+
+fn open_store(state: &State) -> Result<Store, StartError> {
+    Ok(match state {
+        State::Folder(folder) => Store::sqlite(folder, 4 << 30)?,
+        State::Memory => Store::memory(),
+        State::Redis(url) => Store::redis(url.expose())?,
+    })
+}
+
+/// Loads every certificate that [`start`] would, and binds nothing.
+pub fn check(config: &Config) -> Result<(), StartError> {
+    for proxy in &config.proxies {
+        let dials = |wanted: fn(Scheme) -> bool| proxy.upstream.iter().any(|to| wanted(to.scheme));
+        let uses = [(&proxy.tls, dials(Scheme::is_tls)), (&proxy.link, proxy.is_edge())];
+        for (files, dials) in uses {
+            if let Some(identity) = identity(files) {
+                tls::server_config(identity, None)?;
+            }
+            if dials || files.trust.is_some() {
+                tls::client_config(files.trust.as_deref(), None)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Running {
+    /// The listeners with their real ports, in the order of the file.
+    pub fn addresses(&self) -> &[Endpoint] {
+        &self.addresses
+    }
+
+    pub fn services(&self) -> &[Arc<Service>] {
+        &self.services
+    }
+
+    /// Applies all of a new configuration or none of it. No session is dropped.
+    pub fn reload(&mut self, config: Config) -> Result<(), StartError> {
+        let listening = self.services.iter().map(|service| service.settings().listen.clone());
+        if !listening.eq(config.proxies.iter().map(|proxy| proxy.listen.clone())) {
+            return Err(StartError::NeedsRestart("`listen`"));
+        }
+        if config.state != self.state {
+            return Err(StartError::NeedsRestart("`state`"));
+        }
+        let updates = self.services.iter().zip(config.proxies);
+        let updates: Result<Vec<_>, _> = updates.map(|(old, new)| old.prepare(new)).collect();
+        for (service, update) in self.services.iter().zip(updates?) {
+            service.apply(update);
+        }
+        Ok(())
+    }
+
+    /// Refuses new work, and waits up to `patience` for the rest. The listeners stay open, since a
+    /// dropped player may come back for a reply.
+    pub async fn drain(&self, patience: Duration) {
+        self.begin_drain();
+        let finished = async {
+            for service in &self.services {
+                service.tasks.wait().await;
+            }
+        };
+        if tokio::time::timeout(patience, finished).await.is_err() {
+            tracing::warn!("the drain ran out of time with work left");
+        }
+        let last_words = async { tokio::join!(self.store.flush(), transport::lingering()) };
+        let _ = tokio::time::timeout(LAST_WORDS, last_words).await;
+    }
+
+    fn begin_drain(&self) {
+        for service in &self.services {
+            service.draining.cancel();
+            service.tasks.close();
+        }
+    }
+
+    async fn listen(
+        &mut self,
+        service: &Arc<Service>,
+        endpoint: &Endpoint,
+    ) -> Result<(), StartError> {
+        let failed = |cause| StartError::Listen { endpoint: endpoint.clone(), cause };
+        let socket = tcp::bind(&endpoint.host, endpoint.port).await.map_err(failed)?;
+        self.addresses.push(Endpoint::at(endpoint.scheme, socket.local_addr().map_err(failed)?));
+        self.listeners.spawn(listener::run(service.clone(), socket, endpoint.scheme));
+        Ok(())
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.begin_drain();
+    }
+}

@@ -1,0 +1,95 @@
+//! What the connections of one `[[proxy]]` share.
+
+use std::sync::Arc;
+
+use rustls::ServerConfig;
+use tokio::sync::watch;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{
+    StartError, Upstream,
+    gate::Gate,
+    session::{Command, Sessions},
+    upstream::Plan,
+};
+use crate::{
+    config::{self, TlsFiles},
+    message::Digest,
+    session::Players,
+    store::Store,
+    transport::tls::{self, Identity, TlsError},
+};
+
+pub struct Service {
+    pub upstream: Upstream,
+    pub store: Store,
+    pub sessions: Sessions,
+    /// Cancelled when the process starts to shut down.
+    pub draining: CancellationToken,
+    /// The work that a drain waits for.
+    pub tasks: TaskTracker,
+    pub(super) gate: Arc<Gate>,
+    /// The rate buckets of HTTP routes.
+    pub(super) http_callers: Players,
+    settings: watch::Sender<Arc<config::Proxy>>,
+    acceptor: watch::Sender<Option<Arc<ServerConfig>>>,
+}
+
+/// New settings with their certificates loaded, so that applying them cannot fail.
+pub(super) struct Update {
+    settings: Arc<config::Proxy>,
+    acceptor: Option<Arc<ServerConfig>>,
+    plan: Plan,
+}
+
+impl Service {
+    pub(super) fn new(
+        position: usize,
+        settings: config::Proxy,
+        store: Store,
+    ) -> Result<Self, StartError> {
+        let settings = Arc::new(settings);
+        let sessions = Sessions::new(Digest::of(["proxy", &position.to_string()]));
+        Ok(Self {
+            upstream: Upstream::start(&settings, &sessions.shared().retry_budget)?,
+            store,
+            sessions,
+            draining: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+            gate: Arc::default(),
+            http_callers: Players::default(),
+            acceptor: watch::Sender::new(acceptor(&settings)?),
+            settings: watch::Sender::new(settings),
+        })
+    }
+
+    /// The current settings. A reload replaces them.
+    pub fn settings(&self) -> Arc<config::Proxy> {
+        self.settings.borrow().clone()
+    }
+
+    pub(super) fn acceptor(&self) -> Option<Arc<ServerConfig>> {
+        self.acceptor.borrow().clone()
+    }
+
+    pub(super) fn prepare(&self, settings: config::Proxy) -> Result<Update, StartError> {
+        let settings = Arc::new(settings);
+        let plan = self.upstream.prepare(&settings, &self.sessions.shared().retry_budget)?;
+        Ok(Update { acceptor: acceptor(&settings)?, plan, settings })
+    }
+
+    pub(super) fn apply(&self, update: Update) {
+        self.upstream.apply(update.plan);
+        self.acceptor.send_replace(update.acceptor);
+        self.settings.send_replace(update.settings);
+        self.sessions.tell_all(&Command::Reload);
+    }
+}
+
+fn acceptor(settings: &config::Proxy) -> Result<Option<Arc<ServerConfig>>, TlsError> {
+    identity(&settings.tls).map(|files| tls::server_config(files, None).map(Arc::new)).transpose()
+}
+
+pub(super) fn identity(files: &TlsFiles) -> Option<Identity<'_>> {
+    Some(Identity { cert: files.cert.as_deref()?, key: files.key.as_deref()? })
+}

@@ -1,0 +1,99 @@
+//! The metrics of sessions. Those of the common path keep their handles, to spare the lookup.
+
+use std::sync::{Arc, OnceLock};
+
+use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
+
+use crate::session::{Matched, Report, Rules, Session, Verdict};
+
+/// A session reports its buffers in steps of this size, so that small traffic costs no update.
+const BUFFER_STEP: usize = 4096;
+
+pub(super) struct Meters {
+    rules: Arc<Rules>,
+    /// The fallback, then each route.
+    routes: Box<[OnceLock<RouteMeters>]>,
+    buffered: Gauge,
+}
+
+struct RouteMeters {
+    replied: Counter,
+    seconds: Histogram,
+}
+
+impl RouteMeters {
+    fn new(route: &Matched) -> Self {
+        let seconds = histogram!("tideover_request_seconds", "route" => route.label().to_owned());
+        Self { replied: requests(route, "replied"), seconds }
+    }
+}
+
+fn requests(route: &Matched, outcome: &'static str) -> Counter {
+    counter!("tideover_requests_total", "route" => route.label().to_owned(), "outcome" => outcome)
+}
+
+impl Meters {
+    pub fn new(rules: &Arc<Rules>) -> Self {
+        let routes = (0..=rules.routes.iter().count()).map(|_| OnceLock::new()).collect();
+        Self { rules: rules.clone(), routes, buffered: gauge!("tideover_buffered_bytes") }
+    }
+
+    pub fn are_for(&self, rules: &Arc<Rules>) -> bool {
+        Arc::ptr_eq(&self.rules, rules)
+    }
+
+    pub fn count(&self, report: &Report) {
+        let Report { route, verdict, .. } = report;
+        if report.address.is_none() {
+            let route = route.label().to_owned();
+            return counter!("tideover_dropped_messages_total", "route" => route).increment(1);
+        }
+        let from_older_rules;
+        let meters = if self.are_for(route.rules()) {
+            let slot = route.position().map_or(0, |position| position + 1);
+            self.routes[slot].get_or_init(|| RouteMeters::new(route))
+        } else {
+            from_older_rules = RouteMeters::new(route);
+            &from_older_rules
+        };
+        meters.seconds.record(report.elapsed);
+        match verdict {
+            Verdict::Answered => meters.replied.increment(1),
+            Verdict::Replayed | Verdict::Failed(_) => requests(route, verdict.label()).increment(1),
+        }
+    }
+}
+
+/// One session's part in the gauges, which it takes back when it is dropped.
+pub(super) struct Share {
+    buffered: usize,
+    held: bool,
+}
+
+impl Share {
+    pub fn new() -> Self {
+        gauge!("tideover_sessions").increment(1);
+        Self { buffered: 0, held: false }
+    }
+
+    pub fn update(&mut self, session: &Session, meters: &Meters) {
+        let buffered = session.buffered_bytes() / BUFFER_STEP * BUFFER_STEP;
+        if buffered != self.buffered {
+            meters.buffered.increment(buffered as f64 - self.buffered as f64);
+            self.buffered = buffered;
+        }
+        let held = session.away_since().is_some();
+        if held != self.held {
+            gauge!("tideover_sessions_held").increment(if held { 1.0 } else { -1.0 });
+            self.held = held;
+        }
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        gauge!("tideover_sessions").decrement(1);
+        gauge!("tideover_sessions_held").decrement(u8::from(self.held));
+        gauge!("tideover_buffered_bytes").decrement(self.buffered as f64);
+    }
+}

@@ -1,0 +1,102 @@
+//! A proxy's running sessions, and the way to tell them something.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+    task::Context,
+};
+
+use futures_util::task::AtomicWaker;
+
+use super::meters::Meters;
+use crate::{
+    message::{Digest, Reason},
+    session::{Rules, Shared},
+};
+
+#[derive(Clone, Debug)]
+pub enum Command {
+    End(Reason),
+    /// Take up the proxy's current rules.
+    Reload,
+}
+
+pub struct Sessions {
+    shared: Arc<Shared>,
+    mailboxes: Mutex<BTreeMap<u64, Arc<Mailbox>>>,
+    meters: Mutex<Option<Arc<Meters>>>,
+}
+
+/// Smaller than a channel, and every session has one.
+#[derive(Default)]
+pub(super) struct Mailbox {
+    commands: Mutex<Vec<Command>>,
+    has_mail: AtomicBool,
+    waker: AtomicWaker,
+}
+
+impl Sessions {
+    /// `scope` keeps this proxy's records apart from those of others in the same store.
+    pub fn new(scope: Digest) -> Self {
+        Self {
+            shared: Arc::new(Shared::new(scope)),
+            mailboxes: Mutex::default(),
+            meters: Mutex::default(),
+        }
+    }
+
+    pub fn shared(&self) -> &Arc<Shared> {
+        &self.shared
+    }
+
+    pub fn count(&self) -> usize {
+        lock(&self.mailboxes).len()
+    }
+
+    pub fn tell_all(&self, command: &Command) {
+        lock(&self.mailboxes).values().for_each(|mailbox| mailbox.post(command.clone()));
+    }
+
+    /// Gives a new session its number, which is unique in the process, and its mailbox.
+    pub(super) fn register(&self) -> (u64, Arc<Mailbox>) {
+        static LAST_NUMBER: AtomicU64 = AtomicU64::new(0);
+        let number = LAST_NUMBER.fetch_add(1, Ordering::Relaxed) + 1;
+        (number, lock(&self.mailboxes).entry(number).or_default().clone())
+    }
+
+    pub(super) fn unregister(&self, number: u64) {
+        lock(&self.mailboxes).remove(&number);
+    }
+
+    pub(super) fn meters(&self, rules: &Arc<Rules>) -> Arc<Meters> {
+        let mut current = lock(&self.meters);
+        current.take_if(|meters| !meters.are_for(rules));
+        current.get_or_insert_with(|| Arc::new(Meters::new(rules))).clone()
+    }
+}
+
+impl Mailbox {
+    pub fn post(&self, command: Command) {
+        lock(&self.commands).push(command);
+        self.has_mail.store(true, Ordering::Release);
+        self.waker.wake();
+    }
+
+    /// The commands that wait. A later one wakes the task.
+    pub fn collect(&self, cx: &Context<'_>) -> Vec<Command> {
+        self.waker.register(cx.waker());
+        if !self.has_mail.load(Ordering::Acquire) {
+            return Vec::new();
+        }
+        let mut commands = lock(&self.commands);
+        self.has_mail.store(false, Ordering::Relaxed);
+        std::mem::take(&mut commands)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,112 @@
+//! The way to the game server: sockets to its addresses, or on an edge, the link.
+
+mod health;
+mod pool;
+mod server;
+mod servers;
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+pub(super) use self::pool::{Lease, Pool};
+use self::servers::Servers;
+use super::{Client, Problem, StartError};
+use crate::{
+    config,
+    message::{Acceptance, Cause, Digest, Failure, Opening, Refusal, Upgrade},
+    policy::RetryBudget,
+    transport::{
+        Peer, raw_peer,
+        websocket::{self, UpgradeError},
+    },
+};
+
+pub struct Upstream(watch::Sender<Plan>);
+
+/// The way under one version of the settings. What is open already keeps the way it came by.
+#[derive(Clone)]
+pub(super) enum Plan {
+    Direct(Arc<Servers>),
+}
+
+impl Upstream {
+    pub(super) fn start(
+        settings: &Arc<config::Proxy>,
+        budget: &Arc<RetryBudget>,
+    ) -> Result<Self, StartError> {
+        Ok(Self(watch::Sender::new(Plan::Direct(Servers::start(settings, budget)?))))
+    }
+
+    pub(super) fn prepare(
+        &self,
+        settings: &Arc<config::Proxy>,
+        budget: &Arc<RetryBudget>,
+    ) -> Result<Plan, StartError> {
+        Ok(Plan::Direct(Servers::start(settings, budget)?))
+    }
+
+    pub(super) fn apply(&self, plan: Plan) {
+        self.0.send_replace(plan);
+    }
+
+    /// The server side of a new session.
+    pub async fn open(
+        &self,
+        opening: &Opening,
+        client: &Client,
+    ) -> Result<(Acceptance, Box<dyn Peer>), Refusal> {
+        match (self.plan(), opening) {
+            (Plan::Direct(servers), Opening::WebSocket(upgrade)) => {
+                open_websocket(&servers, upgrade.clone(), client).await
+            }
+            (Plan::Direct(servers), Opening::Stream | Opening::Http) => {
+                let dialled = servers.dial(servers.affinity(None), client).await;
+                Ok((Acceptance::default(), raw_peer(dialled.map_err(Problem::from)?.1)))
+            }
+        }
+    }
+
+    /// A connection for one HTTP request. An edge keeps its connections in the client's `own` pool,
+    /// so that a new client learns at once that the link is down.
+    pub(super) async fn lease(
+        &self,
+        player: Option<Digest>,
+        client: &Client,
+        _own: &Arc<Pool>,
+    ) -> Result<Lease, Failure> {
+        match self.plan() {
+            Plan::Direct(servers) => servers.lease(player, client).await,
+        }
+    }
+
+    fn plan(&self) -> Plan {
+        self.0.borrow().clone()
+    }
+}
+
+async fn open_websocket(
+    servers: &Servers,
+    mut upgrade: Upgrade,
+    client: &Client,
+) -> Result<(Acceptance, Box<dyn Peer>), Refusal> {
+    let config::Proxy { rules, trusted, .. } = &*servers.settings;
+    let player =
+        rules.player.as_ref().and_then(|source| source.identify(&upgrade.target, &upgrade.headers));
+    let (server, stream) =
+        servers.dial(servers.affinity(player), client).await.map_err(Problem::from)?;
+    client.introduce(&mut upgrade.headers, trusted);
+    let host = server.endpoint.authority();
+    let handshake = websocket::connect(stream, &host, upgrade, rules.limits.message);
+    let patience = rules.fallback.timeout.unwrap_or(std::time::Duration::MAX);
+    let cause = match tokio::time::timeout(patience, handshake).await {
+        Ok(Ok(opened)) => return Ok(opened),
+        Ok(Err(UpgradeError::Refused(refusal))) => return Err(*refusal),
+        Ok(Err(error)) => {
+            tracing::warn!("{server}: {error}");
+            Cause::UpstreamUnavailable
+        }
+        Err(_) => Cause::Timeout,
+    };
+    Err(Problem::from(Failure::unknown(cause)).into())
+}

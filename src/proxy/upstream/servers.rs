@@ -1,0 +1,199 @@
+//! The addresses behind `upstream`: which one a player gets, and what happens when it is down.
+
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use futures_util::future::join_all;
+use rustls::ClientConfig;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until, timeout},
+};
+
+use super::{
+    Lease, health,
+    server::{Condition, Server},
+};
+use crate::{
+    config::{self, Endpoint, ProxyVersion},
+    message::{Cause, Digest, Failure},
+    policy::RetryBudget,
+    proxy::{Client, StartError},
+    transport::{Stream, proxy_header, tls},
+};
+
+/// How long one of several servers may take to connect: room for one lost SYN.
+const FAILOVER: Duration = Duration::from_secs(2);
+/// A server that has just come up needs at least this long to be found.
+const SHORTEST_TRY: Duration = Duration::from_millis(500);
+
+pub(in crate::proxy) struct Servers {
+    pub settings: Arc<config::Proxy>,
+    budget: Arc<RetryBudget>,
+    tls: Option<Arc<ClientConfig>>,
+    /// `None` until the names have been looked up.
+    list: watch::Sender<Option<Arc<[Arc<Server>]>>>,
+    turns: AtomicUsize,
+}
+
+/// What decides among equally healthy servers: the player, or without one, whose turn it is.
+#[derive(Clone, Copy)]
+pub(super) struct Affinity {
+    player: Option<Digest>,
+    turn: usize,
+}
+
+impl Servers {
+    pub(super) fn start(
+        settings: &Arc<config::Proxy>,
+        budget: &Arc<RetryBudget>,
+    ) -> Result<Arc<Self>, StartError> {
+        let secure = settings.upstream.iter().any(|endpoint| endpoint.scheme.is_tls());
+        let tls = secure.then(|| tls::client_config(settings.tls.trust.as_deref(), None));
+        let servers = Arc::new(Self {
+            settings: settings.clone(),
+            budget: budget.clone(),
+            tls: tls.transpose()?.map(Arc::new),
+            list: watch::Sender::new(None),
+            turns: AtomicUsize::new(0),
+        });
+        health::watch(&servers);
+        Ok(servers)
+    }
+
+    pub(super) fn affinity(&self, player: Option<Digest>) -> Affinity {
+        Affinity { player, turn: self.turns.fetch_add(1, Relaxed) }
+    }
+
+    /// Moves on to another server at once. With none left it backs off and tries again, within the
+    /// tries, the deadline and the retry budget.
+    pub(super) async fn dial(
+        &self,
+        mut affinity: Affinity,
+        client: &Client,
+    ) -> Result<(Arc<Server>, Stream), Failure> {
+        let config::Proxy { limits, rules, connect_tries, .. } = &*self.settings;
+        let deadline = Instant::now() + limits.connect;
+        let preamble = self.preamble(Some(client));
+        let _ = timeout(limits.connect, self.resolved()).await;
+        self.budget.record_first_try();
+        let (mut next, mut retries) = (self.pick(affinity), 0);
+        loop {
+            if let Some(server) = next {
+                match server.connect(&preamble, self.try_until(deadline)).await {
+                    Ok(stream) => return Ok((server, stream)),
+                    Err(error) if error.kind() == io::ErrorKind::QuotaExceeded => {
+                        return Err(Failure::not_executed(Cause::Overloaded));
+                    }
+                    Err(_) => {}
+                }
+            }
+            next = self.pick(affinity).filter(|server| server.condition() > Condition::Unreachable);
+            if Instant::now() >= deadline || next.is_none() && retries + 1 >= *connect_tries {
+                return Err(Failure::not_executed(Cause::UpstreamUnavailable));
+            }
+            if next.is_none() {
+                let wait = rules.retry.backoff.full_jitter(retries, &mut rand::rng());
+                sleep_until(deadline.min(Instant::now() + wait)).await;
+                (retries, affinity.turn) = (retries + 1, affinity.turn.wrapping_add(1));
+                next = self.pick(affinity).filter(|server| self.may_retry(server));
+            }
+            if next.is_some() {
+                metrics::counter!("tideover_retries_total", "kind" => "connect").increment(1);
+            }
+        }
+    }
+
+    pub(super) async fn lease(
+        &self,
+        player: Option<Digest>,
+        client: &Client,
+    ) -> Result<Lease, Failure> {
+        let affinity = self.affinity(player);
+        if let Some(server) = self.pick(affinity)
+            && let Some(lease) = server.pool.take().await
+        {
+            self.budget.record_first_try();
+            return Ok(lease);
+        }
+        let (server, stream) = self.dial(affinity, client).await?;
+        // A PROXY header ties its connection to one client.
+        let pool = self.settings.proxy_protocol.send.is_none().then_some(&server.pool);
+        Lease::over(stream, &server.endpoint, None, pool).await
+    }
+
+    pub(super) fn list(&self) -> Arc<[Arc<Server>]> {
+        self.list.borrow().clone().unwrap_or_default()
+    }
+
+    /// Waits for the first look-up.
+    pub(super) async fn resolved(&self) {
+        let _ = self.list.subscribe().wait_for(Option::is_some).await;
+    }
+
+    /// The PROXY header, if the servers expect one.
+    pub(super) fn preamble(&self, client: Option<&Client>) -> Vec<u8> {
+        let addresses = client.map(|client| (client.address, client.dialled));
+        match self.settings.proxy_protocol.send {
+            Some(ProxyVersion::V1) => proxy_header::text(addresses),
+            Some(ProxyVersion::V2) => proxy_header::binary(addresses),
+            None => Vec::new(),
+        }
+    }
+
+    /// Looks the names up again. A name that fails keeps the addresses that it had.
+    pub(super) async fn resolve(&self) {
+        let found = join_all(self.settings.upstream.iter().map(|name| self.look_up(name))).await;
+        self.list.send_replace(Some(found.into_iter().flatten().collect()));
+    }
+
+    async fn look_up(&self, endpoint: &Endpoint) -> Vec<Arc<Server>> {
+        let list = self.list();
+        let known = || list.iter().filter(|server| server.endpoint == *endpoint).cloned();
+        match tokio::net::lookup_host((endpoint.host.as_str(), endpoint.port)).await {
+            Ok(addresses) => addresses
+                .map(|address| {
+                    let server = known().find(|server| server.address == address);
+                    server.unwrap_or_else(|| Arc::new(Server::new(endpoint, address, &self.tls)))
+                })
+                .collect(),
+            Err(error) => {
+                tracing::warn!("cannot look up {endpoint}: {error}");
+                known().collect()
+            }
+        }
+    }
+
+    fn pick(&self, Affinity { player, turn }: Affinity) -> Option<Arc<Server>> {
+        let list = self.list();
+        if let [only] = &*list {
+            return Some(only.clone());
+        }
+        let mut best: Vec<_> = list.iter().map(|server| (server.condition(), server)).collect();
+        let top = best.iter().map(|(condition, _)| *condition).max()?;
+        best.retain(|(condition, _)| *condition == top);
+        let chosen = match player.filter(|_| top > Condition::Unreachable) {
+            Some(player) => best.iter().max_by_key(|(_, server)| server.score(player))?,
+            None => &best[turn % best.len()],
+        };
+        Some(chosen.1.clone())
+    }
+
+    /// The budget shields a server that is down. Once another client has found it back, dialling it
+    /// is no gamble.
+    fn may_retry(&self, server: &Server) -> bool {
+        server.condition() > Condition::Unreachable || self.budget.spend(Instant::now().into_std())
+    }
+
+    fn try_until(&self, deadline: Instant) -> Instant {
+        let now = Instant::now();
+        let latest = if self.list().len() > 1 { deadline.min(now + FAILOVER) } else { deadline };
+        latest.max(now + SHORTEST_TRY)
+    }
+}
