@@ -2,6 +2,9 @@
 
 pub mod demo;
 mod keygen;
+mod logging;
+mod run;
+mod source;
 
 use std::{
     error::Error,
@@ -11,7 +14,11 @@ use std::{
 
 use clap::{Parser, Subcommand};
 
-use crate::config::Config;
+use self::source::Source;
+use crate::{
+    config::{Config, Endpoint, Proxy},
+    proxy,
+};
 
 type Outcome<T = ()> = Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -24,6 +31,10 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the proxies of a configuration file, or one given by flags
+    Run(run::Run),
+    /// Check a configuration file and its certificates
+    Check(Source),
     /// Write a self-signed certificate and its key, for an origin's link
     Keygen(keygen::Keygen),
     /// Print the JSON schema of the configuration file
@@ -32,6 +43,8 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
+        Command::Run(run) => run.run(),
+        Command::Check(source) => check(&source),
         Command::Keygen(keygen) => keygen.run(),
         Command::Schema => schema(),
     };
@@ -42,6 +55,19 @@ pub fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn check(source: &Source) -> Outcome {
+    let config = source.load()?;
+    proxy::check(&config)?;
+    let list = |endpoints: &[Endpoint]| {
+        endpoints.iter().map(Endpoint::to_string).collect::<Vec<_>>().join(", ")
+    };
+    for Proxy { listen, upstream, rules, .. } in &config.proxies {
+        let routes = rules.routes.iter().count();
+        println!("ok: {} -> {} (routes: {routes})", list(listen), list(upstream));
+    }
+    Ok(())
 }
 
 fn schema() -> Outcome {

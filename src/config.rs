@@ -19,7 +19,7 @@ mod tests;
 mod tls;
 mod units;
 
-use std::{fs::File, io::Read, path::Path};
+use std::{fs::File, io::Read, path::Path, time::Duration};
 
 pub use diagnostic::ConfigError;
 pub use endpoint::{Endpoint, Scheme};
@@ -41,6 +41,8 @@ const FILE_LIMIT: u64 = 16 << 20;
 #[derive(Clone, Debug)]
 pub struct Config {
     pub state: State,
+    /// How long a shutdown waits for pending requests.
+    pub drain: Duration,
     pub admin: Option<Admin>,
     pub proxies: Vec<Proxy>,
 }

@@ -4,6 +4,7 @@ use std::{
     collections::HashSet,
     net::IpAddr,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use schemars::JsonSchema;
@@ -15,7 +16,11 @@ use super::{
     environment::Lookup,
     proxy::ProxyTable,
     shapes::Tables,
+    units::Time,
 };
+
+/// Ends within the 30 s that Kubernetes allows by default.
+const DEFAULT_DRAIN: Duration = Duration::from_secs(25);
 
 /// Where records that outlive a session are kept.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,6 +44,8 @@ pub struct Admin {
 pub(super) struct FileTable {
     /// Where records that outlive a session are kept: a folder, "memory" or a Redis URL.
     state: Option<At<String>>,
+    /// How long a shutdown waits for pending requests.
+    drain: Option<Time>,
     admin: Option<AdminTable>,
     #[serde(default)]
     proxy: Tables<ProxyTable>,
@@ -72,7 +79,8 @@ impl FileTable {
         let proxies = self.proxy.0.iter().map(|proxy| proxy.build(folder));
         let proxies = proxies.collect::<Result<_, _>>()?;
         self.check_ports(admin.as_ref())?;
-        Ok(Config { state, admin, proxies })
+        let drain = self.drain.map_or(DEFAULT_DRAIN, |time| time.0);
+        Ok(Config { state, drain, admin, proxies })
     }
 
     fn check_ports(&self, admin: Option<&Admin>) -> Result<(), Mistake> {

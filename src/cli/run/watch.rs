@@ -1,0 +1,59 @@
+//! Notices changes to the configuration file and the certificates that it names.
+//!
+//! It compares contents, since change events miss swapped symbolic links and mounted files.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use crate::{config::Config, message::Digest};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Watch {
+    paths: Vec<PathBuf>,
+    acknowledged: Digest,
+}
+
+impl Watch {
+    pub fn new(file: Option<&Path>, config: &Config) -> Self {
+        let paths = paths(file, config);
+        Self { acknowledged: contents(&paths), paths }
+    }
+
+    pub fn follow(&mut self, file: Option<&Path>, config: &Config) {
+        self.paths = paths(file, config);
+    }
+
+    /// Call this before reading the files, so that a change made meanwhile is still noticed.
+    pub fn acknowledge(&mut self) {
+        self.acknowledged = contents(&self.paths);
+    }
+
+    /// Waits until a change has stood still for an interval: half a file can be valid too.
+    pub async fn changed(&self) {
+        let mut before = self.acknowledged;
+        loop {
+            tokio::time::sleep(INTERVAL).await;
+            let now = contents(&self.paths);
+            if now == before && now != self.acknowledged {
+                return;
+            }
+            before = now;
+        }
+    }
+}
+
+fn paths(file: Option<&Path>, config: &Config) -> Vec<PathBuf> {
+    let certificates =
+        config.proxies.iter().flat_map(|proxy| proxy.tls.paths().chain(proxy.link.paths()));
+    file.into_iter().chain(certificates).map(Path::to_owned).collect()
+}
+
+/// A pipe is left alone, since reading it again would block.
+fn contents(paths: &[PathBuf]) -> Digest {
+    let files = paths.iter().filter(|path| path.is_file());
+    Digest::of(files.map(|path| fs::read(path).unwrap_or_default()))
+}
