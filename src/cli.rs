@@ -12,10 +12,12 @@ use std::{
     process::ExitCode,
 };
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use http::Method;
 
 use self::source::Source;
 use crate::{
+    admin,
     config::{Config, Endpoint, Proxy},
     proxy,
 };
@@ -39,6 +41,12 @@ enum Command {
     Keygen(keygen::Keygen),
     /// Print the JSON schema of the configuration file
     Schema,
+    /// Print a shell's completions for this command
+    Completions { shell: clap_complete::Shell },
+    /// Ask the sidecar that runs this configuration whether it is alive
+    Health(Source),
+    /// Tell the sidecar that runs this configuration to drain and exit
+    Drain(Source),
 }
 
 pub fn main() -> ExitCode {
@@ -47,6 +55,9 @@ pub fn main() -> ExitCode {
         Command::Check(source) => check(&source),
         Command::Keygen(keygen) => keygen.run(),
         Command::Schema => schema(),
+        Command::Completions { shell } => completions(shell),
+        Command::Health(source) => call_admin(&source, Method::GET, "/healthz"),
+        Command::Drain(source) => call_admin(&source, Method::POST, "/drain"),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -72,4 +83,17 @@ fn check(source: &Source) -> Outcome {
 
 fn schema() -> Outcome {
     Ok(writeln!(io::stdout(), "{:#}", Config::schema().as_value())?)
+}
+
+fn completions(shell: clap_complete::Shell) -> Outcome {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "tideover", &mut script);
+    Ok(io::stdout().write_all(&script)?)
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn call_admin(source: &Source, method: Method, path: &str) -> Outcome {
+    let admin = source.load()?.admin.ok_or("this needs the admin port: set admin.listen")?;
+    println!("{}", admin::client::call(&admin, method, path).await?);
+    Ok(())
 }

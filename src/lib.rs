@@ -2,6 +2,7 @@
 //!
 //! `docs/architecture.md` describes the modules and what each may import.
 
+pub mod admin;
 pub mod cli;
 pub mod config;
 pub mod link;

@@ -3,6 +3,7 @@
 mod client;
 mod gate;
 pub mod http;
+mod journal;
 mod listener;
 mod problem;
 mod running;
@@ -13,6 +14,7 @@ mod upstream;
 use std::io;
 
 pub use client::Client;
+pub use journal::{Entry, Journal, Trace};
 pub use problem::Problem;
 pub use running::{Running, check, start};
 pub use service::Service;

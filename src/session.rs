@@ -39,7 +39,7 @@ use self::{
 pub use self::{
     pending::CallKey,
     player::{Player, PlayerSource, Players},
-    report::{Report, Verdict},
+    report::{Awaited, Report, Verdict},
     rules::{Dedup, DedupBy, Limits, Matched, OverRate, RateLimit, Retry, Route, Rules},
 };
 use crate::{

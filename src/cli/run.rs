@@ -3,6 +3,8 @@
 mod signals;
 mod watch;
 
+use std::{future, sync::Arc};
+
 use metrics::gauge;
 use tracing::{error, info};
 
@@ -12,8 +14,9 @@ use self::{
 };
 use super::{Outcome, logging::Logging, source::Source};
 use crate::{
+    admin::Admin,
     config::Config,
-    proxy::{self, Running},
+    proxy::{self, Running, StartError},
 };
 
 #[derive(clap::Args)]
@@ -44,23 +47,33 @@ struct Process<'a> {
     source: &'a Source,
     config: Config,
     watch: Watch,
+    admin: Option<Arc<Admin>>,
     running: Running,
 }
 
 impl<'a> Process<'a> {
     async fn start(source: &'a Source, config: Config, watch: Watch) -> Outcome<Self> {
+        let admin = match &config.admin {
+            Some(settings) => Some(Admin::start(settings).await?),
+            None => None,
+        };
         let running = proxy::start(config.clone()).await?;
         gauge!("tideover_config_valid").set(1);
+        if let Some(admin) = &admin {
+            admin.attach(running.services());
+            info!("admin listening on http://{}", admin.address());
+        }
         for address in running.addresses() {
             info!("listening on {address}");
         }
-        Ok(Self { source, config, watch, running })
+        Ok(Self { source, config, watch, admin, running })
     }
 
     async fn serve(mut self, mut signals: Signals) -> Outcome {
         loop {
             tokio::select! {
                 () = self.watch.changed() => self.reload(),
+                () = drain_requested(&self.admin) => break,
                 signal = signals.next() => match signal {
                     Signal::Reload => self.reload(),
                     Signal::Terminate | Signal::Interrupt => break,
@@ -90,8 +103,22 @@ impl<'a> Process<'a> {
         let config = self.source.load()?;
         // Even if this fails: it may only be waiting for a certificate that it names.
         self.watch.follow(self.source.file(), &config);
+        let [old, new] = [&self.config, &config].map(|config| config.admin.as_ref());
+        if old.map(|admin| &admin.listen) != new.map(|admin| &admin.listen) {
+            return Err(StartError::NeedsRestart("`admin.listen`").into());
+        }
         self.running.reload(config.clone())?;
+        if let Some((admin, settings)) = self.admin.as_ref().zip(new) {
+            admin.set_token(settings.token.clone());
+        }
         self.config = config;
         Ok(())
+    }
+}
+
+async fn drain_requested(admin: &Option<Arc<Admin>>) {
+    match admin {
+        Some(admin) => admin.drain_requested().await,
+        None => future::pending().await,
     }
 }

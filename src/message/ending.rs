@@ -27,6 +27,8 @@ pub enum Reason {
     Overloaded,
     ShuttingDown,
     Internal,
+    /// Ended through the admin API.
+    Operator,
 }
 
 impl Reason {
@@ -41,6 +43,7 @@ impl Reason {
             Reason::Overloaded => "overloaded",
             Reason::ShuttingDown => "shutting_down",
             Reason::Internal => "internal_error",
+            Reason::Operator => "ended_by_operator",
         }
     }
 
@@ -49,7 +52,7 @@ impl Reason {
         match self {
             Reason::HoldExpired => 1001,
             Reason::Malformed => 1002,
-            Reason::RateLimited => 1008,
+            Reason::RateLimited | Reason::Operator => 1008,
             Reason::MessageTooLarge => 1009,
             Reason::Internal => 1011,
             Reason::SessionLost | Reason::ShuttingDown => 1012,

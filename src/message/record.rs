@@ -20,6 +20,11 @@ impl Digest {
         }
         Self(hasher.finalize().into())
     }
+
+    /// The first eight bytes: enough to tell players apart in a log.
+    pub fn short(self) -> u64 {
+        u64::from_be_bytes(std::array::from_fn(|index| self.0[index]))
+    }
 }
 
 impl AsRef<[u8]> for Digest {
@@ -28,10 +33,9 @@ impl AsRef<[u8]> for Digest {
     }
 }
 
-/// The first eight bytes in hex: enough to tell players apart in a log.
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0[..8].iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+        write!(f, "{:016x}", self.short())
     }
 }
 

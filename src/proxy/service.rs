@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
-    StartError, Upstream,
+    Journal, StartError, Upstream,
     gate::Gate,
     session::{Command, Sessions},
     upstream::Plan,
@@ -24,6 +24,7 @@ pub struct Service {
     pub upstream: Upstream,
     pub store: Store,
     pub sessions: Sessions,
+    pub journal: Journal,
     /// Cancelled when the process starts to shut down.
     pub draining: CancellationToken,
     /// The work that a drain waits for.
@@ -54,6 +55,7 @@ impl Service {
             upstream: Upstream::start(&settings, &sessions.shared().retry_budget)?,
             store,
             sessions,
+            journal: Journal::default(),
             draining: CancellationToken::new(),
             tasks: TaskTracker::new(),
             gate: Arc::default(),

@@ -1,5 +1,6 @@
 //! Opens and runs WebSocket and TCP sessions, whether they come from a listener or over a link.
 
+mod inspection;
 mod meters;
 mod records;
 mod registry;
@@ -7,8 +8,11 @@ mod task;
 
 use std::{sync::Arc, time::Instant};
 
-pub use self::registry::{Command, Sessions};
 use self::task::Task;
+pub use self::{
+    inspection::Snapshot,
+    registry::{Command, Sessions},
+};
 use super::{Client, Service};
 use crate::{
     message::{Acceptance, Opening, Refusal},
@@ -37,7 +41,7 @@ pub async fn open(
         seed: rand::random(),
     };
     let session = Session::new(setup, Instant::now());
-    Ok((acceptance, Opened(Box::new(Task::new(service.clone(), session, server)))))
+    Ok((acceptance, Opened(Box::new(Task::new(service.clone(), session, server, &client)))))
 }
 
 impl Opened {

@@ -80,6 +80,13 @@ impl Upstream {
         }
     }
 
+    /// Whether a new client would find a server.
+    pub async fn is_ready(&self) -> bool {
+        match self.plan() {
+            Plan::Direct(servers) => health::any_is_well(&servers).await,
+        }
+    }
+
     fn plan(&self) -> Plan {
         self.0.borrow().clone()
     }

@@ -142,6 +142,10 @@ impl Pending {
         self.calls.get(&key).map(Box::as_ref)
     }
 
+    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+        self.calls.values().map(Box::as_ref)
+    }
+
     pub fn keys(&self) -> Vec<CallKey> {
         self.calls.keys().copied().collect()
     }

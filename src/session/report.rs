@@ -4,9 +4,12 @@ use std::time::{Duration, Instant};
 
 use super::{
     Action, Matched, Session,
-    pending::{Call, Caller},
+    pending::{Call, Caller, Stage},
 };
-use crate::{message::Failure, protocol::Address};
+use crate::{
+    message::Failure,
+    protocol::{Address, Id},
+};
 
 #[derive(Clone, Debug)]
 pub struct Report {
@@ -37,7 +40,35 @@ impl Verdict {
     }
 }
 
+/// A request that has no answer yet.
+#[derive(Clone, Debug)]
+pub struct Awaited {
+    pub id: Id,
+    pub route: Matched,
+    pub stage: &'static str,
+    pub waited: Duration,
+    pub tries: u32,
+}
+
 impl Session {
+    /// Oldest first.
+    pub fn awaited(&self, now: Instant) -> impl Iterator<Item = Awaited> {
+        self.pending.calls().flat_map(move |call| {
+            call.callers.iter().map(move |caller| Awaited {
+                id: caller.address.id().clone(),
+                route: call.route.clone(),
+                stage: match call.stage {
+                    Stage::Claiming => "claiming",
+                    Stage::Following => "following",
+                    Stage::Queued => "queued",
+                    Stage::Written => "written",
+                },
+                waited: now - caller.started,
+                tries: call.tries,
+            })
+        })
+    }
+
     pub(super) fn report(
         &mut self,
         call: &Call,

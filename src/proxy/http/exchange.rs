@@ -6,7 +6,7 @@ use std::{
         Arc,
         atomic::{AtomicU32, Ordering::Relaxed},
     },
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
@@ -21,7 +21,7 @@ use super::{Body, Connection, body::Payload, guarded, keys, last, patience::Pati
 use crate::{
     config::{self, HttpRoute},
     message::{Cause, Digest, Failure, Outcome, Reason},
-    proxy::{Problem, Service, gate::subscriber},
+    proxy::{Entry, Problem, Service, gate::subscriber},
     session::OverRate,
 };
 
@@ -140,6 +140,7 @@ impl Exchange {
     /// Counts the answer, and makes a response of it.
     pub(super) fn conclude(&self, answer: Result<Answer, Problem>) -> Response<Body> {
         let closes = self.route().rate.is_some_and(|limit| limit.over == OverRate::Close);
+        let failed = answer.as_ref().err().map(|problem| problem.outcome);
         let (outcome, response) = match answer {
             Ok(Answer::Replied(response)) => ("replied", response),
             Ok(Answer::Replayed(response)) => ("replayed", response),
@@ -153,7 +154,24 @@ impl Exchange {
             .record(self.started.elapsed());
         metrics::counter!("tideover_requests_total", "route" => route, "outcome" => outcome)
             .increment(1);
+        self.record(outcome, failed);
         response
+    }
+
+    fn record(&self, state: &'static str, outcome: Option<Outcome>) {
+        let (journal, key) = (&self.service().journal, keys::key(self).ok().flatten());
+        let notable = self.position.is_some() || key.is_some() || outcome.is_some();
+        journal.record(notable, journal.is_traced(None, self.player), || Entry {
+            session: None,
+            player: self.player,
+            id: key.map(|key| Digest::of([key]).to_string()),
+            route: self.settings.http.get(self.position).0.to_owned(),
+            state,
+            outcome,
+            started: SystemTime::now() - self.started.elapsed(),
+            elapsed: self.started.elapsed(),
+            tries: self.sent.load(Relaxed),
+        });
     }
 
     /// A request that has no duplicates. It lasts only as long as its client waits.

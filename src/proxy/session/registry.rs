@@ -10,8 +10,9 @@ use std::{
 };
 
 use futures_util::task::AtomicWaker;
+use tokio::sync::mpsc::UnboundedSender;
 
-use super::meters::Meters;
+use super::{Snapshot, meters::Meters};
 use crate::{
     message::{Digest, Reason},
     session::{Rules, Shared},
@@ -22,6 +23,11 @@ pub enum Command {
     End(Reason),
     /// Take up the proxy's current rules.
     Reload,
+    /// Send a snapshot that lists up to so many pending requests.
+    Describe {
+        requests: usize,
+        reply: UnboundedSender<Snapshot>,
+    },
 }
 
 pub struct Sessions {
@@ -54,6 +60,11 @@ impl Sessions {
 
     pub fn count(&self) -> usize {
         lock(&self.mailboxes).len()
+    }
+
+    /// Says whether there is such a session.
+    pub fn tell(&self, number: u64, command: &Command) -> bool {
+        lock(&self.mailboxes).get(&number).map(|mailbox| mailbox.post(command.clone())).is_some()
     }
 
     pub fn tell_all(&self, command: &Command) {

@@ -12,13 +12,14 @@ use tokio::time::{Sleep, sleep};
 
 use super::{
     Command,
+    inspection::Inspection,
     meters::{Meters, Share},
     records::Records,
     registry::Mailbox,
 };
 use crate::{
     message::{PeerEvent, PerSide, Side},
-    proxy::Service,
+    proxy::{Client, Service},
     session::{Action, Session},
     transport::Peer,
 };
@@ -30,7 +31,7 @@ const FLUSH_PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) struct Task {
     service: Arc<Service>,
-    number: u64,
+    inspection: Inspection,
     mailbox: Arc<Mailbox>,
     session: Session,
     /// Each is dropped once its side is done and flushed.
@@ -46,12 +47,17 @@ pub(super) struct Task {
 }
 
 impl Task {
-    pub fn new(service: Arc<Service>, session: Session, server: Box<dyn Peer>) -> Self {
+    pub fn new(
+        service: Arc<Service>,
+        session: Session,
+        server: Box<dyn Peer>,
+        client: &Client,
+    ) -> Self {
         let (number, mailbox) = service.sessions.register();
         Self {
             meters: service.sessions.meters(session.rules()),
             service,
-            number,
+            inspection: Inspection::new(number, client),
             mailbox,
             session,
             peers: PerSide { client: None, server: Some(server) },
@@ -100,6 +106,10 @@ impl Task {
     fn obey(&mut self, command: Command, now: Instant) {
         match command {
             Command::End(reason) => self.session.end(reason, now),
+            Command::Describe { requests, reply } => {
+                // The operator may have stopped waiting.
+                let _ = reply.send(self.inspection.snapshot(&self.session, requests, now));
+            }
             Command::Reload => {
                 self.session.set_rules(self.service.settings().rules.clone());
                 self.meters = self.service.sessions.meters(self.session.rules());
@@ -119,6 +129,7 @@ impl Task {
             if event == PeerEvent::Back {
                 counter!("tideover_resumes_total").increment(1);
             }
+            self.inspection.trace(&self.service.journal, self.session.player_id(), from, &event);
             self.session.handle_event(from, event, now);
         }
         true
@@ -151,7 +162,14 @@ impl Task {
                 Action::Resent => {
                     counter!("tideover_retries_total", "kind" => "request").increment(1)
                 }
-                Action::Report(report) => self.meters.count(&report),
+                Action::Report(report) => {
+                    self.meters.count(&report);
+                    self.inspection.record(
+                        &self.service.journal,
+                        self.session.player_id(),
+                        &report,
+                    );
+                }
             }
         }
         let result = self.records.as_mut().and_then(|records| records.poll_result(cx));
@@ -189,10 +207,10 @@ impl Task {
 
 impl Drop for Task {
     fn drop(&mut self) {
-        self.service.sessions.unregister(self.number);
+        self.service.sessions.unregister(self.inspection.number);
         let reason = self.session.reason().map_or("closed", |reason| {
             let player = self.session.player_id().map(tracing::field::display);
-            tracing::info!(session = self.number, player, %reason, "session ended");
+            tracing::info!(session = self.inspection.number, player, %reason, "session ended");
             reason.label()
         });
         counter!("tideover_sessions_ended_total", "reason" => reason).increment(1);

@@ -20,6 +20,8 @@ use crate::{proxy::http::Body, transport::Stream};
 const NAMES_LAST: Duration = Duration::from_secs(5);
 /// With no server to be reached, a new address is the likeliest cure.
 const NAMES_LAST_WHILE_DOWN: Duration = Duration::from_secs(1);
+/// Room for one lost SYN.
+const READINESS_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Goes on until the servers are dropped.
 pub(super) fn watch(servers: &Arc<Servers>) {
@@ -57,11 +59,22 @@ async fn follow_health(servers: Weak<Servers>, every: Duration) {
 /// Without a `path`, clients' own connections show that a server is up, and only one that is down
 /// is probed.
 async fn check(servers: &Servers, server: &Server) {
-    let path = servers.settings.health.path.as_ref();
-    if path.is_none() && server.condition() == Condition::Well {
-        return;
+    if servers.settings.health.path.is_some() || server.condition() != Condition::Well {
+        probe(servers, server, Instant::now() + servers.settings.limits.connect).await;
     }
-    let deadline = Instant::now() + servers.settings.limits.connect;
+}
+
+/// Probes every server now, for a readiness check.
+pub(super) async fn any_is_well(servers: &Servers) -> bool {
+    let deadline = Instant::now() + READINESS_PATIENCE;
+    let _ = timeout_at(deadline, servers.resolved()).await;
+    let list = servers.list();
+    join_all(list.iter().map(|server| probe(servers, server, deadline))).await;
+    list.iter().any(|server| server.condition() == Condition::Well)
+}
+
+async fn probe(servers: &Servers, server: &Server, deadline: Instant) {
+    let path = servers.settings.health.path.as_ref();
     let connected = server.connect(&servers.preamble(None), deadline).await;
     if let (Ok(stream), Some(path)) = (connected, path) {
         let answer = timeout_at(deadline, is_well(stream, server, path)).await;

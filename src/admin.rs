@@ -1,0 +1,185 @@
+//! The admin port: health checks, metrics, the status page and the API.
+
+mod access;
+mod api;
+pub mod client;
+mod metrics;
+
+use std::{
+    convert::Infallible,
+    error::Error,
+    net::SocketAddr,
+    sync::{Arc, OnceLock},
+};
+
+use bytes::Bytes;
+use http::{Method, Request, StatusCode, header};
+use http_body_util::Full;
+use hyper::{body::Incoming, service::service_fn};
+use hyper_util::rt::TokioIo;
+use tokio::{
+    net::TcpListener,
+    sync::{Notify, Semaphore, watch},
+};
+
+use self::{access::Denial, metrics::Metrics};
+use crate::{
+    config::{self, Secret},
+    proxy::{Service, StartError},
+    transport::{self, tcp},
+};
+
+/// Far more than probes, scrapers and people need, and few enough to leave players their descriptors.
+const MOST_CONNECTIONS: usize = 256;
+
+/// The page runs its own script and nothing else.
+const PAGE_POLICY: &str =
+    "default-src 'self'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'";
+
+type Response = http::Response<Full<Bytes>>;
+
+pub struct Admin {
+    address: SocketAddr,
+    token: watch::Sender<Option<Secret>>,
+    metrics: Metrics,
+    services: OnceLock<Vec<Arc<Service>>>,
+    drain: Notify,
+}
+
+impl Admin {
+    /// Call this before the proxies start, so that all they do is counted.
+    pub async fn start(
+        settings: &config::Admin,
+    ) -> Result<Arc<Self>, Box<dyn Error + Send + Sync>> {
+        let failed = |cause| StartError::Listen { endpoint: settings.listen.clone(), cause };
+        let listener =
+            tcp::bind(&settings.listen.host, settings.listen.port).await.map_err(failed)?;
+        let admin = Arc::new(Self {
+            address: listener.local_addr()?,
+            token: watch::Sender::new(settings.token.clone()),
+            metrics: Metrics::install()?,
+            services: OnceLock::new(),
+            drain: Notify::new(),
+        });
+        tokio::spawn(admin.clone().accept(listener));
+        Ok(admin)
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Until this is called, the process is not ready.
+    pub fn attach(&self, services: &[Arc<Service>]) {
+        services.iter().for_each(|service| service.journal.open());
+        self.services.get_or_init(|| services.to_vec());
+    }
+
+    pub fn set_token(&self, token: Option<Secret>) {
+        self.token.send_replace(token);
+    }
+
+    /// Waits for `POST /drain`.
+    pub async fn drain_requested(&self) {
+        self.drain.notified().await;
+    }
+
+    async fn accept(self: Arc<Self>, listener: TcpListener) {
+        let seats = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+        while let Ok(seat) = seats.clone().acquire_owned().await {
+            let (socket, _) = tcp::accept(&listener).await;
+            let admin = self.clone();
+            tokio::spawn(async move {
+                let admin = &admin;
+                let answer = service_fn(|request: Request<Incoming>| async move {
+                    Ok::<_, Infallible>(admin.answer(request.map(drop)).await)
+                });
+                let connection =
+                    transport::http::server().serve_connection(TokioIo::new(socket), answer);
+                // A probe that hangs up is nobody's concern.
+                let _ = connection.await;
+                drop(seat);
+            });
+        }
+    }
+
+    async fn answer(&self, request: Request<()>) -> Response {
+        let reading = matches!(*request.method(), Method::GET | Method::HEAD);
+        match request.uri().path() {
+            "/healthz" if reading => text(StatusCode::OK, "ok"),
+            "/readyz" if reading => match self.readiness().await {
+                Ok(()) => text(StatusCode::OK, "ready"),
+                Err(cause) => text(StatusCode::SERVICE_UNAVAILABLE, cause),
+            },
+            "/metrics" if reading => content("text/plain; version=0.0.4", self.metrics.render()),
+            _ if let Err(denial) = self.admit(&request) => refuse(denial),
+            "/" if reading => {
+                content("text/html; charset=utf-8", include_str!("admin/status.html"))
+            }
+            "/status.js" if reading => {
+                content("text/javascript; charset=utf-8", include_str!("admin/status.js"))
+            }
+            "/drain" if request.method() == Method::POST => {
+                self.drain.notify_one();
+                text(StatusCode::ACCEPTED, "draining")
+            }
+            _ => api::answer(&request, self.services()).await,
+        }
+    }
+
+    fn admit(&self, request: &Request<()>) -> Result<(), Denial> {
+        access::check(request.headers(), self.token.borrow().as_ref(), self.address.ip())
+    }
+
+    fn services(&self) -> &[Arc<Service>] {
+        self.services.get().map_or(&[], Vec::as_slice)
+    }
+
+    async fn readiness(&self) -> Result<(), &'static str> {
+        for service in self.services.get().ok_or("starting")? {
+            if service.draining.is_cancelled() {
+                return Err("draining");
+            } else if !service.store.is_ready() {
+                return Err("the store has not been reached yet");
+            } else if !service.upstream.is_ready().await {
+                return Err("no upstream takes connections");
+            }
+        }
+        Ok(())
+    }
+}
+
+fn content(kind: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Full::new(body.into()));
+    for (name, value) in [
+        (header::CONTENT_TYPE, kind),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::CONTENT_SECURITY_POLICY, PAGE_POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ] {
+        response.headers_mut().insert(name, header::HeaderValue::from_static(value));
+    }
+    response
+}
+
+fn text(status: StatusCode, line: &str) -> Response {
+    let mut response = content("text/plain; charset=utf-8", format!("{line}\n"));
+    *response.status_mut() = status;
+    response
+}
+
+fn refuse(denial: Denial) -> Response {
+    match denial {
+        Denial::OtherOrigin => text(StatusCode::FORBIDDEN, "this came from another web origin"),
+        Denial::NoTokenSet => {
+            text(StatusCode::FORBIDDEN, "set admin.token, or bind the admin port to loopback")
+        }
+        Denial::WrongToken => {
+            let mut response = text(StatusCode::UNAUTHORIZED, "this needs the admin token");
+            // Makes a browser ask for it.
+            let challenge = header::HeaderValue::from_static("Basic realm=\"tideover\"");
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
+            response
+        }
+    }
+}

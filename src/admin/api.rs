@@ -1,0 +1,184 @@
+//! The admin API: sessions, the outcomes of requests, and the trace.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use http::{Request, StatusCode};
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use super::{Response, content, text};
+use crate::{
+    message::{Digest, Outcome, Reason},
+    proxy::{
+        Entry, Service, Trace,
+        session::{Command, Snapshot},
+    },
+};
+
+/// Rows in one answer.
+const PAGE: usize = 1000;
+/// A session answers in its next turn. Only one that is still being opened takes this long.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+type Answer<T = Value> = Result<T, (StatusCode, String)>;
+
+pub async fn answer(request: &Request<()>, services: &[Arc<Service>]) -> Response {
+    let query = request.uri().query().unwrap_or_default();
+    let path: Vec<_> = request.uri().path().split('/').skip(1).collect();
+    let answer = match (request.method().as_str(), path.as_slice()) {
+        ("GET", ["sessions"]) => list_sessions(services, query).await,
+        ("GET", ["sessions", number]) => inspect_session(services, number).await,
+        ("DELETE", ["sessions", number]) => end_session(services, number),
+        ("GET", ["requests"]) => find_requests(services, query),
+        ("PUT", ["trace"]) => set_trace(services, query),
+        ("DELETE", ["trace"]) => set_trace(services, ""),
+        _ => Err((StatusCode::NOT_FOUND, "there is no such method and path".into())),
+    };
+    match answer {
+        Ok(value) => content("application/json", format!("{value:#}\n")),
+        Err((status, cause)) => text(status, &cause),
+    }
+}
+
+async fn list_sessions(services: &[Arc<Service>], query: &str) -> Answer {
+    let query = Query::parse(query, &["player", "address", "after"])?;
+    let (player, address) = (query.player()?, query.get("address", |text| text.parse().ok())?);
+    let after = query.get("after", |text| text.parse().ok())?.unwrap_or(0);
+    let mut snapshots = collect(|reply| {
+        let command = Command::Describe { requests: 0, reply };
+        services.iter().for_each(|service| service.sessions.tell_all(&command));
+    })
+    .await;
+    snapshots.retain(|session| {
+        session.number > after
+            && is_player(session.player, player)
+            && address.is_none_or(|address: std::net::IpAddr| session.address.ip() == address)
+    });
+    snapshots.sort_unstable_by_key(|session| session.number);
+    let sessions: Vec<_> = snapshots.iter().take(PAGE).map(session_json).collect();
+    Ok(json!({ "sessions": sessions, "more": snapshots.len() > PAGE }))
+}
+
+async fn inspect_session(services: &[Arc<Service>], number: &str) -> Answer {
+    let snapshots = collect(|reply| {
+        tell(services, number, &Command::Describe { requests: PAGE, reply });
+    });
+    let snapshot = snapshots.await.pop().ok_or_else(no_such_session)?;
+    let requests = snapshot.awaited.iter().map(|request| {
+        json!({
+            "id": request.id.to_string(),
+            "route": request.route.label(),
+            "state": request.stage,
+            "seconds": request.waited.as_secs_f64(),
+            "tries": request.tries,
+        })
+    });
+    let mut session = session_json(&snapshot);
+    session["requests"] = requests.collect();
+    Ok(session)
+}
+
+fn end_session(services: &[Arc<Service>], number: &str) -> Answer {
+    let found = tell(services, number, &Command::End(Reason::Operator));
+    found.then(|| json!({ "ended": true })).ok_or_else(no_such_session)
+}
+
+fn find_requests(services: &[Arc<Service>], query: &str) -> Answer {
+    let query = Query::parse(query, &["player", "session", "id"])?;
+    let (player, session) = (query.player()?, query.get("session", |text| text.parse().ok())?);
+    // As a number, as a string, and as an HTTP key.
+    let forms = |id: &str| Some([id.to_owned(), format!("{id:?}"), Digest::of([id]).to_string()]);
+    let ids = query.get("id", forms)?;
+    let wanted = |entry: &Entry| {
+        is_player(entry.player, player)
+            && (session.is_none() || session == entry.session)
+            && ids.as_ref().is_none_or(|ids| entry.id.as_ref().is_some_and(|id| ids.contains(id)))
+    };
+    let mut entries: Vec<_> =
+        services.iter().flat_map(|service| service.journal.find(wanted, PAGE)).collect();
+    entries.sort_by_key(|entry| std::cmp::Reverse(entry.started));
+    Ok(json!({ "requests": entries.iter().take(PAGE).map(entry_json).collect::<Value>() }))
+}
+
+fn set_trace(services: &[Arc<Service>], query: &str) -> Answer {
+    let query = Query::parse(query, &["player", "sample"])?;
+    let share = |text: &str| text.parse().ok().filter(|share| (0.0..=1.0).contains(share));
+    let trace =
+        Trace { player: query.player()?, sample: query.get("sample", share)?.unwrap_or(0.0) };
+    services.iter().for_each(|service| service.journal.set_trace(trace));
+    Ok(json!({ "player": query.0.get("player"), "sample": trace.sample }))
+}
+
+/// Says whether there is such a session.
+fn tell(services: &[Arc<Service>], number: &str, command: &Command) -> bool {
+    let told = |number| services.iter().any(|service| service.sessions.tell(number, command));
+    number.parse().is_ok_and(told)
+}
+
+/// The snapshots of the sessions that `ask` hands the sender to. Each sends one.
+async fn collect(ask: impl FnOnce(mpsc::UnboundedSender<Snapshot>)) -> Vec<Snapshot> {
+    let (sender, mut replies) = mpsc::unbounded_channel();
+    ask(sender);
+    let mut snapshots = Vec::new();
+    let all = async { while replies.recv_many(&mut snapshots, PAGE).await > 0 {} };
+    let _ = tokio::time::timeout(PATIENCE, all).await;
+    snapshots
+}
+
+fn is_player(player: Option<Digest>, wanted: Option<u64>) -> bool {
+    wanted.is_none() || player.map(Digest::short) == wanted
+}
+
+fn no_such_session() -> (StatusCode, String) {
+    (StatusCode::NOT_FOUND, "there is no such session".into())
+}
+
+fn session_json(session: &Snapshot) -> Value {
+    json!({
+        "session": session.number,
+        "address": session.address,
+        "linked": session.linked,
+        "player": session.player.map(|player| player.to_string()),
+        "seconds": session.age.as_secs(),
+        "held_seconds": session.held_for.map(|time| time.as_secs()),
+        "buffered_bytes": session.buffered_bytes,
+        "pending": session.pending,
+    })
+}
+
+fn entry_json(entry: &Entry) -> Value {
+    json!({
+        "session": entry.session,
+        "player": entry.player.map(|player| player.to_string()),
+        "id": entry.id,
+        "route": entry.route,
+        "state": entry.state,
+        "outcome": entry.outcome.map(Outcome::label),
+        "started": humantime::format_rfc3339_millis(entry.started).to_string(),
+        "seconds": entry.elapsed.as_secs_f64(),
+        "tries": entry.tries,
+    })
+}
+
+struct Query(BTreeMap<String, String>);
+
+impl Query {
+    /// A misspelt filter is an error, since ignoring it would show the wrong players.
+    fn parse(query: &str, known: &[&str]) -> Answer<Self> {
+        let query = Self(url::form_urlencoded::parse(query.as_bytes()).into_owned().collect());
+        if query.0.keys().all(|name| known.contains(&name.as_str())) {
+            return Ok(query);
+        }
+        Err((StatusCode::BAD_REQUEST, format!("the parameters here are {}", known.join(", "))))
+    }
+
+    fn get<T>(&self, name: &str, parse: impl FnOnce(&str) -> Option<T>) -> Answer<Option<T>> {
+        let invalid = || (StatusCode::BAD_REQUEST, format!("`{name}` has no valid value"));
+        self.0.get(name).map(|text| parse(text).ok_or_else(invalid)).transpose()
+    }
+
+    /// The 16 hex digits that stand for a player in the log and in these answers.
+    fn player(&self) -> Answer<Option<u64>> {
+        self.get("player", |text| u64::from_str_radix(text, 16).ok().filter(|_| text.len() == 16))
+    }
+}

@@ -1,0 +1,44 @@
+//! Calls a running sidecar's admin port, for containers that have no shell and no curl.
+
+use std::{error::Error, time::Duration};
+
+use http::{Method, Request, header};
+use http_body_util::BodyExt;
+use hyper_util::rt::TokioIo;
+
+use crate::{
+    config,
+    transport::{self, tcp},
+};
+
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// The line that the sidecar answered with. Any status but success is an error.
+pub async fn call(admin: &config::Admin, method: Method, path: &str) -> Result<String, String> {
+    let answer = tokio::time::timeout(PATIENCE, exchange(admin, method, path)).await;
+    answer
+        .unwrap_or_else(|_| Err("no answer".into()))
+        .map_err(|cause| format!("{}{path}: {cause}", admin.listen))
+}
+
+async fn exchange(
+    admin: &config::Admin,
+    method: Method,
+    path: &str,
+) -> Result<String, Box<dyn Error>> {
+    let host = match admin.listen.host.as_str() {
+        "0.0.0.0" | "::" => "127.0.0.1",
+        host => host,
+    };
+    let socket = tcp::connect((host, admin.listen.port)).await?;
+    let (mut sender, connection) =
+        transport::http::client().handshake(TokioIo::new(socket)).await?;
+    tokio::spawn(connection);
+    let mut request = Request::builder().method(method).uri(path).header(header::HOST, "localhost");
+    if let Some(token) = &admin.token {
+        request = request.header(header::AUTHORIZATION, format!("Bearer {}", token.expose()));
+    }
+    let (head, body) = sender.send_request(request.body(String::new())?).await?.into_parts();
+    let line = String::from_utf8_lossy(&body.collect().await?.to_bytes()).trim().to_owned();
+    if head.status.is_success() { Ok(line) } else { Err(line.into()) }
+}
