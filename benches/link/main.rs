@@ -7,14 +7,14 @@ mod report;
 mod results;
 #[path = "../rig/mod.rs"]
 mod rig;
-mod target;
 
-use std::fs;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
 use clap::{Parser, value_parser};
+use serde_json::json;
 
 use rig::contender::{Contender, Launcher};
 
@@ -61,26 +61,21 @@ struct Options {
     bench: bool,
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
+fn main() -> Result<()> {
     let options = Options::parse();
     let profiles = profile::select(&options)?;
-    let contenders: Vec<_> = profiles.iter().flat_map(|each| each.contenders.clone()).collect();
-    let launcher = Arc::new(Launcher::new(&options.tideover, &contenders)?);
+    let mut contenders = profiles.iter().flat_map(|profile| &profile.contenders);
+    if contenders.any(|contender| contender.kcptun_flags().is_some()) {
+        rig::process::require("kcptun-client", "kcptun")?;
+    }
+    let launcher = Arc::new(Launcher::new(&options.tideover)?);
     launcher.clean_up_when_interrupted()?;
-    fs::create_dir_all(&options.out)?;
 
-    let results = pool::run(&profiles, &launcher, &options).await;
-    let verdicts = target::judge(&profiles, &results);
-    let report = report::write(&results, &verdicts);
-    println!("\n{report}");
-    fs::write(options.out.join("report.md"), report)?;
-    let scenarios: std::collections::BTreeMap<_, _> =
+    let results = pool::run(&profiles, &launcher, &options);
+    let verdicts = results.judge(&profiles);
+    let scenarios: BTreeMap<_, _> =
         profiles.iter().map(|profile| (&profile.name, &profile.scenario)).collect();
-    let json =
-        serde_json::json!({ "profiles": scenarios, "results": results.rows, "targets": verdicts });
-    fs::write(options.out.join("results.json"), format!("{json:#}\n"))?;
-    plot::draw(&results, &options.out)?;
-    eprintln!("The report, the JSON and the plots are in {}.", options.out.display());
-    Ok(())
+    let json = json!({ "profiles": scenarios, "results": results.rows, "targets": verdicts });
+    rig::publish(&options.out, &report::write(&results, &verdicts), &json)?;
+    plot::draw(&results, &options.out)
 }

@@ -11,9 +11,8 @@ use crate::Options;
 use crate::profile::Profile;
 use crate::results::Results;
 use crate::rig::contender::{Contender, Launcher};
-use crate::rig::figures::Figure;
+use crate::rig::figures::{Figure, describe};
 use crate::rig::scenario::{Play, Scenario};
-use crate::rig::table::number;
 use crate::rig::trial::{self, Outcome};
 
 /// Trials start at least this far apart, since setting one up is a burst of work.
@@ -25,6 +24,7 @@ struct Job {
     seed: u64,
 }
 
+#[tokio::main(flavor = "current_thread")]
 pub async fn run(profiles: &[Profile], launcher: &Arc<Launcher>, options: &Options) -> Results {
     let mut jobs = Vec::new();
     for seed in (options.seed..).take(options.repeats.into()) {
@@ -99,9 +99,7 @@ fn summary(outcome: &Result<Outcome>) -> String {
         Err(error) => return format!("FAILED: {error:#}"),
     };
     let shown = [Figure::P99Ms, Figure::Bytes, Figure::GoodputMbit, Figure::PacketsPerMinute];
-    let notable = figures.iter().filter(|&(figure, &value)| {
-        shown.contains(figure) || (Figure::FAULTS.contains(figure) && value > 0.0)
-    });
-    let parts = notable.map(|(figure, &value)| format!("{} {}", figure.label(), number(value)));
-    parts.collect::<Vec<_>>().join(", ")
+    describe(figures, |figure, value| {
+        shown.contains(&figure) || (Figure::FAULTS.contains(&figure) && value > 0.0)
+    })
 }

@@ -7,8 +7,8 @@ use serde::Deserialize;
 use crate::Options;
 use crate::rig::contender::Contender;
 use crate::rig::scenario::Scenario;
+use crate::rig::target::Target;
 use crate::rig::trace::Trace;
-use crate::target::Target;
 
 /// The profile that is played once for each trace.
 const TRACE: &str = "trace";
@@ -25,7 +25,7 @@ pub struct Profile {
     #[serde(default)]
     pub scenario: Scenario,
     #[serde(default)]
-    pub targets: Vec<Target>,
+    pub targets: Vec<Target<Contender>>,
 }
 
 #[derive(Deserialize)]
@@ -42,14 +42,9 @@ fn everyone() -> Vec<Contender> {
 }
 
 pub fn select(options: &Options) -> Result<Vec<Profile>> {
-    let mut known = toml::from_str::<File>(include_str!("profiles.toml"))?.profile;
-    let names: Vec<_> = known.iter().map(|profile| profile.name.as_str()).collect();
-    for name in &options.profiles {
-        ensure!(names.contains(&name.as_str()), "no profile {name}; try {}", names.join(", "));
-    }
-    known.retain(|profile| options.profiles.is_empty() || options.profiles.contains(&profile.name));
+    let all = toml::from_str::<File>(include_str!("profiles.toml"))?.profile;
     let mut selected = Vec::new();
-    for profile in known {
+    for profile in crate::rig::pick(all, &options.profiles, |profile| &profile.name)? {
         if profile.name != TRACE {
             selected.push(profile);
             continue;

@@ -5,19 +5,14 @@ use std::collections::BTreeSet;
 use crate::results::{Results, Row};
 use crate::rig::figures::Figure;
 use crate::rig::table::{markdown, number};
-use crate::target::Verdict;
+use crate::rig::target::{self, Verdict};
 
 /// A trial in which anything ran later than this is suspect.
 const TOLERABLE_LATENESS_MS: f64 = 1.0;
 
 pub fn write(results: &Results, verdicts: &[Verdict]) -> String {
     let sections = results.rows.chunk_by(|a, b| a.section == b.section).map(section);
-    let mut parts: Vec<_> = sections.collect();
-    if !verdicts.is_empty() {
-        parts.push(targets(verdicts));
-    }
-    parts.push(health(results));
-    parts.join("\n")
+    sections.chain([target::table(verdicts), health(results)]).collect::<Vec<_>>().join("\n")
 }
 
 fn section(rows: &[Row]) -> String {
@@ -43,21 +38,6 @@ fn faults(row: &Row) -> String {
         count.filter(|&count| count > 0.0).map(|count| format!("{count} {label}"))
     });
     named.reduce(|all, next| format!("{all}, {next}")).unwrap_or("none".into())
-}
-
-fn targets(verdicts: &[Verdict]) -> String {
-    let mut table =
-        vec![["profile", "target", "paired", "ratio", "verdict"].map(String::from).into()];
-    table.extend(verdicts.iter().map(|verdict| {
-        vec![
-            verdict.profile.clone(),
-            verdict.target.clone(),
-            number(verdict.value),
-            verdict.ratio.map(|ratio| format!("{ratio:.3}")).unwrap_or_default(),
-            if verdict.met { "met" } else { "MISSED" }.into(),
-        ]
-    }));
-    format!("## Targets\n\n{}", markdown(&table))
 }
 
 /// Whether the harness itself kept time.

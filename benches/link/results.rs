@@ -5,6 +5,7 @@ use serde::Serialize;
 use crate::profile::Profile;
 use crate::rig::contender::Contender;
 use crate::rig::figures::{Figure, Figures, Samples, median};
+use crate::rig::target::{Target, Verdict};
 use crate::rig::trial::Outcome;
 
 pub struct Results {
@@ -58,14 +59,34 @@ impl Results {
         }
     }
 
+    /// The verdicts on tideover paired.
+    pub fn judge(&self, profiles: &[Profile]) -> Vec<Verdict> {
+        let look_up = |profile: &str, contender, figure| self.figure(profile, contender, figure);
+        let mut verdicts = Vec::new();
+        for Profile { name, targets, .. } in profiles {
+            let judge = |target: &Target<_>| target.judge(name, Contender::Paired, look_up);
+            verdicts.extend(targets.iter().filter_map(judge));
+        }
+        let paired = self.rows.iter().filter(|row| row.contender == Contender::Paired);
+        verdicts.extend(paired.map(Row::faults).reduce(|a, b| a + b).map(|value| Verdict {
+            case: "all".into(),
+            target: "no faults".into(),
+            value,
+            ratio: None,
+            met: value == 0.0,
+        }));
+        verdicts
+    }
+
     pub fn figure(&self, profile: &str, contender: Contender, figure: Figure) -> Option<f64> {
         self.rows.iter().find(|row| row.is(profile, contender))?.figures.get(&figure).copied()
     }
 }
 
 impl Row {
-    pub fn faults(&self) -> f64 {
-        Figure::FAULTS.iter().filter_map(|fault| self.figures.get(fault)).sum()
+    fn faults(&self) -> f64 {
+        let counted = Figure::FAULTS.iter().filter_map(|fault| self.figures.get(fault));
+        counted.sum::<f64>() + self.failures.len() as f64
     }
 
     fn is(&self, profile: &str, contender: Contender) -> bool {

@@ -3,11 +3,13 @@
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use futures_util::future::select;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use tokio::signal::unix::{SignalKind, signal};
@@ -40,10 +42,6 @@ impl fmt::Display for Contender {
 }
 
 impl Contender {
-    pub fn is_tideover(self) -> bool {
-        matches!(self, Self::Solo | Self::Paired)
-    }
-
     pub fn kcptun_flags(self) -> Option<String> {
         let manual = "--mode manual --nodelay 1 --interval 10 --resend 1 --nc 1 --ds 1";
         let mode = match self {
@@ -69,37 +67,33 @@ pub struct Door {
 }
 
 impl Launcher {
-    /// Checks that the machine has what `contenders` need.
-    pub fn new(tideover: &Path, contenders: &[Contender]) -> Result<Self> {
+    /// Checks that the machine has what it takes, and makes the link's keys.
+    pub fn new(tideover: &Path) -> Result<Self> {
         ensure!(rustix::process::geteuid().is_root(), "this needs root, for network namespaces");
         require("ip", "iproute2")?;
         require("setpriv", "util-linux")?;
-        if contenders.iter().any(|contender| contender.kcptun_flags().is_some()) {
-            require("kcptun-client", "kcptun")?;
-        }
         let scratch = TempDir::with_prefix("tideover-bench-")?;
-        let launcher = Self { tideover: std::path::absolute(tideover)?, scratch };
-        if contenders.iter().any(|contender| contender.is_tideover()) {
-            let mut keygen = Command::new(&launcher.tideover);
-            let output = keygen.arg("keygen").arg(launcher.scratch()).output();
-            let output = output.with_context(|| format!("running {}", tideover.display()))?;
-            ensure!(output.status.success(), "keygen: {}", String::from_utf8_lossy(&output.stderr));
-        }
-        Ok(launcher)
+        let tideover = std::path::absolute(tideover)?;
+        let output = Command::new(&tideover).arg("keygen").arg(scratch.path()).output();
+        let output = output.with_context(|| format!("running {}", tideover.display()))?;
+        ensure!(output.status.success(), "keygen: {}", String::from_utf8_lossy(&output.stderr));
+        Ok(Self { tideover, scratch })
     }
 
     /// On Ctrl-C or SIGTERM, removes the scratch folder and exits. The programs and the hosts go
     /// with this process by themselves.
     pub fn clean_up_when_interrupted(&self) -> Result<()> {
-        for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
-            let (mut signal, scratch) = (signal(kind)?, self.scratch().to_owned());
-            tokio::spawn(async move {
-                signal.recv().await;
-                // A trial that is just starting may add a file meanwhile.
-                (0..10).find(|_| std::fs::remove_dir_all(&scratch).is_ok());
-                std::process::exit(128 + kind.as_raw_value());
-            });
-        }
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+        let _inside = runtime.enter();
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let scratch = self.scratch().to_owned();
+        std::thread::spawn(move || {
+            runtime.block_on(select(pin!(interrupt.recv()), pin!(terminate.recv())));
+            // A trial that is just starting may add a file meanwhile.
+            (0..10).find(|_| std::fs::remove_dir_all(&scratch).is_ok());
+            std::process::exit(130);
+        });
         Ok(())
     }
 
@@ -112,7 +106,7 @@ impl Launcher {
     }
 
     fn kcptun(&self, role: &str, arguments: &str) -> Result<Process> {
-        let process = self.start(&format!("kcptun-{role}"), arguments, "")?;
+        let process = self.start("env", &format!("GOMAXPROCS=1 kcptun-{role} {arguments}"), "")?;
         process.set_timer_slack(KCPTUN_TIMER_SLACK)?;
         Ok(process)
     }
@@ -147,22 +141,20 @@ impl Launcher {
     }
 }
 
-pub fn solo_config(listen: SocketAddr, game: SocketAddr) -> String {
-    proxy_config(&format!("ws://{listen}"), &format!("ws://{game}"), "")
+fn solo_config(listen: SocketAddr, game: SocketAddr) -> String {
+    proxy_config(&format!("ws://{listen}"), &format!("ws://{game}"), "json-rpc")
 }
 
 pub fn origin_config(listen: SocketAddr, game: SocketAddr) -> String {
-    let keys = "link = { cert = '../cert.pem', key = '../key.pem' }\n";
-    proxy_config(&format!("link://{listen}"), &format!("ws://{game}"), keys)
+    proxy_config(&format!("link://{listen}"), &format!("ws://{game}"), "json-rpc")
+        + "link = { cert = '../cert.pem', key = '../key.pem' }\n"
 }
 
 pub fn edge_config(listen: SocketAddr, origin: SocketAddr) -> String {
-    let trust = "link = { trust = '../cert.pem' }\n";
-    proxy_config(&format!("ws://{listen}"), &format!("link://{origin}"), trust)
+    proxy_config(&format!("ws://{listen}"), &format!("link://{origin}"), "json-rpc")
+        + "link = { trust = '../cert.pem' }\n"
 }
 
-fn proxy_config(listen: &str, upstream: &str, rest: &str) -> String {
-    format!(
-        "[[proxy]]\nlisten = '{listen}'\nupstream = '{upstream}'\nprotocol = 'json-rpc'\n{rest}"
-    )
+pub fn proxy_config(listen: &str, upstream: &str, protocol: &str) -> String {
+    format!("[[proxy]]\nlisten = '{listen}'\nupstream = '{upstream}'\nprotocol = '{protocol}'\n")
 }

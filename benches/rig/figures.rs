@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::table::number;
+
 /// Times in milliseconds. Something that never happened takes infinitely long.
 #[derive(Clone, Default)]
 pub struct Samples(pub Vec<f64>);
@@ -31,6 +33,13 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
 }
 
 pub type Figures = BTreeMap<Figure, f64>;
+
+/// The figures that are `notable`, on one line.
+pub fn describe(figures: &Figures, notable: impl Fn(Figure, f64) -> bool) -> String {
+    let shown = figures.iter().filter(|&(&figure, &value)| notable(figure, value));
+    let parts = shown.map(|(figure, &value)| format!("{} {}", number(value), figure.label()));
+    parts.collect::<Vec<_>>().join(", ")
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -68,6 +77,15 @@ pub enum Figure {
     SenderLateMs,
     /// How long the contender's programs waited for a processor, on average.
     ProgramsLateMs,
+    /// The proxy's processor time, user and kernel, for each request.
+    CpuUs,
+    PerSecond,
+    /// What each player adds to the proxy's memory under load, and after a rest.
+    MemoryKib,
+    RestedKib,
+    /// The proxy's memory with no players.
+    EmptyMib,
+    StartUpMs,
 }
 
 impl Figure {
@@ -97,6 +115,12 @@ impl Figure {
             Self::WireLateMs => "wire late ms",
             Self::SenderLateMs => "sender late ms",
             Self::ProgramsLateMs => "programs late ms",
+            Self::CpuUs => "µs a request",
+            Self::PerSecond => "requests a second",
+            Self::MemoryKib => "KiB a player",
+            Self::RestedKib => "KiB after a rest",
+            Self::EmptyMib => "MiB empty",
+            Self::StartUpMs => "ms to start",
         }
     }
 }

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use futures_util::{SinkExt, StreamExt, TryStreamExt, future};
 use rand::distr::{Alphanumeric, SampleString};
 use serde::Deserialize;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio_tungstenite::tungstenite::handshake::server::{Request, Response};
 use tokio_tungstenite::tungstenite::{Message, protocol::WebSocketConfig};
@@ -23,7 +24,7 @@ const SMALLEST_JSON: usize = 90;
 const START_UP: Duration = Duration::from_secs(30);
 
 /// Names one request, and its reply.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Call {
     pub player: u32,
     pub id: u32,
@@ -91,7 +92,7 @@ impl Padding {
 }
 
 /// A reply of the same size as its request.
-fn reply(request: Message) -> Message {
+pub fn reply(request: Message) -> Message {
     let Message::Text(text) = &request else { return request };
     Message::text(text.replacen(
         r#""method":"move","params":{"#,
@@ -149,14 +150,20 @@ pub async fn dial(address: SocketAddr) -> Result<(TcpStream, Instant)> {
             Err(error) if error.kind() == ErrorKind::ConnectionRefused && began < deadline => {
                 tokio::time::sleep(Duration::from_millis(1)).await;
             }
-            stream => return Ok((stream.with_context(|| format!("dialling {address}"))?, began)),
+            stream => {
+                let stream = stream.with_context(|| format!("dialling {address}"))?;
+                stream.set_nodelay(true)?;
+                return Ok((stream, began));
+            }
         }
     }
 }
 
-pub async fn upgrade(stream: TcpStream, path: &str) -> Result<Socket> {
-    stream.set_nodelay(true)?;
-    let url = format!("ws://{}{path}", stream.peer_addr()?);
+pub async fn upgrade<S>(stream: S, path: &str) -> Result<WebSocketStream<S>>
+where
+    S: AsyncRead + AsyncWrite + Unpin,
+{
+    let url = format!("ws://game{path}");
     let upgrading = client_async_with_config(url, stream, Some(small_buffers()));
     Ok(upgrading.await.context("opening a session")?.0)
 }

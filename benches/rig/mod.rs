@@ -13,6 +13,35 @@ pub mod players;
 pub mod process;
 pub mod scenario;
 pub mod table;
+pub mod target;
 pub mod trace;
 pub mod trial;
 pub mod wire;
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+
+/// The cases that the command line names, or all of them if it names none.
+pub fn pick<T>(mut cases: Vec<T>, wanted: &[String], name: fn(&T) -> &String) -> Result<Vec<T>> {
+    let names: Vec<_> = cases.iter().map(|case| name(case).as_str()).collect();
+    for wanted in wanted {
+        ensure!(
+            names.contains(&wanted.as_str()),
+            "there is no {wanted}, only {}",
+            names.join(", ")
+        );
+    }
+    cases.retain(|case| wanted.is_empty() || wanted.contains(name(case)));
+    Ok(cases)
+}
+
+/// Prints the report, and saves it beside the JSON.
+pub fn publish(folder: &std::path::Path, report: &str, json: &serde_json::Value) -> Result<()> {
+    println!("\n{report}");
+    fs::create_dir_all(folder)?;
+    fs::write(folder.join("report.md"), report)?;
+    fs::write(folder.join("results.json"), format!("{json:#}\n"))?;
+    eprintln!("The results are in {}.", folder.display());
+    Ok(())
+}

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::{SinkExt, StreamExt};
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
 
 use super::alarm::Alarm;
 use super::figures::{Figure, Figures, Samples};
@@ -17,23 +19,26 @@ use super::scenario::Scenario;
 /// end of a long blackout.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
-/// When each request is due. The players take turns, evenly spaced.
+/// When each request is due. Each player keeps its own beat, at a phase that the seed picks.
 pub struct Schedule {
     pub start: Instant,
     /// Set in advance, or once the download that the requests run beside has ended.
     pub end: OnceLock<Instant>,
     scenario: Scenario,
+    phases: Vec<f64>,
     pub padding: Padding,
 }
 
 impl Schedule {
-    pub fn new(scenario: &Scenario, start: Instant) -> Self {
+    pub fn new(scenario: &Scenario, start: Instant, seed: u64) -> Self {
+        let dice = SmallRng::seed_from_u64(seed);
+        let phases = dice.random_iter().take(scenario.players as usize).collect();
         let padding = Padding::new(scenario.size);
-        Self { start, end: OnceLock::new(), scenario: scenario.clone(), padding }
+        Self { start, end: OnceLock::new(), scenario: scenario.clone(), phases, padding }
     }
 
     pub fn due(&self, call: Call) -> Instant {
-        let turn = f64::from(call.id) + f64::from(call.player) / f64::from(self.scenario.players);
+        let turn = f64::from(call.id) + self.phases[call.player as usize];
         self.start + Duration::from_secs_f64(turn / self.scenario.hz)
     }
 

@@ -41,7 +41,6 @@ impl Process {
             .args(["setpriv", "--pdeathsig", "KILL"])
             .arg(program)
             .args(arguments.split_whitespace())
-            .env("GOMAXPROCS", "1")
             .current_dir(&folder)
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)

@@ -117,7 +117,7 @@ impl<'a> Trial<'a> {
     }
 
     async fn send_requests(&mut self, sockets: Vec<Socket>, door: SocketAddr) -> Result<Tally> {
-        let schedule = Arc::new(Schedule::new(self.scenario, self.wire.start()));
+        let schedule = Arc::new(Schedule::new(self.scenario, self.wire.start(), self.wire.seed));
         let from = schedule.start + WARM_UP;
         let play = |(socket, player)| tokio::spawn(players::play(socket, player, schedule.clone()));
         let playing = try_join_all(sockets.into_iter().zip(0..).map(play));
@@ -181,7 +181,7 @@ impl<'a> Trial<'a> {
     }
 
     async fn idle(&mut self, mut sockets: Vec<Socket>) -> Result<Tally> {
-        let schedule = Schedule::new(self.scenario, self.wire.start());
+        let schedule = Schedule::new(self.scenario, self.wire.start(), self.wire.seed);
         sleep(WARM_UP).await;
         let (traffic, ()) = self.wire.meter(sleep(self.scenario.measured())).await;
         let minutes = f64::from(self.scenario.players) * self.scenario.seconds / 60.0;
@@ -197,7 +197,7 @@ impl<'a> Trial<'a> {
 
     /// Times connect, upgrade and first reply. With no `doors`, each session opens a new one.
     async fn connect_again_and_again(&self, doors: Option<&[SocketAddr]>) -> Result<Tally> {
-        let schedule = Schedule::new(self.scenario, self.wire.start() + WARM_UP);
+        let schedule = Schedule::new(self.scenario, self.wire.start() + WARM_UP, self.wire.seed);
         schedule.end.get_or_init(|| schedule.start + self.scenario.measured());
         let connect = async |call: Call| {
             sleep_until(schedule.due(call).into()).await;

@@ -26,6 +26,7 @@ const MTU: usize = 1500;
 pub struct Wire {
     pub players: Host,
     pub server: Host,
+    pub seed: u64,
     shared: Arc<Shared>,
     /// Closing it stops the thread.
     stop: io::PipeWriter,
@@ -59,7 +60,7 @@ impl Wire {
             in_flight: BTreeMap::new(),
         };
         let thread = std::thread::spawn(move || carrier.run(&stopped));
-        Ok(Self { players, server, shared, stop, thread })
+        Ok(Self { players, server, seed, shared, stop, thread })
     }
 
     /// Starts the schedule of fades, blackouts and traces, and returns its zero.

@@ -1,0 +1,60 @@
+//! The shapes of shapes.toml: a load, and the proxies that carry it.
+
+use anyhow::Result;
+use serde::Deserialize;
+
+use crate::load::Load;
+use crate::proxy::Proxy;
+use crate::rig::target::Target;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Shape {
+    pub name: String,
+    #[serde(default)]
+    pub load: Load,
+    #[serde(default)]
+    pub front: Front,
+    /// Also measure memory once the players have been silent for a while.
+    #[serde(default)]
+    pub rests: bool,
+    /// The rules of the route that every request matches.
+    #[serde(default)]
+    pub route: String,
+    /// How many routes stand before that one.
+    #[serde(default)]
+    pub unmatched_routes: u32,
+    /// Whether tideover collects metrics.
+    #[serde(default)]
+    pub admin: bool,
+    #[serde(default = "solo")]
+    pub contenders: Vec<Proxy>,
+    #[serde(default)]
+    pub targets: Vec<Target<Proxy>>,
+}
+
+/// What the proxy is asked to speak.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Front {
+    #[default]
+    WebSocket,
+    /// WebSocket, inside TLS that ends at the proxy.
+    Tls,
+    /// The same bytes as `WebSocket`, relayed as a plain stream.
+    Tcp,
+    /// Each request is a POST on a connection that is kept alive.
+    Http,
+}
+
+fn solo() -> Vec<Proxy> {
+    vec![Proxy::Solo]
+}
+
+pub fn all() -> Result<Vec<Shape>> {
+    #[derive(Deserialize)]
+    struct File {
+        shape: Vec<Shape>,
+    }
+    Ok(toml::from_str::<File>(include_str!("shapes.toml"))?.shape)
+}
