@@ -9,6 +9,7 @@ mod health;
 mod held;
 mod memory;
 mod owner;
+pub mod private;
 mod record;
 mod redis;
 mod sqlite;

@@ -3,5 +3,6 @@
 #[macro_use]
 mod support;
 
+mod crashes;
 mod relay;
 mod stores;

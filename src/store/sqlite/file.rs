@@ -1,7 +1,7 @@
 //! Makes, recognises and syncs the database file.
 
 use std::{
-    fs, io,
+    io,
     path::Path,
     sync::mpsc::{self, RecvTimeoutError},
     thread,
@@ -11,6 +11,7 @@ use std::{
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior, config::DbConfig};
 
 use super::table::SCHEMA;
+use crate::store::private;
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"tide");
 const SCHEMA_VERSION: i32 = 1;
@@ -78,16 +79,8 @@ impl Database {
 
 /// SQLite gives its side files the permissions of the main one.
 fn create_privately(path: &Path) -> io::Result<()> {
-    let (mut folder, mut file) = (fs::DirBuilder::new(), fs::OpenOptions::new());
-    #[cfg(unix)]
-    {
-        use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-        folder.mode(0o700);
-        file.mode(0o600);
-    }
-    folder.recursive(true).create(path.parent().unwrap_or(path))?;
     // Never opens an existing file: closing it would drop SQLite's locks on it.
-    match file.write(true).create_new(true).open(path) {
+    match private::file_in_folder(path)?.write(true).create_new(true).open(path) {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
         _ => Ok(()),
     }
