@@ -4,6 +4,7 @@ mod client;
 mod gate;
 pub mod http;
 mod journal;
+mod link;
 mod listener;
 mod problem;
 mod running;

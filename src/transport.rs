@@ -4,6 +4,7 @@ pub mod http;
 mod peer;
 mod peer_stream;
 pub mod proxy_header;
+pub mod quic;
 mod socket;
 mod stream;
 pub mod tcp;

@@ -33,7 +33,7 @@ pub struct Limits {
 #[derive(Debug)]
 pub struct Channels {
     all: BTreeMap<ChannelId, Box<Channel>>,
-    limits: Limits,
+    pub limits: Limits,
     /// Only an origin has one.
     door: Option<traffic::Door>,
     /// The channels with something to send, by class.
@@ -86,9 +86,9 @@ impl Channels {
         self.woken.pop_first()
     }
 
-    /// Whether there may be something to transmit.
-    pub fn has_traffic(&self) -> bool {
-        !(self.light.is_empty() && self.bulk.is_empty() && self.owed_credit.is_empty())
+    /// How many turns on the path the channels are waiting for.
+    pub fn traffic(&self) -> usize {
+        self.light.len() + self.bulk.len() + self.owed_credit.len()
     }
 
     /// The sessions that are open or lingering.

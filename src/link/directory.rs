@@ -35,14 +35,19 @@ impl<T> Directory<T> {
         Self { links: BTreeMap::new(), ended: [(now, BTreeSet::new()), (now, BTreeSet::new())] }
     }
 
+    /// A link by its [`OriginLink::name`].
+    pub fn get(&self, name: &Digest) -> Option<&T> {
+        self.links.get(name)
+    }
+
     /// The link that a hello resumes. If there is none, it gets a new one from [`Self::create`].
     pub fn find(&self, hello: &Hello) -> Option<&T> {
-        self.links.get(&hello.resume?.digest())
+        self.get(&hello.resume?.digest())
     }
 
     /// The link that a hello gives up, which the caller ends.
     pub fn abandoned(&self, hello: &Hello) -> Option<&T> {
-        self.links.get(&hello.abandon?.digest())
+        self.get(&hello.abandon?.digest())
     }
 
     /// Starts a link, and files what `keep` makes of it.

@@ -132,6 +132,10 @@ impl EdgeLink {
         self.orders.pop_front()
     }
 
+    pub fn is_up(&self) -> bool {
+        self.tether.stalled_since().is_none()
+    }
+
     /// Whether an origin holds sessions for this edge, so that dialling another would lose them.
     pub fn is_bound(&self) -> bool {
         self.hello.resume.is_some() && self.tether.channels.len() > self.openings.len()

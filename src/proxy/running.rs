@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::task::JoinSet;
 
-use super::{Service, StartError, listener, service::identity};
+use super::{Service, StartError, link::Origin, listener, service::identity};
 use crate::{
     config::{Config, Endpoint, Scheme, State},
     store::Store,
@@ -33,7 +33,8 @@ pub async fn start(config: Config) -> Result<Running, StartError> {
         listeners: JoinSet::new(),
     };
     for (position, settings) in config.proxies.into_iter().enumerate() {
-        let service = Arc::new(Service::new(position, settings, running.store.clone())?);
+        let service =
+            Arc::new(Service::new(position, settings, running.store.clone(), &running.state)?);
         running.services.push(service.clone());
         for endpoint in &service.settings().listen {
             running.listen(&service, endpoint).await?;
@@ -123,6 +124,12 @@ impl Running {
         endpoint: &Endpoint,
     ) -> Result<(), StartError> {
         let failed = |cause| StartError::Listen { endpoint: endpoint.clone(), cause };
+        if endpoint.scheme == Scheme::Link {
+            let origin = Origin::bind(service.clone(), endpoint).await.map_err(failed)?;
+            self.addresses.push(Endpoint::at(endpoint.scheme, origin.address()));
+            self.listeners.spawn(origin.serve());
+            return Ok(());
+        }
         let socket = tcp::bind(&endpoint.host, endpoint.port).await.map_err(failed)?;
         self.addresses.push(Endpoint::at(endpoint.scheme, socket.local_addr().map_err(failed)?));
         self.listeners.spawn(listener::run(service.clone(), socket, endpoint.scheme));

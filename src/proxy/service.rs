@@ -13,7 +13,7 @@ use super::{
     upstream::Plan,
 };
 use crate::{
-    config::{self, TlsFiles},
+    config::{self, State, TlsFiles},
     message::Digest,
     session::Players,
     store::Store,
@@ -34,12 +34,14 @@ pub struct Service {
     pub(super) http_callers: Players,
     settings: watch::Sender<Arc<config::Proxy>>,
     acceptor: watch::Sender<Option<Arc<ServerConfig>>>,
+    link_acceptor: watch::Sender<Option<Arc<ServerConfig>>>,
 }
 
 /// New settings with their certificates loaded, so that applying them cannot fail.
 pub(super) struct Update {
     settings: Arc<config::Proxy>,
     acceptor: Option<Arc<ServerConfig>>,
+    link_acceptor: Option<Arc<ServerConfig>>,
     plan: Plan,
 }
 
@@ -48,11 +50,12 @@ impl Service {
         position: usize,
         settings: config::Proxy,
         store: Store,
+        state: &State,
     ) -> Result<Self, StartError> {
         let settings = Arc::new(settings);
         let sessions = Sessions::new(Digest::of(["proxy", &position.to_string()]));
         Ok(Self {
-            upstream: Upstream::start(&settings, &sessions.shared().retry_budget)?,
+            upstream: Upstream::start(&settings, &sessions.shared().retry_budget, state)?,
             store,
             sessions,
             journal: Journal::default(),
@@ -60,7 +63,8 @@ impl Service {
             tasks: TaskTracker::new(),
             gate: Arc::default(),
             http_callers: Players::default(),
-            acceptor: watch::Sender::new(acceptor(&settings)?),
+            acceptor: watch::Sender::new(acceptor(&settings.tls)?),
+            link_acceptor: watch::Sender::new(acceptor(&settings.link)?),
             settings: watch::Sender::new(settings),
         })
     }
@@ -74,22 +78,28 @@ impl Service {
         self.acceptor.borrow().clone()
     }
 
+    pub(super) fn link_acceptor(&self) -> Option<Arc<ServerConfig>> {
+        self.link_acceptor.borrow().clone()
+    }
+
     pub(super) fn prepare(&self, settings: config::Proxy) -> Result<Update, StartError> {
         let settings = Arc::new(settings);
         let plan = self.upstream.prepare(&settings, &self.sessions.shared().retry_budget)?;
-        Ok(Update { acceptor: acceptor(&settings)?, plan, settings })
+        let link_acceptor = acceptor(&settings.link)?;
+        Ok(Update { acceptor: acceptor(&settings.tls)?, link_acceptor, plan, settings })
     }
 
     pub(super) fn apply(&self, update: Update) {
         self.upstream.apply(update.plan);
         self.acceptor.send_replace(update.acceptor);
+        self.link_acceptor.send_replace(update.link_acceptor);
         self.settings.send_replace(update.settings);
         self.sessions.tell_all(&Command::Reload);
     }
 }
 
-fn acceptor(settings: &config::Proxy) -> Result<Option<Arc<ServerConfig>>, TlsError> {
-    identity(&settings.tls).map(|files| tls::server_config(files, None).map(Arc::new)).transpose()
+fn acceptor(files: &TlsFiles) -> Result<Option<Arc<ServerConfig>>, TlsError> {
+    identity(files).map(|files| tls::server_config(files, None).map(Arc::new)).transpose()
 }
 
 pub(super) fn identity(files: &TlsFiles) -> Option<Identity<'_>> {

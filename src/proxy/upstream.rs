@@ -11,31 +11,50 @@ use tokio::sync::watch;
 
 pub(super) use self::pool::{Lease, Pool};
 use self::servers::Servers;
-use super::{Client, Problem, StartError};
+use super::{Client, Problem, StartError, link::Edge};
 use crate::{
-    config,
+    config::{self, State},
     message::{Acceptance, Cause, Digest, Failure, Opening, Refusal, Upgrade},
     policy::RetryBudget,
     transport::{
-        Peer, raw_peer,
+        Peer, PeerStream, raw_peer,
         websocket::{self, UpgradeError},
     },
 };
 
-pub struct Upstream(watch::Sender<Plan>);
+pub struct Upstream {
+    plan: watch::Sender<Plan>,
+    state: State,
+}
 
 /// The way under one version of the settings. What is open already keeps the way it came by.
 #[derive(Clone)]
 pub(super) enum Plan {
     Direct(Arc<Servers>),
+    Link(Edge),
+}
+
+impl Plan {
+    fn new(
+        settings: &Arc<config::Proxy>,
+        budget: &Arc<RetryBudget>,
+        state: &State,
+    ) -> Result<Self, StartError> {
+        if settings.is_edge() {
+            return Ok(Self::Link(Edge::start(settings, state)?));
+        }
+        Ok(Self::Direct(Servers::start(settings, budget)?))
+    }
 }
 
 impl Upstream {
     pub(super) fn start(
         settings: &Arc<config::Proxy>,
         budget: &Arc<RetryBudget>,
+        state: &State,
     ) -> Result<Self, StartError> {
-        Ok(Self(watch::Sender::new(Plan::Direct(Servers::start(settings, budget)?))))
+        let plan = Plan::new(settings, budget, state)?;
+        Ok(Self { plan: watch::Sender::new(plan), state: state.clone() })
     }
 
     pub(super) fn prepare(
@@ -43,11 +62,26 @@ impl Upstream {
         settings: &Arc<config::Proxy>,
         budget: &Arc<RetryBudget>,
     ) -> Result<Plan, StartError> {
-        Ok(Plan::Direct(Servers::start(settings, budget)?))
+        match self.plan() {
+            Plan::Link(edge) if edge.upstream() == settings.upstream => {
+                Ok(Plan::Link(edge.prepare(settings)?))
+            }
+            _ => Plan::new(settings, budget, &self.state),
+        }
     }
 
     pub(super) fn apply(&self, plan: Plan) {
-        self.0.send_replace(plan);
+        if let Plan::Link(edge) = &plan {
+            edge.apply();
+        }
+        self.plan.send_replace(plan);
+    }
+
+    /// The device has a new network or has slept, so an edge checks its link without delay.
+    pub fn network_changed(&self) {
+        if let Plan::Link(edge) = self.plan() {
+            edge.network_changed();
+        }
     }
 
     /// The server side of a new session.
@@ -57,6 +91,7 @@ impl Upstream {
         client: &Client,
     ) -> Result<(Acceptance, Box<dyn Peer>), Refusal> {
         match (self.plan(), opening) {
+            (Plan::Link(edge), _) => edge.open(opening).await,
             (Plan::Direct(servers), Opening::WebSocket(upgrade)) => {
                 open_websocket(&servers, upgrade.clone(), client).await
             }
@@ -73,10 +108,20 @@ impl Upstream {
         &self,
         player: Option<Digest>,
         client: &Client,
-        _own: &Arc<Pool>,
+        own: &Arc<Pool>,
     ) -> Result<Lease, Failure> {
         match self.plan() {
             Plan::Direct(servers) => servers.lease(player, client).await,
+            Plan::Link(edge) => {
+                if let Some(lease) = own.take().await {
+                    return Ok(lease);
+                }
+                let opened = edge.open(&Opening::Http).await;
+                let (Acceptance { terms, .. }, peer) =
+                    opened.map_err(|_| Failure::not_executed(Cause::UpstreamUnavailable))?;
+                let stream = Box::new(PeerStream::new(peer));
+                Lease::over(stream, &edge.upstream()[0], terms.map(Into::into), Some(own)).await
+            }
         }
     }
 
@@ -84,11 +129,12 @@ impl Upstream {
     pub async fn is_ready(&self) -> bool {
         match self.plan() {
             Plan::Direct(servers) => health::any_is_well(&servers).await,
+            Plan::Link(edge) => edge.is_up(),
         }
     }
 
     fn plan(&self) -> Plan {
-        self.0.borrow().clone()
+        self.plan.borrow().clone()
     }
 }
 

@@ -112,7 +112,7 @@ impl Path {
     }
 
     fn fill(&mut self, now: Instant, class: Class, channels: &mut Channels) -> Option<Load> {
-        if !channels.has_traffic() {
+        if channels.traffic() == 0 {
             if class == Class::Bulk {
                 self.pace.handle_starved(self.flight.bytes());
             }

@@ -1,0 +1,186 @@
+//! An edge: one warm link to the origin, for all the sessions of a proxy.
+
+mod dial;
+mod last_run;
+
+use std::{
+    future::poll_fn,
+    io,
+    sync::{Arc, Weak},
+    task::{Context, Poll},
+    time::{Duration, Instant},
+};
+
+use rustls::ClientConfig;
+use tokio::task::JoinSet;
+
+use self::{dial::Origins, last_run::LastRun};
+use super::{
+    pump::Pump,
+    shared::{Channel, Interest, Shared},
+};
+use crate::{
+    config::{self, Endpoint, State},
+    link::{Carrier, EdgeLink, End, Limits, Order},
+    message::{Acceptance, Opening, Reason, Refusal},
+    proxy::service::identity,
+    transport::{
+        Peer,
+        tls::{self, TlsError},
+    },
+};
+
+const COMPLAINT_GAP: Duration = Duration::from_secs(60);
+
+/// A link under one version of the settings. It stays up until every version has been dropped and
+/// its last session has ended.
+#[derive(Clone)]
+pub struct Edge {
+    handle: Arc<Handle>,
+    origins: Arc<Origins>,
+    tls: Arc<ClientConfig>,
+    limits: Limits,
+}
+
+struct Handle(Arc<Shared<EdgeLink>>);
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.0.prompt(|_| ());
+    }
+}
+
+impl Edge {
+    pub fn start(settings: &config::Proxy, state: &State) -> Result<Self, TlsError> {
+        let (tls, limits) = (client_tls(settings)?, super::limits(settings));
+        let origins = Arc::new(Origins::new(settings.upstream.clone(), tls.clone()));
+        let (last_run, secret) = LastRun::open(state, settings);
+        let link = Shared::new(EdgeLink::new(Instant::now(), limits, secret, rand::random()));
+        let handle = Arc::new(Handle(link.clone()));
+        let task = Task {
+            link,
+            handle: Arc::downgrade(&handle),
+            origins: origins.clone(),
+            last_run,
+            pump: Pump::new(),
+            dials: Default::default(),
+            complained_at: None,
+        };
+        tokio::spawn(task.run());
+        Ok(Self { handle, origins, tls, limits })
+    }
+
+    /// The same link under new settings, which take effect on [`Edge::apply`].
+    pub fn prepare(self, settings: &config::Proxy) -> Result<Self, TlsError> {
+        Ok(Self { tls: client_tls(settings)?, limits: super::limits(settings), ..self })
+    }
+
+    pub fn apply(&self) {
+        self.origins.set_tls(self.tls.clone());
+        self.handle.0.prompt(|end| end.channels().limits = self.limits);
+    }
+
+    pub fn upstream(&self) -> &[Endpoint] {
+        &self.origins.endpoints
+    }
+
+    /// The server side of a new session. While the link is down it waits briefly, then gives a 503.
+    pub async fn open(&self, opening: &Opening) -> Result<(Acceptance, Box<dyn Peer>), Refusal> {
+        let link = self.handle.0.clone();
+        let id = link.prompt(|end| end.open(Instant::now(), opening.clone()));
+        let channel = Channel { link, id };
+        let verdict = poll_fn(|cx| channel.poll(cx, Interest::Reading, |end| end.poll_verdict(id)));
+        Ok((verdict.await?, Box::new(channel)))
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.handle.0.drive(|end| end.is_up())
+    }
+
+    pub fn network_changed(&self) {
+        self.handle.0.prompt(|end| end.handle_network_change(Instant::now()));
+    }
+}
+
+fn client_tls(settings: &config::Proxy) -> Result<Arc<ClientConfig>, TlsError> {
+    tls::client_config(settings.link.trust.as_deref(), identity(&settings.link)).map(Arc::new)
+}
+
+struct Task {
+    link: Arc<Shared<EdgeLink>>,
+    handle: Weak<Handle>,
+    origins: Arc<Origins>,
+    last_run: LastRun,
+    pump: Pump,
+    /// By carrier.
+    dials: [JoinSet<io::Result<Box<dyn Peer>>>; 2],
+    complained_at: Option<Instant>,
+}
+
+impl Task {
+    async fn run(mut self) {
+        self.link.adopt_task().await;
+        poll_fn(|cx| self.poll(cx)).await;
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        for carrier in [Carrier::Udp, Carrier::Tcp] {
+            while let Poll::Ready(Some(dial)) = self.dials[carrier as usize].poll_join_next(cx) {
+                self.handle_dialled(carrier, dial.unwrap_or_else(|panic| Err(panic.into())));
+            }
+        }
+        self.pump.turn(cx, &self.link);
+        let (order, is_unused) = self.link.drive(|end| {
+            (end.poll_order(), self.handle.strong_count() == 0 && end.channels().is_empty())
+        });
+        if let Some(order) = order {
+            self.obey(order);
+            cx.waker().wake_by_ref();
+        }
+        if is_unused { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    fn handle_dialled(&mut self, carrier: Carrier, dial: io::Result<Box<dyn Peer>>) {
+        match dial {
+            Ok(peer) if self.link.drive(|end| end.handle_connected(Instant::now(), carrier)) => {
+                tracing::info!("linked to {} over {}", self.origins.current(), carrier.label());
+                self.pump.attach(carrier, peer);
+            }
+            Ok(_) => {}
+            // TCP is dialled only while no carrier works, and its errors say more.
+            Err(error) if carrier == Carrier::Tcp => self.complain(error),
+            Err(error) => {
+                tracing::debug!("cannot reach {} over udp: {error}", self.origins.current())
+            }
+        }
+    }
+
+    fn obey(&mut self, order: Order) {
+        match order {
+            Order::Dial(carrier) => {
+                let is_bound = self.link.drive(|end| end.is_bound());
+                self.dials[carrier as usize].spawn(self.origins.clone().dial(carrier, is_bound));
+            }
+            Order::Cancel(carrier) => self.dials[carrier as usize] = JoinSet::new(),
+            Order::HangUp(rejection) => {
+                self.pump.detach();
+                rejection.into_iter().for_each(|rejection| self.complain(rejection));
+            }
+            Order::Remember(secret) => self.last_run.save(secret),
+        }
+    }
+
+    fn complain(&mut self, cause: impl std::fmt::Display) {
+        if self.complained_at.is_none_or(|at| at.elapsed() >= COMPLAINT_GAP) {
+            self.complained_at = Some(Instant::now());
+            tracing::warn!("cannot link to {}: {cause}", self.origins.current());
+        }
+    }
+}
+
+/// After a panic, sessions end with a reason rather than hang.
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.link.drive(|end| end.give_up(Instant::now(), Reason::Internal));
+    }
+}

@@ -1,0 +1,123 @@
+//! Makes one carrier to the origin.
+
+use std::{
+    io,
+    net::SocketAddr,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use futures_util::future::select_ok;
+use http::{HeaderMap, uri::PathAndQuery};
+use rustls::ClientConfig;
+use tokio::time::{sleep, timeout};
+
+use crate::{
+    config::Endpoint,
+    link::Carrier,
+    message::Upgrade,
+    proxy::link::PACKET_LIMIT,
+    transport::{Peer, quic, tcp, tls, websocket},
+};
+
+/// Enough for TCP, TLS and the upgrade over a round trip of two seconds.
+const DIAL_TIME: Duration = Duration::from_secs(8);
+/// Between the addresses of one name, as in RFC 8305.
+const STAGGER: Duration = Duration::from_millis(250);
+const MOST_ADDRESSES: usize = 8;
+
+/// The origins that an edge may use. It keeps to one for as long as it can.
+pub struct Origins {
+    pub endpoints: Vec<Endpoint>,
+    choice: Mutex<Choice>,
+}
+
+#[derive(Clone)]
+struct Choice {
+    tls: Arc<ClientConfig>,
+    endpoint: usize,
+    /// The one that answered last.
+    address: Option<SocketAddr>,
+}
+
+impl Origins {
+    pub fn new(endpoints: Vec<Endpoint>, tls: Arc<ClientConfig>) -> Self {
+        Self { endpoints, choice: Mutex::new(Choice { tls, endpoint: 0, address: None }) }
+    }
+
+    pub fn set_tls(&self, tls: Arc<ClientConfig>) {
+        self.choice().tls = tls;
+    }
+
+    pub fn current(&self) -> &Endpoint {
+        &self.endpoints[self.choice().endpoint]
+    }
+
+    /// An edge that `is_bound` has sessions at its origin. Silence is then more likely its own
+    /// network than the origin, so it moves on only if it is refused.
+    pub async fn dial(
+        self: Arc<Self>,
+        carrier: Carrier,
+        is_bound: bool,
+    ) -> io::Result<Box<dyn Peer>> {
+        let choice = self.choice().clone();
+        let dial = timeout(DIAL_TIME, self.race(carrier, &choice)).await;
+        match dial.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+            Ok((address, peer)) => {
+                let mut kept = self.choice();
+                (kept.endpoint, kept.address) = (choice.endpoint, Some(address));
+                Ok(peer)
+            }
+            Err(error) => {
+                let is_refused = error.kind() == io::ErrorKind::ConnectionRefused;
+                if carrier == Carrier::Tcp && (is_refused || !is_bound) {
+                    self.choice().endpoint = (choice.endpoint + 1) % self.endpoints.len();
+                }
+                Err(error)
+            }
+        }
+    }
+
+    async fn race(
+        &self,
+        carrier: Carrier,
+        choice: &Choice,
+    ) -> io::Result<(SocketAddr, Box<dyn Peer>)> {
+        let endpoint = &self.endpoints[choice.endpoint];
+        let found = tokio::net::lookup_host((endpoint.host.as_str(), endpoint.port)).await?;
+        let mut addresses: Vec<_> = found.collect();
+        addresses.sort_by_key(|&address| Some(address) != choice.address);
+        if addresses.is_empty() {
+            return Err(io::ErrorKind::AddrNotAvailable.into());
+        }
+        let dials = addresses.into_iter().take(MOST_ADDRESSES).zip(0..).map(|(address, place)| {
+            Box::pin(async move {
+                if place > 0 {
+                    sleep(STAGGER * place).await;
+                }
+                io::Result::Ok((address, connect(carrier, &choice.tls, endpoint, address).await?))
+            })
+        });
+        Ok(select_ok(dials).await?.0)
+    }
+
+    fn choice(&self) -> MutexGuard<'_, Choice> {
+        self.choice.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+async fn connect(
+    carrier: Carrier,
+    tls: &Arc<ClientConfig>,
+    endpoint: &Endpoint,
+    address: SocketAddr,
+) -> io::Result<Box<dyn Peer>> {
+    if carrier == Carrier::Udp {
+        return Ok(Box::new(quic::connect(tls, &endpoint.host, address).await?));
+    }
+    let socket = tcp::connect(address).await?;
+    let stream = Box::new(tls::connect(tls.clone(), &endpoint.host, socket).await?);
+    let upgrade = Upgrade { target: PathAndQuery::from_static("/"), headers: HeaderMap::new() };
+    let upgraded = websocket::connect(stream, &endpoint.authority(), upgrade, PACKET_LIMIT).await;
+    Ok(upgraded.map_err(io::Error::other)?.1)
+}

@@ -1,0 +1,70 @@
+//! Keeps an edge's secret in the state folder, so that its next run can close the sessions that
+//! this one leaves behind.
+//!
+//! A running edge holds a lock on its file, which the system drops when the process dies. Another
+//! edge with the same settings takes the next file, and so never closes a live edge's sessions.
+
+use std::{
+    fs::{DirBuilder, File, TryLockError},
+    io::{self, Read, Seek, Write},
+    path::Path,
+};
+
+use crate::{
+    config::{self, Endpoint, State},
+    link::Secret,
+    message::Digest,
+};
+
+pub struct LastRun(Option<File>);
+
+impl LastRun {
+    /// An edge that cannot keep a file still works: the origin ends what it left after `hold`.
+    pub fn open(state: &State, settings: &config::Proxy) -> (Self, Option<Secret>) {
+        let State::Folder(folder) = state else { return (Self(None), None) };
+        let endpoints = settings.listen.iter().chain(&settings.upstream);
+        match claim(folder, Digest::of(endpoints.map(Endpoint::to_string))) {
+            Ok(mut file) => {
+                let mut secret = [0; 16];
+                let found = file.read_exact(&mut secret).ok();
+                (Self(Some(file)), found.map(|()| Secret(secret)))
+            }
+            Err(error) => {
+                let folder = folder.display();
+                tracing::warn!(
+                    "cannot use {folder}, so a restart will not close sessions: {error}"
+                );
+                (Self(None), None)
+            }
+        }
+    }
+
+    /// Not synced: it has to outlast the process, and a reboot takes about as long as `hold`.
+    pub fn save(&mut self, secret: Secret) {
+        if let Some(file) = &mut self.0
+            && let Err(error) = file.rewind().and_then(|()| file.write_all(&secret.0))
+        {
+            tracing::warn!("cannot save the link's state: {error}");
+        }
+    }
+}
+
+fn claim(folder: &Path, name: Digest) -> io::Result<File> {
+    let (mut builder, mut options) = (DirBuilder::new(), File::options());
+    #[cfg(unix)]
+    {
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    }
+    builder.recursive(true).create(folder)?;
+    options.read(true).write(true).create(true).truncate(false);
+    let mut slot = 0;
+    loop {
+        let file = options.open(folder.join(format!("edge-{name}-{slot}")))?;
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::WouldBlock) => slot += 1,
+            Err(TryLockError::Error(error)) => return Err(error),
+        }
+    }
+}

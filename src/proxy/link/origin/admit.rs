@@ -1,0 +1,133 @@
+//! Takes a new carrier through its handshakes and its hello, to the link that it belongs to.
+
+use std::{
+    future::poll_fn,
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use rand::{TryRng, rngs::SysRng};
+use tokio::{
+    net::TcpStream,
+    sync::{OwnedSemaphorePermit, mpsc},
+    time::timeout,
+};
+
+use super::{
+    Hub,
+    task::{self, Arrival, Command, Place},
+};
+use crate::{
+    link::{self, Carrier, Founding, Hello, Secret},
+    message::{Frame, Message, PeerEvent},
+    proxy::{
+        Client,
+        gate::Seat,
+        link::{PACKET_LIMIT, limits},
+        listener::{Rejection, identify},
+    },
+    transport::{Peer, quic, tls, websocket},
+};
+
+/// How long a restarted edge waits for the server to be told that its last sessions are over.
+const ABANDON_TIME: Duration = Duration::from_secs(1);
+
+pub async fn over_tcp(
+    hub: Arc<Hub>,
+    mut socket: TcpStream,
+    address: SocketAddr,
+    seat: Arc<Seat>,
+) -> Result<Arrival, Rejection> {
+    let (address, dialled) = identify(&hub.service.settings(), &mut socket, address, &seat).await?;
+    let stream = tls::accept(hub.tls(), socket).await.map_err(|_| Rejection::Tls)?;
+    let upgraded = websocket::accept(Box::new(stream), PACKET_LIMIT).await;
+    let (_, peer) = upgraded.map_err(|_| Rejection::Gone)?;
+    let client = Client { address, dialled, secure: true, linked: true };
+    Ok(Arrival { carrier: Carrier::Tcp, peer, place: Place::new(client, None), seat })
+}
+
+pub async fn over_udp(
+    hub: Arc<Hub>,
+    incoming: quic::Incoming,
+    seat: Arc<Seat>,
+    _unproven: Option<OwnedSemaphorePermit>,
+) -> Result<Arrival, Rejection> {
+    let address = incoming.address();
+    let datagrams = incoming.accept().await.map_err(|_| Rejection::Tls)?;
+    let settings = hub.service.settings();
+    let is_counted = !settings.trusted.contains(address.ip());
+    if !seat.assign(address.ip(), settings.limits.connections_per_address.filter(|_| is_counted)) {
+        return Err(Rejection::ConnectionsPerAddress);
+    }
+    let client = Client { address, dialled: hub.address, secure: true, linked: true };
+    let place = Place::new(client, Some(datagrams.whereabouts()));
+    Ok(Arrival { carrier: Carrier::Udp, peer: Box::new(datagrams), place, seat })
+}
+
+pub async fn serve(
+    hub: Arc<Hub>,
+    address: SocketAddr,
+    handshake: impl Future<Output = Result<Arrival, Rejection>>,
+) {
+    let admitted = async { greet(&hub, handshake.await?).await };
+    let admitted = timeout(hub.service.settings().limits.handshake, admitted).await;
+    if let Err(rejection) = admitted.unwrap_or(Err(Rejection::HandshakeTime)) {
+        rejection.count(address);
+    }
+}
+
+/// A rejection may be lost, so each hello gets one until the edge hangs up.
+async fn greet(hub: &Arc<Hub>, mut arrival: Arrival) -> Result<(), Rejection> {
+    loop {
+        let packet = next_packet(&mut *arrival.peer).await.ok_or(Rejection::Gone)?;
+        let found = match Hello::decode(&packet.bytes) {
+            Ok(hello) => find_link(hub, &hello).await.map(|link| (link, hello)),
+            Err(rejection) => Err(rejection),
+        };
+        match found {
+            Ok((link, hello)) => {
+                let attach = Command::Attach(Box::new((hello, arrival)));
+                return link.send(attach).await.map_err(|_| Rejection::Gone);
+            }
+            Err(rejection) => {
+                arrival.peer.send(Frame::Data(Message::binary(rejection.encode())));
+                poll_fn(|cx| arrival.peer.poll_flush(cx)).await;
+            }
+        }
+    }
+}
+
+async fn next_packet(peer: &mut dyn Peer) -> Option<Message> {
+    match poll_fn(|cx| peer.poll_event(cx, true)).await {
+        PeerEvent::Frame(Frame::Data(packet)) => Some(packet),
+        _ => None,
+    }
+}
+
+async fn find_link(
+    hub: &Arc<Hub>,
+    hello: &Hello,
+) -> Result<mpsc::Sender<Command>, link::Rejection> {
+    let abandoned = hub.directory().abandoned(hello).cloned();
+    if let Some(link) = abandoned
+        && link.send(Command::Abandon).await.is_ok()
+    {
+        let _ = timeout(ABANDON_TIME, link.closed()).await;
+    }
+
+    let settings = hub.service.settings();
+    let mut directory = hub.directory();
+    if let Some(link) = directory.find(hello) {
+        return Ok(link.clone());
+    }
+    // A link that is worth keeping has a connection or a session.
+    if directory.count() >= settings.limits.connections.saturating_add(settings.limits.sessions) {
+        return Err(link::Rejection::Full);
+    }
+    let mut secret = Secret([0; 16]);
+    SysRng.try_fill_bytes(&mut secret.0).map_err(|_| link::Rejection::Full)?;
+    let (limits, hold) = (limits(&settings), settings.rules.hold);
+    let founding = Founding { secret, seed: rand::random(), limits, hold };
+    Ok(directory.create(Instant::now(), hello, founding, |end| task::spawn(hub, end)).clone())
+}

@@ -1,0 +1,200 @@
+//! One link's task at the origin: it takes the link's carriers in turn, and starts its sessions.
+
+use std::{
+    future::poll_fn,
+    net::SocketAddr,
+    sync::Arc,
+    task::{Context, Poll},
+    time::{Duration, Instant},
+};
+
+use http::StatusCode;
+use tokio::sync::mpsc;
+
+use super::Hub;
+use crate::{
+    link::{Carrier, End, Hello, OriginLink},
+    message::{Acceptance, Digest, Opening, Reason, Upgrade},
+    proxy::{
+        Client, Problem, Service,
+        gate::Seat,
+        http as web,
+        link::{
+            pump::Pump,
+            shared::{Channel, Shared},
+        },
+        session,
+    },
+    transport::{Peer, PeerStream, quic::Whereabouts},
+};
+
+/// By now QUIC has gone back to the old address if the new one did not answer.
+const SETTLING: Duration = Duration::from_secs(3);
+const SIGHTING_GAP: Duration = Duration::from_secs(1);
+
+pub enum Command {
+    Attach(Box<(Hello, Arrival)>),
+    /// The edge has restarted, or given the link up.
+    Abandon,
+}
+
+/// A carrier that has shaken hands.
+pub struct Arrival {
+    pub carrier: Carrier,
+    pub peer: Box<dyn Peer>,
+    pub place: Place,
+    pub seat: Arc<Seat>,
+}
+
+/// Where an edge is. A QUIC packet can claim any address, so a new one counts once it has lasted.
+pub struct Place {
+    client: Client,
+    whereabouts: Option<Whereabouts>,
+    /// The address seen last, and when it was first and last seen.
+    sighting: (SocketAddr, Instant, Instant),
+}
+
+impl Place {
+    pub fn new(client: Client, whereabouts: Option<Whereabouts>) -> Self {
+        Self { client, whereabouts, sighting: (client.address, Instant::now(), Instant::now()) }
+    }
+
+    fn watch(&mut self, now: Instant) {
+        let (address, first, last) = &mut self.sighting;
+        let Some(whereabouts) = self.whereabouts.as_ref().filter(|_| now >= *last + SIGHTING_GAP)
+        else {
+            return;
+        };
+        *last = now;
+        if std::mem::replace(address, whereabouts.address()) != *address {
+            *first = now;
+        } else if now >= *first + SETTLING {
+            self.client.address = *address;
+        }
+    }
+}
+
+/// The link's mailbox closes once the link is over and its sessions have ended.
+pub fn spawn(hub: &Arc<Hub>, end: OriginLink) -> mpsc::Sender<Command> {
+    let (sender, commands) = mpsc::channel(1);
+    let (hub, name, link) = (hub.clone(), end.name(), Shared::new(end));
+    let mut task = Task {
+        hub,
+        link,
+        name,
+        is_listed: true,
+        commands,
+        pump: Pump::new(),
+        place: None,
+        seat: None,
+    };
+    tokio::spawn(async move {
+        task.link.adopt_task().await;
+        poll_fn(|cx| task.poll(cx)).await;
+    });
+    sender
+}
+
+struct Task {
+    hub: Arc<Hub>,
+    link: Arc<Shared<OriginLink>>,
+    name: Digest,
+    is_listed: bool,
+    commands: mpsc::Receiver<Command>,
+    pump: Pump,
+    place: Option<Place>,
+    seat: Option<Arc<Seat>>,
+}
+
+impl Task {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        while self.is_listed
+            && let Poll::Ready(command) = self.commands.poll_recv(cx)
+        {
+            match command {
+                Some(Command::Attach(greeted)) => self.attach(greeted.0, greeted.1),
+                Some(Command::Abandon) => self.end(Reason::SessionLost),
+                None => self.end(Reason::ShuttingDown),
+            }
+        }
+        let now = self.pump.turn(cx, &self.link);
+        self.seat.take_if(|_| !self.pump.is_attached());
+        self.place.iter_mut().for_each(|place| place.watch(now));
+
+        let (opening, has_traffic, is_over, is_empty) = self.link.drive(|end| {
+            let traffic = end.channels().traffic();
+            let opening = end.poll_opening();
+            (opening, end.channels().traffic() > traffic, end.is_over(), end.channels().is_empty())
+        });
+        // There may be another opening, or a refusal to send.
+        if opening.is_some() || has_traffic {
+            cx.waker().wake_by_ref();
+        }
+        if let Some(((id, opening), place)) = opening.zip(self.place.as_ref()) {
+            let channel = Channel { link: self.link.clone(), id };
+            tokio::spawn(open(self.hub.service.clone(), channel, opening, place.client));
+        }
+        if is_over {
+            self.end(Reason::HoldExpired);
+        }
+        if is_over && is_empty { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    fn attach(&mut self, hello: Hello, Arrival { carrier, peer, place, seat }: Arrival) {
+        if self.link.drive(|end| end.handle_hello(Instant::now(), &hello, carrier)) {
+            let (link, address) = (self.name, place.client.address);
+            tracing::debug!(%link, %address, carrier = carrier.label(), "an edge is linked");
+            self.pump.attach(carrier, peer);
+            (self.place, self.seat) = (Some(place), Some(seat));
+        }
+    }
+
+    /// The first reason given is the one that the sessions hear.
+    fn end(&mut self, reason: Reason) {
+        if std::mem::take(&mut self.is_listed) {
+            tracing::debug!(link = %self.name, %reason, "a link is over");
+            self.link.drive(|end| end.end(Instant::now(), reason));
+            self.pump.detach();
+            self.hub.directory().remove(Instant::now(), self.name);
+        }
+    }
+}
+
+/// After a panic, sessions end with a reason rather than hang.
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.end(Reason::Internal);
+    }
+}
+
+async fn open(
+    service: Arc<Service>,
+    channel: Channel<OriginLink>,
+    opening: Opening,
+    client: Client,
+) {
+    let answer = |verdict| channel.link.prompt(|end| end.answer(channel.id, verdict));
+    match opening {
+        Opening::Http => {
+            let terms = Some(service.settings().http.terms());
+            answer(Ok(Acceptance { terms, ..Acceptance::default() }));
+            web::serve(service, Box::new(PeerStream::new(Box::new(channel))), client).await;
+        }
+        Opening::WebSocket(upgrade) if head_size(&upgrade) > service.settings().limits.headers => {
+            let status = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
+            answer(Err(Problem::refused(status, "malformed", "The headers are too large.").into()));
+        }
+        opening => match session::open(&service, opening, client).await {
+            Ok((acceptance, opened)) => {
+                answer(Ok(acceptance));
+                service.tasks.spawn(opened.run(Box::new(channel)));
+            }
+            Err(refusal) => answer(Err(refusal)),
+        },
+    }
+}
+
+fn head_size(Upgrade { target, headers }: &Upgrade) -> usize {
+    let fields = headers.iter().map(|(name, value)| name.as_str().len() + value.len());
+    target.as_str().len() + fields.sum::<usize>()
+}
