@@ -48,9 +48,10 @@ impl OriginLink {
 
     /// Ends the link and fails its sessions.
     pub fn end(&mut self, now: Instant, reason: Reason) {
-        (self.is_over, self.owes_welcome) = (true, false);
-        self.tether.channels.cut_all(reason);
-        self.tether.detach(now);
+        if !std::mem::replace(&mut self.is_over, true) {
+            self.tether.channels.cut_all(reason);
+            self.handle_hangup(now);
+        }
     }
 
     /// Once it is, drop its carrier and take it out of the directory.
