@@ -5,7 +5,10 @@ mod watch;
 
 use std::{future, sync::Arc};
 
+use std::num::NonZeroU8;
+
 use metrics::gauge;
+use tokio::runtime::Builder;
 use tracing::{error, info};
 
 use self::{
@@ -25,6 +28,9 @@ pub struct Run {
     source: Source,
     #[command(flatten)]
     logging: Logging,
+    /// How many threads carry traffic. One costs the least for each message
+    #[arg(long, value_name = "COUNT", env = "TIDEOVER_THREADS", default_value = "1")]
+    threads: NonZeroU8,
 }
 
 impl Run {
@@ -32,7 +38,12 @@ impl Run {
         let config = self.source.load()?;
         let watch = Watch::new(self.source.file(), &config);
         self.logging.start();
-        let runtime = tokio::runtime::Runtime::new()?;
+        let runtime = match self.threads.get() {
+            1 => Builder::new_current_thread().enable_all().build()?,
+            count => {
+                Builder::new_multi_thread().worker_threads(count.into()).enable_all().build()?
+            }
+        };
         let outcome = runtime.block_on(async {
             let signals = Signals::listen()?;
             Process::start(&self.source, config, watch).await?.serve(signals).await
