@@ -4,5 +4,8 @@
 mod support;
 
 mod crashes;
+mod front_door;
+mod http_keys;
 mod relay;
+mod servers;
 mod stores;

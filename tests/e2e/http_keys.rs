@@ -1,0 +1,300 @@
+//! HTTP requests that must run once: `Idempotency-Key`, and `dedup` on HTTP routes.
+
+use bytes::Bytes;
+use hyper::{Request, Response, body::Incoming};
+use tokio::io::AsyncWriteExt;
+
+use crate::support::{http::*, *};
+
+every_mode!(a_repeat_gets_the_stored_reply, a_request_outlives_its_client);
+
+const UUID: &str = "8e03978e-40d5-43e8-bc93-6894a57f9324";
+
+/// A sidecar before a server whose every answer is scripted.
+struct Shop {
+    rig: Rig,
+    connections: Vec<Connection>,
+}
+
+impl Shop {
+    async fn start(rules: &str) -> Self {
+        Self::in_mode(Mode::Solo, rules).await
+    }
+
+    async fn in_mode(mode: Mode, rules: &str) -> Self {
+        Self { rig: Rig::with(mode, Setup { rules, ..Setup::HTTP }).await, connections: Vec::new() }
+    }
+
+    /// Sends a request on a connection of its own.
+    async fn ask(&self, request: Request<Body>) -> impl Future<Output = Response<Bytes>> + use<> {
+        let mut client = Client::connect(self.rig.address()).await;
+        let answer = client.start(request).await;
+        async move {
+            let answer = whole(answer.await.unwrap()).await;
+            drop(client);
+            answer
+        }
+    }
+
+    async fn arrival(&mut self) -> Exchange {
+        let mut connection = Connection::serve(self.rig.server.accept().await);
+        let exchange = connection.next().await.unwrap();
+        self.connections.push(connection);
+        exchange
+    }
+
+    /// The request must reach the server, whose reply must reach the client.
+    async fn assert_runs(&mut self, request: Request<Body>, status: u16, text: &'static str) {
+        let answer = self.ask(request).await;
+        self.arrival().await.respond(closing(status, body(text)));
+        let answer = answer.await;
+        assert_eq!((answer.status().as_u16(), &answer.body()[..]), (status, text.as_bytes()));
+        assert!(!answer.headers().contains_key("idempotent-replayed"));
+    }
+
+    /// The sidecar must answer by itself.
+    async fn answered(&self, request: Request<Body>) -> Response<Bytes> {
+        let answer = self.ask(request).await.await;
+        self.rig.server.assert_no_new_connection();
+        answer
+    }
+}
+
+/// A response after which the next request needs a new connection.
+fn closing(status: u16, body: Body) -> Response<Body> {
+    let mut response = response(status, body);
+    response.headers_mut().insert("connection", "close".parse().unwrap());
+    response
+}
+
+async fn whole(mut response: Response<Incoming>) -> Response<Bytes> {
+    let bytes = read(response.body_mut()).await;
+    response.map(|_| bytes)
+}
+
+fn buy_at(target: &str, item: &str, headers: &[(&'static str, &str)]) -> Request<Body> {
+    let mut request = post(target, body(item.to_owned()));
+    for (name, value) in headers {
+        request.headers_mut().append(*name, value.parse().unwrap());
+    }
+    request
+}
+
+fn buy(key: &str, item: &str) -> Request<Body> {
+    buy_at("/buy", item, &[("authorization", "Bearer ann"), ("idempotency-key", key)])
+}
+
+#[track_caller]
+fn assert_replayed(answer: &Response<Bytes>, status: u16, text: &str) {
+    assert_eq!((answer.status().as_u16(), &answer.body()[..]), (status, text.as_bytes()));
+    assert_eq!(answer.headers()["idempotent-replayed"], "true");
+}
+
+#[track_caller]
+fn assert_problem(answer: &Response<Bytes>, status: u16, reason: &str, outcome: &str) {
+    assert_eq!(answer.headers()["content-type"], "application/problem+json");
+    let problem: Value = serde_json::from_slice(answer.body()).unwrap();
+    let told = (answer.status().as_u16(), &problem["reason"], &problem["outcome"]);
+    assert_eq!(told, (status, &json!(reason), &json!(outcome)));
+}
+
+async fn a_repeat_gets_the_stored_reply(mode: Mode) {
+    let mut shop = Shop::in_mode(mode, "").await;
+    let first = shop.ask(buy("k1", "sword")).await;
+    let mut exchange = shop.arrival().await;
+    assert_eq!(exchange.request.headers()["idempotency-key"], "k1");
+    assert_eq!(read(exchange.request.body_mut()).await, "sword");
+    let (pieces, chunked) = streamed_body();
+    let mut created = closing(201, chunked);
+    created.headers_mut().insert("location", "/orders/7".parse().unwrap());
+    exchange.respond(created);
+    for piece in ["order\n\n", "7"] {
+        pieces.send(Ok(piece.into())).unwrap();
+    }
+    drop(pieces);
+    assert_eq!(first.await.body(), "order\n\n7");
+
+    let repeat = shop.answered(buy("\"k1\"", "sword")).await;
+    assert_replayed(&repeat, 201, "order\n\n7");
+    assert_eq!(repeat.headers()["location"], "/orders/7");
+    assert_problem(&shop.answered(buy("k1", "shield")).await, 422, "conflict", "not_executed");
+    shop.assert_runs(buy("k2", "sword"), 201, "order 8").await;
+}
+
+async fn a_request_outlives_its_client(mode: Mode) {
+    let mut shop = Shop::in_mode(mode, "").await;
+    let abandoned = shop.ask(buy("k", "sword")).await;
+    let exchange = shop.arrival().await;
+    drop(abandoned);
+    let repeat = shop.ask(buy("k", "sword")).await;
+    pause(300).await;
+    exchange.respond(closing(201, body("bought")));
+    assert_replayed(&repeat.await, 201, "bought");
+    shop.rig.server.assert_no_new_connection();
+}
+
+#[tokio::test]
+async fn a_client_may_hang_up_right_after_its_last_byte() {
+    let mut shop = Shop::start("").await;
+    let request = "POST /buy HTTP/1.1\r\nHost: g\r\nAuthorization: Bearer ann\r\n\
+                   Idempotency-Key: k\r\nContent-Length: 5\r\n\r\nsword";
+    dial(shop.rig.address()).await.write_all(request.as_bytes()).await.unwrap();
+    shop.arrival().await.respond(closing(201, body("bought")));
+    assert_replayed(&shop.answered(buy("k", "sword")).await, 201, "bought");
+}
+
+#[tokio::test]
+async fn a_late_reply_is_kept_for_the_repeat() {
+    let mut shop = Shop::start("timeout = '1s'").await;
+    let first = shop.ask(buy("k", "sword")).await;
+    let exchange = shop.arrival().await;
+    assert_problem(&first.await, 504, "timeout", "unknown");
+    let impatient = shop.answered(buy("k", "sword")).await;
+    assert_problem(&impatient, 409, "in_progress", "unknown");
+    assert_eq!(impatient.headers()["retry-after"], "1");
+
+    exchange.respond(closing(201, body("bought")));
+    eventually(async || shop.answered(buy("k", "sword")).await.status() == 201).await;
+}
+
+#[tokio::test]
+async fn a_key_belongs_to_one_credential_method_and_path() {
+    let mut shop = Shop::start("player = { cookie = 'sid' }").await;
+    let key = ("idempotency-key", "1");
+    let requests = || {
+        let mut put = buy("1", "sword");
+        *put.method_mut() = hyper::Method::PUT;
+        [
+            buy("1", "sword"),
+            put,
+            buy_at("/sell", "sword", &[key, ("authorization", "Bearer ann")]),
+            buy_at("/buy", "sword", &[key, ("authorization", "Bearer bob")]),
+            buy_at("/buy", "sword", &[key, ("cookie", "other=cat")]),
+            buy_at("/buy", "sword", &[key, ("cookie", "sid=dan; seen=1")]),
+            buy_at("/buy", "sword", &[("idempotency-key", UUID)]),
+        ]
+        .into_iter()
+        .zip(["a", "b", "c", "d", "e", "dan's", "g"])
+    };
+    for (request, text) in requests() {
+        shop.assert_runs(request, 200, text).await;
+    }
+    for (request, text) in requests() {
+        assert_replayed(&shop.answered(request).await, 200, text);
+    }
+    let same_player = buy_at("/buy", "sword", &[key, ("cookie", "seen=2; sid=dan")]);
+    assert_replayed(&shop.answered(same_player).await, 200, "dan's");
+    for stranger in ["one's", "another's"] {
+        shop.assert_runs(buy_at("/buy", "sword", &[key]), 200, stranger).await;
+    }
+}
+
+#[tokio::test]
+async fn a_route_may_require_or_ignore_the_key() {
+    let mut shop = Shop::start(
+        "route = [
+            { match = 'POST /buy', idempotency_key = 'required' },
+            { match = 'POST /own', idempotency_key = 'ignored' },
+        ]",
+    )
+    .await;
+    for headers in [&[("authorization", "ann")], &[("idempotency-key", "guessable")]] {
+        let answer = shop.answered(buy_at("/BUY/", "sword", headers)).await;
+        assert_problem(&answer, 400, "key_required", "not_executed");
+    }
+    for key in ["\"\"", &"k".repeat(256)] {
+        assert_problem(&shop.answered(buy(key, "sword")).await, 400, "malformed", "not_executed");
+    }
+    for text in ["first", "second"] {
+        shop.assert_runs(buy_at("/own", "sword", &[("idempotency-key", UUID)]), 200, text).await;
+    }
+}
+
+#[tokio::test]
+async fn what_did_not_happen_may_run_again() {
+    let mut shop = Shop::start(
+        "retry.tries = 1
+        route = [{ match = 'POST /buy', release = { status = 200, '/code' = [7, 8] } }]",
+    )
+    .await;
+    shop.rig.server.go_down();
+    let answer = shop.ask(buy("k", "sword")).await.await;
+    assert_problem(&answer, 503, "upstream_unavailable", "not_executed");
+    shop.rig.server.come_up();
+    for status in [401, 403, 408, 429] {
+        shop.assert_runs(buy("k", "sword"), status, "no").await;
+    }
+    shop.assert_runs(buy("k", "sword"), 200, r#"{"code":8}"#).await;
+    shop.assert_runs(buy("k", "sword"), 503, r#"{"code":8}"#).await;
+    assert_replayed(&shop.answered(buy("k", "sword")).await, 503, r#"{"code":8}"#);
+}
+
+#[tokio::test]
+async fn what_may_have_happened_never_runs_again() {
+    let mut shop = Shop::start("limits = { cache = '64KiB', message = '64KiB' }").await;
+    let first = shop.ask(buy("lost", "sword")).await;
+    drop(shop.arrival().await);
+    for answer in [first.await, shop.answered(buy("lost", "sword")).await] {
+        assert_problem(&answer, 502, "upstream_unavailable", "unknown");
+    }
+
+    let first = shop.ask(buy("large", "atlas")).await;
+    shop.arrival().await.respond(closing(200, body(noise(1 << 20))));
+    assert!(*first.await.body() == noise(1 << 20));
+    assert_problem(&shop.answered(buy("large", "atlas")).await, 409, "already_executed", "unknown");
+
+    let answer = shop.answered(buy("long", &"x".repeat(70_000))).await;
+    assert_problem(&answer, 413, "message_too_large", "not_executed");
+}
+
+#[tokio::test]
+async fn a_replay_is_free_and_a_refusal_is_not_kept() {
+    let mut shop = Shop::start("route = [{ match = 'POST /buy', rate = '1/h' }]").await;
+    shop.assert_runs(buy("k1", "sword"), 201, "bought").await;
+    assert_replayed(&shop.answered(buy("k1", "sword")).await, 201, "bought");
+    for item in ["shield", "another body under the same key"] {
+        let refused = shop.answered(buy("k2", item)).await;
+        assert_problem(&refused, 429, "rate_limited", "not_executed");
+        assert!(refused.headers().contains_key("retry-after"));
+    }
+    shop.assert_runs(buy_at("/buy", "sword", &[("authorization", "bob")]), 201, "his own").await;
+}
+
+#[tokio::test]
+async fn routes_find_duplicates_by_content_or_field() {
+    let mut shop = Shop::start(
+        "route = [
+            { match = 'POST /buy', dedup = { by = 'content', window = '1h' } },
+            { match = 'POST /pay', dedup = { by = 'field', field = '/order', window = '1h' } },
+        ]",
+    )
+    .await;
+    let ann = [("authorization", "Bearer ann")];
+    shop.assert_runs(buy_at("/buy", "sword", &ann), 200, "one").await;
+    assert_replayed(&shop.answered(buy_at("/buy", "sword", &ann)).await, 200, "one");
+    assert_replayed(&shop.answered(buy("a new key", "sword")).await, 200, "one");
+    shop.assert_runs(buy_at("/buy?count=2", "sword", &ann), 200, "two").await;
+    for stranger in ["one's", "another's"] {
+        shop.assert_runs(buy_at("/buy", "sword", &[]), 200, stranger).await;
+    }
+
+    let pay =
+        |order, gems| buy_at("/pay", &json!({"order": order, "gems": gems}).to_string(), &ann);
+    shop.assert_runs(pay(1, 10), 200, "paid").await;
+    assert_replayed(&shop.answered(pay(1, 10)).await, 200, "paid");
+    assert_problem(&shop.answered(pay(1, 99)).await, 422, "conflict", "not_executed");
+    shop.assert_runs(pay(2, 10), 200, "paid again").await;
+}
+
+#[tokio::test]
+async fn a_key_is_forgotten_after_its_window() {
+    let rules = "route = [{ match = '* /*', dedup = { by = 'id', window = '200ms' } }]";
+    let mut shop = Shop::start(rules).await;
+    shop.assert_runs(buy("k", "sword"), 200, "one").await;
+    let address = shop.rig.address();
+    let runs_again = eventually(async || {
+        let answer = Client::connect(address).await.send(buy("k", "sword")).await;
+        !answer.headers().contains_key("idempotent-replayed")
+    });
+    tokio::join!(runs_again, async { shop.arrival().await.respond(closing(200, body("two"))) });
+}

@@ -1,0 +1,146 @@
+//! Several game servers: who goes where, and what happens when one is down or sick.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::support::{http::*, *};
+
+const PLAYERS: usize = 60;
+
+/// Answers each request with its own number, and `/healthz` as `well` says.
+struct Numbered {
+    server: Arc<Server>,
+    well: Arc<AtomicBool>,
+    task: AbortOnDropHandle<()>,
+}
+
+impl Numbered {
+    fn start(number: u8, server: Server) -> Self {
+        let (server, well) = (Arc::new(server), Arc::new(AtomicBool::new(true)));
+        let task =
+            AbortOnDropHandle::new(tokio::spawn(serve(number, server.clone(), well.clone())));
+        Self { server, well, task }
+    }
+
+    async fn stop(self) -> Server {
+        self.task.abort();
+        assert!(self.task.await.is_err());
+        let mut server = Arc::into_inner(self.server).unwrap();
+        server.go_down();
+        server
+    }
+}
+
+async fn serve(number: u8, server: Arc<Server>, well: Arc<AtomicBool>) {
+    let mut connections = JoinSet::new();
+    loop {
+        let (mut connection, well) =
+            (Connection::serve(server.accept_whenever().await), well.clone());
+        connections.spawn(async move {
+            let Some(exchange) = connection.next().await else { return };
+            let sick = exchange.request.uri() == "/healthz" && !well.load(Relaxed);
+            let mut answer = response(if sick { 503 } else { 200 }, body(vec![number]));
+            answer.headers_mut().insert("connection", "close".parse().unwrap());
+            exchange.respond(answer);
+            connection.next().await;
+        });
+    }
+}
+
+fn fleet<const N: usize>() -> [Numbered; N] {
+    std::array::from_fn(|number| Numbered::start(number as u8, Server::start()))
+}
+
+fn config<'a>(servers: impl IntoIterator<Item = &'a Numbered>, more: &str) -> String {
+    let urls: Vec<_> =
+        servers.into_iter().map(|s| format!("ws://{}", s.server.address())).collect();
+    let proxy = "[[proxy]]\nlisten = 'ws://127.0.0.1:0'\nplayer = { query = 'token' }";
+    format!("{proxy}\nupstream = {urls:?}\n{more}")
+}
+
+async fn server_of(client: &mut Client, request: hyper::Request<Body>) -> u8 {
+    let mut answer = client.send(request).await;
+    assert_eq!(answer.status(), 200);
+    read(answer.body_mut()).await[0]
+}
+
+/// Each player's server.
+async fn seating(sidecar: &Sidecar) -> Vec<u8> {
+    let mut client = Client::connect(sidecar.address("ws")).await;
+    let mut seats = Vec::new();
+    for player in 0..PLAYERS {
+        seats.push(server_of(&mut client, get(&format!("/?token={player}"))).await);
+    }
+    seats
+}
+
+#[tokio::test]
+async fn a_player_keeps_its_server_and_a_new_server_takes_only_its_share() {
+    let servers: [_; 4] = fleet();
+    let sidecar = Sidecar::start(&config(&servers[..3], "")).await;
+    let before = seating(&sidecar).await;
+    assert!((0..3).all(|number| before.contains(&number)), "{before:?}");
+    let replica = Sidecar::start(&config(servers[..3].iter().rev(), "")).await;
+    assert_eq!(seating(&replica).await, before);
+    for (player, seat) in before.iter().enumerate().take(10) {
+        // The server refuses the upgrade with its number.
+        let mut client = Client::connect(sidecar.address("ws")).await;
+        assert_eq!(server_of(&mut client, get_upgrade(&format!("/?token={player}"))).await, *seat);
+    }
+
+    let after = seating(&Sidecar::start(&config(&servers, "")).await).await;
+    assert!(after.contains(&3));
+    assert!(before.iter().zip(&after).all(|(old, new)| new == old || *new == 3), "{after:?}");
+}
+
+#[tokio::test]
+async fn strangers_get_the_servers_in_turn() {
+    let servers: [_; 3] = fleet();
+    let sidecar = Sidecar::start(&config(&servers, "")).await;
+    let mut client = Client::connect(sidecar.address("ws")).await;
+    for turn in 0..6 {
+        assert_eq!(server_of(&mut client, get("/")).await, turn % 3);
+    }
+}
+
+#[tokio::test]
+async fn only_the_players_of_a_dead_server_move_and_they_return() {
+    let servers: [_; 3] = fleet();
+    let sidecar = Sidecar::start(&config(&servers, "retry.tries = 1\nhealth.every = '50ms'")).await;
+    let before = seating(&sidecar).await;
+    let [first, _second, _third] = servers;
+    let mut dead = first.stop().await;
+    let during = seating(&sidecar).await;
+    assert!(before.iter().zip(&during).all(|(old, new)| *new != 0 && (new == old || *old == 0)));
+
+    dead.come_up();
+    let _first = Numbered::start(0, dead);
+    eventually(async || seating(&sidecar).await == before).await;
+}
+
+#[tokio::test]
+async fn a_sick_server_is_passed_over_unless_all_are() {
+    let servers: [_; 2] = fleet();
+    let health = "health = { path = '/healthz', every = '50ms' }";
+    let sidecar = Sidecar::start(&config(&servers, health)).await;
+    let before = seating(&sidecar).await;
+    servers[0].well.store(false, Relaxed);
+    sidecar.wait_for_log("fails its health check").await;
+    assert_eq!(seating(&sidecar).await, [1; PLAYERS]);
+    servers[1].well.store(false, Relaxed);
+    eventually(async || seating(&sidecar).await == before).await;
+}
+
+/// `localhost` often has two addresses, and the server listens on one.
+#[tokio::test]
+async fn a_name_is_tried_at_each_of_its_addresses() {
+    let servers: [_; 1] = fleet();
+    let config =
+        config(&servers, "retry.tries = 1").replace("\"ws://127.0.0.1", "\"ws://localhost");
+    assert_eq!(seating(&Sidecar::start(&config).await).await, [0; PLAYERS]);
+}
