@@ -13,5 +13,5 @@ pub mod websocket;
 
 pub use peer::Peer;
 pub use peer_stream::PeerStream;
-pub use socket::lingering;
+pub use socket::{close_gently, lingering};
 pub use stream::{Io, Stream, raw_peer};

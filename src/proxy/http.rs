@@ -11,7 +11,7 @@ mod recording;
 use std::{
     convert::Infallible,
     net::IpAddr,
-    pin::pin,
+    pin::{Pin, pin},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -20,7 +20,10 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
-use http::{HeaderValue, Method, Request, Response, StatusCode, header::CONNECTION};
+use http::{
+    HeaderValue, Method, Request, Response, StatusCode,
+    header::{CONNECTION, SEC_WEBSOCKET_VERSION},
+};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::rt::TokioIo;
 
@@ -30,7 +33,7 @@ use super::{Client, Problem, Service, gate::Seat, listener::Rejection, session, 
 use crate::{
     message::{Opening, Reason, Refusal},
     transport::{
-        Stream,
+        Stream, close_gently,
         http::server,
         websocket::{self, Offer},
     },
@@ -73,34 +76,37 @@ pub(super) async fn serve_seated(
     });
     let handler = service_fn(|request| connection.respond(request).map(Ok::<_, Infallible>));
     // A link may be down for longer than any of these times, and has limits of its own.
-    let mut serving = pin!(
-        server()
-            .max_header_size(limits.headers)
-            .max_buf_size(limits.headers.max(BUFFER))
-            .header_read_timeout((!client.linked).then_some(KEEP_ALIVE))
-            .serve_connection(TokioIo::new(stream), handler)
-            .with_upgrades()
-    );
+    let mut serving = server()
+        .max_header_size(limits.headers)
+        .max_buf_size(limits.headers.max(BUFFER))
+        .header_read_timeout((!client.linked).then_some(KEEP_ALIVE))
+        .serve_connection(TokioIo::new(stream), handler)
+        .with_upgrades();
     let mut first_request = pin!(tokio::time::sleep(limits.handshake));
     // A connection that comes during a drain is served, since it may be a player's return.
     let mut before_drain = !service.draining.is_cancelled();
     let _work = before_drain.then(|| service.tasks.token());
     let mut draining = pin!(service.draining.cancelled());
-    loop {
+    let served = loop {
         let silent = || !client.linked && !connection.has_spoken.load(Relaxed);
         tokio::select! {
             biased;
-            _ = &mut serving => return,
+            served = &mut serving => break served,
             () = &mut first_request, if silent() => if silent() {
                 return Rejection::HandshakeTime.count(client.address);
             },
             () = &mut draining, if before_drain => {
                 before_drain = false;
                 if !connection.is_upgrading.load(Relaxed) {
-                    serving.as_mut().graceful_shutdown();
+                    Pin::new(&mut serving).graceful_shutdown();
                 }
             }
         }
+    };
+    // An early refusal leaves the rest of its request unread.
+    let was_answered = served.err().is_none_or(|error| error.is_parse());
+    if let Some(parts) = serving.into_parts().filter(|_| was_answered) {
+        close_gently(parts.io.into_inner());
     }
 }
 
@@ -144,7 +150,10 @@ impl Connection {
     ) -> Result<Response<Body>, Refusal> {
         let (upgrade, offer) = Offer::read(request).map_err(|_| {
             let detail = "This is not a valid request for a WebSocket of version 13.";
-            Problem::refused(StatusCode::BAD_REQUEST, "malformed", detail)
+            let mut refusal =
+                Refusal::from(Problem::refused(StatusCode::BAD_REQUEST, "malformed", detail));
+            refusal.headers.insert(SEC_WEBSOCKET_VERSION, 13.into());
+            refusal
         })?;
         let opening = Opening::WebSocket(upgrade);
         let (acceptance, opened) = session::open(&self.service, opening, self.client).await?;

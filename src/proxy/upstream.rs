@@ -7,6 +7,7 @@ mod servers;
 
 use std::sync::Arc;
 
+use http::StatusCode;
 use tokio::sync::watch;
 
 pub(super) use self::pool::{Lease, Pool};
@@ -17,7 +18,9 @@ use crate::{
     message::{Acceptance, Cause, Digest, Failure, Opening, Refusal, Upgrade},
     policy::RetryBudget,
     transport::{
-        Peer, PeerStream, raw_peer,
+        Peer, PeerStream,
+        http::strip_hop_headers,
+        raw_peer,
         websocket::{self, UpgradeError},
     },
 };
@@ -92,12 +95,17 @@ impl Upstream {
     ) -> Result<(Acceptance, Box<dyn Peer>), Refusal> {
         match (self.plan(), opening) {
             (Plan::Link(edge), _) => edge.open(opening).await,
-            (Plan::Direct(servers), Opening::WebSocket(upgrade)) => {
+            (Plan::Direct(servers), Opening::WebSocket(upgrade)) if servers.speak_http() => {
                 open_websocket(&servers, upgrade.clone(), client).await
             }
-            (Plan::Direct(servers), Opening::Stream | Opening::Http) => {
+            (Plan::Direct(servers), Opening::Stream) if !servers.speak_http() => {
                 let dialled = servers.dial(servers.affinity(None), client).await;
                 Ok((Acceptance::default(), raw_peer(dialled.map_err(Problem::from)?.1)))
+            }
+            // An edge can ask for anything, and a raw tunnel to a web server would pass every rule.
+            (Plan::Direct(_), _) => {
+                let detail = "The edge's listener and the origin's upstream differ in kind.";
+                Err(Problem::refused(StatusCode::BAD_REQUEST, "malformed", detail).into())
             }
         }
     }
@@ -111,7 +119,8 @@ impl Upstream {
         own: &Arc<Pool>,
     ) -> Result<Lease, Failure> {
         match self.plan() {
-            Plan::Direct(servers) => servers.lease(player, client).await,
+            Plan::Direct(servers) if servers.speak_http() => servers.lease(player, client).await,
+            Plan::Direct(_) => Err(Failure::not_executed(Cause::UpstreamUnavailable)),
             Plan::Link(edge) => {
                 if let Some(lease) = own.take().await {
                     return Ok(lease);
@@ -144,6 +153,8 @@ async fn open_websocket(
     client: &Client,
 ) -> Result<(Acceptance, Box<dyn Peer>), Refusal> {
     let config::Proxy { rules, trusted, .. } = &*servers.settings;
+    // Otherwise an edge could name `X-Forwarded-For` in `Connection`, and have it removed.
+    strip_hop_headers(&mut upgrade.headers);
     let player =
         rules.player.as_ref().and_then(|source| source.identify(&upgrade.target, &upgrade.headers));
     let (server, stream) =

@@ -23,4 +23,9 @@ pub trait Peer: Send {
     /// Writes what is buffered, and is cheap when nothing is. After a `Close`, ready once the peer
     /// can be dropped with nothing lost.
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<()>;
+
+    /// What it holds in both directions, for the memory budget.
+    fn buffered_bytes(&self) -> usize {
+        0
+    }
 }

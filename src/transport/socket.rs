@@ -39,6 +39,11 @@ pub(super) trait Framing: Send + 'static {
     fn decode(&mut self, input: &mut &[u8]) -> Result<Option<Frame>, Reason>;
 
     fn encode(&self, frame: Frame, output: &mut Vec<u8>);
+
+    /// The part of a message that has arrived.
+    fn buffered_bytes(&self) -> usize {
+        0
+    }
 }
 
 pub(super) struct Socket<F: Framing> {
@@ -127,6 +132,10 @@ impl<F: Framing> Socket<F> {
 }
 
 impl<F: Framing> Peer for Socket<F> {
+    fn buffered_bytes(&self) -> usize {
+        self.unread.len() + self.framing.buffered_bytes() + self.output.bytes.len()
+    }
+
     fn poll_event(&mut self, cx: &mut Context<'_>, reading: bool) -> Poll<PeerEvent> {
         if self.read_ended {
             return match self.output.state {
@@ -206,6 +215,11 @@ impl<F: Framing> Drop for Socket<F> {
             stream.reset_on_drop();
         }
     }
+}
+
+/// Drops a stream in such a way that what was written to it still arrives.
+pub fn close_gently(stream: Stream) {
+    finish_in_background(linger(stream, Output::default()));
 }
 
 /// Gives a closed connection a bounded time to deliver its last bytes.

@@ -1,6 +1,7 @@
 //! WebSocket handshakes. The peers that they give answer neither pings nor closes by themselves.
 
 mod framing;
+mod spelling;
 
 use std::sync::{Mutex, PoisonError};
 
@@ -22,7 +23,7 @@ use tokio_tungstenite::tungstenite::{
     protocol::Role,
 };
 
-use self::framing::WebSocket;
+use self::{framing::WebSocket, spelling::AS_IN_THE_RFC};
 use super::{
     Peer, Stream,
     http::{client, has_token, server, strip_hop_headers},
@@ -56,6 +57,7 @@ pub async fn connect(
     let value = |text| HeaderValue::from_str(text).map_err(|e| UpgradeError::Failed(e.into()));
     let mut request = Request::new(Empty::<Bytes>::new());
     *request.uri_mut() = upgrade.target.into();
+    request.extensions_mut().clone_from(&AS_IN_THE_RFC);
     let headers = request.headers_mut();
     *headers = end_to_end(upgrade.headers);
     headers.entry(HOST).or_insert(value(host)?);
@@ -128,6 +130,7 @@ impl Offer {
     /// The 101 to send, with these headers added.
     pub fn accept(mut self, headers: HeaderMap) -> (Response<()>, Switch) {
         self.response.headers_mut().extend(end_to_end(headers));
+        self.response.extensions_mut().clone_from(&AS_IN_THE_RFC);
         (self.response, self.switch)
     }
 }

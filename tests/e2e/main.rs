@@ -6,6 +6,7 @@ mod support;
 mod crashes;
 mod front_door;
 mod http_keys;
+mod http_wire;
 mod relay;
 mod servers;
 mod stores;

@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// What an edge adds to its origin's timeout, so that the origin's own answer comes first.
-const EDGE_SLACK: Duration = Duration::from_secs(2);
+const EDGE_SLACK: Duration = Duration::from_secs(1);
 
 pub(super) struct Exchange {
     pub connection: Arc<Connection>,

@@ -39,6 +39,7 @@ async fn follow_names(servers: Weak<Servers>) {
             resolved = Some(Instant::now());
         }
         list.iter().for_each(|server| server.pool.sweep());
+        drop(servers);
         sleep(NAMES_LAST_WHILE_DOWN).await;
     }
 }

@@ -67,6 +67,10 @@ impl Servers {
         Ok(servers)
     }
 
+    pub(super) fn speak_http(&self) -> bool {
+        self.settings.upstream[0].scheme.is_web()
+    }
+
     pub(super) fn affinity(&self, player: Option<Digest>) -> Affinity {
         Affinity { player, turn: self.turns.fetch_add(1, Relaxed) }
     }
@@ -85,16 +89,19 @@ impl Servers {
         self.budget.record_first_try();
         let (mut next, mut retries) = (self.pick(affinity), 0);
         loop {
-            if let Some(server) = next {
+            if let Some(server) = &next {
                 match server.connect(&preamble, self.try_until(deadline)).await {
-                    Ok(stream) => return Ok((server, stream)),
+                    Ok(stream) => return Ok((server.clone(), stream)),
                     Err(error) if error.kind() == io::ErrorKind::QuotaExceeded => {
                         return Err(Failure::not_executed(Cause::Overloaded));
                     }
                     Err(_) => {}
                 }
             }
-            next = self.pick(affinity).filter(|server| server.condition() > Condition::Unreachable);
+            let failed = next.map(|server| server.address);
+            next = self.pick(affinity).filter(|server| {
+                server.condition() > Condition::Unreachable && Some(server.address) != failed
+            });
             if Instant::now() >= deadline || next.is_none() && retries + 1 >= *connect_tries {
                 return Err(Failure::not_executed(Cause::UpstreamUnavailable));
             }

@@ -129,6 +129,10 @@ impl Framing for WebSocket {
         }
     }
 
+    fn buffered_bytes(&self) -> usize {
+        self.message.len()
+    }
+
     fn encode(&self, frame: Frame, output: &mut Vec<u8>) {
         match frame {
             Frame::Data(Message { format, bytes }) => {
