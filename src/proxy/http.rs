@@ -11,7 +11,7 @@ mod recording;
 use std::{
     convert::Infallible,
     net::IpAddr,
-    pin::{Pin, pin},
+    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -98,7 +98,7 @@ pub(super) async fn serve_seated(
             () = &mut draining, if before_drain => {
                 before_drain = false;
                 if !connection.is_upgrading.load(Relaxed) {
-                    Pin::new(&mut serving).graceful_shutdown();
+                    std::pin::Pin::new(&mut serving).graceful_shutdown();
                 }
             }
         }

@@ -4,7 +4,7 @@ use std::{
     io,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -39,6 +39,8 @@ pub(in crate::proxy) struct Servers {
     tls: Option<Arc<ClientConfig>>,
     /// `None` until the names have been looked up.
     list: watch::Sender<Option<Arc<[Arc<Server>]>>>,
+    /// For each name in `upstream`, whether its last look-up failed.
+    unresolved: Vec<AtomicBool>,
     turns: AtomicUsize,
 }
 
@@ -61,6 +63,7 @@ impl Servers {
             budget: budget.clone(),
             tls: tls.transpose()?.map(Arc::new),
             list: watch::Sender::new(None),
+            unresolved: settings.upstream.iter().map(|_| false.into()).collect(),
             turns: AtomicUsize::new(0),
         });
         health::watch(&servers);
@@ -156,14 +159,17 @@ impl Servers {
 
     /// Looks the names up again. A name that fails keeps the addresses that it had.
     pub(super) async fn resolve(&self) {
-        let found = join_all(self.settings.upstream.iter().map(|name| self.look_up(name))).await;
+        let names = self.settings.upstream.iter().zip(&self.unresolved);
+        let found = join_all(names.map(|(name, failed)| self.look_up(name, failed))).await;
         self.list.send_replace(Some(found.into_iter().flatten().collect()));
     }
 
-    async fn look_up(&self, endpoint: &Endpoint) -> Vec<Arc<Server>> {
+    async fn look_up(&self, endpoint: &Endpoint, failed: &AtomicBool) -> Vec<Arc<Server>> {
         let list = self.list();
         let known = || list.iter().filter(|server| server.endpoint == *endpoint).cloned();
-        match tokio::net::lookup_host((endpoint.host.as_str(), endpoint.port)).await {
+        let found = tokio::net::lookup_host((endpoint.host.as_str(), endpoint.port)).await;
+        let failed_before = failed.swap(found.is_err(), Relaxed);
+        match found {
             Ok(addresses) => addresses
                 .map(|address| {
                     let server = known().find(|server| server.address == address);
@@ -171,7 +177,9 @@ impl Servers {
                 })
                 .collect(),
             Err(error) => {
-                tracing::warn!("cannot look up {endpoint}: {error}");
+                if !failed_before {
+                    tracing::warn!("cannot look up {endpoint}: {error}");
+                }
                 known().collect()
             }
         }
