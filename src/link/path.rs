@@ -233,11 +233,6 @@ impl Path {
             .then_some(silence.since)
     }
 
-    /// Whether the peer has answered on this path, and has not fallen silent since.
-    pub fn is_answering(&self) -> bool {
-        self.rtt.is_measured() && self.silence.is_none()
-    }
-
     /// The unsent bytes that a channel may have, and still see a new frame leave promptly.
     pub fn allowance(&self) -> usize {
         if self.outage_since().is_some() { 0 } else { self.pace.allowance(&self.rtt) }

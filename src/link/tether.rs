@@ -38,7 +38,7 @@ pub struct Tether {
     pub hold: Duration,
     role: Role,
     path: Option<Path>,
-    /// When the peer stopped answering. A new carrier does not clear it until it has been answered.
+    /// When the peer stopped answering, or the carrier was lost.
     down_since: Option<Instant>,
     absence: Absence,
     quiet_since: Instant,
@@ -126,8 +126,7 @@ impl Tether {
 
     /// When the peer stopped answering, if nothing can be sent to it now.
     pub fn stalled_since(&self) -> Option<Instant> {
-        let is_stalled = self.path.as_ref().is_none_or(|path| path.outage_since().is_some());
-        self.down_since.filter(|_| is_stalled)
+        self.down_since
     }
 
     pub fn report(&self) -> Option<Report> {
@@ -160,8 +159,7 @@ impl Tether {
 
     fn refresh(&mut self, now: Instant) {
         if let Some(path) = &self.path {
-            let earlier = self.down_since.filter(|_| !path.is_answering());
-            self.down_since = earlier.or(path.outage_since());
+            self.down_since = path.outage_since();
         }
         let is_away = self.stalled_since().is_some_and(|since| now >= since + AWAY_AFTER);
         if is_away {

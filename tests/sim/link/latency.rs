@@ -1,0 +1,73 @@
+//! Holds the link's tuning: its tail, its bytes and its share of a bottleneck, in virtual time.
+
+use std::time::Duration;
+
+use super::{
+    load::{PLAY, Play, download},
+    table::{Table, clean, ms, secs},
+};
+use crate::network::{Bottleneck, Conditions, Fades};
+
+fn lossy(loss: f64) -> Conditions {
+    Conditions { loss, ..clean() }
+}
+
+fn narrow(kbit: f64, queue: Duration, loss: f64) -> Conditions {
+    let bottleneck = Bottleneck { bits_per_second: kbit * 1e3, queue, is_policer: false };
+    Conditions { bottleneck: Some(bottleneck), ..lossy(loss) }
+}
+
+#[track_caller]
+fn check(conditions: Conditions, p99: u64, bytes: usize) {
+    let figures = PLAY.on(2, conditions);
+    assert!(figures.p99 <= ms(p99) && figures.bytes <= bytes, "{figures:?}");
+}
+
+#[test]
+fn a_clean_link_gets_no_copies() {
+    check(clean(), 64, 420);
+}
+
+#[test]
+fn copies_hide_loss() {
+    check(lossy(0.02), 72, 900);
+    check(lossy(0.1), 76, 1350);
+}
+
+#[test]
+fn fades_cost_one_resend() {
+    let fades = Some(Fades { every: ms(800), lasting: ms(40) });
+    check(Conditions { fades, ..lossy(0.02) }, 200, 1080);
+}
+
+#[test]
+fn copies_give_way_to_a_queue_or_a_policer() {
+    check(narrow(640.0, ms(200), 0.02), 240, 800);
+    check(narrow(640.0, ms(5), 0.02), 400, 800);
+}
+
+#[test]
+fn the_end_of_a_blackout_is_noticed_at_once() {
+    let (play, blackout) = (Play { players: 2, time: secs(45), ..PLAY }, secs(40));
+    let figures = play.with(&mut Table::new(1, clean()), 1, |table, at| {
+        table.world.change(|conditions| conditions.is_blacked_out = at < blackout);
+    });
+    assert!(figures.worst < blackout + ms(300), "{figures:?}");
+}
+
+#[test]
+fn a_download_fills_the_link_and_not_its_queue() {
+    for (loss, goodput) in [(0.0, 0.9), (0.02, 0.85)] {
+        let figures = download(1, narrow(10_000.0, ms(200), loss), 20_000_000, false);
+        assert!(figures.goodput > goodput && figures.bytes_per_byte < 1.12, "{figures:?}");
+        assert!(loss > 0.0 || figures.p99 < ms(150), "{figures:?}");
+    }
+}
+
+#[test]
+fn a_download_shares_with_cubic() {
+    for queue in [60, 200] {
+        let figures = download(1, narrow(10_000.0, ms(queue), 0.0), 5_000_000, true);
+        assert!(figures.rival_share > 0.3, "{figures:?}");
+    }
+}

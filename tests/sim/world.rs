@@ -1,0 +1,361 @@
+//! Edges and one origin on a shared network, in virtual time. It plays the part of the link's
+//! tasks: it dials, carries packets and keeps the timers. A test plays the sessions.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use rand::{RngExt, SeedableRng, rngs::SmallRng};
+use tideover::{
+    link::*,
+    message::{Acceptance, Opening, Reason, Refusal},
+};
+
+use crate::network::{Conditions, Network};
+
+/// IP, UDP and QUIC around an envelope, with the QUIC ack that usually rides along.
+const UDP_OVERHEAD: usize = 58;
+const TCP_RESEND: Duration = Duration::from_millis(250);
+const UP: usize = 0;
+const DOWN: usize = 1;
+
+/// An edge, or one of the links that the origin has ever had.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Host {
+    Edge(usize),
+    Origin(usize),
+}
+
+/// One end of one session.
+pub type Port = (Host, ChannelId);
+
+#[derive(Clone)]
+pub enum Transit {
+    /// A packet on a connection, or its end.
+    Link(usize, Option<Bytes>),
+    /// Someone else's packet, which only fills the network.
+    Foreign(u64),
+}
+
+struct Connection {
+    carrier: Carrier,
+    /// Who reads each direction. An origin's end has no host until its hello.
+    readers: [Option<Host>; 2],
+    is_listening: bool,
+    /// Nothing passes any more, and neither end is told.
+    is_severed: bool,
+    /// What TCP has yet to deliver in each direction.
+    streams: [VecDeque<(Instant, Option<Bytes>)>; 2],
+}
+
+pub struct World {
+    pub now: Instant,
+    /// Towards the origin, and towards the edges.
+    pub networks: [Network<Transit>; 2],
+    pub blocks_udp: bool,
+    pub hold: Duration,
+    pub limits: Limits,
+    /// The foreign packets that have reached the edges' side.
+    pub foreign: Vec<u64>,
+    edges: Vec<(EdgeLink, Option<Secret>)>,
+    links: Vec<OriginLink>,
+    directory: Directory<usize>,
+    connections: Vec<Connection>,
+    carriers: BTreeMap<Host, usize>,
+    dials: Vec<(Instant, usize, Carrier)>,
+    deadlines: BTreeMap<Host, Instant>,
+    touched: BTreeSet<Host>,
+    woken: BTreeSet<Port>,
+    openings: VecDeque<(Port, Opening)>,
+    rng: SmallRng,
+}
+
+impl World {
+    pub fn new(seed: u64, conditions: Conditions) -> Self {
+        let now = Instant::now();
+        Self {
+            now,
+            networks: Network::both_ways(now, conditions, seed),
+            blocks_udp: false,
+            hold: Duration::from_secs(60),
+            limits: Limits { message: 4 << 20, sessions: 64 },
+            foreign: Vec::new(),
+            edges: Vec::new(),
+            links: Vec::new(),
+            directory: Directory::new(now),
+            connections: Vec::new(),
+            carriers: BTreeMap::new(),
+            dials: Vec::new(),
+            deadlines: BTreeMap::new(),
+            touched: BTreeSet::new(),
+            woken: BTreeSet::new(),
+            openings: VecDeque::new(),
+            rng: SmallRng::seed_from_u64(seed),
+        }
+    }
+
+    pub fn add_edge(&mut self) -> usize {
+        self.edges.push((EdgeLink::new(self.now, self.limits, None, self.rng.random()), None));
+        self.touched.insert(Host::Edge(self.edges.len() - 1));
+        self.edges.len() - 1
+    }
+
+    pub fn edge(&mut self, edge: usize) -> &mut EdgeLink {
+        self.touched.insert(Host::Edge(edge));
+        &mut self.edges[edge].0
+    }
+
+    pub fn end(&mut self, host: Host) -> &mut dyn End {
+        self.touched.insert(host);
+        match host {
+            Host::Edge(edge) => &mut self.edges[edge].0,
+            Host::Origin(link) => &mut self.links[link],
+        }
+    }
+
+    pub fn poll_opening(&mut self) -> Option<(Port, Opening)> {
+        self.openings.pop_front()
+    }
+
+    pub fn answer(&mut self, (host, id): Port, verdict: Result<Acceptance, Refusal>) {
+        let Host::Origin(link) = host else { panic!("only an origin answers") };
+        self.touched.insert(host);
+        self.links[link].answer(id, verdict);
+    }
+
+    pub fn poll_woken(&mut self) -> Option<Port> {
+        self.woken.pop_first()
+    }
+
+    /// Changes both directions.
+    pub fn change(&mut self, change: impl Fn(&mut Conditions)) {
+        self.networks.iter_mut().for_each(|network| change(&mut network.conditions));
+    }
+
+    /// Every carrier goes dead with no word to either end, as when a NAT forgets them.
+    pub fn sever_carriers(&mut self) {
+        self.connections.iter_mut().for_each(|connection| connection.is_severed = true);
+    }
+
+    /// The origin is killed and comes straight back. Its old sessions hear `ShuttingDown`.
+    pub fn restart_origin(&mut self) {
+        self.sever_carriers();
+        for link in 0..self.links.len() {
+            self.end_link(link, Reason::ShuttingDown);
+        }
+        self.directory = Directory::new(self.now);
+    }
+
+    /// The edge is killed and comes straight back. Its old ports must not be used again.
+    pub fn restart_edge(&mut self, edge: usize) {
+        if let Some(connection) = self.carriers.remove(&Host::Edge(edge)) {
+            self.connections[connection].is_severed = true;
+        }
+        self.dials.retain(|&(_, dialler, _)| dialler != edge);
+        self.woken.retain(|&(host, _)| host != Host::Edge(edge));
+        let last_run = self.edges[edge].1;
+        *self.edge(edge) = EdgeLink::new(self.now, self.limits, last_run, self.rng.random());
+    }
+
+    /// Runs to the next thing that happens, or to `until`. Sessions then have their turn.
+    pub fn step(&mut self, until: Instant) {
+        self.settle();
+        if !self.woken.is_empty() || !self.openings.is_empty() {
+            return;
+        }
+        let arrivals = self.networks.iter().filter_map(Network::next_arrival);
+        let streams = self.carriers.values().flat_map(|&id| &self.connections[id].streams);
+        let next = arrivals
+            .chain(streams.filter_map(|stream| Some(stream.front()?.0)))
+            .chain(self.dials.iter().map(|dial| dial.0))
+            .chain(self.deadlines.values().copied());
+        self.now = next.fold(until, Instant::min).max(self.now);
+
+        let due = self.deadlines.iter().filter(|&(_, &deadline)| deadline <= self.now);
+        self.touched.extend(due.map(|(&host, _)| host));
+        self.finish_dials();
+        for direction in [UP, DOWN] {
+            self.deliver_datagrams(direction);
+            self.deliver_streams(direction);
+        }
+        self.settle();
+    }
+
+    fn settle(&mut self) {
+        while let Some(&host) = self.touched.first() {
+            let now = self.now;
+            self.end(host).handle_timeout(now);
+            match host {
+                Host::Edge(edge) => self.obey(edge),
+                Host::Origin(link) => self.tend(link),
+            }
+            while let Some(packet) = self.end(host).poll_transmit(now) {
+                self.transmit(host, Some(packet));
+            }
+            while let Some(id) = self.end(host).channels().poll_woken() {
+                self.woken.insert((host, id));
+            }
+            self.deadlines.remove(&host);
+            if let Some(deadline) = self.end(host).poll_timeout() {
+                assert!(deadline > now, "{host:?} would spin");
+                // A real timer is up to a tick late, and a nearer deadline is met by yielding.
+                let is_imminent = deadline < now + Duration::from_micros(50);
+                let late = if is_imminent { 0 } else { self.rng.random_range(0..1000) };
+                self.deadlines.insert(host, deadline + Duration::from_micros(late));
+            }
+            self.touched.remove(&host);
+        }
+    }
+
+    fn obey(&mut self, edge: usize) {
+        while let Some(order) = self.edges[edge].0.poll_order() {
+            match order {
+                Order::Dial(carrier) if self.can_pass(carrier) => {
+                    let trips = if carrier == Carrier::Udp { 1 } else { 3 };
+                    let done = self.now + self.networks[UP].conditions.delay * 2 * trips;
+                    self.dials.push((done, edge, carrier));
+                }
+                Order::Dial(_) => {}
+                Order::Cancel(carrier) => {
+                    self.dials.retain(|dial| (dial.1, dial.2) != (edge, carrier))
+                }
+                Order::HangUp(_) => self.hang_up(Host::Edge(edge)),
+                Order::Remember(secret) => self.edges[edge].1 = Some(secret),
+            }
+        }
+    }
+
+    fn tend(&mut self, link: usize) {
+        while let Some((id, opening)) = self.links[link].poll_opening() {
+            self.openings.push_back(((Host::Origin(link), id), opening));
+        }
+        if self.links[link].is_over() && self.is_listed(link) {
+            self.end_link(link, Reason::HoldExpired);
+        }
+    }
+
+    fn is_listed(&self, link: usize) -> bool {
+        self.directory.get(&self.links[link].name()).is_some()
+    }
+
+    fn end_link(&mut self, link: usize, reason: Reason) {
+        self.touched.insert(Host::Origin(link));
+        self.links[link].end(self.now, reason);
+        self.hang_up(Host::Origin(link));
+        self.directory.remove(self.now, self.links[link].name());
+    }
+
+    fn finish_dials(&mut self) {
+        let now = self.now;
+        for (_, edge, carrier) in Vec::from_iter(self.dials.extract_if(.., |dial| dial.0 <= now)) {
+            if self.can_pass(carrier) && self.edge(edge).handle_connected(now, carrier) {
+                self.connections.push(Connection {
+                    carrier,
+                    readers: [None; 2],
+                    is_listening: true,
+                    is_severed: false,
+                    streams: Default::default(),
+                });
+                self.attach(Host::Edge(edge), self.connections.len() - 1);
+            }
+        }
+    }
+
+    fn greet(&mut self, connection: usize, hello: &Hello) {
+        if let Some(&link) = self.directory.abandoned(hello) {
+            self.end_link(link, Reason::SessionLost);
+        }
+        let link = self.directory.find(hello).copied().unwrap_or_else(|| {
+            let (secret, seed) = (Secret(self.rng.random()), self.rng.random());
+            let founding = Founding { secret, seed, limits: self.limits, hold: self.hold };
+            *self.directory.create(self.now, hello, founding, |link| {
+                self.links.push(link);
+                self.links.len() - 1
+            })
+        });
+        self.touched.insert(Host::Origin(link));
+        self.connections[connection].is_listening = false;
+        if self.links[link].handle_hello(self.now, hello, self.connections[connection].carrier) {
+            self.attach(Host::Origin(link), connection);
+        }
+    }
+
+    fn attach(&mut self, host: Host, connection: usize) {
+        self.hang_up(host);
+        self.carriers.insert(host, connection);
+        self.connections[connection].readers[inbound(host)] = Some(host);
+    }
+
+    fn hang_up(&mut self, host: Host) {
+        self.transmit(host, None);
+        if let Some(connection) = self.carriers.remove(&host) {
+            self.connections[connection].readers[inbound(host)] = None;
+        }
+    }
+
+    fn can_pass(&self, carrier: Carrier) -> bool {
+        let is_out = self.networks.iter().any(|network| network.conditions.is_blacked_out);
+        !(is_out || carrier == Carrier::Udp && self.blocks_udp)
+    }
+
+    fn transmit(&mut self, from: Host, packet: Option<Bytes>) {
+        let Some(&id) = self.carriers.get(&from) else { return };
+        let (connection, direction) = (&mut self.connections[id], 1 - inbound(from));
+        let network = &mut self.networks[direction];
+        let size = packet.as_ref().map_or(0, Bytes::len);
+        if connection.carrier == Carrier::Tcp {
+            let resends = u32::from(self.rng.random_bool(network.conditions.loss));
+            let arrival = self.now + network.conditions.delay + TCP_RESEND * resends;
+            connection.streams[direction].push_back((arrival, packet));
+        } else if !self.blocks_udp {
+            assert!(size <= 1160, "a datagram of {size} bytes does not fit the smallest MTU");
+            network.send(self.now, size + UDP_OVERHEAD, Transit::Link(id, packet));
+        }
+    }
+
+    fn deliver_datagrams(&mut self, direction: usize) {
+        while let Some(transit) = self.networks[direction].receive(self.now) {
+            match transit {
+                Transit::Link(id, packet) => self.deliver(id, direction, packet),
+                Transit::Foreign(number) => self.foreign.push(number),
+            }
+        }
+    }
+
+    fn deliver_streams(&mut self, direction: usize) {
+        let (now, is_out) = (self.now, !self.can_pass(Carrier::Tcp));
+        for id in Vec::from_iter(self.carriers.values().copied()) {
+            while let stream = &mut self.connections[id].streams[direction]
+                && let Some((_, packet)) = stream.pop_front_if(|(arrival, _)| *arrival <= now)
+            {
+                if is_out {
+                    stream.push_front((now + TCP_RESEND, packet));
+                } else {
+                    self.deliver(id, direction, packet);
+                }
+            }
+        }
+    }
+
+    fn deliver(&mut self, id: usize, direction: usize, packet: Option<Bytes>) {
+        let (now, connection) = (self.now, &self.connections[id]);
+        match (connection.readers[direction], packet) {
+            _ if connection.is_severed => {}
+            (Some(host), Some(packet)) => self.end(host).handle_packet(now, &packet),
+            (Some(host), None) => {
+                self.hang_up(host);
+                self.end(host).handle_hangup(now);
+            }
+            (None, Some(packet)) if direction == UP && connection.is_listening => {
+                self.greet(id, &Hello::decode(&packet).unwrap());
+            }
+            (None, _) => {}
+        }
+    }
+}
+
+fn inbound(host: Host) -> usize {
+    if matches!(host, Host::Origin(_)) { UP } else { DOWN }
+}
