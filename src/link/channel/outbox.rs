@@ -144,7 +144,8 @@ impl Outbox {
 
     /// Whether an item pushed now would have credit, and less than `allowance` bytes before it.
     pub fn has_room(&self, allowance: usize) -> bool {
-        self.unsent_size < allowance && self.next() + (self.unsent.len() as u64) < self.bound()
+        let waiting = self.unsent.len().max(self.unsent_size / FRAGMENT) as u64;
+        self.unsent_size < allowance && self.next() + waiting < self.bound()
     }
 
     pub fn oldest_lost(&self) -> Option<u64> {

@@ -64,6 +64,7 @@ fn both_ends_give_up_after_the_origins_hold_and_no_sooner() {
     let mut table = Table::new(1, clean());
     table.world.hold = secs(20);
     table.connect(0);
+    table.run(secs(1));
     black_out(&mut table, true);
     table.run(secs(20));
     assert!(Side::BOTH.iter().all(|&side| table.sessions[0][side].events() == [Away]));
