@@ -3,7 +3,7 @@
 mod inbox;
 mod outbox;
 
-use std::time::Instant;
+use std::{net::SocketAddr, time::Instant};
 
 pub use inbox::Arrival;
 use inbox::Inbox;
@@ -36,6 +36,8 @@ pub struct Channel {
     pub inbox: Inbox,
     pub outbox: Outbox,
     pub owner: Owner,
+    /// On an origin, where the edge says that its client is.
+    pub client: Option<SocketAddr>,
     /// It is past the cap on sessions, and exists only to be refused.
     pub is_surplus: bool,
     /// It stands in a queue of channels with something to send.
@@ -58,6 +60,7 @@ impl Channel {
             inbox: Inbox::default(),
             outbox: Outbox::new(now),
             owner,
+            client: None,
             is_surplus: false,
             is_queued: false,
             wants_room: false,
@@ -120,7 +123,7 @@ impl Channel {
         Some(match self.read()? {
             Ok(Item::Frame(frame)) => PeerEvent::Frame(frame),
             Ok(Item::End) => PeerEvent::Frame(Frame::Close(Close::Abrupt)),
-            Ok(Item::Open(_) | Item::Accept(_) | Item::Refuse(_)) => {
+            Ok(Item::Open(..) | Item::Accept(_) | Item::Refuse(_)) => {
                 PeerEvent::Failed(self.reject())
             }
             Err(reason) => PeerEvent::Failed(reason),
@@ -198,7 +201,7 @@ impl Channel {
     }
 
     fn note_opening(&mut self, item: &Item) {
-        if let Item::Open(opening) = item {
+        if let Item::Open(opening, _) = item {
             self.is_stream = !matches!(opening, Opening::WebSocket(_));
         }
     }

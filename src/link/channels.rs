@@ -121,10 +121,14 @@ impl Channels {
         Self { door: Some(traffic::Door::default()), ..Self::on_edge(limits) }
     }
 
+    pub fn buffered_bytes(&self, id: ChannelId) -> usize {
+        self.get(id).map_or(0, |channel| channel.inbox.held() + channel.outbox.held())
+    }
+
     /// Starts a session on an edge, or starts afresh one that has received nothing.
-    pub(super) fn open(&mut self, now: Instant, id: ChannelId, opening: Opening) {
+    pub(super) fn open(&mut self, now: Instant, id: ChannelId, opening: Item) {
         self.all.insert(id, Box::new(Channel::new(now, Owner::Session)));
-        self.update(id, |channel| channel.send(Item::Open(opening)));
+        self.update(id, |channel| channel.send(opening));
     }
 
     pub(super) fn poll_verdict(&mut self, id: ChannelId) -> Option<Result<Acceptance, Refusal>> {
@@ -142,11 +146,11 @@ impl Channels {
             let id = self.door.as_mut()?.knocking.pop_first()?;
             let opening = self.update(id, |channel| {
                 match channel.read() {
-                    Some(Ok(Item::Open(_))) if channel.is_surplus => {
+                    Some(Ok(Item::Open(..))) if channel.is_surplus => {
                         channel.send(Item::Refuse(unavailable("too many sessions on this link")));
                     }
-                    Some(Ok(Item::Open(opening))) if !channel.is_cut() => {
-                        channel.owner = Owner::Session;
+                    Some(Ok(Item::Open(opening, client))) if !channel.is_cut() => {
+                        (channel.owner, channel.client) = (Owner::Session, client);
                         return Some(opening);
                     }
                     _ => {}

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    net::SocketAddr,
     time::{Duration, Instant},
 };
 
@@ -14,6 +15,7 @@ use super::{
     dialer::{Dialer, Need},
     earliest,
     greeting::Welcome,
+    item::Item,
     tether::{Role, Tether},
 };
 use crate::{
@@ -57,7 +59,7 @@ pub struct EdgeLink {
     stage: Stage,
     hello: Hello,
     /// The sessions that have no verdict yet, and since when.
-    openings: BTreeMap<ChannelId, (Instant, Opening)>,
+    openings: BTreeMap<ChannelId, (Instant, Item)>,
     next_id: u64,
     orders: VecDeque<Order>,
 }
@@ -81,6 +83,17 @@ impl EdgeLink {
 
     /// Starts a session. It is woken for its verdict, and must be released whatever that is.
     pub fn open(&mut self, now: Instant, opening: Opening) -> ChannelId {
+        self.open_for(now, opening, None)
+    }
+
+    /// As [`EdgeLink::open`], and tells the origin where the client is.
+    pub fn open_for(
+        &mut self,
+        now: Instant,
+        opening: Opening,
+        client: Option<SocketAddr>,
+    ) -> ChannelId {
+        let opening = Item::Open(opening, client);
         let id = ChannelId(self.next_id);
         self.next_id += 1;
         self.tether.channels.open(now, id, opening.clone());

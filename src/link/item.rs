@@ -1,6 +1,6 @@
 //! What travels in order on a channel: the opening, its verdict, the session's frames, the end.
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
@@ -39,7 +39,8 @@ impl Kind {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Item {
-    Open(Opening),
+    /// With its client's address, from an edge that has a certificate.
+    Open(Opening, Option<SocketAddr>),
     Accept(Acceptance),
     Refuse(Refusal),
     Frame(Frame),
@@ -53,8 +54,9 @@ impl Item {
         let kind = match self {
             Item::Frame(frame) => return encode_frame(frame),
             Item::End => Kind::End,
-            Item::Open(opening) => {
+            Item::Open(opening, client) => {
                 put_opening(&mut out, &opening);
+                client.iter().for_each(|client| out.extend(client.to_string().bytes()));
                 Kind::Open
             }
             Item::Accept(Acceptance { headers, terms }) => {
@@ -87,7 +89,11 @@ impl Item {
             Kind::Nudge => Item::Frame(Frame::Nudge),
             Kind::HalfClose => Item::Frame(Frame::HalfClose),
             Kind::Close => Item::Frame(Frame::Close(read_close(&bytes)?)),
-            Kind::Open => Item::Open(read_opening(reader)?),
+            Kind::Open => {
+                let opening = read_opening(reader)?;
+                let client = str::from_utf8(reader.rest()).ok()?;
+                Item::Open(opening, client.parse().ok())
+            }
             Kind::Accept => {
                 let headers = read_headers(reader)?;
                 let terms = if reader.is_empty() { None } else { Some(read_terms(reader)?) };
@@ -222,9 +228,9 @@ mod tests {
             Frame::Close(Close::Coded { code: 4400, reason: "kicked".into() }),
         ];
         let others = [
-            Item::Open(Opening::WebSocket(Upgrade { target, headers: headers.clone() })),
-            Item::Open(Opening::Stream),
-            Item::Open(Opening::Http),
+            Item::Open(Opening::WebSocket(Upgrade { target, headers: headers.clone() }), None),
+            Item::Open(Opening::Stream, Some(([192, 0, 2, 7], 4000).into())),
+            Item::Open(Opening::Http, None),
             Item::Accept(Acceptance::default()),
             Item::Accept(Acceptance { headers: headers.clone(), terms }),
             Item::Refuse(Refusal { status: StatusCode::UNAUTHORIZED, headers, body: "no".into() }),

@@ -1,6 +1,6 @@
 //! The origin's end of a link.
 
-use std::time::Instant;
+use std::{net::SocketAddr, time::Instant};
 
 use bytes::Bytes;
 
@@ -40,6 +40,11 @@ impl OriginLink {
     /// A new session. It is owed an [`OriginLink::answer`], and must be released whatever that is.
     pub fn poll_opening(&mut self) -> Option<(ChannelId, Opening)> {
         self.tether.channels.poll_opening()
+    }
+
+    /// Where the edge says that a session's client is. Anyone can say anything.
+    pub fn claimed_client(&self, id: ChannelId) -> Option<SocketAddr> {
+        self.tether.channels.get(id)?.client
     }
 
     pub fn answer(&mut self, id: ChannelId, verdict: Result<Acceptance, Refusal>) {

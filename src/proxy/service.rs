@@ -1,6 +1,6 @@
 //! What the connections of one `[[proxy]]` share.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use rustls::ServerConfig;
 use tokio::sync::watch;
@@ -63,8 +63,8 @@ impl Service {
             tasks: TaskTracker::new(),
             gate: Arc::default(),
             http_callers: Players::default(),
-            acceptor: watch::Sender::new(acceptor(&settings.tls)?),
-            link_acceptor: watch::Sender::new(acceptor(&settings.link)?),
+            acceptor: watch::Sender::new(acceptor(&settings.tls, None)?),
+            link_acceptor: watch::Sender::new(link_acceptor(&settings)?),
             settings: watch::Sender::new(settings),
         })
     }
@@ -85,8 +85,8 @@ impl Service {
     pub(super) fn prepare(&self, settings: config::Proxy) -> Result<Update, StartError> {
         let settings = Arc::new(settings);
         let plan = self.upstream.prepare(&settings, &self.sessions.shared().retry_budget)?;
-        let link_acceptor = acceptor(&settings.link)?;
-        Ok(Update { acceptor: acceptor(&settings.tls)?, link_acceptor, plan, settings })
+        let link_acceptor = link_acceptor(&settings)?;
+        Ok(Update { acceptor: acceptor(&settings.tls, None)?, link_acceptor, plan, settings })
     }
 
     pub(super) fn apply(&self, update: Update) {
@@ -98,8 +98,16 @@ impl Service {
     }
 }
 
-fn acceptor(files: &TlsFiles) -> Result<Option<Arc<ServerConfig>>, TlsError> {
-    identity(files).map(|files| tls::server_config(files, None).map(Arc::new)).transpose()
+/// On an origin, `trust` names the edges that are points of presence.
+fn link_acceptor(settings: &config::Proxy) -> Result<Option<Arc<ServerConfig>>, TlsError> {
+    acceptor(&settings.link, settings.link.trust.as_deref())
+}
+
+fn acceptor(
+    files: &TlsFiles,
+    clients: Option<&Path>,
+) -> Result<Option<Arc<ServerConfig>>, TlsError> {
+    identity(files).map(|files| tls::server_config(files, clients).map(Arc::new)).transpose()
 }
 
 pub(super) fn identity(files: &TlsFiles) -> Option<Identity<'_>> {

@@ -94,7 +94,7 @@ impl Upstream {
         client: &Client,
     ) -> Result<(Acceptance, Box<dyn Peer>), Refusal> {
         match (self.plan(), opening) {
-            (Plan::Link(edge), _) => edge.open(opening).await,
+            (Plan::Link(edge), _) => edge.open(opening, client).await,
             (Plan::Direct(servers), Opening::WebSocket(upgrade)) if servers.speak_http() => {
                 open_websocket(&servers, upgrade.clone(), client).await
             }
@@ -125,7 +125,7 @@ impl Upstream {
                 if let Some(lease) = own.take().await {
                     return Ok(lease);
                 }
-                let opened = edge.open(&Opening::Http).await;
+                let opened = edge.open(&Opening::Http, client).await;
                 let (Acceptance { terms, .. }, peer) =
                     opened.map_err(|_| Failure::not_executed(Cause::UpstreamUnavailable))?;
                 let stream = Box::new(PeerStream::new(peer));

@@ -127,6 +127,11 @@ impl Datagrams {
         }
     }
 
+    /// Whether the peer presented a certificate, which TLS has then verified.
+    pub fn is_certified(&self) -> bool {
+        self.connection.peer_identity().is_some()
+    }
+
     pub fn whereabouts(&self) -> Whereabouts {
         Whereabouts(self.connection.clone())
     }

@@ -11,6 +11,8 @@ use tokio_tungstenite::tungstenite::{Error, client::IntoClientRequest};
 
 use crate::support::{http::*, *};
 
+paired_modes!(only_an_edge_with_a_certificate_speaks_for_its_clients);
+
 const V1: &[u8] = b"PROXY TCP4 192.0.2.7 192.0.2.1 4000 443\r\n";
 const V2: &[u8] = b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0c\xc0\0\x02\x07\xc0\0\x02\x01\x0f\xa0\x01\xbb";
 
@@ -170,4 +172,41 @@ async fn ipv6_works_on_both_sides() {
     let sidecar = Sidecar::start(&config).await;
     let _client = dial(sidecar.address("tcp")).await;
     assert_reads(&mut soon(server.accept()).await.unwrap().0, b"PROXY TCP6 ::1 ::1 ").await;
+}
+
+async fn only_an_edge_with_a_certificate_speaks_for_its_clients(mode: Mode) {
+    let (origin, known, unknown) =
+        tokio::join!(Identity::generate(), Identity::generate(), Identity::generate());
+    let link = |own: &Identity, other: &Identity| {
+        let [cert, key] = ["cert.pem", "key.pem"].map(|name| own.quoted(name));
+        format!("link = {{ cert = {cert}, key = {key}, trust = {} }}", other.quoted("cert.pem"))
+    };
+    let rules = &format!("{}\nlimits.sessions_per_link = 1", link(&origin, &known));
+    let edge = &format!("link.trust = {}", origin.quoted("cert.pem"));
+    let rig = Rig::with(mode, Setup { rules, edge, ..Setup::WS }).await;
+    let forwarded_for = async |edge: SocketAddr, host| {
+        let mut address = None;
+        let client = async { Socket::connect(dial_from(host, edge).await, "ws://g/").await };
+        let server = async {
+            let note = |request: &hyper::Request<()>, _: &mut _| {
+                address = request.headers().get("x-forwarded-for").cloned();
+            };
+            Socket::accept_with(rig.server.accept().await, note).await
+        };
+        let (client, server) = tokio::join!(client, server);
+        (address.unwrap(), client.unwrap(), server)
+    };
+    assert_eq!(forwarded_for(rig.address(), 2).await.0, "127.0.0.1");
+
+    let edge = &link(&known, &origin);
+    let presence = rig.start_edge(Setup { edge, ..Setup::WS }, rig.network.address()).await;
+    let first = forwarded_for(presence.address("ws"), 2).await;
+    assert_eq!(first.0, "127.0.0.2");
+    assert_eq!(forwarded_for(presence.address("ws"), 3).await.0, "127.0.0.3");
+
+    let edge = &link(&unknown, &origin);
+    let impostor = rig.start_edge(Setup { edge, ..Setup::WS }, rig.network.address()).await;
+    let mut client = Client::connect(impostor.address("ws")).await;
+    assert_eq!(client.send(get_upgrade("/")).await.status(), 503);
+    rig.server.assert_no_new_connection();
 }

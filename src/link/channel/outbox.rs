@@ -165,6 +165,11 @@ impl Outbox {
         self.next() == 0
     }
 
+    /// The memory in use, in bytes, taking each fragment in flight for a full one.
+    pub fn held(&self) -> usize {
+        self.unsent_size + self.sent.len() * FRAGMENT
+    }
+
     pub fn is_drained(&self) -> bool {
         self.unsent.is_empty() && self.sent.is_empty()
     }

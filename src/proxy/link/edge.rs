@@ -23,7 +23,7 @@ use crate::{
     config::{self, Endpoint, State},
     link::{Carrier, EdgeLink, End, Limits, Order},
     message::{Acceptance, Opening, Reason, Refusal},
-    proxy::service::identity,
+    proxy::{Client, service::identity},
     transport::{
         Peer,
         tls::{self, TlsError},
@@ -85,9 +85,14 @@ impl Edge {
     }
 
     /// The server side of a new session. While the link is down it waits briefly, then gives a 503.
-    pub async fn open(&self, opening: &Opening) -> Result<(Acceptance, Box<dyn Peer>), Refusal> {
+    pub async fn open(
+        &self,
+        opening: &Opening,
+        client: &Client,
+    ) -> Result<(Acceptance, Box<dyn Peer>), Refusal> {
         let link = self.handle.0.clone();
-        let id = link.prompt(|end| end.open(Instant::now(), opening.clone()));
+        let address = self.tls.client_auth_cert_resolver.has_certs().then_some(client.address);
+        let id = link.prompt(|end| end.open_for(Instant::now(), opening.clone(), address));
         let channel = Channel { link, id };
         let verdict = poll_fn(|cx| channel.poll(cx, Interest::Reading, |end| end.poll_verdict(id)));
         Ok((verdict.await?, Box::new(channel)))

@@ -110,6 +110,10 @@ impl<E: End + Send> Peer for Channel<E> {
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         self.poll(cx, Interest::Writing, |end| end.channels().is_flushed(self.id).then_some(()))
     }
+
+    fn buffered_bytes(&self) -> usize {
+        self.link.lock().end.channels().buffered_bytes(self.id)
+    }
 }
 
 impl<E: End> Drop for Channel<E> {

@@ -41,10 +41,11 @@ pub async fn over_tcp(
 ) -> Result<Arrival, Rejection> {
     let (address, dialled) = identify(&hub.service.settings(), &mut socket, address, &seat).await?;
     let stream = tls::accept(hub.tls(), socket).await.map_err(|_| Rejection::Tls)?;
+    let is_certified = stream.get_ref().1.peer_certificates().is_some();
     let upgraded = websocket::accept(Box::new(stream), PACKET_LIMIT).await;
     let (_, peer) = upgraded.map_err(|_| Rejection::Gone)?;
     let client = Client { address, dialled, secure: true, linked: true };
-    Ok(Arrival { carrier: Carrier::Tcp, peer, place: Place::new(client, None), seat })
+    Ok(Arrival { carrier: Carrier::Tcp, peer, place: Place::new(client, is_certified, None), seat })
 }
 
 pub async fn over_udp(
@@ -61,7 +62,7 @@ pub async fn over_udp(
         return Err(Rejection::ConnectionsPerAddress);
     }
     let client = Client { address, dialled: hub.address, secure: true, linked: true };
-    let place = Place::new(client, Some(datagrams.whereabouts()));
+    let place = Place::new(client, datagrams.is_certified(), Some(datagrams.whereabouts()));
     Ok(Arrival { carrier: Carrier::Udp, peer: Box::new(datagrams), place, seat })
 }
 

@@ -49,14 +49,21 @@ pub struct Arrival {
 /// Where an edge is. A QUIC packet can claim any address, so a new one counts once it has lasted.
 pub struct Place {
     client: Client,
+    /// It is a point of presence: it speaks for its clients, and may have many.
+    is_certified: bool,
     whereabouts: Option<Whereabouts>,
     /// The address seen last, and when it was first and last seen.
     sighting: (SocketAddr, Instant, Instant),
 }
 
 impl Place {
-    pub fn new(client: Client, whereabouts: Option<Whereabouts>) -> Self {
-        Self { client, whereabouts, sighting: (client.address, Instant::now(), Instant::now()) }
+    pub fn new(client: Client, is_certified: bool, whereabouts: Option<Whereabouts>) -> Self {
+        Self {
+            client,
+            is_certified,
+            whereabouts,
+            sighting: (client.address, Instant::now(), Instant::now()),
+        }
     }
 
     fn watch(&mut self, now: Instant) {
@@ -132,7 +139,9 @@ impl Task {
         }
         if let Some(((id, opening), place)) = opening.zip(self.place.as_ref()) {
             let channel = Channel { link: self.link.clone(), id };
-            tokio::spawn(open(self.hub.service.clone(), channel, opening, place.client));
+            let told = self.link.drive(|end| end.claimed_client(id)).filter(|_| place.is_certified);
+            let client = Client { address: told.unwrap_or(place.client.address), ..place.client };
+            tokio::spawn(open(self.hub.service.clone(), channel, opening, client));
         }
         if is_over {
             self.end(Reason::HoldExpired);
@@ -144,6 +153,9 @@ impl Task {
         if self.link.drive(|end| end.handle_hello(Instant::now(), &hello, carrier)) {
             let (link, address) = (self.name, place.client.address);
             tracing::debug!(%link, %address, carrier = carrier.label(), "an edge is linked");
+            let limits = self.hub.service.settings().limits;
+            let most = if place.is_certified { limits.sessions } else { limits.sessions_per_link };
+            self.link.drive(|end| end.channels().limits.sessions = most);
             self.pump.attach(carrier, peer);
             (self.place, self.seat) = (Some(place), Some(seat));
         }
