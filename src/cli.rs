@@ -1,8 +1,10 @@
 //! The command line. A failure is one line on standard error and a non-zero exit.
 
 pub mod demo;
+mod inspect;
 mod keygen;
 mod logging;
+mod preset;
 mod run;
 mod source;
 
@@ -39,6 +41,10 @@ enum Command {
     Check(Source),
     /// Write a self-signed certificate and its key, for an origin's link
     Keygen(keygen::Keygen),
+    /// Show how a configuration reads captured messages
+    Inspect(inspect::Inspect),
+    /// Print a built-in protocol description
+    Preset(preset::Preset),
     /// Print the JSON schema of the configuration file
     Schema,
     /// Print a shell's completions for this command
@@ -54,6 +60,8 @@ pub fn main() -> ExitCode {
         Command::Run(run) => run.run(),
         Command::Check(source) => check(&source),
         Command::Keygen(keygen) => keygen.run(),
+        Command::Inspect(inspect) => inspect.run(),
+        Command::Preset(preset) => preset.run(),
         Command::Schema => schema(),
         Command::Completions { shell } => completions(shell),
         Command::Health(source) => call_admin(&source, Method::GET, "/healthz"),

@@ -11,6 +11,7 @@ mod file;
 mod http;
 mod limits;
 mod neighbours;
+mod protocol;
 mod proxy;
 mod route;
 mod shapes;

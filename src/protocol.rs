@@ -24,13 +24,13 @@ use std::sync::Arc;
 pub use address::Address;
 pub use codec::{Codec, Heartbeat};
 pub use condition::Condition;
-pub use description::{Description, DescriptionError, PRESETS};
+pub use description::{Description, DescriptionError};
 pub use packet::{Id, Kind, Packet, Piece};
 pub use path::FieldPath;
 pub use template::Template;
 pub use value::Value;
 
-use self::{framer::Framing, layout::Layout, routes::Routes, shape::Shape};
+use self::{codec::LastDictionary, framer::Framing, layout::Layout, routes::Routes, shape::Shape};
 use crate::message::{Format, Opening, PerSide, Side};
 
 /// A compiled [`Description`].
@@ -42,13 +42,14 @@ pub struct Protocol {
     layouts: Vec<Layout>,
     shapes: Vec<Shape>,
     routes: Routes,
+    dictionary: Option<LastDictionary>,
     batches: bool,
     forbids_hold: bool,
     engine_io: bool,
 }
 
 impl Protocol {
-    pub const PRESETS: &[&str] = &["opaque", "json-rpc"];
+    pub const PRESETS: &[&str] = description::PRESETS;
 
     /// Looks inside nothing.
     pub fn opaque() -> Self {
@@ -56,7 +57,7 @@ impl Protocol {
     }
 
     pub fn preset(name: &str) -> Option<Self> {
-        Self::new(Description { preset: Some(name.into()), ..Description::default() }).ok()
+        Self::new(Description::of_preset(name)).ok()
     }
 
     pub fn new(description: Description) -> Result<Self, DescriptionError> {
@@ -64,6 +65,7 @@ impl Protocol {
         let mut protocol = Self {
             format: description.format.map(Format::from),
             routes: Routes::new(&description),
+            dictionary: (description.pomelo_dictionary == Some(true)).then(LastDictionary::default),
             batches: description.batches.unwrap_or(false),
             forbids_hold: description.hold == Some(false),
             engine_io: description.engine_io.unwrap_or(false),
@@ -74,12 +76,12 @@ impl Protocol {
             for (position, message) in description.messages.iter().enumerate() {
                 if message.sent_by(side) {
                     let shape = Shape::new(&description, position, side, &mut protocol.layouts);
-                    let key = ["messages".into(), position.to_string()];
-                    protocol.shapes.push(shape.map_err(|error| error.under(key))?);
+                    protocol.shapes.push(shape?);
                 }
             }
         }
-        protocol.check_templates()?;
+        protocol.check_templates(&description)?;
+        protocol.check_whole(&description)?;
         Ok(protocol)
     }
 
@@ -89,6 +91,32 @@ impl Protocol {
 
     pub fn is_opaque(&self) -> bool {
         self.shapes.is_empty()
+    }
+
+    /// Whether it can find the messages in a raw TCP stream.
+    pub fn is_framed(&self) -> bool {
+        Side::BOTH.iter().all(|&side| self.framing[side] != Framing::Whole)
+    }
+
+    /// The only type of WebSocket message that is read, if there is one.
+    pub fn format(&self) -> Option<Format> {
+        self.format
+    }
+
+    /// Whether none of this side's messages is text.
+    pub fn is_binary(&self, from: Side) -> bool {
+        let mut shapes = self.shapes.iter().filter(|shape| shape.from == from);
+        !self.is_opaque() && shapes.all(|shape| self.layouts[shape.layout].is_binary())
+    }
+
+    /// What ends each message, if anything does.
+    pub fn delimiter(&self) -> &[u8] {
+        self.framing.client.trailer()
+    }
+
+    /// A route's `match`, in the letter case in which routes are read.
+    pub fn route_pattern(&self, text: &str) -> String {
+        self.routes.pattern(text)
     }
 
     /// Whether clients may start on Engine.IO's HTTP long-polling.
@@ -138,11 +166,15 @@ impl Protocol {
 
     /// An error reply's body.
     pub fn template(&self, text: &str) -> Result<Template, DescriptionError> {
-        let template = Template::try_from(toml::Value::from(text))?;
+        self.error_template(&Template::try_from(toml::Value::from(text))?)
+    }
+
+    /// The template, if an error can be written from it.
+    pub fn error_template(&self, template: &Template) -> Result<Template, DescriptionError> {
         let mut fault = None;
         for reply in self.shapes(Side::Server, Kind::Reply) {
-            match self.check_template(&template, reply) {
-                Ok(()) => return Ok(template),
+            match self.check_template(template, reply) {
+                Ok(()) => return Ok(template.clone()),
                 Err(error) => fault = fault.or(Some(error)),
             }
         }
@@ -160,10 +192,30 @@ impl Protocol {
         Err(path.unknown())
     }
 
-    fn check_templates(&self) -> Result<(), DescriptionError> {
+    fn check_whole(&self, description: &Description) -> Result<(), DescriptionError> {
+        if self.has_requests() && self.shapes(Side::Server, Kind::Reply).next().is_none() {
+            return Err("`messages` has a `request`, but has no `reply` from the server".into());
+        }
+        let describes = description.header.is_some() || description.body.is_some();
+        if self.is_opaque() && (describes || self.is_framed()) {
+            return Err("a description needs `messages`, or a `preset` that has them".into());
+        }
+        let echoes = description.echo.iter().flat_map(|paths| &paths.0);
+        let echoes = echoes.map(|path| (path, vec!["echo".into()]));
+        let fields = description
+            .fields
+            .iter()
+            .map(|(name, path)| (path, vec!["fields".into(), name.clone()]));
+        echoes
+            .chain(fields)
+            .try_for_each(|(path, key)| self.check_path(path).map_err(|error| error.under(key)))
+    }
+
+    fn check_templates(&self, description: &Description) -> Result<(), DescriptionError> {
         self.shapes.iter().try_for_each(|shape| {
             let Some(template) = &shape.template else { return Ok(()) };
-            let key = ["messages".into(), shape.position.to_string()];
+            let is_own = description.messages[shape.position].template.is_some();
+            let key = if is_own { shape.key("template") } else { vec!["error".into()] };
             self.check_template(template, shape).map_err(|error| error.under(key))
         })
     }

@@ -4,6 +4,7 @@ use std::{borrow::Cow, fmt, ops::Deref, path::Path};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
+use toml::de::{DeTable, DeValue};
 
 /// One line: `file:line:column: cause`. It quotes no secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -23,28 +24,63 @@ impl ConfigError {
 #[derive(Debug)]
 pub(super) struct Mistake {
     pub offset: Option<usize>,
+    /// Keys and list positions that lead further into the table that starts there.
+    pub within: Vec<String>,
     pub cause: String,
 }
 
 impl Mistake {
+    pub fn within(self, keys: Vec<String>) -> Self {
+        Self { within: keys, ..self }
+    }
+
     pub fn anywhere(cause: impl fmt::Display) -> Self {
-        Self { offset: None, cause: cause.to_string() }
+        Self { offset: None, within: Vec::new(), cause: cause.to_string() }
     }
 
     pub fn locate(self, file: &Path, text: &str) -> ConfigError {
         let mut error = ConfigError::about(file, self.cause.replace('\n', "\\n"));
-        if let Some(before) = self.offset.and_then(|offset| text.get(..offset)) {
+        if let Some(before) =
+            self.inner_offset(text).or(self.offset).and_then(|offset| text.get(..offset))
+        {
             let lines = before.trim_start_matches('\u{feff}').split('\n');
             let (line, start) = (1..).zip(lines).last().unwrap_or((1, ""));
             error.place += &format!(":{line}:{}", start.chars().count() + 1);
         }
         error
     }
+
+    /// Follows `within` for as long as the file has those keys. The rest came from a preset.
+    fn inner_offset(&self, text: &str) -> Option<usize> {
+        let (offset, first_key) = (self.offset?, self.within.first()?);
+        let document = DeTable::parse(text).ok()?.into_inner();
+        let mut values: Vec<_> = document.values().collect();
+        let mut found = loop {
+            let value = values.pop()?;
+            match value.get_ref() {
+                DeValue::Table(_) if value.span().start == offset => {
+                    break value.get_ref().get(first_key.as_str())?;
+                }
+                DeValue::Table(table) => values.extend(table.values()),
+                DeValue::Array(list) => values.extend(list.iter()),
+                _ => {}
+            }
+        };
+        for key in &self.within[1..] {
+            let in_list =
+                key.parse::<usize>().ok().and_then(|position| found.get_ref().get(position));
+            found = in_list.or(found.get_ref().get(key.as_str())).unwrap_or(found);
+        }
+        Some(found.span().start)
+    }
 }
 
 impl From<toml::de::Error> for Mistake {
     fn from(error: toml::de::Error) -> Self {
-        Self { offset: error.span().map(|span| span.start), cause: reword(error.message()) }
+        Self {
+            offset: error.span().map(|span| span.start),
+            ..Self::anywhere(reword(error.message()))
+        }
     }
 }
 
@@ -82,7 +118,7 @@ pub(super) struct At<T> {
 
 impl<T> At<T> {
     pub fn mistake(&self, cause: impl fmt::Display) -> Mistake {
-        Mistake { offset: Some(self.spanned.span().start), cause: cause.to_string() }
+        Mistake { offset: Some(self.spanned.span().start), ..Mistake::anywhere(cause) }
     }
 
     /// Converts the value, and blames it for a failure.

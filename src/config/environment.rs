@@ -26,7 +26,9 @@ fn fill_in_value(value: &mut Spanned<DeValue>, lookup: Lookup) -> Result<(), Mis
         DeValue::Table(table) => fill_in(table, lookup),
         DeValue::Array(list) => list.iter_mut().try_for_each(|item| fill_in_value(item, lookup)),
         DeValue::String(text) => {
-            *text = expand(text, lookup).map_err(|cause| Mistake { offset, cause })?.into();
+            *text = expand(text, lookup)
+                .map_err(|cause| Mistake { offset, ..Mistake::anywhere(cause) })?
+                .into();
             Ok(())
         }
         _ => Ok(()),

@@ -7,9 +7,10 @@ use serde::Deserialize;
 
 use super::{
     Endpoint, Health, HttpRules, Limits, Networks, ProxyProtocol, Scheme, TlsFiles,
-    diagnostic::{At, Mistake, forbid, optional, unknown},
+    diagnostic::{At, Mistake, forbid, optional},
     limits::LimitsTable,
     neighbours::{HealthTable, ProxyProtocolTable},
+    protocol::ProtocolKey,
     route::{self, RouteTable},
     shapes::{OneOrMany, Tables},
     tls::TlsTable,
@@ -17,7 +18,7 @@ use super::{
 };
 use crate::{
     policy::Backoff,
-    protocol::Protocol,
+    protocol::{Protocol, Template},
     session::{PlayerSource, Retry, Route, Rules},
 };
 
@@ -55,14 +56,14 @@ pub(super) struct ProxyTable {
     pub listen: At<OneOrMany<Endpoint>>,
     /// The game server, such as "ws://127.0.0.1:9000". On an edge, the origin's link.
     pub upstream: At<OneOrMany<Endpoint>>,
-    /// How to read messages. The default, "opaque", does not look inside them.
-    protocol: Option<At<String>>,
+    /// How to read messages: a preset's name, or a description. The default, "opaque", does not look inside them.
+    protocol: Option<At<ProtocolKey>>,
     /// How long a request waits for its reply.
     timeout: Option<Timeout>,
     /// How long a dropped session is kept.
     hold: Option<Time>,
     /// The template of the sidecar's own error replies.
-    error: Option<At<String>>,
+    error: Option<At<Template>>,
     player: Option<At<PlayerTable>>,
     retry: Option<At<RetryTable>>,
     health: Option<At<HealthTable>>,
@@ -136,7 +137,7 @@ impl ProxyTable {
         let default = Rules::new(protocol.clone());
         let fallback = Route {
             timeout: self.timeout.map_or(default.fallback.timeout, |timeout| timeout.0),
-            error: optional(&self.error, |text| protocol.template(text))?,
+            error: optional(&self.error, |template| protocol.error_template(template))?,
             ..Route::default()
         };
         if self.endpoints().any(|endpoint| endpoint.scheme.is_stream()) {
@@ -154,15 +155,16 @@ impl ProxyTable {
     }
 
     fn protocol(&self) -> Result<Protocol, Mistake> {
-        let protocol = optional(&self.protocol, |name| {
-            let name = name.trim().to_lowercase();
-            Protocol::preset(&name).ok_or_else(|| unknown("protocol", &name, Protocol::PRESETS))
-        })?
-        .unwrap_or_else(Protocol::opaque);
+        let protocol = self.protocol.as_ref().map_or(Ok(Protocol::opaque()), At::compile)?;
         if protocol.is_opaque() {
             forbid(&self.error, "`error` needs a `protocol`: \"opaque\" sees no requests")?;
+        } else if !protocol.is_framed() && self.endpoints().any(|at| at.scheme.is_stream()) {
+            let cause = "raw TCP needs a `length` in the protocol's header, or a delimiter, as in \
+                         protocol = { preset = \"json-rpc\", delimiter = \"\\n\" }";
+            forbid(&self.protocol, cause)?;
         } else if protocol.has_requests() && !protocol.has_error_reply() && self.error.is_none() {
-            let cause = "this protocol has no error reply of its own: give an `error` template";
+            let cause = "this protocol has no error reply of its own: give the proxy an `error` \
+                         template in the game's convention, as in error = '[{\"error\":\"{reason}\"}]'";
             forbid(&self.protocol, cause)?;
         }
         Ok(protocol)

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     policy,
-    protocol::Protocol,
+    protocol::{Protocol, Template},
     session::{Dedup, DedupBy, OverRate, RateLimit, Route},
 };
 
@@ -51,7 +51,7 @@ pub(super) struct RouteTable {
     /// What an HTTP route makes of the `Idempotency-Key` header.
     idempotency_key: Option<At<Word<KeyRule>>>,
     /// The template of the sidecar's own error replies. The default is the proxy's.
-    error: Option<At<String>>,
+    error: Option<At<Template>>,
 }
 
 type Fields = serde_json::Map<String, serde_json::Value>;
@@ -91,7 +91,7 @@ pub(super) fn build(
     fallback: &Route,
 ) -> Result<policy::RouteTable<Route>, Mistake> {
     let tables = tables.iter().filter(|table| http::pattern(&table.pattern).is_none());
-    let named = tables.map(|table| (table.pattern.trim().to_owned(), table));
+    let named = tables.map(|table| (protocol.route_pattern(table.pattern.trim()), table));
     in_order(named.collect(), |table| table.build(protocol, fallback))
 }
 
@@ -141,7 +141,7 @@ impl RouteTable {
             rate: self.rate()?,
             dedup: self.dedup(protocol)?,
             idempotent: self.idempotent,
-            error: optional(&self.error, |text| protocol.template(text))?
+            error: optional(&self.error, |template| protocol.error_template(template))?
                 .or_else(|| fallback.error.clone()),
         })
     }

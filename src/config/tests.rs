@@ -180,3 +180,35 @@ fn secrets_are_shown_nowhere() {
     assert!(!format!("{config:?}").contains("hunter2"));
     assert!(!between("'ws://a'", "'ws://u:hunter2@b'").unwrap_err().contains("hunter2"));
 }
+
+#[test]
+fn a_bad_description_is_refused_at_its_line() {
+    const REQUEST: &str = "messages = [{ kind = 'request' }]";
+    for (description, line, cause) in [
+        ("body = 'json'\nheadr = ''".into(), 6, "did you mean `header`?"),
+        ("body = 'json'\nheader = 'id:u17'".into(), 6, "`id:u17` has an unknown type"),
+        ("body = 'json'\npreset = 'socketio'".into(), 6, "did you mean `socket.io`?"),
+        ("body = 'json'\nheader = 'a:varint length:u8'".into(), 6, "must have a fixed size"),
+        (format!("header = 'id:u8'\nroute = 'cmd'\n{REQUEST}"), 6, "no field `cmd`"),
+        (format!("body = 'json'\n{REQUEST}"), 6, "give an `id`"),
+        (format!("id = '/id'\n{REQUEST}"), 5, "whose `body` is json"),
+        (format!("header = 'id:u8'\n{REQUEST}"), 4, "has no `reply`"),
+        ("preset = 'json-rpc'\nerror = '{\"a\":{reson}}'".into(), 6, "`{reson}` is not"),
+        ("preset = 'json-rpc'\nerror = '{\"a\"'".into(), 6, "not JSON"),
+        ("preset = 'pomelo'\nerror = { flag = 300 }".into(), 6, "does not fit"),
+        ("preset = 'json-rpc'\nmessages = [\n{ kind = 'push' },\n{ kind = 'push', when = { a = 1 } }]".into(), 8, "no field `a`"),
+        ("preset = 'json-rpc'\n[[proxy.protocol.messages]]\nkind = 'push'\nevery = '1s'".into(), 8, "only a heartbeat"),
+    ] {
+        let description: String = description;
+        refused(proxy(&format!("[proxy.protocol]\n{description}")), line, cause);
+    }
+}
+
+#[test]
+fn a_protocol_is_refused_where_it_could_not_work() {
+    refused(proxy("protocol = 'socket.io'"), 4, "`error` template");
+    assert!(proxy("protocol = 'socket.io'\nerror = '[\"{reason}\"]'").is_ok());
+    let tcp =
+        "[[proxy]]\nlisten = 'tcp://[::]:1'\nupstream = 'tcp://[::1]:2'\nprotocol = 'json-rpc'";
+    refused(parse(tcp), 4, "raw TCP needs");
+}

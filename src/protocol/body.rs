@@ -6,6 +6,8 @@
 //! server another.
 
 pub mod json;
+mod msgpack;
+mod protobuf;
 
 use std::{borrow::Cow, ops::Range};
 
@@ -21,6 +23,8 @@ pub enum Body {
     #[default]
     Bytes,
     Json,
+    Msgpack,
+    Protobuf,
 }
 
 /// One entry of an object, a list or a protobuf message.
@@ -33,6 +37,8 @@ pub struct Member<'a> {
 
 pub enum Key<'a> {
     Name(Cow<'a, [u8]>),
+    /// A protobuf field's number, or a MessagePack key that is a number.
+    Number(u64),
     /// A place in a list.
     Position(u64),
 }
@@ -41,7 +47,7 @@ impl Key<'_> {
     pub fn is(&self, segment: &Segment) -> bool {
         match self {
             Key::Name(name) => **name == *segment.name.as_bytes(),
-            Key::Position(number) => segment.number == Some(*number),
+            Key::Number(number) | Key::Position(number) => segment.number == Some(*number),
         }
     }
 }
@@ -52,24 +58,36 @@ impl Body {
         match self {
             Self::Bytes => None,
             Self::Json => json::scan(container, visit),
+            Self::Msgpack => msgpack::scan(container, visit),
+            Self::Protobuf => protobuf::scan(container, visit),
         }
     }
 
     /// Follows a path down from a container.
     pub fn find<'a>(self, container: &'a [u8], path: &[Segment]) -> Option<&'a [u8]> {
         let (first, rest) = path.split_first()?;
-        self.descend(&container[self.member(container, first)?.value], rest)
+        let mut found = None;
+        self.scan(container, |member| {
+            if member.key.is(first) {
+                // Protobuf merges a message that comes twice.
+                let earlier = found.filter(|_| self == Self::Protobuf);
+                found = self.descend(&container[member.value], rest).or(earlier);
+            }
+        })?;
+        found
     }
 
     /// Follows a path down from a value.
     pub fn descend<'a>(self, value: &'a [u8], path: &[Segment]) -> Option<&'a [u8]> {
-        if path.is_empty() { Some(value) } else { self.find(value, path) }
+        if path.is_empty() { Some(value) } else { self.find(self.contents(value)?, path) }
     }
 
-    pub fn decode(self, value: &[u8]) -> Scalar<'_> {
+    pub fn decode(self, value: &[u8]) -> Option<Scalar<'_>> {
         match self {
-            Self::Bytes => Scalar::text_or_raw(value),
-            Self::Json => json::decode(value),
+            Self::Bytes => None,
+            Self::Json => Some(json::decode(value)),
+            Self::Msgpack => Some(msgpack::decode(value)),
+            Self::Protobuf => protobuf::decode(value),
         }
     }
 
@@ -78,6 +96,8 @@ impl Body {
         match self {
             Self::Bytes => None,
             Self::Json => json::decode_key(member),
+            Self::Msgpack => msgpack::decode_key(member),
+            Self::Protobuf => protobuf::decode_key(member),
         }
     }
 
@@ -91,7 +111,15 @@ impl Body {
 
     /// Turns a filled-in template into this encoding.
     pub fn transcode(self, text: Vec<u8>) -> Option<Vec<u8>> {
-        Some(text)
+        let json = || serde_json::from_slice(&text).ok();
+        match self {
+            Self::Bytes | Self::Json => Some(text),
+            Self::Protobuf => protobuf::from_json(&json()?),
+            Self::Msgpack => {
+                let mut out = Vec::new();
+                msgpack::from_json(&json()?, &mut out).map(|()| out)
+            }
+        }
     }
 
     /// A copy with the field set, added or (for `None`) removed. Its parent has to exist.
@@ -101,28 +129,61 @@ impl Body {
         path: &[Segment],
         new: Option<&Scalar>,
     ) -> Option<Vec<u8>> {
-        let (first, rest) = path.split_first()?;
-        let member = self.member(container, first);
-        if !rest.is_empty() {
-            let value = member?.value;
-            let inner = self.patch(&container[value.clone()], rest, new)?;
-            return Some(splice(container, value, &inner));
-        }
-        match (member, new) {
-            (Some(member), Some(new)) => Some(splice(container, member.value, &json::encode(new))),
-            (None, Some(new)) => json::append(container, first, &json::encode(new)),
-            (_, None) => json::remove(container, first),
+        let (key, rest) = path.split_first()?;
+        let mut last = None;
+        self.scan(container, |member| {
+            last = member.key.is(key).then_some(member.value).or(last.take())
+        })?;
+        let old = last.clone().map(|range| &container[range]);
+        let value = match (rest, new) {
+            ([], None) => return self.remove(container, key),
+            ([], Some(new)) => self.encode(key, new, old)?,
+            _ => self.enclose(key, self.patch(self.contents(old?)?, rest, new)?)?,
+        };
+        match (last, self) {
+            (Some(range), _) => Some(splice(container, range, &value)),
+            (None, Self::Json) => json::append(container, key, &value),
+            (None, Self::Msgpack) => msgpack::append(container, key, &value),
+            (None, Self::Protobuf | Self::Bytes) => Some([container, &value].concat()),
         }
     }
 
-    fn member<'a>(self, container: &'a [u8], segment: &Segment) -> Option<Member<'a>> {
-        let mut found = None;
+    /// The container that a value is or holds.
+    fn contents(self, value: &[u8]) -> Option<&[u8]> {
+        if self == Self::Protobuf { protobuf::contents(value) } else { Some(value) }
+    }
+
+    fn enclose(self, key: &Segment, contents: Vec<u8>) -> Option<Vec<u8>> {
+        Some(if self == Self::Protobuf {
+            protobuf::delimited(key.number?, &contents)
+        } else {
+            contents
+        })
+    }
+
+    fn encode(self, key: &Segment, value: &Scalar, old: Option<&[u8]>) -> Option<Vec<u8>> {
+        match self {
+            Self::Bytes => None,
+            Self::Json => Some(json::encode(value)),
+            Self::Msgpack => msgpack::encode(value),
+            Self::Protobuf => Some(protobuf::encode(key.number?, value, old)),
+        }
+    }
+
+    /// Takes out every member with this key.
+    fn remove(self, container: &[u8], key: &Segment) -> Option<Vec<u8>> {
+        if self == Self::Json {
+            return json::remove(container, key);
+        }
+        let (mut out, mut copied, mut removed) = (Vec::new(), 0, 0);
         self.scan(container, |member| {
-            if member.key.is(segment) {
-                found = Some(member);
+            if member.key.is(key) {
+                out.extend(&container[copied..member.start]);
+                (copied, removed) = (member.value.end, removed + 1);
             }
         })?;
-        found
+        out.extend(&container[copied..]);
+        if self == Self::Msgpack { msgpack::recount(&out, -removed) } else { Some(out) }
     }
 }
 

@@ -1,13 +1,16 @@
 //! One session's use of a protocol. This file turns what a side sends into packets.
 
 mod classify;
+mod compose;
+mod dictionary;
 mod heartbeat;
+mod patch;
 mod saved;
-mod write;
 
 use std::{sync::Arc, time::Duration};
 
-pub use self::heartbeat::Heartbeat;
+use self::dictionary::Dictionary;
+pub use self::{dictionary::LastDictionary, heartbeat::Heartbeat};
 use super::{
     Condition, FieldPath, Kind, Packet, Piece, Protocol, Value,
     address::LONGEST_FIELD,
@@ -28,6 +31,7 @@ pub struct Codec {
     message_limit: usize,
     inputs: PerSide<Input>,
     announced_interval: PerSide<Option<Duration>>,
+    dictionary: Option<Arc<Dictionary>>,
     heartbeats_made: u32,
     /// That of the last message read, for heartbeats in a protocol that allows both.
     last_format: Option<Format>,
@@ -57,6 +61,7 @@ impl Codec {
             message_limit,
             inputs: PerSide::default(),
             announced_interval: PerSide::default(),
+            dictionary: None,
             heartbeats_made: 0,
             last_format: None,
         }
@@ -154,8 +159,8 @@ impl Codec {
         if packet.kind != Kind::Unknown {
             self.last_format = Some(packet.message.format);
         }
-        if packet.kind == Kind::Handshake && from == Side::Server {
-            self.learn_intervals(&packet);
+        if packet.kind == Kind::Handshake {
+            return Ok(self.shake_hands(from, packet));
         }
         // Passing it unread would let a long id slip past every rule.
         let too_long = |view: View| {
@@ -169,6 +174,16 @@ impl Codec {
             return Err(Reason::MessageTooLarge);
         }
         Ok(packet)
+    }
+
+    fn shake_hands(&mut self, from: Side, handshake: Packet) -> Packet {
+        if from == Side::Client {
+            return self.offer_dictionary(handshake);
+        }
+        let inflated = self.inflate(&handshake);
+        self.learn_intervals(inflated.as_ref().unwrap_or(&handshake));
+        self.learn_dictionary(inflated.as_ref().unwrap_or(&handshake));
+        handshake
     }
 
     fn attachments_of(&self, packet: &Packet) -> Result<usize, Reason> {

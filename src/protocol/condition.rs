@@ -25,9 +25,13 @@ enum Test {
 
 impl Condition {
     pub(super) fn holds(&self, view: &View) -> bool {
+        let is_among = |path, values: &[Value]| match view.get(path) {
+            Some(found) => contains(values, &found),
+            None => view.omits_zero(path) && contains(values, &Scalar::Int(0)),
+        };
         self.0.iter().all(|(path, test)| match test {
-            Test::AnyOf(values) => view.get(path).is_some_and(|found| contains(values, &found)),
-            Test::NoneOf(values) => !view.get(path).is_some_and(|found| contains(values, &found)),
+            Test::AnyOf(values) => is_among(path, values),
+            Test::NoneOf(values) => !is_among(path, values),
             Test::Present(wanted) => view.has(path) == *wanted,
         })
     }

@@ -8,11 +8,15 @@ use serde::Deserialize;
 use super::{Condition, FieldPath, Kind, Template, body::Body, header::Header, shape::Interval};
 use crate::message::{Format, Side};
 
-/// The built-in descriptions, by name.
-pub const PRESETS: &[(&str, &str)] = &[
-    ("opaque", include_str!("presets/opaque.toml")),
-    ("json-rpc", include_str!("presets/json-rpc.toml")),
-];
+macro_rules! presets {
+    ($($name:literal),+) => {
+        /// The names of the built-in descriptions.
+        pub const PRESETS: &[&str] = &[$($name),+];
+        const PRESET_TEXTS: &[&str] = &[$(include_str!(concat!("presets/", $name, ".toml"))),+];
+    };
+}
+
+presets!("opaque", "json-rpc", "socket.io", "pomelo", "nakama", "signalr", "phoenix", "colyseus");
 
 /// How a game's messages are cut, read and written.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -48,6 +52,10 @@ pub struct Description {
     pub(super) messages: Vec<MessageDescription>,
     /// Whether a JSON array is a batch of messages.
     pub(super) batches: Option<bool>,
+    /// Whether the server takes a route in any letter case.
+    pub(super) ignore_case: Option<bool>,
+    /// Whether the server's handshake names the routes, as Pomelo's does.
+    pub(super) pomelo_dictionary: Option<bool>,
     /// False if the server must see a client's drop for the client to reconnect.
     pub(super) hold: Option<bool>,
     /// Whether clients may start on Engine.IO's HTTP long-polling.
@@ -104,6 +112,10 @@ pub struct DescriptionError {
 }
 
 impl Description {
+    pub fn of_preset(name: &str) -> Self {
+        Self { preset: Some(name.into()), ..Self::default() }
+    }
+
     /// Fills in from the preset what this description leaves out. Its own messages go first.
     pub(super) fn over_its_preset(self) -> Result<Self, DescriptionError> {
         let Some(name) = &self.preset else { return Ok(self) };
@@ -124,6 +136,8 @@ impl Description {
             error: self.error.or(base.error),
             messages: self.messages.into_iter().chain(base.messages).collect(),
             batches: self.batches.or(base.batches),
+            ignore_case: self.ignore_case.or(base.ignore_case),
+            pomelo_dictionary: self.pomelo_dictionary.or(base.pomelo_dictionary),
             hold: self.hold.or(base.hold),
             engine_io: self.engine_io.or(base.engine_io),
         })
@@ -131,10 +145,10 @@ impl Description {
 
     /// A preset as TOML, comments included.
     pub fn preset_text(name: &str) -> Result<&'static str, DescriptionError> {
-        let found = PRESETS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name.trim()));
-        found.map(|(_, text)| *text).ok_or_else(|| {
-            let names: Vec<_> = PRESETS.iter().map(|(name, _)| *name).collect();
-            let cause = format!("unknown protocol `{name}`, expected one of {}", names.join(", "));
+        let found = PRESETS.iter().position(|known| known.eq_ignore_ascii_case(name.trim()));
+        found.map(|position| PRESET_TEXTS[position]).ok_or_else(|| {
+            let cause =
+                format!("unknown protocol `{name}`, expected one of {}", PRESETS.join(", "));
             DescriptionError::from(cause).under(["preset".into()])
         })
     }

@@ -1,12 +1,17 @@
 //! The fields before a message's body, written as in `04 length:u24 id:varint route:text8`.
 
+mod colyseus;
 mod encoding;
 mod integer;
 
+use data_encoding::HEXLOWER_PERMISSIVE;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub use self::{encoding::Encoding, integer::Integer};
+pub use self::{
+    encoding::Encoding,
+    integer::{Integer, read_varint, write_varint},
+};
 use super::{DescriptionError, path::is_name};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -59,9 +64,12 @@ impl Step {
 
     fn parse(word: &str) -> Result<Self, DescriptionError> {
         let Some((name, rest)) = word.split_once(':').filter(|(name, _)| is_name(name)) else {
-            return hex::decode(word.trim_start_matches("0x")).map(Self::literal).map_err(|_| {
-                format!("`{word}` is not `name:type`, bytes in hex, or 'text' in quotes").into()
-            });
+            return HEXLOWER_PERMISSIVE
+                .decode(word.trim_start_matches("0x").as_bytes())
+                .map(Self::literal)
+                .map_err(|_| {
+                    format!("`{word}` is not `name:type`, bytes in hex, or 'text' in quotes").into()
+                });
         };
         let (encoding, adjustment) = rest.split_at(rest.find(['+', '-']).unwrap_or(rest.len()));
         let adjustment = match (name, adjustment) {

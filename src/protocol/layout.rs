@@ -23,6 +23,9 @@ pub struct Layout {
     pub wants_key_name: bool,
     /// The top-level key that holds the id, and so is never the key name.
     pub id_key: Option<Segment>,
+    /// The numbered keys that have names, in order. If there are any, no other number is the key
+    /// name, just as a protobuf reader takes no unknown field for its `oneof`.
+    pub named_numbers: Vec<u64>,
 }
 
 /// Where a message's fields are: first the header's steps, then the layout's keys.
@@ -40,6 +43,11 @@ pub struct Span {
 }
 
 impl Layout {
+    pub fn is_binary(&self) -> bool {
+        matches!(self.body, Body::Msgpack | Body::Protobuf)
+            || self.header.0.iter().any(|step| step.encoding.is_binary())
+    }
+
     pub fn fits_spans(&self) -> bool {
         self.header.0.len() + self.keys.len() <= MOST_SPANS
     }
@@ -70,8 +78,22 @@ impl Layout {
         Some(spans)
     }
 
+    /// The position in `keys` of the value that holds all of this path. In protobuf the rest of a
+    /// path may lie in an earlier copy of its first field.
+    pub fn noted_key(&self, path: &[Segment]) -> Option<usize> {
+        let is_whole = path.len() == 1 || self.body != Body::Protobuf;
+        self.keys.iter().position(|key| *key == path[0]).filter(|_| is_whole)
+    }
+
     pub fn names_the_message(&self, key: &Key) -> bool {
-        !matches!(key, Key::Position(_)) && !self.id_key.as_ref().is_some_and(|id| key.is(id))
+        let eligible = match key {
+            Key::Name(_) => true,
+            Key::Number(number) => {
+                self.named_numbers.is_empty() || self.named_numbers.binary_search(number).is_ok()
+            }
+            Key::Position(_) => false,
+        };
+        eligible && !self.id_key.as_ref().is_some_and(|id| key.is(id))
     }
 }
 

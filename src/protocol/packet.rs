@@ -57,6 +57,24 @@ pub enum Piece {
     Batch { whole: Message, members: Vec<Packet> },
 }
 
+impl Kind {
+    /// Its name in a description.
+    pub fn label(self) -> &'static str {
+        match self {
+            Kind::Request => "request",
+            Kind::Notification => "notification",
+            Kind::Reply => "reply",
+            Kind::StreamItem => "stream_item",
+            Kind::Push => "push",
+            Kind::Heartbeat => "heartbeat",
+            Kind::HeartbeatAnswer => "heartbeat_answer",
+            Kind::Handshake => "handshake",
+            Kind::Goodbye => "goodbye",
+            Kind::Unknown => "unknown",
+        }
+    }
+}
+
 impl Id {
     pub(super) fn new(id: &Scalar, scope: Option<&Scalar>) -> Self {
         let mut key = ShortBytes::new();

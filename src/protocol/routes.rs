@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Description, packet::ShortBytes, path::number, view::View};
 
-type Table = BTreeMap<Box<[u8]>, String>;
+pub type Table = BTreeMap<Box<[u8]>, String>;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Routes {
@@ -12,6 +12,7 @@ pub struct Routes {
     /// By name, where they have one.
     replies: Table,
     reply_routes: BTreeSet<Box<[u8]>>,
+    ignore_case: bool,
 }
 
 impl Routes {
@@ -20,19 +21,20 @@ impl Routes {
         let names: Table = (description.names.iter())
             .map(|(code, name)| (decimal(code).as_bytes().into(), name.clone()))
             .collect();
+        let ignore_case = description.ignore_case.unwrap_or(false);
         let named = |route| {
             let route = decimal(route);
-            names.get(route.as_bytes()).cloned().unwrap_or(route)
+            fold(ignore_case, names.get(route.as_bytes()).unwrap_or(&route))
         };
         let replies: Table = (description.replies.iter())
             .map(|(request, reply)| (named(request).as_bytes().into(), named(reply)))
             .collect();
         let reply_routes = replies.values().map(|reply| reply.as_bytes().into()).collect();
-        Self { names, replies, reply_routes }
+        Self { names, replies, reply_routes, ignore_case }
     }
 
     /// Joins the route's fields with dots. A name may stand for all of that, or for the first field.
-    pub fn read(&self, view: &View) -> ShortBytes {
+    pub fn read(&self, view: &View, learnt: Option<&Table>) -> ShortBytes {
         let mut route = ShortBytes::new();
         let mut first = None;
         for part in view.shape.route.iter().filter_map(|path| view.get(path)) {
@@ -40,11 +42,23 @@ impl Routes {
             part.write_text(&mut route);
             first.get_or_insert(route.len());
         }
-        let named = |length: usize| Some((self.names.get(&route[..length])?, &route[length..]));
-        match first.and_then(|first| named(route.len()).or_else(|| named(first))) {
-            Some((name, rest)) => name.bytes().chain(rest.iter().copied()).collect(),
-            None => route,
+        let name =
+            |code: &[u8]| learnt.and_then(|names| names.get(code)).or_else(|| self.names.get(code));
+        let named = |length: usize| Some((name(&route[..length])?, length));
+        if let Some((name, length)) =
+            first.and_then(|first| named(route.len()).or_else(|| named(first)))
+        {
+            let code = std::mem::replace(&mut route, ShortBytes::from_slice(name.as_bytes()));
+            route.extend_from_slice(&code[length..]);
         }
+        if self.ignore_case {
+            route.make_ascii_lowercase();
+        }
+        route
+    }
+
+    pub fn pattern(&self, text: &str) -> String {
+        fold(self.ignore_case, text)
     }
 
     pub fn reply_to(&self, request: &[u8]) -> Option<&str> {
@@ -57,7 +71,11 @@ impl Routes {
 
     /// A route as it is on the wire.
     pub fn code<'a>(&'a self, name: &'a str) -> &'a [u8] {
-        let named = self.names.iter().find(|(_, known)| *known == name);
+        let named = self.names.iter().find(|(_, known)| self.pattern(known) == name);
         named.map_or(name.as_bytes(), |(code, _)| code)
     }
+}
+
+fn fold(ignore_case: bool, text: &str) -> String {
+    if ignore_case { text.to_ascii_lowercase() } else { text.into() }
 }

@@ -10,7 +10,7 @@ use super::{
     body::Body,
     description::MessageDescription,
     layout::Layout,
-    path::{Place, Segment},
+    path::{Place, Segment, number},
 };
 use crate::message::{Format, Side};
 
@@ -86,8 +86,8 @@ impl Shape {
             every: message.every.clone(),
         };
         shape.kept = shape.fields_to_keep(layout);
+        shape.ask_for_keys(layout);
         shape.check(description, layout)?;
-        shape.ask_for_keys(layout)?;
         Ok(shape)
     }
 
@@ -124,31 +124,48 @@ impl Shape {
         names.map(|name| FieldPath::named(name)).chain(self.echo.iter().cloned()).collect()
     }
 
+    /// The way from the description to one of this shape's keys.
+    pub fn key(&self, name: &str) -> Vec<String> {
+        vec!["messages".into(), self.position.to_string(), name.into()]
+    }
+
     fn check(&self, description: &Description, layout: &Layout) -> Result<(), DescriptionError> {
-        let (id, route) =
-            if self.needs_id() { (&self.id, &self.route[..]) } else { (&None, &[][..]) };
-        let route = route.iter().filter(|_| self.kind == Kind::Request);
-        let mut needed = self.when.paths().chain(id).chain(route);
-        if let Some(path) = needed.find(|path| !self.can_have(path, layout)) {
-            return Err(path.unknown());
+        let message = &description.messages[self.position];
+        let fault = |key, cause: &str| Err(DescriptionError::from(cause).under(self.key(key)));
+        let own_or_shared =
+            |is_own, key: &str| if is_own { self.key(key) } else { vec![key.into()] };
+        let when = self.when.paths().map(|path| (path, self.key("when")));
+        let id = self.id.iter().filter(|_| self.needs_id());
+        let id = id.map(|path| (path, own_or_shared(message.id.is_some(), "id")));
+        let route = self.route.iter().filter(|_| self.kind == Kind::Request);
+        let route = route.map(|path| (path, own_or_shared(message.route.is_some(), "route")));
+        if let Some((path, key)) =
+            when.chain(id).chain(route).find(|(path, _)| !self.can_have(path, layout))
+        {
+            return Err(path.unknown().under(key));
         }
         if self.needs_id() && self.id.is_none() && description.replies.is_empty() {
-            return Err("replies cannot be matched: give an `id`, or a table of `replies`".into());
+            return fault(
+                "kind",
+                "replies cannot be matched: give an `id`, or a table of `replies`",
+            );
         }
-        let message = &description.messages[self.position];
         if message.header.as_ref().is_some_and(|header| header.position("length").is_some()) {
-            return Err("`length` belongs in the header that all messages share".into());
+            return fault("header", "`length` belongs in the header that all messages share");
         }
         if self.every.is_some() && self.kind != Kind::Heartbeat {
-            return Err("only a heartbeat takes `every`".into());
+            return fault("every", "only a heartbeat takes `every`");
+        }
+        if !layout.fits_spans() {
+            return fault("kind", "at most 16 header fields and top-level keys can be read");
         }
         Ok(())
     }
 
     /// Has the layout note, in its one pass, the top-level keys that this shape will look at.
-    fn ask_for_keys(&self, layout: &mut Layout) -> Result<(), DescriptionError> {
+    fn ask_for_keys(&self, layout: &mut Layout) {
         if layout.body == Body::Bytes {
-            return Ok(());
+            return;
         }
         for path in self.when.paths().chain(self.addressing()).chain(&self.route) {
             match self.resolve(path).0 {
@@ -159,8 +176,6 @@ impl Shape {
                 Place::Body(_) | Place::Named(_) => {}
             }
         }
-        let too_many = "a message can have 16 header fields and top-level keys at most";
-        layout.fits_spans().then_some(()).ok_or(too_many.into())
     }
 }
 
@@ -182,7 +197,11 @@ fn share_layout(
     let same = |old: &Layout| old.header == header && old.body == body && old.id_key == id_key;
     layouts.iter().position(same).unwrap_or_else(|| {
         let trailer = description.delimiter.as_ref().map_or(0, String::len);
+        let mut named_numbers: Vec<_> =
+            description.names.keys().filter_map(|key| number(key)).collect();
+        named_numbers.sort_unstable();
         layouts.push(Layout {
+            named_numbers,
             header,
             body,
             trailer,

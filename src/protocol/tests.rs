@@ -1,13 +1,16 @@
 //! Drives codecs with messages as real clients and servers send them.
 
+mod damage;
 mod json_rpc;
+mod language;
+mod presets;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use http::uri::PathAndQuery;
 
 use super::*;
-use crate::message::{Cause, Failure, Message, Upgrade};
+use crate::message::{Cause, Failure, Message, Reason, Upgrade};
 
 const LIMIT: usize = 1 << 20;
 
@@ -16,9 +19,15 @@ fn codec_for(description: &str, opening: &Opening) -> Codec {
     Arc::new(protocol).codec(opening, LIMIT)
 }
 
+fn upgrade() -> Opening {
+    Opening::WebSocket(Upgrade {
+        target: PathAndQuery::from_static("/"),
+        headers: Default::default(),
+    })
+}
+
 fn websocket(description: &str) -> Codec {
-    let target = PathAndQuery::from_static("/");
-    codec_for(description, &Opening::WebSocket(Upgrade { target, headers: Default::default() }))
+    codec_for(description, &upgrade())
 }
 
 fn preset(name: &str) -> Codec {
@@ -29,16 +38,34 @@ fn text(text: &str) -> Message {
     Message::text(text.to_owned())
 }
 
+/// From hex, with text in single quotes.
+fn binary(notation: &str) -> Message {
+    let steps = header::Header::try_from(notation.to_owned()).unwrap().0;
+    let mut bytes = Vec::new();
+    steps.iter().for_each(|step| step.encoding.encode(&Value::Null, &mut bytes).unwrap());
+    Message::binary(bytes)
+}
+
 fn pieces(codec: &mut Codec, from: Side, message: Message) -> Vec<Piece> {
     codec.feed(from, message);
     std::iter::from_fn(|| codec.next(from).unwrap()).collect()
 }
 
+fn packets(codec: &mut Codec, from: Side, message: Message) -> Vec<Packet> {
+    let single = |piece| match piece {
+        Piece::One(packet) => packet,
+        Piece::Batch { .. } => panic!("a batch"),
+    };
+    pieces(codec, from, message).into_iter().map(single).collect()
+}
+
 fn read(codec: &mut Codec, from: Side, message: Message) -> Packet {
-    match &pieces(codec, from, message)[..] {
-        [Piece::One(packet)] => packet.clone(),
-        other => panic!("expected one packet, got {other:?}"),
-    }
+    let [packet] = packets(codec, from, message).try_into().unwrap();
+    packet
+}
+
+fn summaries(codec: &mut Codec, from: Side, message: Message) -> Vec<String> {
+    packets(codec, from, message).iter().map(summary).collect()
 }
 
 /// The kind, route and id, as in `Request buy 7`.
@@ -49,12 +76,14 @@ fn summary(packet: &Packet) -> String {
 }
 
 fn timeout(codec: &Codec, request: &Packet, template: Option<&Template>) -> Packet {
-    codec.error(&codec.address(request), Failure::unknown(Cause::Timeout), template, &[]).unwrap()
+    let error =
+        codec.error(&codec.address(request), Failure::unknown(Cause::Timeout), template, &[]);
+    error.unwrap_or_else(|| panic!("no error for {:?}", request.message))
 }
 
 #[test]
 fn every_preset_compiles() {
-    for (name, _) in PRESETS {
+    for name in Protocol::PRESETS {
         assert_eq!(preset(name).protocol().is_opaque(), *name == "opaque");
     }
 }

@@ -26,6 +26,11 @@ impl<'a> View<'a> {
         })
     }
 
+    /// Whether the field's absence means zero, as it does in protobuf.
+    pub fn omits_zero(&self, path: &FieldPath) -> bool {
+        self.layout.body == Body::Protobuf && matches!(self.shape.resolve(path).0, Place::Body(_))
+    }
+
     /// Whether the field is there and not null. A large value is not decoded to find out.
     pub fn has(&self, path: &FieldPath) -> bool {
         self.raw(path).is_some_and(|raw| {
@@ -42,7 +47,7 @@ impl<'a> View<'a> {
         let present = |bytes: &'a [u8]| (!bytes.is_empty()).then_some(bytes);
         match self.shape.resolve(path).0 {
             Place::Named(name) => layout.header.position(name).map(field),
-            Place::Body(path) => match layout.keys.iter().position(|key| *key == path[0]) {
+            Place::Body(path) => match layout.noted_key(path) {
                 Some(key) => {
                     layout.body.descend(present(field(layout.header.0.len() + key))?, &path[1..])
                 }
@@ -106,7 +111,7 @@ pub fn decode<'a>(
         Place::Named(name) => {
             layout.header.0[layout.header.position(name)?].encoding.decode(raw)?
         }
-        Place::Body(_) => layout.body.decode(raw),
+        Place::Body(_) => layout.body.decode(raw)?,
         Place::KeyName => layout.body.decode_key(raw)?,
     };
     match mask {

@@ -43,6 +43,7 @@ impl Codec {
     /// The id and the route. Fails if the shape needs an id and the message has none.
     fn identify(&self, view: &View) -> Option<(Option<Id>, ShortBytes)> {
         let (shape, routes) = (view.shape, &self.protocol.routes);
+        let learnt = self.dictionary.as_ref().map(|dictionary| &dictionary.names);
         if let Some(path) = &shape.id {
             let is_one_way = matches!(shape.kind, Kind::Notification | Kind::Push);
             let id = view.get(path).filter(|_| !is_one_way);
@@ -50,9 +51,9 @@ impl Codec {
                 return None;
             }
             let scope = shape.scope.as_ref().and_then(|scope| view.get(scope));
-            return Some((id.map(|id| Id::new(&id, scope.as_ref())), routes.read(view)));
+            return Some((id.map(|id| Id::new(&id, scope.as_ref())), routes.read(view, learnt)));
         }
-        let route = routes.read(view);
+        let route = routes.read(view, learnt);
         let reply_route = match shape.kind {
             Kind::Request => routes.reply_to(&route)?.as_bytes(),
             Kind::Reply | Kind::StreamItem => routes.is_reply(&route).then_some(&route[..])?,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Codec;
 use crate::{
     message::{Format, Side},
-    protocol::{Kind, Packet, Template, Value, shape::Interval},
+    protocol::{FieldPath, Kind, Packet, Template, Value, shape::Interval},
 };
 
 /// How one side shows that it is alive.
@@ -40,11 +40,14 @@ impl Codec {
         // Far from the ids that `renumber` gives, which count down from the top.
         let id = self.spare_number(shape, !self.heartbeats_made);
         let values = |name: &str| if name == "id" { Value::Int(id) } else { Value::Null };
+        let implied =
+            |path: &FieldPath| (shape.id.as_ref() == Some(path)).then_some(Value::Int(id));
         self.compose(
             position,
             shape.template.as_ref().unwrap_or(&Template::default()),
             format,
             &values,
+            implied,
         )
     }
 
@@ -53,9 +56,7 @@ impl Codec {
         let to = self.address(heartbeat);
         let position = self.answering(&to, Kind::HeartbeatAnswer)?;
         let template = self.protocol.shapes[position].template.as_ref();
-        self.answer(position, template.unwrap_or(&Template::default()), &to, &|name| {
-            self.echoed(&to, name)
-        })
+        self.answer(position, template.unwrap_or(&Template::default()), &to, &[])
     }
 
     pub(super) fn learn_intervals(&mut self, handshake: &Packet) {

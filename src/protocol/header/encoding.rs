@@ -1,6 +1,6 @@
 //! The types of a header's fields.
 
-use super::Integer;
+use super::{Integer, colyseus};
 use crate::protocol::value::Scalar;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,6 +15,8 @@ pub enum Encoding {
     Bytes(usize),
     /// Socket.IO's `/name,`, which is left out for the namespace `/`.
     Namespace,
+    /// A number or a string, as Colyseus writes them.
+    Colyseus,
 }
 
 impl Encoding {
@@ -28,8 +30,13 @@ impl Encoding {
         match name {
             "digits" => Some(Self::Digits),
             "namespace" => Some(Self::Namespace),
+            "colyseus" => Some(Self::Colyseus),
             _ => Integer::parse(name).map(Self::Integer),
         }
+    }
+
+    pub fn is_binary(&self) -> bool {
+        matches!(self, Self::Integer(_) | Self::Text(_) | Self::Colyseus)
     }
 
     pub fn fixed_width(&self) -> Option<usize> {
@@ -53,6 +60,7 @@ impl Encoding {
                 let (length, width) = prefix.read(bytes)?;
                 width.checked_add(length.try_into().ok()?)?
             }
+            Self::Colyseus => colyseus::read(bytes)?.0,
             Self::Namespace if !bytes.starts_with(b"/") => 0,
             Self::Namespace => memchr::memchr(b',', bytes).map_or(bytes.len(), |comma| comma + 1),
         };
@@ -66,6 +74,7 @@ impl Encoding {
             Self::Integer(integer) => Scalar::Int(integer.read(field)?.0),
             Self::Digits => Scalar::Int(str::from_utf8(field).ok()?.parse().ok()?),
             Self::Text(prefix) => Scalar::text_or_raw(&field[prefix.read(field)?.1..]),
+            Self::Colyseus => colyseus::read(field)?.1,
             Self::Namespace if field.is_empty() => Scalar::Text("/".into()),
             Self::Namespace => Scalar::text_or_raw(field.strip_suffix(b",").unwrap_or(field)),
         })
@@ -90,6 +99,7 @@ impl Encoding {
                 out.extend(&text);
                 out.extend(std::iter::repeat_n(0, width.checked_sub(text.len())?));
             }
+            Self::Colyseus => colyseus::write(value, out)?,
             Self::Namespace if blank || text == b"/" => {}
             Self::Namespace => out.extend(text.iter().chain(b",")),
         }

@@ -1,5 +1,4 @@
 use super::*;
-use crate::message::Reason;
 
 fn from_client(codec: &mut Codec, json: &str) -> Packet {
     read(codec, Side::Client, text(json))

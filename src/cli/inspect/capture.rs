@@ -1,0 +1,139 @@
+//! Reads captured messages: a browser's HAR file, or lines of text or hex.
+
+use data_encoding::{BASE64, HEXLOWER_PERMISSIVE};
+use serde::Deserialize;
+
+use crate::{
+    message::{Format, Message, Side},
+    protocol::Protocol,
+};
+
+pub struct Connection {
+    /// Without its query, which may hold a token.
+    pub url: Option<String>,
+    /// Each with its line, or in a HAR file its count.
+    pub messages: Vec<(usize, Side, Message)>,
+}
+
+pub fn parse(text: &str, protocol: &Protocol) -> Result<Vec<Connection>, String> {
+    let text = text.trim_start_matches('\u{feff}');
+    let first_key = text.trim_start().strip_prefix('{').map(str::trim_start);
+    if first_key.is_some_and(|key| key.starts_with("\"log\"")) {
+        return har(text);
+    }
+    let mut messages = Vec::new();
+    for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+        if !line.is_empty() && !line.starts_with('#') {
+            let (from, content) = direction(line);
+            let message = message(content, from, protocol);
+            messages.push((
+                number,
+                from,
+                message.map_err(|cause| format!("line {number}: {cause}"))?,
+            ));
+        }
+    }
+    if messages.is_empty() {
+        return Err("there are no messages in it".into());
+    }
+    Ok(vec![Connection { url: None, messages }])
+}
+
+/// A line with no mark is the client's.
+fn direction(line: &str) -> (Side, &str) {
+    const ARROWS: [(Side, [&str; 4]); 2] =
+        [(Side::Client, [">", "->", "→", "↑"]), (Side::Server, ["<-", "<", "←", "↓"])];
+    for (side, arrows) in ARROWS {
+        if let Some(rest) = arrows.iter().find_map(|arrow| line.strip_prefix(arrow)) {
+            return (side, rest.trim_start());
+        }
+    }
+    let (word, rest) = line.split_once(|c: char| c == ':' || c.is_whitespace()).unwrap_or_default();
+    match word.to_lowercase().as_str() {
+        "c" | "client" | "send" => (Side::Client, rest.trim_start()),
+        "s" | "server" | "receive" => (Side::Server, rest.trim_start()),
+        _ => (Side::Client, line),
+    }
+}
+
+/// Socket.IO's `40` is not hex, so in a protocol of text only `0x` makes it so.
+fn message(content: &str, from: Side, protocol: &Protocol) -> Result<Message, String> {
+    let lower = content.to_ascii_lowercase();
+    let digits = lower.replace("0x", "").replace("\\x", "");
+    let digits = digits.replace(|c: char| c.is_whitespace() || ",:-".contains(c), "");
+    let looks_like_hex =
+        !digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
+    let is_binary = protocol.is_binary(from);
+    if is_binary
+        || lower.starts_with("0x")
+        || (looks_like_hex && protocol.format() != Some(Format::Text))
+    {
+        let bytes = HEXLOWER_PERMISSIVE.decode(digits.as_bytes());
+        return bytes
+            .map(Message::binary)
+            .map_err(|_| "expected bytes in hex, two digits for each".into());
+    }
+    // Nobody types a delimiter such as a line feed or 0x1e.
+    let delimiter = protocol.delimiter();
+    let content = content.as_bytes().strip_suffix(delimiter).unwrap_or(content.as_bytes());
+    Ok(Message::text([content, delimiter].concat()))
+}
+
+#[derive(Deserialize)]
+struct Har {
+    log: Log,
+}
+
+#[derive(Deserialize)]
+struct Log {
+    entries: Vec<Entry>,
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    request: Request,
+    #[serde(rename = "_webSocketMessages")]
+    frames: Option<Vec<Frame>>,
+}
+
+#[derive(Deserialize)]
+struct Request {
+    url: String,
+}
+
+#[derive(Deserialize)]
+struct Frame {
+    #[serde(rename = "type")]
+    direction: String,
+    opcode: Option<i32>,
+    data: String,
+}
+
+fn har(text: &str) -> Result<Vec<Connection>, String> {
+    let har: Har =
+        serde_json::from_str(text).map_err(|error| format!("not a HAR file: {error}"))?;
+    let mut connections = Vec::new();
+    for Entry { request, frames } in har.log.entries {
+        let url = request.url.split('?').next().unwrap_or_default();
+        let mut messages = Vec::new();
+        for (number, frame) in (1..).zip(frames.unwrap_or_default()) {
+            let from = if frame.direction == "send" { Side::Client } else { Side::Server };
+            let message = match frame.opcode {
+                Some(1) | None => Message::text(frame.data),
+                Some(2) => (BASE64.decode(frame.data.as_bytes()).map(Message::binary))
+                    .map_err(|_| format!("binary message {number} of {url} is not in base64"))?,
+                Some(_) => continue,
+            };
+            messages.push((number, from, message));
+        }
+        if !messages.is_empty() {
+            connections.push(Connection { url: Some(url.into()), messages });
+        }
+    }
+    if connections.is_empty() {
+        return Err("this HAR file has no WebSocket messages: record it in Chrome or Edge, with \
+                    the Network panel open before the game connects"
+            .into());
+    }
+    Ok(connections)
+}
