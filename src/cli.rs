@@ -35,6 +35,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Play a small game on a bad network, with and without tideover
+    Demo,
     /// Run the proxies of a configuration file, or one given by flags
     Run(run::Run),
     /// Check a configuration file and its certificates
@@ -57,6 +59,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
+        Command::Demo => demo::run(),
         Command::Run(run) => run.run(),
         Command::Check(source) => check(&source),
         Command::Keygen(keygen) => keygen.run(),
