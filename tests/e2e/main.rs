@@ -3,10 +3,24 @@
 #[macro_use]
 mod support;
 
+mod answers;
+mod carriers;
+mod command_line;
 mod crashes;
+mod dedup;
 mod front_door;
 mod http_keys;
 mod http_wire;
+mod limits;
+mod plain_http;
+mod rates;
 mod relay;
+mod restarts;
+mod resume;
+mod retry_storm;
+mod rogue_edge;
 mod servers;
 mod stores;
+mod streams;
+mod tls;
+mod transparency;

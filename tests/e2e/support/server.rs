@@ -1,8 +1,9 @@
 //! The game server's port, which a test can take down and bring back.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, Shutdown, SocketAddr};
 
 use futures_util::FutureExt;
+use socket2::SockRef;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 use super::soon;
@@ -29,7 +30,8 @@ impl Server {
 
     /// Refuses new connections. Those already accepted go on.
     pub fn go_down(&mut self) {
-        self.listener = None;
+        // Closing is not enough while a child that another test has forked still holds a copy.
+        SockRef::from(&self.listener.take().unwrap()).shutdown(Shutdown::Read).unwrap();
     }
 
     pub fn come_up(&mut self) {

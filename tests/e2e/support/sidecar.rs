@@ -27,6 +27,8 @@ pub fn tideover(folder: &Path) -> Command {
 
 /// Killed when dropped. A panic in its log fails the test.
 pub struct Sidecar {
+    /// Variables for the next [`Sidecar::restart`].
+    pub env: Vec<(&'static str, &'static str)>,
     child: Child,
     log: watch::Receiver<Vec<String>>,
     folder: TempDir,
@@ -41,8 +43,8 @@ impl Sidecar {
     /// For a config that names files in `folder`.
     pub async fn start_in(folder: TempDir, config: &str) -> Self {
         fs::write(folder.path().join("tideover.toml"), config).unwrap();
-        let (child, log) = spawn(folder.path());
-        let sidecar = Self { child, log, folder };
+        let (child, log) = spawn(folder.path(), &[]);
+        let sidecar = Self { env: Vec::new(), child, log, folder };
         sidecar.bound().await;
         sidecar
     }
@@ -51,7 +53,7 @@ impl Sidecar {
     pub async fn restart(&mut self) {
         self.kill().await;
         self.assert_no_panic();
-        (self.child, self.log) = spawn(self.folder.path());
+        (self.child, self.log) = spawn(self.folder.path(), &self.env);
         self.bound().await;
     }
 
@@ -152,10 +154,10 @@ pub async fn send_signal(pid: u32, name: &str) {
     assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
 }
 
-fn spawn(folder: &Path) -> (Child, watch::Receiver<Vec<String>>) {
+fn spawn(folder: &Path, env: &[(&str, &str)]) -> (Child, watch::Receiver<Vec<String>>) {
     let mut command = tideover(folder);
     command.args(["run", "-c", "tideover.toml"]).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = command.env("NO_COLOR", "1").spawn().unwrap();
+    let mut child = command.env("NO_COLOR", "1").envs(env.iter().copied()).spawn().unwrap();
     let pid = child.id().unwrap();
     let (lines, log) = watch::channel(Vec::new());
     tokio::spawn(record(pid, child.stdout.take().unwrap(), lines.clone()));

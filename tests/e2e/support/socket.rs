@@ -112,7 +112,7 @@ impl Socket {
     pub fn recv_message(&mut self) -> impl Future<Output = Option<Message>> {
         soon(async {
             loop {
-                match self.stream.next().await?.ok()? {
+                match self.next_frame().await? {
                     Message::Ping(_) | Message::Pong(_) => continue,
                     message => return Some(message),
                 }
@@ -123,7 +123,11 @@ impl Socket {
     /// The next frame of any kind. `None` if the connection died.
     #[track_caller]
     pub fn recv_frame(&mut self) -> impl Future<Output = Option<Message>> {
-        soon(async { self.stream.next().await?.ok() })
+        soon(self.next_frame())
+    }
+
+    async fn next_frame(&mut self) -> Option<Message> {
+        self.stream.next().await?.inspect_err(|error| eprintln!("a socket ended: {error}")).ok()
     }
 
     /// The code and reason of the close frame that must come next.

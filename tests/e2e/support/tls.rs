@@ -1,6 +1,10 @@
 //! A certificate from `tideover keygen`, and stock rustls ends that use it.
 
-use std::{io, sync::Arc};
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
@@ -32,15 +36,7 @@ impl Identity {
 
     /// Connects to a server that must present this certificate.
     pub async fn connect<T: Io>(&self, io: T) -> io::Result<client::TlsStream<T>> {
-        let mut roots = RootCertStore::empty();
-        roots.add(self.certificate()).unwrap();
-        let config = ClientConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_root_certificates(roots)
-            .with_no_client_auth();
-        soon(TlsConnector::from(Arc::new(config)).connect("localhost".try_into().unwrap(), io))
-            .await
+        connect_tls(&self.certificate(), io).await
     }
 
     pub async fn accept<T: Io>(&self, io: T) -> io::Result<server::TlsStream<T>> {
@@ -49,12 +45,24 @@ impl Identity {
             .with_safe_default_protocol_versions()
             .unwrap()
             .with_no_client_auth()
-            .with_single_cert(vec![self.certificate()], key)
+            .with_single_cert(vec![CertificateDer::from_pem_file(self.certificate()).unwrap()], key)
             .unwrap();
         soon(TlsAcceptor::from(Arc::new(config)).accept(io)).await
     }
 
-    fn certificate(&self) -> CertificateDer<'static> {
-        CertificateDer::from_pem_file(self.folder.path().join("cert.pem")).unwrap()
+    pub fn certificate(&self) -> PathBuf {
+        self.folder.path().join("cert.pem")
     }
+}
+
+/// Connects to a server that must present this certificate.
+pub async fn connect_tls<T: Io>(certificate: &Path, io: T) -> io::Result<client::TlsStream<T>> {
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_file(certificate).unwrap()).unwrap();
+    let config = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    soon(TlsConnector::from(Arc::new(config)).connect("localhost".try_into().unwrap(), io)).await
 }

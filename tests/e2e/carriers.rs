@@ -1,0 +1,83 @@
+//! The link's two carriers, and whom an edge trusts.
+
+use crate::support::*;
+
+/// Plays on until the session's messages travel by the carrier of this mode.
+async fn play_until_on(mode: Mode, rig: &Rig, client: &mut Socket, server: &mut Socket) {
+    const SIZE: u64 = 20_000;
+    eventually(async || {
+        let before = rig.network.traffic();
+        assert_runs(client, server, request(1, "save"), &"x".repeat(SIZE as usize)).await;
+        let after = rig.network.traffic();
+        let (tcp, udp) = (after.tcp - before.tcp, after.udp - before.udp);
+        let (used, idle) = if mode == Mode::Quic { (udp, tcp) } else { (tcp, udp) };
+        used >= SIZE && idle < SIZE
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_session_moves_to_tcp_and_back() {
+    let rig = Rig::start(Mode::Quic, "protocol = 'json-rpc'").await;
+    let (mut client, mut server) = rig.connect().await;
+    for mode in [Mode::Quic, Mode::Fallback, Mode::Quic] {
+        rig.network.block_udp(mode == Mode::Fallback);
+        play_until_on(mode, &rig, &mut client, &mut server).await;
+    }
+    assert_quiet(&mut client, &mut server).await;
+    rig.server.assert_no_new_connection();
+}
+
+#[tokio::test]
+async fn a_session_born_on_tcp_moves_to_udp() {
+    let rig = Rig::start(Mode::Fallback, "protocol = 'json-rpc'").await;
+    let (mut client, mut server) = rig.connect().await;
+    rig.network.block_udp(false);
+    play_until_on(Mode::Quic, &rig, &mut client, &mut server).await;
+    rig.server.assert_no_new_connection();
+}
+
+#[tokio::test]
+async fn heavy_loss_keeps_messages_whole_and_in_order() {
+    let rig = Rig::start(Mode::Quic, "").await;
+    let (mut client, mut server) = rig.connect().await;
+    play_until_on(Mode::Quic, &rig, &mut client, &mut server).await;
+    rig.network.lose(0.2);
+    for _ in 0..2 {
+        let messages = (0..200).map(|n| Message::binary(noise(n * n % 9001)));
+        let sending = async {
+            for message in messages.clone() {
+                client.send_frame(message).await;
+            }
+        };
+        let receiving = async {
+            for (n, message) in messages.clone().enumerate() {
+                assert!(server.recv_message().await == Some(message), "message {n} differs");
+            }
+        };
+        tokio::join!(sending, receiving);
+        std::mem::swap(&mut client, &mut server);
+    }
+}
+
+#[tokio::test]
+async fn an_origin_serves_plain_clients_too() {
+    let rules = "protocol = 'json-rpc'\nroute = [{ match = 'buy', rate = '1/h' }]";
+    let rig = Rig::start(Mode::Quic, rules).await;
+    let plain = rig.connect_at(rig.sidecar.address("ws"), "/").await;
+    for (mut client, mut server) in [plain, rig.connect().await] {
+        assert_runs(&mut client, &mut server, request(1, "buy"), "sword").await;
+        client.send(request(2, "buy")).await;
+        assert_failure(&client.recv().await, 2, "rate_limited", "not_executed");
+    }
+}
+
+#[tokio::test]
+async fn an_edge_refuses_an_origin_with_another_certificate() {
+    let (trusted, impostor) = tokio::join!(Rig::start(Mode::Quic, ""), Rig::start(Mode::Quic, ""));
+    let edge = trusted.start_edge(Setup::WS, impostor.network.address()).await;
+    let mut client = http::Client::connect(edge.address("ws")).await;
+    assert_eq!(client.send(http::get_upgrade("/")).await.status(), 503);
+    edge.wait_for_log("certificate").await;
+    impostor.server.assert_no_new_connection();
+}

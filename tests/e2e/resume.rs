@@ -1,0 +1,213 @@
+//! A paired session comes through a bad network, and neither end notices.
+
+use std::{net::Ipv4Addr, time::Duration};
+
+use crate::support::*;
+
+paired_modes!(
+    a_cut_before_the_first_message_loses_nothing,
+    twenty_cuts_keep_exact_order,
+    a_new_address_takes_over_from_a_silent_carrier,
+    pings_are_answered_through_an_outage,
+    a_full_hold_buffer_never_makes_a_gap,
+    a_quit_during_an_outage_still_delivers,
+    the_edge_answers_overdue_requests,
+    a_new_client_gets_503_while_the_link_is_down,
+);
+
+fn push(n: usize) -> Value {
+    notification("push", json!([n, "x".repeat(3000)]))
+}
+
+async fn a_cut_before_the_first_message_loses_nothing(mode: Mode) {
+    let rig = Rig::start(mode, "").await;
+    let (mut client, mut server) = rig.connect().await;
+    rig.network.stall();
+    server.send("A").await;
+    server.send("B").await;
+    pause(100).await;
+    rig.network.cut();
+    rig.network.resume();
+    assert_eq!([client.recv_text().await, client.recv_text().await], ["A", "B"]);
+    assert_quiet(&mut client, &mut server).await;
+    rig.server.assert_no_new_connection();
+}
+
+async fn twenty_cuts_keep_exact_order(mode: Mode) {
+    let rules = "
+        protocol = 'json-rpc'
+        route = [
+            { match = 'cached', dedup = { by = 'content', window = '1h' } },
+            { match = 'refused', rate = '1/h' },
+        ]";
+    let rig = Rig::start(mode, rules).await;
+    let (mut client, mut server) = rig.connect().await;
+    assert_runs(&mut client, &mut server, request("a", "cached"), "kept").await;
+    assert_runs(&mut client, &mut server, request("b", "refused"), "last token").await;
+
+    let buy = |id| request_with(id, "buy", json!(["x".repeat(3000)]));
+    for round in 0..10 {
+        let ids = round * 100..(round + 1) * 100;
+        rig.network.stall();
+        for id in ids.clone() {
+            client.send(buy(id)).await;
+            server.send(push(id)).await;
+        }
+        client.send(request("c", "cached")).await;
+        client.send(request("d", "refused")).await;
+        rig.network.cut();
+        rig.network.resume();
+
+        // The second cut strikes while the first one's backlog is being replayed.
+        for id in ids.clone() {
+            assert_eq!(server.recv().await, buy(id));
+            if id == ids.start {
+                rig.network.cut();
+            }
+        }
+        let mut heard = Vec::new();
+        for _ in 0..102 {
+            heard.push(client.recv().await);
+        }
+        let answers: Vec<_> = heard.extract_if(.., |message| !message["id"].is_null()).collect();
+        assert!(heard.into_iter().eq(ids.clone().map(push)), "pushes differ in round {round}");
+        assert_eq!(answers[0], reply("c", "kept"));
+        assert_failure(&answers[1], "d", "rate_limited", "not_executed");
+
+        for id in ids.clone() {
+            server.send(reply(id, "sold")).await;
+        }
+        for id in ids {
+            assert_eq!(client.recv().await, reply(id, "sold"));
+        }
+    }
+    assert_quiet(&mut client, &mut server).await;
+    rig.server.assert_no_new_connection();
+}
+
+async fn a_new_address_takes_over_from_a_silent_carrier(mode: Mode) {
+    let rig = Rig::start(mode, "hold = '1h'").await;
+    let (mut client, mut server) = rig.connect().await;
+    for host in 2..5 {
+        rig.network.stall();
+        client.send(format!("up {host}")).await;
+        server.send(format!("down {host}")).await;
+        pause(200).await;
+        rig.network.resume_from(Ipv4Addr::new(127, 0, 0, host));
+        assert_eq!(server.recv_text().await, format!("up {host}"));
+        assert_eq!(client.recv_text().await, format!("down {host}"));
+    }
+
+    // A client that only listens sends nothing that would show the origin its new address.
+    pause(500).await;
+    rig.network.resume_from(Ipv4Addr::new(127, 0, 0, 9));
+    server.send("unprompted").await;
+    assert_eq!(client.recv_text().await, "unprompted");
+    rig.server.assert_no_new_connection();
+}
+
+async fn pings_are_answered_through_an_outage(mode: Mode) {
+    /// How long a server lasts that pings every 3 s and gives up after two misses.
+    const TWO_MISSES: Duration = Duration::from_secs(6);
+
+    async fn recv_unless_ping(end: &mut Socket) -> Option<Message> {
+        loop {
+            match end.recv_frame().await {
+                Some(Message::Ping(_)) => continue,
+                other => return other,
+            }
+        }
+    }
+
+    let rig = Rig::start(mode, "").await;
+    let (mut client, mut server) = rig.connect().await;
+    rig.network.stall();
+    for beat in 0..4u8 {
+        for end in [&mut server, &mut client] {
+            end.send_frame(Message::Ping(vec![beat].into())).await;
+            let pong = tokio::time::timeout(TWO_MISSES, recv_unless_ping(end)).await;
+            assert_eq!(pong, Ok(Some(Message::Pong(vec![beat].into()))));
+        }
+        pause(300).await;
+    }
+    rig.network.resume();
+
+    // Each ping has had its answer, so no second one may follow.
+    for _ in 0..4 {
+        client.send("marker").await;
+        assert_eq!(recv_unless_ping(&mut server).await, Some(Message::text("marker")));
+        std::mem::swap(&mut client, &mut server);
+    }
+}
+
+async fn a_full_hold_buffer_never_makes_a_gap(mode: Mode) {
+    const PUSHES: usize = 350;
+    let rig = Rig::start(mode, "limits = { buffer = '64KiB' }").await;
+    let (mut client, mut server) = rig.connect().await;
+    rig.network.stall();
+    let pushing = async {
+        for n in 0..PUSHES {
+            if server.try_send(Message::text(push(n).to_string())).await.is_err() {
+                break;
+            }
+        }
+    };
+    let listening = async {
+        pause(3000).await;
+        rig.network.resume();
+        for n in 0..PUSHES {
+            match client.recv_message().await {
+                Some(Message::Close(Some(close))) => {
+                    return assert!(close.reason.starts_with("tideover: "), "{close}");
+                }
+                message => assert!(message == Some(Message::text(push(n).to_string())), "at {n}"),
+            }
+        }
+    };
+    tokio::join!(pushing, listening);
+}
+
+async fn a_quit_during_an_outage_still_delivers(mode: Mode) {
+    let rig = Rig::start(mode, "hold = '1h'").await;
+    let (mut client, mut server) = rig.connect().await;
+    rig.network.stall();
+    client.send("save").await;
+    client.close(1000, "quit").await;
+    drop(client);
+    pause(1500).await;
+    rig.network.cut();
+    rig.network.resume();
+    assert_eq!(server.recv_text().await, "save");
+    assert_eq!(server.recv_close().await, (1000, "quit".into()));
+}
+
+async fn the_edge_answers_overdue_requests(mode: Mode) {
+    let rules = "protocol = 'json-rpc'\nroute = [{ match = 'buy', timeout = '2s' }]";
+    let rig = Rig::start(mode, rules).await;
+    let (mut client, mut server) = rig.connect().await;
+    client.send(request(1, "buy")).await;
+    server.recv().await;
+    rig.network.stall();
+    server.send(reply(1, "too late")).await;
+    assert_failure(&client.recv().await, 1, "timeout", "unknown");
+
+    // By now the edge knows that the link is down, and keeps new requests back.
+    pause(2000).await;
+    client.send(request(2, "buy")).await;
+    assert_failure(&client.recv().await, 2, "timeout", "not_executed");
+    rig.network.resume();
+    assert_quiet(&mut client, &mut server).await;
+}
+
+async fn a_new_client_gets_503_while_the_link_is_down(mode: Mode) {
+    let rig = Rig::start(mode, "").await;
+    let (mut client, mut server) = rig.connect().await;
+    rig.network.stall();
+    let refused = async |request| {
+        let mut client = http::Client::connect(rig.address()).await;
+        assert_eq!(client.send(request).await.status(), 503);
+    };
+    tokio::join!(refused(http::get_upgrade("/")), refused(http::get("/")));
+    rig.network.resume();
+    assert_quiet(&mut client, &mut server).await;
+}
