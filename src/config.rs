@@ -6,13 +6,18 @@
 
 mod diagnostic;
 mod endpoint;
+mod envelopes;
 mod environment;
 mod file;
+mod guards;
 mod http;
+mod jwt;
 mod limits;
 mod neighbours;
+mod player;
 mod protocol;
 mod proxy;
+mod requirements;
 mod route;
 mod shapes;
 #[cfg(test)]

@@ -5,19 +5,31 @@
 //! [`Session::poll_action`].
 
 mod answers;
+mod balances;
 mod batch;
 mod cache;
 mod closing;
+mod courier;
 mod dedup;
+mod downstream;
+mod envelope;
 mod gate;
 mod heartbeats;
+mod hold;
+mod identity;
 mod intake;
 mod lane;
+mod ledger;
+mod login;
 mod pending;
 mod player;
+mod receipts;
+mod redial;
 mod report;
 mod retry;
 mod rules;
+mod script;
+mod sequence;
 
 use std::{
     collections::VecDeque,
@@ -25,27 +37,41 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rand::{SeedableRng, rngs::SmallRng};
+use rand::{RngExt, SeedableRng, rngs::SmallRng};
 
 use self::{
     batch::Batches,
     cache::ReplyCache,
     closing::Closing,
+    courier::Courier,
     gate::Gate,
     heartbeats::Heartbeats,
+    hold::Hold,
     lane::{Input, Lane},
+    login::Login,
     pending::Pending,
+    receipts::Receipts,
+    redial::Redial,
+    script::Script,
+    sequence::Sequencing,
 };
 pub use self::{
+    envelope::EnvelopeFormat,
+    identity::{Identity, PlayerSource, TokenVerifier},
+    ledger::{LedgerUpdate, Ticket},
     pending::CallKey,
-    player::{Player, PlayerSource, Players},
+    player::{Player, Players},
+    redial::Dialled,
     report::{Awaited, Report, Verdict},
-    rules::{Dedup, DedupBy, Limits, Matched, OverRate, RateLimit, Retry, Route, Rules},
+    rules::{
+        ClientEnvelopes, Dedup, DedupBy, Held, Issuer, Limits, Matched, OverRate, RateLimit, Retry,
+        Route, Rules, Sequence, ServerEnvelopes,
+    },
 };
 use crate::{
     message::{Claim, Digest, Frame, Opening, PeerEvent, PerSide, Reason, Settlement, Side, Terms},
     policy::{RetryBudget, RouteTable},
-    protocol::Codec,
+    protocol::{Codec, Piece},
 };
 
 /// What the sessions of one proxy have in common.
@@ -82,6 +108,21 @@ pub enum Action {
     /// The same, once the record is no longer running.
     Wait(CallKey, Claim),
     Settle(Claim, Settlement),
+    /// Update a sequence number in the store, and pass the tickets to [`Session::handle_ledger`].
+    Ledger(Box<LedgerUpdate>),
+    /// Drop this side's connection. The session goes on.
+    Drop(Side),
+    /// Connect to the server as at first, and tell [`Session::handle_dial`].
+    Dial,
+    /// From now on, a returning client that seeks this seat should find this session.
+    Seated(Option<Digest>),
+    /// Challenge the sessions in this seat. If one is vacant, give it what
+    /// [`Session::surrender_client`] returns; if not, call [`Session::handle_no_seat`].
+    Seek(Digest),
+    /// The answer to [`Session::handle_challenge`].
+    Challenged {
+        vacant: bool,
+    },
     /// A request was queued for another try.
     Resent,
     Report(Report),
@@ -106,6 +147,8 @@ pub struct Session {
     actions: VecDeque<Action>,
     /// The codec may hold messages from the client that are not admitted yet.
     unread: bool,
+    /// The next of them, which is waiting for something.
+    parked: Option<Box<Piece>>,
     client_heard_at: Instant,
 
     pending: Pending,
@@ -120,6 +163,20 @@ pub struct Session {
 
     /// Only where a side can be away.
     heartbeats: Option<Box<Heartbeats>>,
+    login: Option<Box<Login>>,
+    sequencing: Option<Box<Sequencing>>,
+    receipts: Option<Box<Receipts>>,
+    courier: Option<Box<Courier>>,
+
+    script: Option<Box<Script>>,
+    hold: Option<Box<Hold>>,
+    /// Counts the client connections that a held session has lost.
+    connection: u32,
+    reconnects: bool,
+    redial: Option<Box<Redial>>,
+    said_goodbye: bool,
+
+    draining: bool,
     closing: Option<Box<Closing>>,
     gave_up: bool,
 }
@@ -131,22 +188,41 @@ impl Session {
             Opening::WebSocket(upgrade) => Some(upgrade),
             Opening::Stream | Opening::Http => None,
         };
-        let source = rules.player.as_ref().zip(upgrade);
-        let player_id = source.and_then(|(source, u)| source.identify(&u.target, &u.headers));
+        let identity = rules.player.as_ref().zip(upgrade);
+        let presented = identity.and_then(|(identity, u)| identity.identify(&u.target, &u.headers));
         let linked = PerSide { client: linked, server: terms.is_some() };
+        let (holds, reconnects) = (rules.solo_hold && !linked.client, rules.reconnect);
+        let may_be_away = linked.client || linked.server || holds || reconnects;
+        let mut rng = SmallRng::seed_from_u64(seed);
         let origin_timeouts = terms.map(|terms| {
             let routes = terms.routes.into_iter().map(|route| (route.pattern, route.timeout));
             Box::new(routes.chain([("*".to_owned(), terms.timeout)]).collect())
         });
-        Self {
+        let mut session = Self {
             codec: rules.protocol.codec(opening, rules.limits.message),
-            rng: SmallRng::seed_from_u64(seed),
             stream: upgrade.is_none(),
-            heartbeats: (linked.client || linked.server).then(|| Box::new(Heartbeats::new(now))),
+            heartbeats: may_be_away.then(|| Box::new(Heartbeats::new(now))),
+            login: Login::new(&rules, presented).map(Box::new),
+            sequencing: None,
+            receipts: rules
+                .client_envelopes
+                .clone()
+                .map(|rule| Box::new(Receipts::new(rule, rng.random()))),
+            courier: rules
+                .server_envelopes
+                .clone()
+                .map(|rule| Box::new(Courier::new(rule, rng.random()))),
+            script: (holds || reconnects).then(|| Box::new(Script::new(rules.limits.message))),
+            hold: holds.then(|| Box::new(Hold::new(&rules, opening))),
+            connection: 0,
+            reconnects,
+            redial: None,
+            said_goodbye: false,
+            rng,
             linked,
             origin_timeouts,
-            player_id,
-            player: player_id.map(|id| shared.players.get(id, now)),
+            player_id: None,
+            player: None,
             path: Digest::of(upgrade.map(|upgrade| upgrade.target.path())),
             rules,
             shared,
@@ -154,6 +230,7 @@ impl Session {
             gate: Gate::default(),
             actions: VecDeque::new(),
             unread: false,
+            parked: None,
             client_heard_at: now,
             pending: Pending::default(),
             batches: Batches::default(),
@@ -163,9 +240,14 @@ impl Session {
             forgot_a_call: false,
             overloaded_at: None,
             over_rate: false,
+            draining: false,
             closing: None,
             gave_up: false,
+        };
+        if session.login.is_none() {
+            session.identify(presented, now);
         }
+        session
     }
 
     pub fn handle_event(&mut self, from: Side, event: PeerEvent, now: Instant) {
@@ -178,9 +260,7 @@ impl Session {
             PeerEvent::Back => {
                 self.lanes[from].away = None;
                 if from == Side::Client {
-                    // The outage began before it was noticed.
-                    let silence = (now - self.client_heard_at).min(self.rules.hold);
-                    self.player.get_or_insert_default().record_outage(silence, now);
+                    self.note_outage(now);
                 }
             }
             PeerEvent::Failed(reason) => self.handle_failure(from, reason, now),
@@ -191,13 +271,16 @@ impl Session {
     fn handle_frame(&mut self, from: Side, frame: Frame, now: Instant) {
         if from == Side::Client {
             self.client_heard_at = now;
+            if !matches!(frame, Frame::Close(_) | Frame::HalfClose) {
+                self.note_client_alive();
+            }
         }
         match frame {
-            Frame::Close(close) => self.handle_close(from, close, now),
+            Frame::Close(_) => self.handle_hangup(from, frame, now),
             // What a client sends after the server's close can be neither run nor answered.
             _ if self.lanes[from].input != Input::Open => {}
             _ if self.lanes.server.input == Input::Ended => {}
-            Frame::HalfClose => self.handle_half_close(from, now),
+            Frame::HalfClose => self.handle_hangup(from, frame, now),
             Frame::Nudge => {}
             Frame::Ping(_) | Frame::Pong(_) => {
                 if let Some(frame) = self.pass_ping(from, frame, now) {
@@ -205,6 +288,11 @@ impl Session {
                 }
             }
             Frame::Data(message) => {
+                let unwrapped = match from {
+                    Side::Client => self.unwrap_from_client(message),
+                    Side::Server => self.unwrap_from_server(message, now),
+                };
+                let Some(message) = unwrapped else { return };
                 self.codec.feed(from, message);
                 match from {
                     Side::Client => self.unread = true,
@@ -217,6 +305,9 @@ impl Session {
     pub fn handle_timeout(&mut self, now: Instant) {
         self.wake_calls(now);
         self.cache.expire(now);
+        self.resend_overdue(now);
+        self.expire_hold(now);
+        self.expire_redial(now);
         self.gate.throttled_until.take_if(|until| *until <= now);
         self.advance(now);
         self.originate_heartbeats(now);
@@ -236,7 +327,7 @@ impl Session {
             }
         };
         self.note_closing_progress(to, &frame, now);
-        if self.unread {
+        if self.unread || self.draining {
             self.advance(now);
         }
         Some(frame)
@@ -261,6 +352,10 @@ impl Session {
             self.gate.throttled_until,
             self.overloaded_at,
             self.next_heartbeat(),
+            self.login.as_ref().and_then(|login| login.deadline()),
+            self.courier.as_ref().and_then(|courier| courier.deadline()),
+            self.hold.as_ref().and_then(|hold| hold.deadline()),
+            self.redial.as_ref().and_then(|redial| redial.deadline()),
             self.next_closing_step(),
         ];
         wakes.into_iter().flatten().min()
@@ -274,7 +369,7 @@ impl Session {
 
     /// Whether anything more is expected from a side.
     pub fn is_listening(&self, to: Side) -> bool {
-        self.lanes[to].input != Input::Ended
+        matches!(self.lanes[to].input, Input::Open | Input::HalfClosed)
     }
 
     /// Whether a side's transport only has to be flushed and dropped.
@@ -286,10 +381,10 @@ impl Session {
         &self.rules
     }
 
-    /// Applies to messages from now on. A session cannot change its protocol in mid-stream, so rules
-    /// for another leave it with the ones it has.
+    /// Applies to messages from now on. A session cannot change its protocol or its mode in
+    /// mid-stream, so rules for another leave it with the ones it has.
     pub fn set_rules(&mut self, rules: Arc<Rules>) {
-        if rules.protocol == self.rules.protocol {
+        if rules.protocol == self.rules.protocol && rules.observe == self.rules.observe {
             self.rules = rules;
         }
     }
@@ -305,7 +400,15 @@ impl Session {
 
     pub fn buffered_bytes(&self) -> usize {
         let queued = self.queued(Side::Client) + self.queued(Side::Server);
-        queued + self.cache.bytes() + self.pending.kept_bytes()
+        let kept = [
+            self.hold.as_ref().map(|hold| hold.bytes()),
+            self.receipts.as_ref().map(|receipts| receipts.bytes()),
+            self.courier.as_ref().map(|courier| courier.bytes()),
+        ];
+        queued
+            + self.cache.bytes()
+            + self.pending.kept_bytes()
+            + kept.into_iter().flatten().sum::<usize>()
     }
 
     /// Since when a side has been out of reach.
@@ -315,8 +418,15 @@ impl Session {
 
     /// Does whatever an event has made possible.
     fn advance(&mut self, now: Instant) {
+        self.expire_login(now);
         self.admit_waiting(now);
         self.flush_batches();
+        if std::mem::take(&mut self.over_rate) {
+            self.end(Reason::RateLimited, now);
+        }
+        if self.draining && self.pending.callers() == 0 {
+            self.end(Reason::ShuttingDown, now);
+        }
         self.finish_closing(now);
     }
 
@@ -342,8 +452,10 @@ impl Session {
         self.queued(side) >= limits.buffer.saturating_add(limits.message).saturating_mul(2)
     }
 
-    /// Where this player's records are in the store. Without a player they stay in the session.
-    fn store_scope(&self) -> Option<Digest> {
-        Some(Digest::of([self.shared.scope, self.path, self.player_id?]))
+    /// Lets the backlog of a client that is back pass its rate limits.
+    fn note_outage(&mut self, now: Instant) {
+        // The outage began before it was noticed.
+        let silence = (now - self.client_heard_at).min(self.rules.hold);
+        self.player.get_or_insert_default().record_outage(silence, now);
     }
 }

@@ -8,18 +8,21 @@ use serde::Deserialize;
 use super::{
     Endpoint, Health, HttpRules, Limits, Networks, ProxyProtocol, Scheme, TlsFiles,
     diagnostic::{At, Mistake, forbid, optional},
+    envelopes::{ClientEnvelopesTable, ServerEnvelopesTable},
+    guards::{self, ResourcesTable, SequenceTable},
     limits::LimitsTable,
     neighbours::{HealthTable, ProxyProtocolTable},
+    player::{self, PlayerTable},
     protocol::ProtocolKey,
+    requirements::{self, is_on},
     route::{self, RouteTable},
-    shapes::{OneOrMany, Tables},
+    shapes::{OneOrMany, Tables, Word},
     tls::TlsTable,
-    units::{Count, Period, Time, Timeout},
+    units::{Count, Period, Time, Timeout, backoff},
 };
 use crate::{
-    policy::Backoff,
     protocol::{Protocol, Template},
-    session::{PlayerSource, Retry, Route, Rules},
+    session::{Retry, Route, Rules},
 };
 
 /// Enough to fill `limits.connect`: a refused connection costs the server nothing.
@@ -64,7 +67,18 @@ pub(super) struct ProxyTable {
     hold: Option<Time>,
     /// The template of the sidecar's own error replies.
     error: Option<At<Template>>,
-    player: Option<At<PlayerTable>>,
+    /// "observe" changes no traffic, and counts and logs what the rules would have done.
+    mode: Option<Word<Mode>>,
+    pub player: Option<At<PlayerTable>>,
+    /// Keep the server's connection for `hold` when a client with no edge drops.
+    pub solo_hold: Option<At<bool>>,
+    /// Keep the client connected for `hold` while the server restarts.
+    pub reconnect: Option<At<bool>>,
+    pub sequence: Option<At<SequenceTable>>,
+    /// For each resource, where the server's messages give its balance.
+    resources: Option<At<ResourcesTable>>,
+    pub client_envelopes: Option<At<ClientEnvelopesTable>>,
+    pub server_envelopes: Option<At<ServerEnvelopesTable>>,
     retry: Option<At<RetryTable>>,
     health: Option<At<HealthTable>>,
     /// The networks of balancers whose word on a client's address is taken, such as "10.0.0.0/8".
@@ -77,19 +91,14 @@ pub(super) struct ProxyTable {
     /// For link endpoints: `cert` and `key` on an origin, `trust` on an edge.
     link: Option<At<TlsTable>>,
     #[serde(default)]
-    route: Tables<RouteTable>,
+    pub route: Tables<RouteTable>,
 }
 
-/// Where the client presents the secret that identifies its player.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = r#"a table, such as { query = "token" }"#)]
-struct PlayerTable {
-    /// A query parameter.
-    query: Option<String>,
-    /// A request header.
-    header: Option<String>,
-    /// A cookie.
-    cookie: Option<String>,
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Mode {
+    Enforce,
+    Observe,
 }
 
 /// Retries towards the server, made only where they are safe.
@@ -111,7 +120,8 @@ impl ProxyTable {
         self.check_endpoints()?;
         self.check_certificates(&tls, &link)?;
         let server = self.upstream.0[0].scheme;
-        let rules = self.rules()?;
+        let rules = self.rules(folder)?;
+        requirements::check(self, &rules)?;
         let trusted = optional(&self.trusted, |list| Networks::build(&list.0))?.unwrap_or_default();
         let proxy_protocol =
             optional(&self.proxy_protocol, |table| table.build(&trusted, server == Scheme::Link))?;
@@ -132,7 +142,7 @@ impl ProxyTable {
         })
     }
 
-    fn rules(&self) -> Result<Rules, Mistake> {
+    fn rules(&self, folder: &Path) -> Result<Rules, Mistake> {
         let protocol = Arc::new(self.protocol()?);
         let default = Rules::new(protocol.clone());
         let fallback = Route {
@@ -140,12 +150,21 @@ impl ProxyTable {
             error: optional(&self.error, |template| protocol.error_template(template))?,
             ..Route::default()
         };
-        if self.endpoints().any(|endpoint| endpoint.scheme.is_stream()) {
-            forbid(&self.player, "raw TCP has no query, header or cookie to name a `player`")?;
-        }
         Ok(Rules {
             hold: self.hold.map_or(default.hold, |time| time.0),
-            player: optional(&self.player, PlayerTable::build)?,
+            observe: self.mode.is_some_and(|mode| mode.0 == Mode::Observe),
+            player: self
+                .player
+                .as_ref()
+                .map(|table| player::build(table, &protocol, folder))
+                .transpose()?,
+            solo_hold: is_on(&self.solo_hold),
+            reconnect: is_on(&self.reconnect),
+            sequence: optional(&self.sequence, |table| table.build(&protocol))?,
+            resources: optional(&self.resources, |table| guards::resources(table, &protocol))?
+                .unwrap_or_default(),
+            client_envelopes: optional(&self.client_envelopes, ClientEnvelopesTable::build)?,
+            server_envelopes: optional(&self.server_envelopes, ServerEnvelopesTable::build)?,
             limits: self.limits.for_sessions(),
             retry: optional(&self.retry, RetryTable::build)?.unwrap_or_default(),
             routes: route::build(&self.route.0, &protocol, &fallback)?,
@@ -170,7 +189,7 @@ impl ProxyTable {
         Ok(protocol)
     }
 
-    fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
+    pub fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
         self.listen.0.iter().chain(&self.upstream.0)
     }
 
@@ -217,31 +236,10 @@ impl ProxyTable {
     }
 }
 
-impl PlayerTable {
-    fn build(&self) -> Result<PlayerSource, String> {
-        let names = [&self.query, &self.header, &self.cookie];
-        match names.map(|name| name.as_deref().map(str::trim).filter(|name| !name.is_empty())) {
-            [Some(name), None, None] => Ok(PlayerSource::Query(name.into())),
-            [None, Some(name), None] => (name.parse().map(PlayerSource::Header))
-                .map_err(|_| format!("`{name}` is not a header name")),
-            [None, None, Some(name)] => Ok(PlayerSource::Cookie(name.into())),
-            _ => Err("`player` takes exactly one of `query`, `header` and `cookie`".into()),
-        }
-    }
-}
-
 impl RetryTable {
     fn build(&self) -> Result<Retry, &'static str> {
         let default = Retry::default();
-        let cap = self.cap.map(|time| time.0);
-        let first = self.first.map(|time| time.0);
-        let backoff = Backoff {
-            first: first.unwrap_or(default.backoff.first),
-            cap: cap.unwrap_or(default.backoff.cap.max(first.unwrap_or_default())),
-        };
-        if first > Some(backoff.cap) {
-            return Err("`first` is longer than `cap`");
-        }
+        let backoff = backoff(self.first, self.cap, default.backoff)?;
         Ok(Retry { tries: self.tries.map_or(default.tries, |count| count.0), backoff })
     }
 }

@@ -1,6 +1,6 @@
 //! A `[[proxy.route]]` table: the rules for the messages that it matches.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -8,14 +8,15 @@ use serde::Deserialize;
 use super::{
     HttpDedupBy, HttpRoute, HttpRules, KeyRule, Scheme,
     diagnostic::{At, Mistake, forbid, optional},
-    http,
+    guards, http,
+    requirements::{forbid_on, is_on},
     shapes::Word,
     units::{Frequency, Period, Timeout},
 };
 use crate::{
     policy,
     protocol::{Protocol, Template},
-    session::{Dedup, DedupBy, OverRate, RateLimit, Route},
+    session::{Dedup, DedupBy, Held, OverRate, RateLimit, Route},
 };
 
 /// Long enough for a double tap or a library's retry, short enough to allow a repeat that is meant.
@@ -41,7 +42,7 @@ pub(super) struct RouteTable {
     rate: Option<Frequency>,
     /// What happens to messages over `rate`.
     over_rate: Option<At<Word<Excess>>>,
-    dedup: Option<At<DedupTable>>,
+    pub dedup: Option<At<DedupTable>>,
     /// The replies that mean "it did not happen", so that a retry runs.
     #[schemars(with = "Option<Fields>")]
     release: Option<At<toml::Table>>,
@@ -52,6 +53,19 @@ pub(super) struct RouteTable {
     idempotency_key: Option<At<Word<KeyRule>>>,
     /// The template of the sidecar's own error replies. The default is the proxy's.
     error: Option<At<Template>>,
+    /// This message presents the player's credentials.
+    pub login: Option<At<bool>>,
+    /// The answers that accept a `login`.
+    #[schemars(with = "Option<Fields>")]
+    pub accepted: Option<At<toml::Table>>,
+    /// This message, a logout or a kick, means that the session is not to be held.
+    goodbye: Option<At<bool>>,
+    /// What becomes of these pushes while a solo client is away.
+    pub held: Option<At<Word<Keeping>>>,
+    /// The request must carry the player's current sequence number.
+    pub sequenced: Option<At<bool>>,
+    /// For each resource that the request spends, where it carries the balance that the player saw.
+    pub spends: Option<At<BTreeMap<String, String>>>,
 }
 
 type Fields = serde_json::Map<String, serde_json::Value>;
@@ -64,10 +78,18 @@ enum Excess {
     Close,
 }
 
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Keeping {
+    Queue,
+    Latest,
+    Drop,
+}
+
 /// Runs a request once, and gives its duplicates the same reply.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = r#"a table, such as { by = "content", window = "3s" }"#)]
-struct DedupTable {
+pub(super) struct DedupTable {
     /// What makes two requests the same.
     by: Word<Sameness>,
     /// With `by = "field"`, where the game's own key is, such as "/params/key".
@@ -143,6 +165,17 @@ impl RouteTable {
             idempotent: self.idempotent,
             error: optional(&self.error, |template| protocol.error_template(template))?
                 .or_else(|| fallback.error.clone()),
+            login: is_on(&self.login),
+            accepted: optional(&self.accepted, |fields| protocol.condition(fields))?,
+            goodbye: is_on(&self.goodbye),
+            held: match self.held.as_deref() {
+                None | Some(Word(Keeping::Queue)) => Held::Queue,
+                Some(Word(Keeping::Latest)) => Held::Latest,
+                Some(Word(Keeping::Drop)) => Held::Drop,
+            },
+            sequenced: is_on(&self.sequenced),
+            spends: optional(&self.spends, |table| guards::spends(table, protocol))?
+                .unwrap_or_default(),
         })
     }
 
@@ -157,6 +190,12 @@ impl RouteTable {
             return Err(self.pattern.mistake("an HTTP route matches the path, not the query"));
         }
         forbid(&self.when, "an HTTP route takes no `when`")?;
+        let for_messages = "this key is for WebSocket and TCP messages, not for an HTTP route";
+        [&self.login, &self.goodbye, &self.sequenced]
+            .into_iter()
+            .try_for_each(|flag| forbid_on(flag, for_messages))?;
+        forbid(&self.held, for_messages)?;
+        forbid(&self.spends, for_messages)?;
         forbid(&self.error, "an HTTP route's errors are always application/problem+json")?;
         let mut route = HttpRoute {
             rate: self.rate()?,

@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::policy::Rate;
+use crate::policy::{Backoff, Rate};
 
 /// Keeps every deadline far from the end of the clock's range.
 const LONGEST: Duration = Duration::from_secs(366 * 24 * 60 * 60);
@@ -160,4 +160,18 @@ fn duration(text: &str) -> Result<Duration, String> {
         Ok(_) => Err(format!("`{text}` is longer than a year")),
         Err(_) => Err(format!("`{text}` is not a time, such as \"250ms\", \"1.5s\" or \"10min\"")),
     }
+}
+
+/// The keys `first` and `cap` of a table.
+pub(super) fn backoff(
+    first: Option<Period>,
+    cap: Option<Period>,
+    default: Backoff,
+) -> Result<Backoff, &'static str> {
+    let first = first.map(|time| time.0);
+    let cap = cap.map_or(default.cap.max(first.unwrap_or_default()), |time| time.0);
+    if first > Some(cap) {
+        return Err("`first` is longer than `cap`");
+    }
+    Ok(Backoff { first: first.unwrap_or(default.first), cap })
 }

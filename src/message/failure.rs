@@ -13,6 +13,15 @@ pub enum Cause {
     /// Too many requests are pending, or too many replies are cached.
     Overloaded,
     StoreUnavailable,
+    ShuttingDown,
+    /// It does not carry the player's current sequence number.
+    WrongSequence,
+    /// The balance that the player saw is not the server's last.
+    StaleBalance,
+    /// Another spend of the same resource is in flight.
+    Busy,
+    /// The server answered its envelope with a NACK.
+    Rejected,
 }
 
 impl Cause {
@@ -26,6 +35,11 @@ impl Cause {
             Cause::AlreadyExecuted => "already_executed",
             Cause::Overloaded => "overloaded",
             Cause::StoreUnavailable => "store_unavailable",
+            Cause::ShuttingDown => "shutting_down",
+            Cause::WrongSequence => "wrong_sequence",
+            Cause::StaleBalance => "stale_balance",
+            Cause::Busy => "busy",
+            Cause::Rejected => "rejected",
         }
     }
 }

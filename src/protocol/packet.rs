@@ -75,6 +75,15 @@ impl Kind {
     }
 }
 
+impl Piece {
+    pub fn packets(&self) -> &[Packet] {
+        match self {
+            Piece::One(packet) => std::slice::from_ref(packet),
+            Piece::Batch { members, .. } => members,
+        }
+    }
+}
+
 impl Id {
     pub(super) fn new(id: &Scalar, scope: Option<&Scalar>) -> Self {
         let mut key = ShortBytes::new();

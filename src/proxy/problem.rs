@@ -47,6 +47,10 @@ impl From<Failure> for Problem {
                 (StatusCode::CONFLICT, "This request has run, and its reply was not kept.")
             }
             Cause::Overloaded => (unavailable, "The sidecar is at one of its limits."),
+            Cause::ShuttingDown => (unavailable, "The sidecar is shutting down."),
+            Cause::WrongSequence | Cause::StaleBalance | Cause::Busy | Cause::Rejected => {
+                (StatusCode::CONFLICT, "A guard refused this request.")
+            }
             Cause::StoreUnavailable => (unavailable, "Keys cannot be checked at the moment."),
         };
         let retry_after = (status == unavailable).then_some(Duration::from_secs(1));

@@ -1,17 +1,23 @@
 //! Opens and runs WebSocket and TCP sessions, whether they come from a listener or over a link.
 
+mod errands;
 mod inspection;
 mod meters;
-mod records;
 mod registry;
+mod seats;
+mod shadow;
 mod task;
 
 use std::{sync::Arc, time::Instant};
 
-use self::task::Task;
 pub use self::{
     inspection::Snapshot,
     registry::{Command, Sessions},
+};
+use self::{
+    seats::{Returning, Seat, Vacancy},
+    shadow::Shadow,
+    task::Task,
 };
 use super::{Client, Service};
 use crate::{
@@ -20,34 +26,56 @@ use crate::{
     transport::Peer,
 };
 
-/// A session that the server has accepted, and whose client has yet to hear so.
-pub struct Opened(Box<Task>);
+/// A session that is ready for its client, who has yet to hear so.
+pub struct Opened(Destination);
+
+enum Destination {
+    New(Box<Task>),
+    Held(Vacancy, Client),
+}
 
 pub async fn open(
     service: &Arc<Service>,
     opening: Opening,
     client: Client,
 ) -> Result<(Acceptance, Opened), Refusal> {
-    let (mut acceptance, server) = service.upstream.open(&opening, &client).await?;
     let rules = service.settings().rules.clone();
+    if let Some(seat) = rules.seat(&opening).filter(|_| !client.linked)
+        && let Some(vacancy) = service.sessions.seats.find_vacancy(seat).await
+    {
+        return Ok((vacancy.acceptance(), Opened(Destination::Held(vacancy, client))));
+    }
+    let (mut acceptance, server) = service.upstream.open(&opening, &client).await?;
     let terms = acceptance.terms.take();
-    acceptance.terms = client.linked.then(|| rules.terms());
-    let setup = Setup {
-        rules,
-        shared: service.sessions.shared().clone(),
-        opening: &opening,
-        linked: client.linked,
-        terms,
-        seed: rand::random(),
+    let session = |rules| {
+        let shared = service.sessions.shared().clone();
+        let (linked, terms, seed) = (client.linked, terms.clone(), rand::random());
+        Session::new(
+            Setup { rules, shared, opening: &opening, linked, terms, seed },
+            Instant::now(),
+        )
     };
-    let session = Session::new(setup, Instant::now());
-    Ok((acceptance, Opened(Box::new(Task::new(service.clone(), session, server, &client)))))
+    let shadow = rules.observe.then(|| Box::new(Shadow::new(session(rules.clone()))));
+    let rules = if rules.observe { Arc::new(rules.hands_off()) } else { rules };
+    acceptance.terms = client.linked.then(|| rules.terms());
+    let mut task = Box::new(Task::new(service.clone(), session(rules.clone()), server, &client));
+    task.shadow = shadow;
+    task.seat = rules.solo_hold.then(|| Box::new(Seat::new(&acceptance.headers)));
+    task.opening = rules.reconnect.then(|| Box::new(opening));
+    Ok((acceptance, Opened(Destination::New(task))))
 }
 
 impl Opened {
-    /// Runs the session to its end.
-    pub async fn run(mut self, client: Box<dyn Peer>) {
-        self.0.attach(client);
-        std::future::poll_fn(|cx| self.0.poll(cx)).await;
+    /// Runs the session to its end, or gives the client to the session that was held for it.
+    pub async fn run(self, peer: Box<dyn Peer>) {
+        match self.0 {
+            Destination::New(mut task) => {
+                task.attach(peer);
+                std::future::poll_fn(|cx| task.poll(cx)).await;
+            }
+            Destination::Held(vacancy, client) => {
+                vacancy.fill(Returning { peer, client, sent: None })
+            }
+        }
     }
 }

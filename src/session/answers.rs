@@ -7,8 +7,8 @@ use super::{
     pending::{Call, CallKey, Caller, Stage},
 };
 use crate::{
-    message::{Cause, Failure, Frame, Outcome, Settlement, Side},
-    protocol::{Kind, Packet, Piece},
+    message::{Cause, Failure, Outcome, Settlement, Side},
+    protocol::{Packet, Value},
 };
 
 /// The least time for which a timed-out request counts as running. Past it, or past its dedup
@@ -16,96 +16,59 @@ use crate::{
 const LATE_REPLY_WAIT: Duration = Duration::from_secs(60);
 
 impl Session {
-    pub(super) fn read_server(&mut self, now: Instant) {
-        loop {
-            match self.codec.next(Side::Server) {
-                Ok(Some(Piece::One(packet))) => {
-                    if let Some(packet) = self.take_answer(packet, now) {
-                        self.lanes.client.push_packet(packet);
-                    }
-                    self.flush_batches();
-                }
-                Ok(Some(Piece::Batch { whole, members })) => {
-                    let came: Vec<_> = members.iter().map(|m| m.message.clone()).collect();
-                    self.batches.begin_gathering();
-                    for member in members {
-                        if let Some(other) = self.take_answer(member, now) {
-                            self.batches.gather(other);
-                        }
-                    }
-                    let members = self.batches.end_gathering();
-                    if let Some(message) = self.rejoin(Some(whole), &came, &members) {
-                        self.lanes.client.push(Frame::Data(message));
-                    }
-                }
-                Ok(None) => return,
-                Err(reason) => return self.handle_failure(Side::Server, reason, now),
-            }
-        }
-    }
-
-    /// Consumes a packet that answers a call, and hands back any other that the client should get.
-    fn take_answer(&mut self, packet: Packet, now: Instant) -> Option<Packet> {
-        let packet = self.pass_heartbeat(Side::Server, packet, now)?;
-        let id =
-            packet.id.as_ref().filter(|_| matches!(packet.kind, Kind::Reply | Kind::StreamItem));
-        let Some(id) = id else { return Some(packet) };
-        let Some(key) = self.pending.holder_of(id) else {
-            return Some(packet).filter(|_| !self.forgot_a_call);
-        };
-        let mut call = self.pending.take(key)?;
-        call.stage = Stage::Written;
-        (call.request, call.resend_at, call.expires_at) = (None, None, None);
-        if packet.kind == Kind::StreamItem {
-            call.streaming = true;
-            for caller in &mut call.callers {
-                caller.deadline = None;
-                self.lanes.client.push_packet(self.codec.readdress(&packet, &caller.address));
-            }
-            self.pending.put(key, call);
-            return None;
-        }
-        call.replies_due -= 1;
-        self.record_reply(&mut call, &packet, now);
-        self.answer_callers(&mut call, packet, now);
-        self.retire(key, call, now);
-        None
-    }
-
     pub(super) fn answer_callers(&mut self, call: &mut Call, reply: Packet, now: Instant) {
         while let Some(caller) = call.callers.pop_front() {
             // Many small duplicates must not turn one large reply into a flood.
             if caller.duplicate && self.is_flooded(Side::Client) {
-                self.fail(call, caller, Failure::unknown(Cause::AlreadyExecuted), now);
+                self.fail(call, caller, Failure::unknown(Cause::AlreadyExecuted), &[], now);
                 continue;
             }
             let verdict = if caller.duplicate { Verdict::Replayed } else { Verdict::Answered };
-            self.report(call, Some(&caller), verdict, now);
-            if call.plain && call.callers.is_empty() && !caller.duplicate {
-                return self.answer(&caller, Some(reply), Source::Server);
+            self.report(call, &caller, verdict, now);
+            let own = !caller.duplicate && call.tries == 1;
+            if own && call.plain && call.callers.is_empty() {
+                return self.answer(&caller, Some(reply), None, Source::Server);
             }
-            let source =
-                if caller.duplicate || call.tries > 1 { Source::Sidecar } else { Source::Server };
-            self.answer(&caller, Some(self.codec.readdress(&reply, &caller.address)), source);
+            let answer = caller.address.as_ref().map(|to| self.codec.readdress(&reply, to));
+            self.answer(&caller, answer, None, if own { Source::Server } else { Source::Sidecar });
         }
     }
 
-    /// Answers every caller with an error. A notification has none, and is counted as dropped.
-    pub(super) fn fail_callers(&mut self, call: &mut Call, failure: Failure, now: Instant) {
-        if call.callers.is_empty() && call.tries == 0 {
-            self.report(call, None, Verdict::Failed(failure), now);
-        }
+    /// Lets go of callers that sent a notification, which has now been written.
+    pub(super) fn acknowledge_callers(&mut self, call: &mut Call, now: Instant) {
         while let Some(caller) = call.callers.pop_front() {
-            self.fail(call, caller, failure, now);
+            if caller.duplicate {
+                self.report(call, &caller, Verdict::Replayed, now);
+            }
+            self.answer(&caller, None, None, Source::Sidecar);
         }
     }
 
-    fn fail(&mut self, call: &Call, caller: Caller, failure: Failure, now: Instant) {
-        self.report(call, Some(&caller), Verdict::Failed(failure), now);
-        let error = self.codec.error(&caller.address, failure, call.route.error.as_ref(), &[]);
+    pub(super) fn fail_callers(&mut self, call: &mut Call, failure: Failure, now: Instant) {
+        while let Some(caller) = call.callers.pop_front() {
+            self.fail(call, caller, failure, &[], now);
+        }
+    }
+
+    pub(super) fn fail(
+        &mut self,
+        call: &Call,
+        caller: Caller,
+        failure: Failure,
+        details: &[(&str, Value)],
+        now: Instant,
+    ) {
+        self.report(call, &caller, Verdict::Failed(failure), now);
+        let number = caller.stamp.map(|number| ("sequence", Value::Int(number.into())));
+        let details = [details, number.as_slice()].concat();
+        let template = call.route.error.as_ref();
+        let error = caller
+            .address
+            .as_ref()
+            .and_then(|to| self.codec.error(to, failure, template, &details));
         let source =
             if failure.cause == Cause::Timeout { Source::Timeout } else { Source::Sidecar };
-        self.answer(&caller, error, source);
+        self.answer(&caller, error, Some(failure), source);
     }
 
     pub(super) fn wake_calls(&mut self, now: Instant) {
@@ -118,8 +81,11 @@ impl Session {
                 // A duplicate that still waits keeps the request on its way to the server.
                 let outcome =
                     if call.callers.is_empty() { call.outcome() } else { Outcome::Unknown };
-                self.fail(&call, caller, Failure { cause: Cause::Timeout, outcome }, now);
+                self.fail(&call, caller, Failure { cause: Cause::Timeout, outcome }, &[], now);
                 timed_out = true;
+            }
+            if timed_out {
+                call.spend = None;
             }
             if due(call.resend_at) {
                 self.resend(key, &mut call, now);
@@ -133,7 +99,7 @@ impl Session {
         }
     }
 
-    fn late_reply_wait(&self, call: &Call) -> Duration {
+    pub(super) fn late_reply_wait(&self, call: &Call) -> Duration {
         match &call.record {
             Some(record) => record.claim.window.max(LATE_REPLY_WAIT),
             None => call.route.timeout.unwrap_or(LATE_REPLY_WAIT),

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Session, answers::Source, lane::packet_len, pending::Caller};
 use crate::{
-    message::{Frame, Message},
+    message::{Failure, Frame, Message},
     protocol::Packet,
 };
 
@@ -21,6 +21,8 @@ pub(super) struct Batches {
     due: BTreeSet<BatchKey>,
     /// What will take the place of the server's batch that is being read.
     gathering: Option<Vec<Packet>>,
+    /// Messages that go out after those.
+    followers: Vec<Message>,
     bytes: usize,
     last_key: BatchKey,
 }
@@ -38,6 +40,10 @@ impl Batches {
             self.open.insert(self.last_key, Batch { unanswered: requests, answers: Vec::new() });
             self.last_key
         })
+    }
+
+    pub fn follow_with(&mut self, message: Message) {
+        self.followers.push(message);
     }
 
     pub fn begin_gathering(&mut self) {
@@ -74,8 +80,20 @@ impl Batches {
 }
 
 impl Session {
-    /// Sends a caller its answer. There is none where the protocol has no error reply.
-    pub(super) fn answer(&mut self, caller: &Caller, answer: Option<Packet>, source: Source) {
+    /// Sends a caller its answer, unless its connection is gone. A notification gets none, nor does
+    /// a failed request in a protocol that has no error reply.
+    pub(super) fn answer(
+        &mut self,
+        caller: &Caller,
+        answer: Option<Packet>,
+        failure: Option<Failure>,
+        source: Source,
+    ) {
+        self.finish_receipt(caller.receipt, failure);
+        if caller.connection != self.connection {
+            return;
+        }
+        let answer = answer.map(|answer| self.stamp(answer, caller.stamp));
         let batches = &mut self.batches;
         let Some((key, batch)) = caller.batch.and_then(|k| Some((k, batches.open.get_mut(&k)?)))
         else {
@@ -103,6 +121,7 @@ impl Session {
                 self.lanes.client.push(Frame::Data(message));
             }
         }
+        self.batches.followers.drain(..).for_each(|it| self.lanes.client.push(Frame::Data(it)));
     }
 
     /// The batch as it came if its members are unchanged, else a new one, unless none is left.

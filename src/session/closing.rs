@@ -8,7 +8,8 @@ use crate::message::{Cause, Close, Failure, Frame, Reason, Side};
 /// How long one side's close waits for the other's before the sidecar echoes it.
 const ECHO_WAIT: Duration = Duration::from_secs(5);
 /// How long the server's connection outlives the client's for the sake of a claimed request. Its
-/// reply goes to the store, so that the client's retry hears the result and not `unknown`.
+/// reply goes to the store, so that the client's retry hears the result and not `unknown`. Unacked
+/// envelopes get as long.
 const LINGER: Duration = Duration::from_secs(10);
 /// How long past `hold` a closing session waits for a side that takes nothing more.
 const STALL: Duration = Duration::from_secs(30);
@@ -30,14 +31,36 @@ impl Session {
     pub fn end(&mut self, reason: Reason, now: Instant) {
         if self.lanes.client.input != Input::Ended {
             self.begin_closing(Side::Client, &reason.into(), now).reason.get_or_insert(reason);
+            self.refuse_unread(self.closing_cause(), now);
             self.handle_close(Side::Client, reason.into(), now);
             self.finish_closing(now);
         }
     }
 
+    /// Refuses new requests, and ends the session once none is pending.
+    pub fn drain(&mut self, now: Instant) {
+        self.draining = true;
+        self.advance(now);
+    }
+
     /// Why the sidecar ended the session, if it did.
     pub fn reason(&self) -> Option<Reason> {
         self.closing.as_ref()?.reason
+    }
+
+    /// A side's connection has ended. The session may wait for another in its place.
+    pub(super) fn handle_hangup(&mut self, side: Side, frame: Frame, now: Instant) {
+        let close = if let Frame::Close(close) = &frame { close.clone() } else { Close::Plain };
+        let waits = match side {
+            // A WebSocket's close frame is a goodbye. A stream's end says nothing.
+            Side::Client => (self.stream || close == Close::Abrupt) && self.hold_for_client(now),
+            Side::Server => self.wait_for_server(&close, now),
+        };
+        match frame {
+            _ if waits => {}
+            Frame::HalfClose => self.handle_half_close(side, now),
+            _ => self.handle_close(side, close, now),
+        }
     }
 
     pub(super) fn handle_failure(&mut self, side: Side, reason: Reason, now: Instant) {
@@ -51,17 +74,29 @@ impl Session {
             return;
         }
         let close = self.begin_closing(side, &close, now).reason.map_or(close, Close::from);
-        self.lanes[side].input = Input::Ended;
-        if close == Close::Abrupt {
+        let detached =
+            std::mem::replace(&mut self.lanes[side].input, Input::Ended) == Input::Detached;
+        if detached || close == Close::Abrupt {
             self.abort(side, Close::Abrupt);
         }
         if side == Side::Server {
             self.abandon_calls(now);
         }
-        self.forward(side, Frame::Close(close));
+        self.forward(side, Frame::Close(close.clone()));
+        // Nobody waits any longer for a connection that was to take the other side's place.
+        let redialling = self.redial.take().is_some_and(|redial| redial.deadline().is_some());
+        if redialling {
+            self.abort(Side::Server, close.clone());
+        }
+        if redialling || self.lanes[side.other()].input == Input::Detached {
+            self.handle_close(side.other(), close, now);
+        }
     }
 
-    pub(super) fn handle_half_close(&mut self, side: Side, now: Instant) {
+    fn handle_half_close(&mut self, side: Side, now: Instant) {
+        if self.lanes[side.other()].input == Input::Detached {
+            return self.handle_close(side, Close::Plain, now);
+        }
         if let Some(remainder) = self.codec.remainder(side) {
             self.forward(side, Frame::Data(remainder));
         }
@@ -89,7 +124,7 @@ impl Session {
         })
     }
 
-    fn abort(&mut self, side: Side, close: Close) {
+    pub(super) fn abort(&mut self, side: Side, close: Close) {
         self.lanes[side].abort(close);
         if side == Side::Server {
             self.gate = Gate::default();
@@ -104,19 +139,21 @@ impl Session {
             self.fail_callers(&mut call, failure, now);
             self.withdraw(key, call, now);
         }
+        self.refuse_unread(self.closing_cause(), now);
         self.flush_batches();
     }
 
     fn closing_cause(&self) -> Cause {
         match self.reason() {
             Some(Reason::Overloaded) => Cause::Overloaded,
+            Some(Reason::ShuttingDown) => Cause::ShuttingDown,
             _ => Cause::UpstreamUnavailable,
         }
     }
 
-    pub(super) fn is_lingering(&self, now: Instant) -> bool {
+    pub(super) fn is_lingering(&self, unacked: bool, now: Instant) -> bool {
         let until = self.closing.as_ref().and_then(|closing| closing.linger_until);
-        self.claims_held > 0 && until.is_some_and(|until| now < until)
+        (self.claims_held > 0 || unacked) && until.is_some_and(|until| now < until)
     }
 
     /// Notes that a side took a frame from a closing session.
@@ -127,7 +164,9 @@ impl Session {
         // Only a WebSocket's close frame draws an echo. Behind a link it may still be on its way.
         if self.stream || *close == Close::Abrupt {
             self.handle_close(to, close.clone(), now);
-        } else if self.gate.is_empty() && self.lanes[to.other()].is_empty() {
+        }
+        let told = Side::BOTH.into_iter().all(|side| self.lanes[side].is_closed());
+        if let Some(closing) = self.closing.as_mut().filter(|_| told) {
             closing.give_up_at = now + ECHO_WAIT;
         }
     }
@@ -143,9 +182,12 @@ impl Session {
     pub(super) fn finish_closing(&mut self, now: Instant) {
         let Some(closing) = &mut self.closing else { return };
         closing.linger_until.take_if(|until| *until <= now);
-        let answered = closing.reason.is_some() && self.pending.callers() == 0;
+        let at_once = match closing.reason {
+            Some(Reason::Overloaded) => true,
+            reason => reason.is_some() && self.pending.callers() == 0,
+        };
         let (by, give_up) = (closing.by, closing.give_up_at <= now);
-        if closing.echo_at.take_if(|at| *at <= now || answered || give_up).is_some() {
+        if closing.echo_at.take_if(|at| *at <= now || at_once || give_up).is_some() {
             let close = closing.close.clone();
             self.echo(by, close, now);
         }
@@ -169,7 +211,7 @@ impl Session {
         // The calls stay: those still queued go out, and late replies reach the store.
         for key in self.pending.keys() {
             let Some(mut call) = self.pending.take(key) else { continue };
-            if !call.callers.is_empty() {
+            if call.callers.iter().any(|caller| caller.address.is_some()) {
                 self.fail_callers(&mut call, Failure::unknown(self.closing_cause()), now);
             }
             self.pending.put(key, call);

@@ -1,12 +1,12 @@
 //! Tells a duplicate from a new request, in the session's cache or in the store.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{
-    Action, DedupBy, Matched, Session, Verdict,
+    Action, DedupBy, Matched, Session,
     cache::State,
     gate::Entry,
-    pending::{Call, CallKey, Stage},
+    pending::{Call, CallKey, Caller, Stage},
 };
 use crate::{
     message::{Cause, Claim, ClaimResult, Digest, Failure, Settlement},
@@ -32,23 +32,30 @@ pub(super) enum Home {
 impl Session {
     /// The record that this message's route asks for. One without its key field has none.
     pub(super) fn record_for(&self, packet: &Packet, route: &Matched) -> Option<Record> {
-        let dedup = route.dedup.as_ref()?;
-        let fingerprint = self.codec.content(packet);
-        let (name, scope) = match &dedup.by {
-            DedupBy::Id => {
-                (Digest::of([b"id", packet.id.as_ref()?.as_bytes(), fingerprint.as_ref()]), None)
-            }
-            DedupBy::Content => (fingerprint, self.store_scope()),
+        let dedup = route.dedup.as_ref().filter(|_| packet.kind != Kind::Unknown)?;
+        let content = self.codec.content(packet);
+        let name = match &dedup.by {
+            DedupBy::Id => Digest::of([b"id", packet.id.as_ref()?.as_bytes(), content.as_ref()]),
+            DedupBy::Content => content,
             DedupBy::Field(path) => {
-                let key = self.codec.field(packet, path)?.to_bytes();
-                (Digest::of([b"field", packet.route(), &key]), self.store_scope())
+                Digest::of([b"field", packet.route(), &self.codec.field(packet, path)?.to_bytes()])
             }
         };
-        let (key, home) = match scope {
-            Some(scope) => (Digest::of([scope, name]), Home::Store),
-            None => (name, Home::Session),
-        };
-        Some(Record { claim: Claim { key, fingerprint, window: dedup.window }, home })
+        Some(self.record(name, content, dedup.window, !matches!(dedup.by, DedupBy::Id)))
+    }
+
+    /// A `lasting` record follows the player, if there is one, to other connections to this path.
+    pub(super) fn record(
+        &self,
+        name: Digest,
+        fingerprint: Digest,
+        window: Duration,
+        lasting: bool,
+    ) -> Record {
+        let key =
+            self.player_id.map_or(name, |id| Digest::of([self.shared.scope, self.path, id, name]));
+        let home = if lasting && self.player_id.is_some() { Home::Store } else { Home::Session };
+        Record { claim: Claim { key, fingerprint, window }, home }
     }
 
     /// Deals with a call that this session knows as a duplicate, and hands back any other.
@@ -72,17 +79,12 @@ impl Session {
 
     fn join(&mut self, key: CallKey, mut duplicate: Box<Call>, now: Instant) {
         let Some(mut call) = self.pending.take(key) else { return };
-        match duplicate.callers.pop_front() {
-            Some(mut caller) if !call.streaming => {
-                caller.duplicate = true;
-                call.callers.push_back(caller);
-            }
-            // It has missed the first items of the stream, or it is a notification.
-            caller => {
-                duplicate.callers.extend(caller);
-                self.answer_from_record(&mut duplicate, ClaimResult::Executed, now);
-            }
+        if call.streaming {
+            // It has missed the first items.
+            self.answer_from_record(&mut duplicate, ClaimResult::Executed, now);
         }
+        let callers = duplicate.callers.into_iter();
+        call.callers.extend(callers.map(|caller| Caller { duplicate: true, ..caller }));
         self.pending.put(key, call);
     }
 
@@ -96,7 +98,7 @@ impl Session {
         };
         match result {
             ClaimResult::Won => self.run_claimed(key, call, claim, now),
-            ClaimResult::Running if !call.callers.is_empty() => {
+            ClaimResult::Running => {
                 call.stage = Stage::Following;
                 self.actions.push_back(Action::Wait(key, claim));
                 self.pending.put(key, call);
@@ -132,17 +134,14 @@ impl Session {
     }
 
     fn answer_from_record(&mut self, call: &mut Call, result: ClaimResult, now: Instant) {
+        call.callers.iter_mut().for_each(|caller| caller.duplicate = true);
+        let notification = call.callers.iter().all(|caller| caller.address.is_none());
         let failure = match result {
             ClaimResult::Replied(saved) => match self.codec.restore(saved) {
-                Some(reply) => {
-                    call.callers.iter_mut().for_each(|caller| caller.duplicate = true);
-                    return self.answer_callers(call, reply, now);
-                }
+                Some(reply) => return self.answer_callers(call, reply, now),
                 None => Failure::unknown(Cause::AlreadyExecuted),
             },
-            ClaimResult::Executed | ClaimResult::Running if call.callers.is_empty() => {
-                return self.report(call, None, Verdict::Replayed, now);
-            }
+            ClaimResult::Executed if notification => return self.acknowledge_callers(call, now),
             ClaimResult::Executed => Failure::unknown(Cause::AlreadyExecuted),
             ClaimResult::Conflict => Failure::not_executed(Cause::Conflict),
             ClaimResult::Unavailable => Failure::unknown(Cause::StoreUnavailable),

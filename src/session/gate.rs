@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     message::{Frame, Message, Settlement},
-    protocol::Packet,
+    protocol::{Kind, Packet},
 };
 
 /// Fresh ids to try before sharing one. Only a client that aims for ours needs a second.
@@ -28,17 +28,18 @@ pub(super) struct Gate {
 enum Item {
     Frame(Frame),
     One(Box<Entry>),
-    /// `whole` is the batch as it came, while no member has been left out.
     Batch {
-        whole: Option<Message>,
+        whole: Message,
+        /// Its members as they came.
+        came: Vec<Message>,
         entries: Vec<Entry>,
     },
 }
 
 #[derive(Debug)]
 pub(super) struct Entry {
-    packet: Packet,
-    call: Option<CallKey>,
+    pub packet: Packet,
+    pub call: Option<CallKey>,
     /// The route whose token it has yet to take.
     throttle: Option<Matched>,
 }
@@ -60,9 +61,16 @@ impl Gate {
         self.push(Item::One(Box::new(entry)), bytes);
     }
 
-    pub fn push_batch(&mut self, whole: Option<Message>, entries: Vec<Entry>) {
-        let bytes = entries.iter().map(|e| packet_len(&e.packet) + size_of::<Entry>()).sum();
-        self.push(Item::Batch { whole, entries }, bytes);
+    pub fn push_batch(&mut self, whole: Message, came: Vec<Message>, entries: Vec<Entry>) {
+        let bytes = whole.bytes.len() + came.len() * size_of::<Entry>();
+        self.push(Item::Batch { whole, came, entries }, bytes);
+    }
+
+    /// For requests that had left already, and so are older than all that wait.
+    pub fn put_first(&mut self, entries: Vec<Entry>) {
+        let count = entries.len();
+        entries.into_iter().for_each(|entry| self.push_entry(entry));
+        self.items.rotate_right(count);
     }
 
     fn push(&mut self, item: Item, bytes: usize) {
@@ -82,9 +90,13 @@ impl Gate {
 impl Session {
     /// Moves the head of the gate to the server's lane, and says whether it could.
     pub(super) fn open_gate(&mut self, now: Instant) -> bool {
+        let unacked = self.courier.as_ref().map_or(0, |courier| courier.bytes());
+        if self.is_redialling() || unacked >= self.rules.limits.buffer {
+            return false;
+        }
         let Some((mut item, bytes)) = self.gate.items.pop_front() else { return false };
         let cleared = match &mut item {
-            Item::Frame(Frame::Close(_)) => !self.is_lingering(now),
+            Item::Frame(Frame::Close(_)) => !self.is_lingering(unacked > 0, now),
             Item::Frame(_) => true,
             Item::One(entry) => self.is_cleared(entry, now),
             Item::Batch { entries, .. } => entries.iter_mut().all(|e| self.is_cleared(e, now)),
@@ -98,16 +110,18 @@ impl Session {
         match item {
             Item::Frame(frame) => self.lanes.server.push(frame),
             Item::One(entry) => {
-                if let Some(packet) = self.write(*entry, now) {
-                    self.lanes.server.push_packet(packet);
+                let call = entry.call;
+                if let Some(Packet { message, attachments, .. }) = self.write(*entry, now) {
+                    self.send_to_server(message, call, now);
+                    attachments.into_iter().for_each(|it| self.lanes.server.push(Frame::Data(it)));
                 }
             }
-            Item::Batch { whole, entries } => {
-                let came: Vec<_> = entries.iter().map(|e| e.packet.message.clone()).collect();
+            Item::Batch { whole, came, entries } => {
+                let calls: Vec<_> = entries.iter().filter_map(|entry| entry.call).collect();
                 let members: Vec<_> =
                     entries.into_iter().filter_map(|e| self.write(e, now)).collect();
-                if let Some(message) = self.rejoin(whole, &came, &members) {
-                    self.lanes.server.push(Frame::Data(message));
+                if let Some(message) = self.rejoin(Some(whole), &came, &members) {
+                    self.send_to_server(message, calls, now);
                 }
             }
         }
@@ -135,8 +149,10 @@ impl Session {
         let mut call = self.pending.take(key)?;
         call.stage = Stage::Written;
         call.tries += 1;
-        if packet.id.is_none() {
+        if packet.kind != Kind::Request || packet.id.is_none() {
             self.settle(&mut call, Settlement::Executed, now);
+            self.acknowledge_callers(&mut call, now);
+            self.flush_batches();
             return Some(packet);
         }
         if call.tries == 1 {
@@ -155,7 +171,8 @@ impl Session {
             let holder = request.id.as_ref().and_then(|id| self.pending.holder_of(id));
             let Some(holder) = holder.and_then(|key| self.pending.get(key)) else { break };
             // Left as it is, a client's own repeat can still be caught by a server that checks ids.
-            if call.plain && holder.plain && !holder.callers.is_empty() {
+            let present = holder.callers.iter().any(|caller| caller.connection == self.connection);
+            if self.rules.observe || (call.plain && holder.plain && present) {
                 break;
             }
             self.last_serial = self.last_serial.wrapping_add(1);

@@ -179,6 +179,31 @@ impl Session {
         }
     }
 
+    /// A connection that takes a lost one's place owes no answers, and is owed none.
+    pub(super) fn replace_heartbeats_of(&mut self, lost: Side) {
+        self.answer_for(lost);
+        let Some(heartbeats) = &mut self.heartbeats else { return };
+        for layer in [Layer::Ping, Layer::Game] {
+            heartbeats.pulse_mut(layer, lost.other()).outstanding.clear();
+            let owed = &mut heartbeats.pulse_mut(layer, lost).outstanding;
+            owed.iter_mut().for_each(|(_, stand_in)| *stand_in = None);
+        }
+    }
+
+    /// Sends a ping of the sidecar's own, whose pong goes no further.
+    pub(super) fn ping(&mut self, to: Side, payload: Bytes) {
+        let Some(heartbeats) = &mut self.heartbeats else { return };
+        heartbeats.pings[to.other()].expect(payload.clone(), None);
+        self.lanes[to].push(Frame::Ping(payload));
+    }
+
+    /// How often a side sends the game's heartbeat.
+    pub(super) fn heartbeat_interval(&self, of: Side) -> Option<Duration> {
+        // A preset declares its protocol's default, which a game may have shortened.
+        let observed = self.heartbeats.as_ref()?.game[of].observed_interval;
+        self.codec.heartbeat(of)?.interval.into_iter().chain(observed).min()
+    }
+
     pub(super) fn next_heartbeat(&self) -> Option<Instant> {
         self.heartbeats.as_ref()?;
         PULSES.into_iter().filter_map(|(layer, of)| self.heartbeat_due(layer, of)).min()
@@ -192,7 +217,7 @@ impl Session {
         }
         let interval = match layer {
             Layer::Ping => pulse.observed_interval?,
-            Layer::Game => self.codec.heartbeat(of)?.interval.or(pulse.observed_interval)?,
+            Layer::Game => self.heartbeat_interval(of)?,
         };
         Some(pulse.last + if away { interval } else { interval + interval / 8 })
     }
@@ -213,9 +238,7 @@ impl Session {
             }
             (pulse.last, pulse.steady, pulse.nudged) = (now, false, false);
             if layer == Layer::Ping {
-                let payload = Bytes::from_static(b"tideover");
-                pulse.expect(payload.clone(), None);
-                self.lanes[of.other()].push(Frame::Ping(payload));
+                self.ping(of.other(), Bytes::from_static(b"tideover"));
             } else if let Some(heartbeat) = self.codec.make_heartbeat(of) {
                 if self.codec.heartbeat(of).is_some_and(|heartbeat| heartbeat.answered) {
                     pulse.expect(echo_of(&heartbeat), None);

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 use super::{
     Action, Matched, OverRate, Session,
     batch::BatchKey,
-    dedup::Home,
+    dedup::{Home, Record},
     gate::Entry,
-    lane::{Input, packet_len},
+    lane::packet_len,
     pending::{Call, Caller, Stage},
+    sequence::Guarded,
 };
 use crate::{
     message::{Cause, Failure, Reason, Side},
@@ -25,22 +26,71 @@ const FULL_PATIENCE: Duration = Duration::from_secs(5);
 impl Session {
     /// Admits the messages that the codec holds, as far as the limits allow.
     pub(super) fn admit_waiting(&mut self, now: Instant) {
-        while self.unread && self.lanes.client.input != Input::Ended {
-            if self.pending.callers() >= self.rules.limits.pending {
-                let patience = self.overloaded_at.unwrap_or(now + FULL_PATIENCE);
-                self.overloaded_at = Some(patience).filter(|_| self.lanes.server.away.is_none());
-                return;
-            }
-            self.overloaded_at = None;
-            if self.is_flooded(Side::Client) {
-                return;
-            }
-            match self.codec.next(Side::Client) {
+        while self.unread && !self.over_rate && self.is_listening(Side::Client) {
+            match self.next_piece() {
+                Ok(Some(piece)) if self.lacks_room(now) || self.must_wait(&piece) => {
+                    self.parked = Some(Box::new(piece));
+                    return;
+                }
                 Ok(Some(piece)) => self.admit_piece(piece, now),
-                Ok(None) => self.unread = false,
+                Ok(None) => {
+                    self.unread = false;
+                    self.end_payload();
+                }
                 Err(reason) => self.end(reason, now),
             }
         }
+    }
+
+    pub(super) fn next_piece(&mut self) -> Result<Option<Piece>, Reason> {
+        match self.parked.take() {
+            Some(piece) => Ok(Some(*piece)),
+            None => self.codec.next(Side::Client),
+        }
+    }
+
+    /// Answers the requests that were read and will now never be admitted.
+    pub(super) fn refuse_unread(&mut self, cause: Cause, now: Instant) {
+        while let Ok(Some(piece)) = self.next_piece() {
+            let requests = || piece.packets().iter().filter(|packet| is_request(packet));
+            let batched = matches!(piece, Piece::Batch { .. });
+            let batch = self.batches.open(if batched { requests().count() } else { 0 });
+            for request in requests() {
+                let route = self.route_of(request);
+                let caller = self.caller(request, &route, batch, now);
+                self.fail_callers(&mut Call::new(route, caller), Failure::not_executed(cause), now);
+            }
+        }
+        self.flush_batches();
+    }
+
+    fn lacks_room(&mut self, now: Instant) -> bool {
+        let full = self.pending.callers() >= self.rules.limits.pending;
+        let patience = self.overloaded_at.unwrap_or(now + FULL_PATIENCE);
+        self.overloaded_at = (full && self.lanes.server.away.is_none()).then_some(patience);
+        full || self.is_flooded(Side::Client)
+    }
+
+    /// Whether a message needs something first: the verdict on a login, a held session to return
+    /// to, or its sequence number checked.
+    fn must_wait(&mut self, piece: &Piece) -> bool {
+        if self.login.is_none() {
+            return false;
+        }
+        let enveloped = self.receipts.as_ref().is_some_and(|r| r.is_reading_payload());
+        let mut guarded = Vec::new();
+        for packet in piece.packets() {
+            let route = self.route_of(packet);
+            let login = self.is_login(packet, &route);
+            if self.is_logging_in() && (login || enveloped || route.follows_player()) {
+                return true;
+            }
+            if login && (self.is_sequence_busy() || self.seeks_seat(packet)) {
+                return true;
+            }
+            guarded.extend((route.sequenced && is_request(packet)).then_some(packet));
+        }
+        !guarded.is_empty() && self.awaits_tickets(&guarded)
     }
 
     fn admit_piece(&mut self, piece: Piece, now: Instant) {
@@ -54,53 +104,80 @@ impl Session {
                 self.end(Reason::Overloaded, now);
             }
             Piece::Batch { whole, members } => {
-                let count = members.len();
+                let came = members.iter().map(|member| member.message.clone()).collect();
                 let batch = self.batches.open(members.iter().filter(|m| is_request(m)).count());
                 let admitted = members.into_iter().filter_map(|m| self.admit(m, batch, now));
-                let entries: Vec<_> = admitted.collect();
-                self.gate.push_batch((entries.len() == count).then_some(whole), entries);
+                let entries = admitted.collect();
+                self.gate.push_batch(whole, came, entries);
             }
-        }
-        if std::mem::take(&mut self.over_rate) {
-            self.end(Reason::RateLimited, now);
         }
     }
 
     fn admit(&mut self, packet: Packet, batch: Option<BatchKey>, now: Instant) -> Option<Entry> {
         let packet = self.pass_heartbeat(Side::Client, packet, now)?;
         let request = is_request(&packet);
-        let ruled = matches!(packet.kind, Kind::Request | Kind::Notification | Kind::Unknown);
-        if !ruled || (!request && self.rules.routes.is_empty()) {
+        let pulse = matches!(packet.kind, Kind::Heartbeat | Kind::HeartbeatAnswer);
+        let watched = self.script.is_some() || self.login.is_some() || self.receipts.is_some();
+        if pulse || !(request || watched || !self.rules.routes.is_empty()) {
+            self.script.iter_mut().for_each(|script| script.hear_client(&packet, None));
             return Some(Entry::new(packet, None, None));
         }
-        let route = Matched::find(&self.rules, packet.route(), |c| self.codec.holds(&packet, c));
-        let caller = request.then(|| Caller {
-            address: self.codec.address(&packet),
-            started: now,
-            deadline: self.timeout(&packet, &route).map(|timeout| now + timeout),
-            batch,
-            duplicate: false,
-        });
-        let record = self.record_for(&packet, &route).filter(|_| packet.kind != Kind::Unknown);
-        let mut call = Box::new(Call::new(route, caller));
+        let route = self.route_of(&packet);
+        let caller = self.caller(&packet, &route, batch, now);
+        let packet = self.absorb_repeat(packet, &route, &caller, now)?;
+        self.said_goodbye |= packet.kind == Kind::Goodbye || route.goodbye;
+        let login = self.is_login(&packet, &route).then(|| route.clone());
+        let ruled = matches!(packet.kind, Kind::Request | Kind::Notification | Kind::Unknown);
+        let route = if ruled { route } else { Matched::fallback(&self.rules) };
+        let entry =
+            self.apply_rules(packet, Box::new(Call::new(route, caller)), login.is_some(), now)?;
+
+        self.script.iter_mut().for_each(|script| script.hear_client(&entry.packet, login.clone()));
+        if let Some(route) = login {
+            self.begin_login(&entry.packet, route, entry.call.filter(|_| request), now);
+        }
+        Some(entry)
+    }
+
+    fn apply_rules(
+        &mut self,
+        packet: Packet,
+        mut call: Box<Call>,
+        login: bool,
+        now: Instant,
+    ) -> Option<Entry> {
+        let request = is_request(&packet);
+        call.spend = self.spend_of(&packet, &call.route).filter(|_| request);
+        let (packet, record) = if call.route.sequenced && request {
+            let Guarded { request, record, stamp } = self.guard(packet);
+            call.callers.iter_mut().for_each(|caller| caller.stamp = stamp);
+            (request, record.map_err(|failure| self.fail_callers(&mut call, failure, now)).ok()?)
+        } else if login || packet.kind == Kind::Handshake {
+            // Each connection's login must reach the server.
+            (packet, None)
+        } else {
+            let record =
+                self.envelope_record(&packet).or_else(|| self.record_for(&packet, &call.route));
+            (packet, record)
+        };
         call.record = record.map(Box::new);
         let mut call = self.absorb_duplicate(call, now)?;
-
         let stored = record.filter(|record| record.home == Home::Store);
         if stored.is_none() && !self.clear_to_run(&mut call, now) {
             return None;
         }
         let throttle = self.throttle(&call.route);
-        if !request && record.is_none() {
+        let owed = call.callers.iter().any(|caller| caller.receipt.is_some());
+        if !request && !owed && record.is_none() {
             return Some(Entry::new(packet, None, throttle));
         }
         let key = self.pending.new_key();
-        if let Some(record) = record {
-            self.cache.start(&record.claim, key);
+        if let Some(Record { claim, .. }) = record {
+            self.cache.start(&claim, key);
         }
-        if let Some(record) = stored {
+        if let Some(Record { claim, .. }) = stored {
             call.stage = Stage::Claiming;
-            self.actions.push_back(Action::Claim(key, record.claim));
+            self.actions.push_back(Action::Claim(key, claim));
         }
         let room = self.pending.kept_bytes() + packet_len(&packet) <= self.rules.limits.buffer;
         if room && (stored.is_some() || call.route.idempotent) {
@@ -108,6 +185,30 @@ impl Session {
         }
         self.pending.put(key, call);
         Some(Entry::new(packet, Some(key), throttle))
+    }
+
+    fn caller(
+        &mut self,
+        packet: &Packet,
+        route: &Matched,
+        batch: Option<BatchKey>,
+        now: Instant,
+    ) -> Caller {
+        let request = is_request(packet);
+        Caller {
+            address: request.then(|| self.codec.address(packet)),
+            started: now,
+            deadline: self.timeout(packet, route).filter(|_| request).map(|wait| now + wait),
+            batch: batch.filter(|_| request),
+            receipt: self.receipts.as_mut().and_then(|receipts| receipts.enrol()),
+            stamp: None,
+            connection: self.connection,
+            duplicate: false,
+        }
+    }
+
+    pub(super) fn route_of(&self, packet: &Packet) -> Matched {
+        Matched::find(&self.rules, packet.route(), |condition| self.codec.holds(packet, condition))
     }
 
     fn timeout(&self, request: &Packet, route: &Matched) -> Option<Duration> {
@@ -123,24 +224,30 @@ impl Session {
 
     /// Applies the rules that come after dedup. A call that fails one has been answered.
     pub(super) fn clear_to_run(&mut self, call: &mut Call, now: Instant) -> bool {
-        if self.throttle(&call.route).is_some() || self.take_token(&call.route, now).is_ok() {
-            return true;
+        let request = call.callers.iter().any(|caller| caller.address.is_some());
+        let (cause, details) = if self.draining && request {
+            (Cause::ShuttingDown, Vec::new())
+        } else if self.throttle(&call.route).is_none() && self.take_token(&call.route, now).is_err()
+        {
+            let closes = call.route.rate.is_some_and(|limit| limit.over == OverRate::Close);
+            self.over_rate |= closes && !self.rules.observe;
+            (Cause::RateLimited, Vec::new())
+        } else {
+            let Some(spend) = &mut call.spend else { return true };
+            let Err(objection) = spend.begin(self.player.get_or_insert_default()) else {
+                return true;
+            };
+            objection
+        };
+        while let Some(caller) = call.callers.pop_front() {
+            self.fail(call, caller, Failure::not_executed(cause), &details, now);
         }
-        self.over_rate |= call.route.rate.is_some_and(|limit| limit.over == OverRate::Close);
-        self.fail_callers(call, Failure::not_executed(Cause::RateLimited), now);
         false
     }
 
-    /// The route, if its messages wait for their token at the head of the queue. Chunks of an
-    /// unframed stream always do, since dropping one would corrupt the rest.
+    /// The route, if its messages wait for their token at the head of the queue.
     pub(super) fn throttle(&self, route: &Matched) -> Option<Matched> {
-        let unframed = self.stream && self.rules.protocol.is_opaque();
-        let waits = match route.rate?.over {
-            OverRate::Delay => true,
-            OverRate::Refuse => unframed,
-            OverRate::Close => false,
-        };
-        waits.then(|| route.clone())
+        (route.rate?.over == OverRate::Delay && !self.rules.observe).then(|| route.clone())
     }
 
     pub(super) fn take_token(&mut self, route: &Matched, now: Instant) -> Result<(), Duration> {

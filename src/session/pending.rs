@@ -5,7 +5,10 @@ use std::{
     time::Instant,
 };
 
-use super::{Matched, batch::BatchKey, dedup::Record, lane::packet_len};
+use super::{
+    Matched, balances::Spend, batch::BatchKey, dedup::Record, lane::packet_len,
+    receipts::ReceiptKey,
+};
 use crate::{
     message::Outcome,
     protocol::{Address, Id, Packet},
@@ -31,6 +34,8 @@ pub(super) struct Call {
     /// Whether its id is the client's own, and a mix-up with an equal id would harm no rule.
     pub plain: bool,
     pub streaming: bool,
+    pub replied: bool,
+    pub spend: Option<Box<Spend>>,
     pub record: Option<Box<Record>>,
     /// Kept only while it may have to be queued again.
     pub request: Option<Box<Packet>>,
@@ -49,28 +54,36 @@ pub(super) enum Stage {
     Written,
 }
 
-/// One request from the client, owed exactly one answer.
+/// One request from the client, owed exactly one answer, or a notification that a rule follows.
 #[derive(Debug)]
 pub(super) struct Caller {
-    pub address: Address,
+    /// `None` for a notification.
+    pub address: Option<Address>,
     pub started: Instant,
     pub deadline: Option<Instant>,
     pub batch: Option<BatchKey>,
+    pub receipt: Option<ReceiptKey>,
+    /// The sequence number for its answer.
+    pub stamp: Option<u64>,
+    /// Which of a held session's client connections it came on.
+    pub connection: u32,
     /// It joined a call that another request began.
     pub duplicate: bool,
 }
 
 impl Call {
-    pub fn new(route: Matched, caller: Option<Caller>) -> Self {
+    pub fn new(route: Matched, caller: Caller) -> Self {
         Self {
             route,
-            callers: caller.map(|caller| [caller].into()).unwrap_or_default(),
+            callers: [caller].into(),
             stage: Stage::Queued,
             tries: 0,
             replies_due: 0,
             wire_id: None,
             plain: false,
             streaming: false,
+            replied: false,
+            spend: None,
             record: None,
             request: None,
             resend_at: None,

@@ -1,4 +1,4 @@
-//! Who is playing, and what follows a player from one connection to the next.
+//! What follows a player from one connection to the next.
 
 use std::{
     collections::BTreeMap,
@@ -6,53 +6,20 @@ use std::{
     time::{Duration, Instant},
 };
 
-use http::{HeaderMap, HeaderName, header::COOKIE, uri::PathAndQuery};
-
+use super::balances::Balance;
 use crate::{
     message::Digest,
     policy::{Bucket, Rate},
 };
-
-/// Where a client presents its secret.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum PlayerSource {
-    Query(String),
-    Header(HeaderName),
-    Cookie(String),
-}
-
-impl PlayerSource {
-    /// The hash of the secret. A secret that is empty, or given twice, names nobody: the server
-    /// might believe the other one.
-    pub fn identify(&self, target: &PathAndQuery, headers: &HeaderMap) -> Option<Digest> {
-        let secret = match self {
-            PlayerSource::Query(name) => {
-                let pairs = url::form_urlencoded::parse(target.query()?.as_bytes());
-                only(pairs.filter(|(key, _)| key == name))?.1.into_owned()
-            }
-            PlayerSource::Header(name) => only(headers.get_all(name))?.to_str().ok()?.to_owned(),
-            PlayerSource::Cookie(name) => {
-                let lines = headers.get_all(COOKIE).iter().filter_map(|line| line.to_str().ok());
-                let pairs =
-                    lines.flat_map(|line| line.split(';')).filter_map(|c| c.split_once('='));
-                only(pairs.filter(|(key, _)| key.trim() == name))?.1.trim().to_owned()
-            }
-        };
-        (!secret.is_empty()).then(|| Digest::of(["player", &secret]))
-    }
-}
-
-fn only<T>(items: impl IntoIterator<Item = T>) -> Option<T> {
-    let mut items = items.into_iter();
-    items.next().filter(|_| items.next().is_none())
-}
 
 /// The state that all of a player's connections to one proxy share.
 #[derive(Clone, Debug, Default)]
 pub struct Player(Arc<Mutex<PlayerState>>);
 
 #[derive(Debug, Default)]
-struct PlayerState {
+pub(super) struct PlayerState {
+    /// By resource.
+    pub balances: BTreeMap<String, Balance>,
     /// By the route's position.
     buckets: BTreeMap<usize, (Bucket, Rate)>,
     /// The last outage: when it ended, and how long it was.
@@ -73,6 +40,10 @@ impl Player {
             None => entry.0.drop_credit(),
         }
         entry.0.take(rate, now)
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, PlayerState> {
+        lock(&self.0)
     }
 
     pub(super) fn record_outage(&self, length: Duration, now: Instant) {
@@ -131,17 +102,6 @@ mod tests {
     use super::*;
 
     const RATE: Rate = Rate { count: 1, period: Duration::from_secs(1) };
-
-    #[test]
-    fn a_secret_names_the_same_player_wherever_it_stands() {
-        let target = PathAndQuery::from_static("/play?room=1&token=a%2Fb&twice=1&twice=2&empty=");
-        let mut headers = HeaderMap::new();
-        headers.insert(COOKIE, "theme=dark; sid=a/b".parse().unwrap());
-        let query = |name: &str| PlayerSource::Query(name.into()).identify(&target, &headers);
-        assert!(query("token").is_some());
-        assert_eq!(query("token"), PlayerSource::Cookie("sid".into()).identify(&target, &headers));
-        assert_eq!([query("twice"), query("empty"), query("absent")], [None; 3]);
-    }
 
     #[test]
     fn a_player_is_forgotten_only_once_its_buckets_are_full() {

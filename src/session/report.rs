@@ -54,33 +54,29 @@ impl Session {
     /// Oldest first.
     pub fn awaited(&self, now: Instant) -> impl Iterator<Item = Awaited> {
         self.pending.calls().flat_map(move |call| {
-            call.callers.iter().map(move |caller| Awaited {
-                id: caller.address.id().clone(),
-                route: call.route.clone(),
-                stage: match call.stage {
-                    Stage::Claiming => "claiming",
-                    Stage::Following => "following",
-                    Stage::Queued => "queued",
-                    Stage::Written => "written",
-                },
-                waited: now - caller.started,
-                tries: call.tries,
+            call.callers.iter().filter_map(move |caller| {
+                Some(Awaited {
+                    id: caller.address.as_ref()?.id().clone(),
+                    route: call.route.clone(),
+                    stage: match call.stage {
+                        Stage::Claiming => "claiming",
+                        Stage::Following => "following",
+                        Stage::Queued => "queued",
+                        Stage::Written => "written",
+                    },
+                    waited: now - caller.started,
+                    tries: call.tries,
+                })
             })
         })
     }
 
-    pub(super) fn report(
-        &mut self,
-        call: &Call,
-        caller: Option<&Caller>,
-        verdict: Verdict,
-        now: Instant,
-    ) {
+    pub(super) fn report(&mut self, call: &Call, caller: &Caller, verdict: Verdict, now: Instant) {
         self.actions.push_back(Action::Report(Report {
             route: call.route.clone(),
-            address: caller.map(|caller| caller.address.clone()),
+            address: caller.address.clone(),
             verdict,
-            elapsed: caller.map_or(Duration::ZERO, |caller| now - caller.started),
+            elapsed: now - caller.started,
             tries: call.tries,
         }));
     }

@@ -14,7 +14,9 @@ impl Session {
     pub(super) fn plan_resend(&mut self, call: &mut Call, written: &Packet, now: Instant) {
         let kept = call.request.take().filter(|_| call.route.idempotent);
         // Beyond an edge lies a link that loses nothing, and an origin that retries for itself.
-        let Some(mut request) = kept.filter(|_| self.origin_timeouts.is_none()) else { return };
+        let Some(mut request) = kept.filter(|_| !self.linked.server && !self.rules.observe) else {
+            return;
+        };
         // Where replies carry no id, one more of them would be taken for the next request's.
         if !self.rules.protocol.has_ids() {
             return;

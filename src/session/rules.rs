@@ -2,7 +2,7 @@
 
 use std::{ops::Deref, sync::Arc, time::Duration};
 
-use super::PlayerSource;
+use super::{EnvelopeFormat, Identity};
 use crate::{
     message::{RouteTerms, Terms},
     policy::{Backoff, Rate, RouteTable},
@@ -14,7 +14,18 @@ pub struct Rules {
     pub protocol: Arc<Protocol>,
     /// How long a dropped session is kept.
     pub hold: Duration,
-    pub player: Option<PlayerSource>,
+    pub player: Option<Identity>,
+    /// Count what the rules would do, and change nothing.
+    pub observe: bool,
+    /// Hold the sessions of clients that have no edge too.
+    pub solo_hold: bool,
+    /// Keep the client connected while the server restarts.
+    pub reconnect: bool,
+    pub sequence: Option<Sequence>,
+    /// Where the server's messages give each resource's balance.
+    pub resources: Vec<(String, Vec<FieldPath>)>,
+    pub client_envelopes: Option<ClientEnvelopes>,
+    pub server_envelopes: Option<ServerEnvelopes>,
     pub limits: Limits,
     pub retry: Retry,
     /// For messages that match no route.
@@ -32,6 +43,67 @@ pub struct Route {
     /// Running it twice does no harm, so it may be sent again when its reply is overdue.
     pub idempotent: bool,
     pub error: Option<Template>,
+    /// Its message presents the player's credentials.
+    pub login: bool,
+    /// Names the answers that accept a login.
+    pub accepted: Option<Condition>,
+    /// Its message, from either side, means that the session is over.
+    pub goodbye: bool,
+    pub held: Held,
+    /// It must carry the current sequence number.
+    pub sequenced: bool,
+    /// Where it carries the balance that the player saw, for each resource that it spends.
+    pub spends: Vec<(String, FieldPath)>,
+}
+
+impl Route {
+    /// Whether any of its rules depends on who the player is.
+    pub(super) fn follows_player(&self) -> bool {
+        self.dedup.is_some() || self.rate.is_some() || self.sequenced || !self.spends.is_empty()
+    }
+}
+
+/// What becomes of a route's pushes while a solo client is away.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Held {
+    #[default]
+    Queue,
+    Latest,
+    Drop,
+}
+
+#[derive(Clone, Debug)]
+pub struct Sequence {
+    /// Where a guarded request carries its number.
+    pub field: FieldPath,
+    /// Where an answer gets the next one: the first place that it has room for.
+    pub stamps: Vec<FieldPath>,
+    pub issuer: Issuer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Issuer {
+    Sidecar,
+    Server,
+}
+
+/// For clients that speak ack envelopes.
+#[derive(Clone, Debug)]
+pub struct ClientEnvelopes {
+    pub format: EnvelopeFormat,
+    /// How long an id is remembered.
+    pub window: Duration,
+    pub wrap_pushes: bool,
+}
+
+/// For a server that speaks ack envelopes, and drops duplicates by their id.
+#[derive(Clone, Debug)]
+pub struct ServerEnvelopes {
+    pub format: EnvelopeFormat,
+    /// Its `first` applies until the round trip has been measured.
+    pub backoff: Backoff,
+    pub resends: u32,
+    pub retry_nack: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,11 +178,24 @@ impl Rules {
             protocol,
             hold: minute,
             player: None,
+            observe: false,
+            solo_hold: false,
+            reconnect: false,
+            sequence: None,
+            resources: Vec::new(),
+            client_envelopes: None,
+            server_envelopes: None,
             limits: Limits::default(),
             retry: Retry::default(),
             fallback: Route { timeout: Some(minute), ..Route::default() },
             routes: RouteTable::default(),
         }
+    }
+
+    /// Rules that leave all traffic as it is.
+    pub fn hands_off(&self) -> Self {
+        let opaque = Self::new(Arc::new(Protocol::opaque()));
+        Self { hold: self.hold, limits: self.limits, fallback: Route::default(), ..opaque }
     }
 
     /// The timeouts, for an edge. It sees only a route's name, so where a condition decides, it
@@ -142,6 +227,10 @@ impl Matched {
     pub fn find(rules: &Arc<Rules>, name: &[u8], holds: impl Fn(&Condition) -> bool) -> Self {
         let found = rules.routes.find(name, |route| route.when.as_ref().is_none_or(&holds));
         Self { rules: rules.clone(), position: found.map(|(position, _)| position) }
+    }
+
+    pub(super) fn fallback(rules: &Arc<Rules>) -> Self {
+        Self { rules: rules.clone(), position: None }
     }
 
     /// The position in the route table, if a route matched.

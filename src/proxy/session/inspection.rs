@@ -28,21 +28,20 @@ pub struct Snapshot {
 /// The facts about a session that its machine has no need of.
 pub(super) struct Inspection {
     pub number: u64,
-    address: SocketAddr,
-    linked: bool,
+    pub client: Client,
     opened: Instant,
 }
 
 impl Inspection {
     pub fn new(number: u64, client: &Client) -> Self {
-        Self { number, address: client.address, linked: client.linked, opened: Instant::now() }
+        Self { number, client: *client, opened: Instant::now() }
     }
 
     pub fn snapshot(&self, session: &Session, requests: usize, now: Instant) -> Snapshot {
         Snapshot {
             number: self.number,
-            address: self.address,
-            linked: self.linked,
+            address: self.client.address,
+            linked: self.client.linked,
             player: session.player_id(),
             age: now - self.opened,
             held_for: session.away_since().map(|since| now - since),

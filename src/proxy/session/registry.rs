@@ -10,9 +10,13 @@ use std::{
 };
 
 use futures_util::task::AtomicWaker;
-use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::{mpsc::UnboundedSender, oneshot};
 
-use super::{Snapshot, meters::Meters};
+use super::{
+    Snapshot,
+    meters::Meters,
+    seats::{Returning, Seats, Vacancy},
+};
 use crate::{
     message::{Digest, Reason},
     session::{Rules, Shared},
@@ -21,6 +25,8 @@ use crate::{
 #[derive(Clone, Debug)]
 pub enum Command {
     End(Reason),
+    /// Refuse new requests, and end once none is pending.
+    Drain,
     /// Take up the proxy's current rules.
     Reload,
     /// Send a snapshot that lists up to so many pending requests.
@@ -30,7 +36,15 @@ pub enum Command {
     },
 }
 
+pub(super) enum Mail {
+    Command(Command),
+    /// Answered only if the session is vacant.
+    Challenge(oneshot::Sender<Vacancy>),
+    Return(Box<Returning>),
+}
+
 pub struct Sessions {
+    pub(super) seats: Seats,
     shared: Arc<Shared>,
     mailboxes: Mutex<BTreeMap<u64, Arc<Mailbox>>>,
     meters: Mutex<Option<Arc<Meters>>>,
@@ -39,7 +53,7 @@ pub struct Sessions {
 /// Smaller than a channel, and every session has one.
 #[derive(Default)]
 pub(super) struct Mailbox {
-    commands: Mutex<Vec<Command>>,
+    mail: Mutex<Vec<Mail>>,
     has_mail: AtomicBool,
     waker: AtomicWaker,
 }
@@ -48,6 +62,7 @@ impl Sessions {
     /// `scope` keeps this proxy's records apart from those of others in the same store.
     pub fn new(scope: Digest) -> Self {
         Self {
+            seats: Seats::default(),
             shared: Arc::new(Shared::new(scope)),
             mailboxes: Mutex::default(),
             meters: Mutex::default(),
@@ -64,11 +79,16 @@ impl Sessions {
 
     /// Says whether there is such a session.
     pub fn tell(&self, number: u64, command: &Command) -> bool {
-        lock(&self.mailboxes).get(&number).map(|mailbox| mailbox.post(command.clone())).is_some()
+        lock(&self.mailboxes)
+            .get(&number)
+            .map(|mailbox| mailbox.post(Mail::Command(command.clone())))
+            .is_some()
     }
 
     pub fn tell_all(&self, command: &Command) {
-        lock(&self.mailboxes).values().for_each(|mailbox| mailbox.post(command.clone()));
+        lock(&self.mailboxes)
+            .values()
+            .for_each(|mailbox| mailbox.post(Mail::Command(command.clone())));
     }
 
     /// Gives a new session its number, which is unique in the process, and its mailbox.
@@ -90,24 +110,24 @@ impl Sessions {
 }
 
 impl Mailbox {
-    pub fn post(&self, command: Command) {
-        lock(&self.commands).push(command);
+    pub fn post(&self, mail: Mail) {
+        lock(&self.mail).push(mail);
         self.has_mail.store(true, Ordering::Release);
         self.waker.wake();
     }
 
-    /// The commands that wait. A later one wakes the task.
-    pub fn collect(&self, cx: &Context<'_>) -> Vec<Command> {
+    /// The mail that waits. Later mail wakes the task.
+    pub fn collect(&self, cx: &Context<'_>) -> Vec<Mail> {
         self.waker.register(cx.waker());
         if !self.has_mail.load(Ordering::Acquire) {
             return Vec::new();
         }
-        let mut commands = lock(&self.commands);
+        let mut mail = lock(&self.mail);
         self.has_mail.store(false, Ordering::Relaxed);
-        std::mem::take(&mut commands)
+        std::mem::take(&mut mail)
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -7,20 +7,23 @@ use std::{
     time::{Duration, Instant},
 };
 
+use http::StatusCode;
 use metrics::counter;
 use tokio::time::{Sleep, sleep};
 
 use super::{
     Command,
+    errands::{Errands, News},
     inspection::Inspection,
     meters::{Meters, Share},
-    records::Records,
-    registry::Mailbox,
+    registry::{Mail, Mailbox},
+    seats::{Returning, Seat},
+    shadow::Shadow,
 };
 use crate::{
-    message::{PeerEvent, PerSide, Side},
+    message::{Digest, Frame, Opening, PeerEvent, PerSide, Side},
     proxy::{Client, Service},
-    session::{Action, Session},
+    session::{Action, Dialled, Session},
     transport::Peer,
 };
 
@@ -36,7 +39,11 @@ pub(super) struct Task {
     session: Session,
     /// Each is dropped once its side is done and flushed.
     peers: PerSide<Option<Box<dyn Peer>>>,
-    records: Option<Box<Records>>,
+    errands: Option<Box<Errands>>,
+    pub seat: Option<Box<Seat>>,
+    /// For dialling the server again.
+    pub opening: Option<Box<Opening>>,
+    pub shadow: Option<Box<Shadow>>,
     timer: Pin<Box<Sleep>>,
     /// When the timer fires. It is only ever moved closer: firing early costs less than a reset
     /// for each request.
@@ -61,7 +68,10 @@ impl Task {
             mailbox,
             session,
             peers: PerSide { client: None, server: Some(server) },
-            records: None,
+            errands: None,
+            seat: None,
+            opening: None,
+            shadow: None,
             timer: Box::pin(sleep(Duration::ZERO)),
             armed: None,
             flush_deadline: None,
@@ -75,8 +85,8 @@ impl Task {
 
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let now = Instant::now();
-        for command in self.mailbox.collect(cx) {
-            self.obey(command, now);
+        for mail in self.mailbox.collect(cx) {
+            self.open_mail(mail, now);
         }
         // Replies are read before the timer is looked at, so one that has arrived is not late.
         let server_left = self.read(cx, Side::Server, now);
@@ -90,6 +100,7 @@ impl Task {
             | self.write(cx, Side::Client, now)
         {}
         Side::BOTH.into_iter().for_each(|side| self.flush(cx, side));
+        self.shadow.iter_mut().for_each(|shadow| shadow.catch_up(cx, now));
         self.share.update(&self.session, &self.meters);
 
         if self.is_over(now) {
@@ -103,15 +114,45 @@ impl Task {
         Poll::Pending
     }
 
+    fn open_mail(&mut self, mail: Mail, now: Instant) {
+        match mail {
+            Mail::Command(command) => self.obey(command, now),
+            Mail::Challenge(challenger) => {
+                let Some(seat) = &mut self.seat else { return };
+                seat.add_challenger(challenger);
+                self.session.handle_challenge(now);
+            }
+            Mail::Return(returning) => {
+                let Returning { peer, client, sent } = *returning;
+                if self.session.handle_return(sent.is_some(), now) {
+                    counter!("tideover_resumes_total").increment(1);
+                    (self.peers.client, self.inspection.client) = (Some(peer), client);
+                    if let Some(login) = sent {
+                        self.session.handle_event(
+                            Side::Client,
+                            PeerEvent::Frame(Frame::Data(login)),
+                            now,
+                        );
+                    }
+                }
+            }
+        }
+    }
+
     fn obey(&mut self, command: Command, now: Instant) {
         match command {
             Command::End(reason) => self.session.end(reason, now),
+            Command::Drain => self.session.drain(now),
             Command::Describe { requests, reply } => {
                 // The operator may have stopped waiting.
                 let _ = reply.send(self.inspection.snapshot(&self.session, requests, now));
             }
             Command::Reload => {
-                self.session.set_rules(self.service.settings().rules.clone());
+                let rules = self.service.settings().rules.clone();
+                match &mut self.shadow {
+                    Some(shadow) => shadow.session.set_rules(rules),
+                    None => self.session.set_rules(rules),
+                }
                 self.meters = self.service.sessions.meters(self.session.rules());
             }
         }
@@ -130,6 +171,7 @@ impl Task {
                 counter!("tideover_resumes_total").increment(1);
             }
             self.inspection.trace(&self.service.journal, self.session.player_id(), from, &event);
+            self.shadow.iter_mut().for_each(|shadow| shadow.see(cx, from, event.clone(), now));
             self.session.handle_event(from, event, now);
         }
         true
@@ -152,16 +194,10 @@ impl Task {
         self.peers[side].take_if(|peer| peer.poll_flush(cx).is_ready() && done);
     }
 
-    /// Carries out the session's actions, and says whether the store had news for it.
+    /// Carries out the session's actions, and says whether an errand brought news for it.
     fn act(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
         while let Some(action) = self.session.poll_action() {
             match action {
-                Action::Claim(call, claim) => self.records().claim(call, claim),
-                Action::Wait(call, claim) => self.records().wait(call, claim),
-                Action::Settle(claim, settlement) => self.records().settle(claim, settlement),
-                Action::Resent => {
-                    counter!("tideover_retries_total", "kind" => "request").increment(1)
-                }
                 Action::Report(report) => {
                     self.meters.count(&report);
                     self.inspection.record(
@@ -170,16 +206,77 @@ impl Task {
                         &report,
                     );
                 }
+                Action::Resent => {
+                    counter!("tideover_retries_total", "kind" => "request").increment(1)
+                }
+                Action::Drop(side) => self.peers[side] = None,
+                Action::Dial => self.dial(),
+                Action::Seated(seat) => self.take_seat(seat),
+                Action::Seek(seat) => {
+                    let vacancy = self.service.sessions.seats.find_vacancy(seat);
+                    self.errands().start(async { News::Seat(vacancy.await) });
+                }
+                Action::Challenged { vacant } => {
+                    self.seat
+                        .iter_mut()
+                        .for_each(|seat| seat.answer_challengers(vacant, &self.mailbox));
+                }
+                Action::Claim(..) | Action::Wait(..) | Action::Settle(..) | Action::Ledger(_) => {
+                    self.errands().take_on(action);
+                }
             }
         }
-        let result = self.records.as_mut().and_then(|records| records.poll_result(cx));
-        result
-            .map(|(call, claim, result)| self.session.handle_claim(call, claim, result, now))
-            .is_some()
+        let news = self.errands.as_mut().and_then(|errands| errands.poll_news(cx));
+        news.map(|news| self.hear(news, cx, now)).is_some()
     }
 
-    fn records(&mut self) -> &mut Records {
-        self.records.get_or_insert_with(|| Box::new(Records::new(self.service.store.clone())))
+    fn hear(&mut self, news: News, cx: &Context<'_>, now: Instant) {
+        match news {
+            News::Claim(call, claim, result) => self.session.handle_claim(call, claim, result, now),
+            News::Ledger(tickets) => self.session.handle_ledger(tickets, now),
+            News::Dialled(Ok(server)) => {
+                if self.session.handle_dial(Dialled::Connected, now) {
+                    self.peers.server = Some(server);
+                    // It has not been read yet, so nothing else would wake the task for it.
+                    cx.waker().wake_by_ref();
+                }
+            }
+            News::Dialled(Err(status)) => {
+                let passing = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
+                self.session.handle_dial(
+                    if passing { Dialled::Unreachable } else { Dialled::Refused },
+                    now,
+                );
+            }
+            News::Seat(vacancy) => {
+                let sent = vacancy.as_ref().and_then(|_| self.session.surrender_client(now));
+                match (vacancy, self.peers.client.take_if(|_| sent.is_some())) {
+                    (Some(vacancy), Some(peer)) => {
+                        vacancy.fill(Returning { peer, client: self.inspection.client, sent })
+                    }
+                    _ => self.session.handle_no_seat(now),
+                }
+            }
+        }
+    }
+
+    fn dial(&mut self) {
+        let Some(opening) = self.opening.clone() else { return };
+        let (service, client) = (self.service.clone(), self.inspection.client);
+        self.errands().start(async move {
+            let opened = service.upstream.open(&opening, &client).await;
+            News::Dialled(opened.map(|(_, server)| server).map_err(|refusal| refusal.status))
+        });
+    }
+
+    fn take_seat(&mut self, seat: Option<Digest>) {
+        if let Some(own) = &mut self.seat {
+            own.move_to(seat, &self.service.sessions.seats, self.inspection.number, &self.mailbox);
+        }
+    }
+
+    fn errands(&mut self) -> &mut Errands {
+        self.errands.get_or_insert_with(|| Box::new(Errands::new(self.service.store.clone())))
     }
 
     fn is_over(&mut self, now: Instant) -> bool {
@@ -193,7 +290,10 @@ impl Task {
 
     /// Says whether the timer is due already.
     fn arm_timer(&mut self, cx: &mut Context<'_>) -> bool {
-        let wanted = self.flush_deadline.or_else(|| self.session.poll_timeout());
+        let observed = self.shadow.as_ref().and_then(|shadow| shadow.session.poll_timeout());
+        let wanted = self
+            .flush_deadline
+            .or_else(|| self.session.poll_timeout().into_iter().chain(observed).min());
         let Some(wanted) = wanted.filter(|&wanted| self.armed.is_none_or(|armed| wanted < armed))
         else {
             return false;
@@ -207,6 +307,7 @@ impl Task {
 
 impl Drop for Task {
     fn drop(&mut self) {
+        self.take_seat(None);
         self.service.sessions.unregister(self.inspection.number);
         let reason = self.session.reason().map_or("closed", |reason| {
             let player = self.session.player_id().map(tracing::field::display);

@@ -1,0 +1,73 @@
+//! The `sequence` and `resources` tables, which guard purchases.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::shapes::{OneOrMany, Word};
+use crate::{
+    protocol::{FieldPath, Protocol},
+    session::{Issuer, Sequence},
+};
+
+/// A number that each request on a `sequenced` route must carry.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = r#"a table, such as { field = "/params/seq", … }"#)]
+pub(super) struct SequenceTable {
+    /// Where a request carries its number.
+    field: String,
+    /// Where an answer gets the next number: the first of these places whose parent it has.
+    reply: Option<OneOrMany<String>>,
+    /// Who issues the numbers. The default is "sidecar".
+    issuer: Option<Word<Who>>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Who {
+    Sidecar,
+    Server,
+}
+
+/// For each resource, where the server's messages give its balance.
+pub(super) type ResourcesTable = BTreeMap<String, OneOrMany<String>>;
+
+impl SequenceTable {
+    pub fn build(&self, protocol: &Protocol) -> Result<Sequence, String> {
+        let (issuer, stamps) = match (self.issuer.map_or(Who::Sidecar, |word| word.0), &self.reply)
+        {
+            (Who::Sidecar, Some(paths)) => (Issuer::Sidecar, fields(&paths.0, protocol)?),
+            (Who::Sidecar, None) => {
+                return Err("`sequence` needs `reply`: where answers get the number".into());
+            }
+            (Who::Server, None) => (Issuer::Server, Vec::new()),
+            (Who::Server, Some(_)) => {
+                return Err("a server that issues the numbers writes its own `reply`".into());
+            }
+        };
+        Ok(Sequence { field: field(&self.field, protocol)?, stamps, issuer })
+    }
+}
+
+pub(super) fn resources(
+    table: &ResourcesTable,
+    protocol: &Protocol,
+) -> Result<Vec<(String, Vec<FieldPath>)>, String> {
+    table.iter().map(|(name, paths)| Ok((name.clone(), fields(&paths.0, protocol)?))).collect()
+}
+
+pub(super) fn spends(
+    table: &BTreeMap<String, String>,
+    protocol: &Protocol,
+) -> Result<Vec<(String, FieldPath)>, String> {
+    table.iter().map(|(name, path)| Ok((name.clone(), field(path, protocol)?))).collect()
+}
+
+fn fields(paths: &[String], protocol: &Protocol) -> Result<Vec<FieldPath>, String> {
+    paths.iter().map(|path| field(path, protocol)).collect()
+}
+
+fn field(path: &str, protocol: &Protocol) -> Result<FieldPath, String> {
+    protocol.field(path.trim()).map_err(|error| error.to_string())
+}

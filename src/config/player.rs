@@ -1,0 +1,59 @@
+//! The `player` table: where a client presents its secret, and how a token is verified.
+
+use std::path::Path;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    diagnostic::{At, Mistake, optional},
+    jwt::JwtTable,
+};
+use crate::{
+    protocol::Protocol,
+    session::{Identity, PlayerSource},
+};
+
+/// Where the client presents the secret that identifies its player.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = r#"a table, such as { query = "token" }"#)]
+pub(super) struct PlayerTable {
+    /// A query parameter.
+    query: Option<String>,
+    /// A request header.
+    header: Option<String>,
+    /// A cookie.
+    cookie: Option<String>,
+    /// A field of the login message, such as "/params/token".
+    field: Option<String>,
+    jwt: Option<At<JwtTable>>,
+}
+
+pub(super) fn build(
+    table: &At<PlayerTable>,
+    protocol: &Protocol,
+    folder: &Path,
+) -> Result<Identity, Mistake> {
+    Ok(Identity {
+        source: table.build(|table| table.source(protocol))?,
+        verifier: optional(&table.jwt, |jwt| jwt.build(folder))?,
+    })
+}
+
+impl PlayerTable {
+    fn source(&self, protocol: &Protocol) -> Result<PlayerSource, String> {
+        let names = [&self.query, &self.header, &self.cookie, &self.field];
+        match names.map(|name| name.as_deref().map(str::trim).filter(|name| !name.is_empty())) {
+            [Some(name), None, None, None] => Ok(PlayerSource::Query(name.into())),
+            [None, Some(name), None, None] => (name.parse().map(PlayerSource::Header))
+                .map_err(|_| format!("`{name}` is not a header name")),
+            [None, None, Some(name), None] => Ok(PlayerSource::Cookie(name.into())),
+            [None, None, None, Some(path)] => {
+                protocol.field(path).map(PlayerSource::Field).map_err(|error| error.to_string())
+            }
+            _ => {
+                Err("`player` takes exactly one of `query`, `header`, `cookie` and `field`".into())
+            }
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Refuses keys that would do nothing, or harm, without some other key.
+
+use super::{
+    Scheme,
+    diagnostic::{At, Mistake, forbid, unknown},
+    proxy::ProxyTable,
+    route::RouteTable,
+};
+use crate::session::{Identity, PlayerSource, Rules};
+
+const NEEDS_LOGIN: &str = "needs a route with `login = true`, or a protocol with a handshake";
+
+pub(super) fn check(proxy: &ProxyTable, rules: &Rules) -> Result<(), Mistake> {
+    let logs_in =
+        rules.protocol.speaks_first().is_some() || rules.routes.iter().any(|(_, r)| r.login);
+    let in_login = matches!(rules.player, Some(Identity { source: PlayerSource::Field(_), .. }));
+    if in_login && !logs_in {
+        forbid(&proxy.player, &format!("a player's `field` {NEEDS_LOGIN}"))?;
+    }
+    if !logs_in {
+        forbid(&proxy.sequence, &format!("`sequence` {NEEDS_LOGIN}"))?;
+    }
+    if rules.player.is_none() {
+        forbid(&proxy.sequence, "`sequence` needs a `player`")?;
+        forbid_on(&proxy.solo_hold, "`solo_hold` needs a `player`, to know who has come back")?;
+    }
+    if !rules.protocol.may_hold() {
+        forbid_on(&proxy.solo_hold, "`solo_hold` would break this protocol's own reconnect")?;
+    }
+    if proxy.endpoints().any(|endpoint| endpoint.scheme.is_stream()) {
+        check_stream(proxy, rules, in_login)?;
+    }
+    if rules.observe {
+        forbid_active(proxy, "cannot be observed, since it changes what the two sides send")?;
+    }
+    if proxy.upstream.0[0].scheme == Scheme::Link {
+        forbid_active(proxy, "belongs on the origin, not on an edge")?;
+    }
+    proxy.route.0.iter().try_for_each(|route| check_route(route, rules))
+}
+
+fn check_stream(proxy: &ProxyTable, rules: &Rules, in_login: bool) -> Result<(), Mistake> {
+    if !in_login {
+        forbid(&proxy.player, "raw TCP has no query, header or cookie: name a `field`")?;
+    }
+    if rules.protocol.is_opaque() {
+        forbid_on(&proxy.reconnect, "`reconnect` needs a `protocol`, to find whole messages")?;
+    }
+    forbid(&proxy.client_envelopes, "envelopes need WebSocket")?;
+    forbid(&proxy.server_envelopes, "envelopes need WebSocket")
+}
+
+fn forbid_active(proxy: &ProxyTable, why: &str) -> Result<(), Mistake> {
+    forbid_on(&proxy.solo_hold, &format!("`solo_hold` {why}"))?;
+    forbid_on(&proxy.reconnect, &format!("`reconnect` {why}"))?;
+    forbid(&proxy.sequence, &format!("`sequence` {why}"))?;
+    forbid(&proxy.client_envelopes, &format!("`client_envelopes` {why}"))?;
+    forbid(&proxy.server_envelopes, &format!("`server_envelopes` {why}"))
+}
+
+fn check_route(route: &RouteTable, rules: &Rules) -> Result<(), Mistake> {
+    if is_on(&route.login) {
+        let cause = "each connection's login must reach the server";
+        forbid(&route.dedup, &format!("{cause}, so it takes no `dedup`"))?;
+        forbid_on(&route.sequenced, &format!("{cause}, so it cannot be `sequenced`"))?;
+        if route.accepted.is_none() && rules.protocol.speaks_first().is_none() {
+            forbid_on(&route.login, "a `login` needs `accepted`: the replies that mean yes")?;
+        }
+    } else {
+        forbid(&route.accepted, "`accepted` needs `login = true`")?;
+    }
+    if rules.sequence.is_none() {
+        forbid_on(&route.sequenced, "`sequenced` needs a `sequence` table on its proxy")?;
+    }
+    if is_on(&route.sequenced) {
+        forbid(&route.dedup, "a `sequenced` route has its key already, and takes no `dedup`")?;
+    }
+    if rules.client_envelopes.is_some() {
+        forbid(
+            &route.dedup,
+            "with `client_envelopes` the envelope's id is the key: remove `dedup`",
+        )?;
+    }
+    if !rules.solo_hold {
+        forbid(&route.held, "`held` needs `solo_hold = true` on its proxy")?;
+    }
+    let resources: Vec<_> = rules.resources.iter().map(|(name, _)| name.as_str()).collect();
+    let mut spent = route.spends.iter().flat_map(|spends| spends.keys());
+    match spent.find(|name| !resources.contains(&name.as_str())) {
+        Some(_) if resources.is_empty() => {
+            forbid(&route.spends, "`spends` needs `resources` on its proxy")
+        }
+        Some(name) => forbid(&route.spends, &unknown("resource", name, &resources)),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn is_on(flag: &Option<At<bool>>) -> bool {
+    flag.as_deref() == Some(&true)
+}
+
+pub(super) fn forbid_on(flag: &Option<At<bool>>, cause: &str) -> Result<(), Mistake> {
+    if is_on(flag) { forbid(flag, cause) } else { Ok(()) }
+}

@@ -1,0 +1,94 @@
+//! What a session's task waits for besides its peers: the store, a new server connection, a seat.
+
+use std::{
+    collections::BTreeMap,
+    task::{Context, Poll},
+    time::SystemTime,
+};
+
+use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use http::StatusCode;
+
+use super::seats::Vacancy;
+use crate::{
+    message::{Claim, ClaimResult, Digest, Settlement},
+    session::{Action, CallKey, LedgerUpdate, Ticket},
+    store::{Store, Swap},
+    transport::Peer,
+};
+
+/// Each lost swap means that another device of the player won one, so a few are plenty.
+const SWAP_TRIES: usize = 16;
+
+pub(super) enum News {
+    Claim(CallKey, Claim, ClaimResult),
+    Ledger(Option<Vec<Ticket>>),
+    Dialled(Result<Box<dyn Peer>, StatusCode>),
+    Seat(Option<Vacancy>),
+}
+
+pub(super) struct Errands {
+    store: Store,
+    running: FuturesUnordered<BoxFuture<'static, News>>,
+    /// Settled as unknown if the session dies first, so that no duplicate waits on them for ever.
+    won: BTreeMap<Digest, Claim>,
+}
+
+impl Errands {
+    pub fn new(store: Store) -> Self {
+        Self { store, running: FuturesUnordered::new(), won: BTreeMap::new() }
+    }
+
+    pub fn start(&mut self, errand: impl Future<Output = News> + Send + 'static) {
+        self.running.push(Box::pin(errand));
+    }
+
+    /// Carries out an action that is for the store, and hands back any other.
+    pub fn take_on(&mut self, action: Action) -> Option<Action> {
+        let store = self.store.clone();
+        match action {
+            Action::Claim(call, claim) => {
+                self.start(async move { News::Claim(call, claim, store.claim(claim).await) });
+            }
+            Action::Wait(call, claim) => {
+                self.start(async move { News::Claim(call, claim, store.wait(claim).await) });
+            }
+            Action::Settle(claim, settlement) => {
+                self.won.remove(&claim.key);
+                store.settle(claim, settlement);
+            }
+            Action::Ledger(update) => {
+                self.start(async move { News::Ledger(swap_in(&store, &update).await) });
+            }
+            other => return Some(other),
+        }
+        None
+    }
+
+    pub fn poll_news(&mut self, cx: &mut Context<'_>) -> Option<News> {
+        let Poll::Ready(Some(news)) = self.running.poll_next_unpin(cx) else { return None };
+        if let News::Claim(_, claim, ClaimResult::Won) = &news {
+            self.won.insert(claim.key, *claim);
+        }
+        Some(news)
+    }
+}
+
+impl Drop for Errands {
+    fn drop(&mut self) {
+        self.won.values().for_each(|&claim| self.store.settle(claim, Settlement::Unknown));
+    }
+}
+
+async fn swap_in(store: &Store, update: &LedgerUpdate) -> Option<Vec<Ticket>> {
+    let mut stored = store.load(update.key).await.ok()?;
+    for _ in 0..SWAP_TRIES {
+        let unix_time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let (record, tickets) = update.apply(stored.clone(), unix_time);
+        match store.swap(update.key, stored, Some(record), LedgerUpdate::LIFETIME).await.ok()? {
+            Swap::Done => return Some(tickets),
+            Swap::Found(other) => stored = other,
+        }
+    }
+    None
+}

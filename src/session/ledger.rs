@@ -1,0 +1,157 @@
+//! A player's sequence number as the store keeps it, and the one change that is made to it.
+
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, Bytes};
+
+use crate::message::Digest;
+
+const FORMAT_VERSION: u8 = 1;
+/// How many past requests can still be repeated. A client has one or two in flight.
+const KEPT: usize = 8;
+/// For how long they can. Their replies are kept at least as long.
+pub(super) const REPEAT_WINDOW: Duration = Duration::from_secs(3600);
+
+/// Apply it to the stored record with [`LedgerUpdate::apply`] and swap the result in. If the record
+/// has changed meanwhile, apply it again.
+#[derive(Clone, Debug)]
+pub struct LedgerUpdate {
+    pub key: Digest,
+    /// For a new epoch, or a player who has none.
+    pub(super) fresh: Ledger,
+    pub(super) restart: bool,
+    pub(super) attempts: Vec<Attempt>,
+}
+
+/// A guarded request.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Attempt {
+    /// What it must equal. Where the server issues the numbers, every request is let through.
+    pub number: Presented,
+    /// Stands for its number and its content.
+    pub mark: Digest,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Presented {
+    Number(u64),
+    Missing,
+    NotOurs,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket {
+    /// The record under which the request runs or has run. `None` for a mismatch.
+    pub(super) record: Option<Digest>,
+    pub(super) current: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Ledger {
+    epoch: u64,
+    pub current: u64,
+    /// Marks, each with the Unix second from which it no longer counts.
+    recent: Vec<(Digest, u64)>,
+}
+
+impl LedgerUpdate {
+    /// How long a player who sends nothing guarded keeps its number.
+    pub const LIFETIME: Duration = Duration::from_secs(24 * 3600);
+
+    /// The new record, and a ticket for each request.
+    pub fn apply(&self, stored: Option<Bytes>, unix_time: Duration) -> (Bytes, Vec<Ticket>) {
+        let stored = stored.filter(|_| !self.restart).and_then(Ledger::decode);
+        let mut ledger = stored.unwrap_or_else(|| self.fresh.clone());
+        ledger.recent.retain(|&(_, ends)| unix_time.as_secs() < ends);
+        let ticket = |attempt: &Attempt| {
+            let admitted = ledger.admit(attempt, (unix_time + REPEAT_WINDOW).as_secs());
+            let record =
+                Digest::of([self.key.as_ref(), &ledger.epoch.to_be_bytes(), attempt.mark.as_ref()]);
+            Ticket { record: admitted.then_some(record), current: ledger.current }
+        };
+        let tickets = self.attempts.iter().map(ticket).collect();
+        (ledger.encode(), tickets)
+    }
+}
+
+impl Ledger {
+    pub fn new(epoch: u64, current: u64) -> Self {
+        Self { epoch, current, recent: Vec::new() }
+    }
+
+    fn admit(&mut self, attempt: &Attempt, ends: u64) -> bool {
+        match attempt.number {
+            Presented::Number(number) if number == self.current => {
+                self.current += 1;
+                self.recent.push((attempt.mark, ends));
+                self.recent.drain(..self.recent.len().saturating_sub(KEPT));
+                true
+            }
+            Presented::Number(_) => self.recent.iter().any(|(mark, _)| *mark == attempt.mark),
+            Presented::Missing => false,
+            Presented::NotOurs => true,
+        }
+    }
+
+    fn encode(&self) -> Bytes {
+        let mut bytes = vec![FORMAT_VERSION];
+        bytes.put_u64(self.epoch);
+        bytes.put_u64(self.current);
+        for (mark, ends) in &self.recent {
+            bytes.put_slice(mark.as_ref());
+            bytes.put_u64(*ends);
+        }
+        bytes.into()
+    }
+
+    /// A record that cannot be read starts a new epoch, in which no old number passes.
+    fn decode(mut bytes: Bytes) -> Option<Self> {
+        bytes.try_get_u8().ok().filter(|version| *version == FORMAT_VERSION)?;
+        let mut ledger = Self::new(bytes.try_get_u64().ok()?, bytes.try_get_u64().ok()?);
+        while bytes.has_remaining() {
+            let mut mark = Digest([0; 32]);
+            bytes.try_copy_to_slice(&mut mark.0).ok()?;
+            ledger.recent.push((mark, bytes.try_get_u64().ok()?));
+        }
+        Some(ledger)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Player(Option<Bytes>);
+
+    impl Player {
+        fn send(&mut self, number: u64, content: &str, second: u64) -> Ticket {
+            let mark = Digest::of([&number.to_string(), content]);
+            let attempts = vec![Attempt { number: Presented::Number(number), mark }];
+            let (key, fresh) = (Digest::of(["player"]), Ledger::new(7, 100));
+            let update = LedgerUpdate { key, fresh, restart: false, attempts };
+            let (record, tickets) = update.apply(self.0.take(), Duration::from_secs(second));
+            self.0 = Some(record);
+            tickets[0]
+        }
+    }
+
+    #[test]
+    fn only_the_current_number_or_a_true_repeat_passes() {
+        let mut player = Player(None);
+        let first = player.send(100, "sword", 0);
+        assert!(first.record.is_some() && first.current == 101);
+        assert_eq!(player.send(100, "sword", 1), first);
+        assert_eq!(player.send(100, "shield", 1), Ticket { record: None, current: 101 });
+        assert_eq!(player.send(102, "sword", 1), Ticket { record: None, current: 101 });
+    }
+
+    #[test]
+    fn a_repeat_is_refused_once_its_reply_may_be_gone() {
+        let mut player = Player(None);
+        (100..=100 + KEPT as u64)
+            .for_each(|n| assert!(player.send(n, "sword", 0).record.is_some()));
+        assert!(player.send(100, "sword", 0).record.is_none());
+        assert!(player.send(101, "sword", REPEAT_WINDOW.as_secs() - 1).record.is_some());
+        assert!(player.send(101, "sword", REPEAT_WINDOW.as_secs()).record.is_none());
+    }
+}
