@@ -94,7 +94,8 @@ impl Config {
     }
 
     fn build(text: &str, folder: &Path, lookup: environment::Lookup) -> Result<Self, Mistake> {
-        let mut document = toml::de::DeTable::parse(text)?;
+        let mut document =
+            toml::de::DeTable::parse(text).map_err(|error| Mistake::in_syntax(error, text))?;
         environment::fill_in(document.get_mut(), lookup)?;
         FileTable::deserialize(toml::de::Deserializer::from(document))?.build(folder, lookup)
     }

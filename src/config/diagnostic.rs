@@ -38,6 +38,20 @@ impl Mistake {
         Self { offset: None, within: Vec::new(), cause: cause.to_string() }
     }
 
+    /// Names the look-alikes that come with text pasted from a web page or a word processor.
+    pub fn in_syntax(error: toml::de::Error, text: &str) -> Self {
+        let mistake = Self::from(error);
+        let before = mistake.offset.and_then(|offset| text.get(..offset)).unwrap_or_default();
+        let line = text.lines().nth(before.matches('\n').count()).unwrap_or_default();
+        let hint = line.chars().find_map(|letter| match letter {
+            '“' | '”' | '‘' | '’' => Some("curly quotes"),
+            _ if letter.is_whitespace() && !letter.is_ascii() => Some("a no-break or wide space"),
+            _ => None,
+        });
+        let Some(hint) = hint else { return mistake };
+        Self { cause: format!("{}; this line has {hint}", mistake.cause), ..mistake }
+    }
+
     pub fn locate(self, file: &Path, text: &str) -> ConfigError {
         let mut error = ConfigError::about(file, self.cause.replace('\n', "\\n"));
         if let Some(before) =

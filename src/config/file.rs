@@ -127,6 +127,9 @@ fn state(text: &str, folder: &Path) -> Result<State, String> {
             Ok(State::Redis(format!("{}://{rest}", scheme.to_lowercase()).as_str().into()))
         }
         None if text.eq_ignore_ascii_case("memory") => Ok(State::Memory),
+        None if text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok()) => {
+            Err("this looks like a server's address: start it with redis://".into())
+        }
         None if !text.is_empty() => Ok(State::Folder(folder.join(text))),
         _ => Err("`state` is a folder, \"memory\" or a redis:// URL".into()),
     }

@@ -11,6 +11,7 @@ use serde::{
 /// Text that `Debug` does not show.
 #[derive(Clone, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(transparent)]
+#[schemars(inline)]
 pub struct Secret(String);
 
 impl Secret {
@@ -33,7 +34,7 @@ impl fmt::Debug for Secret {
 
 /// One of an enum's lower-case names, however it is capitalised or padded.
 #[derive(Clone, Copy, Debug, JsonSchema)]
-#[schemars(transparent)]
+#[schemars(inline)]
 pub(super) struct Word<T>(pub T);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Word<T> {

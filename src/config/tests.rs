@@ -96,6 +96,12 @@ fn a_file_saved_on_windows_reads_the_same() {
 }
 
 #[test]
+fn a_pasted_look_alike_is_named() {
+    refused(proxy("hold = “5s”"), 4, "curly quotes");
+    refused(proxy("hold =\u{a0}'5s'"), 4, "no-break");
+}
+
+#[test]
 fn case_and_spacing_of_values_do_not_matter() {
     let text = |[state, listen, protocol, timeout, size, rate, by]: [&str; 7]| {
         format!(
@@ -132,6 +138,7 @@ fn an_ambiguous_or_impossible_quantity_is_named() {
     refused(proxy("timeout = '0s'"), 4, "\"never\" turns it off");
     refused(proxy("limits.message = '4M'"), 4, "write \"4MB\" or \"4MiB\"");
     refused(proxy("limits.sessions = -1"), 4, "whole number");
+    refused(parse(&format!("state = 'redis:6379'\n{PROXY}")), 1, "start it with redis://");
     refused(route("rate = 5"), 7, "not a rate");
     refused(route("rate = '5/0s'"), 7, "above zero");
 }
