@@ -9,11 +9,14 @@ use std::{
     convert::Infallible,
     error::Error,
     net::SocketAddr,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use bytes::Bytes;
-use http::{Method, Request, StatusCode, header};
+use http::{HeaderValue, Method, Request, StatusCode, header};
 use http_body_util::Full;
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::rt::TokioIo;
@@ -43,6 +46,7 @@ pub struct Admin {
     token: watch::Sender<Option<Secret>>,
     metrics: Metrics,
     services: OnceLock<Vec<Arc<Service>>>,
+    drain_asked: AtomicBool,
     drain: Notify,
 }
 
@@ -59,6 +63,7 @@ impl Admin {
             token: watch::Sender::new(settings.token.clone()),
             metrics: Metrics::install()?,
             services: OnceLock::new(),
+            drain_asked: AtomicBool::new(false),
             drain: Notify::new(),
         });
         tokio::spawn(admin.clone().accept(listener));
@@ -99,6 +104,10 @@ impl Admin {
                 // A probe that hangs up is nobody's concern.
                 let _ = connection.await;
                 drop(seat);
+                // Only now, or an idle process would exit before it has answered.
+                if admin.drain_asked.load(Relaxed) {
+                    admin.drain.notify_one();
+                }
             });
         }
     }
@@ -120,8 +129,12 @@ impl Admin {
                 content("text/javascript; charset=utf-8", include_str!("admin/status.js"))
             }
             "/drain" if request.method() == Method::POST => {
-                self.drain.notify_one();
-                text(StatusCode::ACCEPTED, "draining")
+                self.drain_asked.store(true, Relaxed);
+                let mut response = text(StatusCode::ACCEPTED, "draining");
+                response
+                    .headers_mut()
+                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
+                response
             }
             _ => api::answer(&request, self.services()).await,
         }
@@ -157,7 +170,7 @@ fn content(kind: &'static str, body: impl Into<Bytes>) -> Response {
         (header::CONTENT_SECURITY_POLICY, PAGE_POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
     ] {
-        response.headers_mut().insert(name, header::HeaderValue::from_static(value));
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
     }
     response
 }
@@ -177,7 +190,7 @@ fn refuse(denial: Denial) -> Response {
         Denial::WrongToken => {
             let mut response = text(StatusCode::UNAUTHORIZED, "this needs the admin token");
             // Makes a browser ask for it.
-            let challenge = header::HeaderValue::from_static("Basic realm=\"tideover\"");
+            let challenge = HeaderValue::from_static("Basic realm=\"tideover\"");
             response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
             response
         }

@@ -112,5 +112,5 @@ async function refresh() {
   setTimeout(refresh, 1000);
 }
 
-await refresh();
+void refresh();
 export {};
