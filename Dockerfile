@@ -13,14 +13,16 @@ RUN for file in $(ldd /image/usr/local/bin/tideover | grep -o '/[^ ]*') /etc/ssl
         install -D "$file" "/image$file"; \
     done \
     && echo 'hosts: files dns' > /image/etc/nsswitch.conf \
-    && mkdir -p /image/etc/tideover /volume/tideover
+    && mkdir -p /image/etc/tideover /image/var/lib /volume/tideover
 
 FROM ${RUNTIME_IMAGE}
 COPY --from=build /image/ /
 COPY --from=build --chown=65532:65532 /volume/ /var/lib/
 USER 65532:65532
 WORKDIR /etc/tideover
-ENV TIDEOVER_STATE=/var/lib/tideover
+# Defaults for a config that sets no `state` or `[admin]`. The health check needs the admin port.
+ENV TIDEOVER_STATE=/var/lib/tideover TIDEOVER_ADMIN=127.0.0.1:9901
+HEALTHCHECK --interval=10s --timeout=6s CMD ["/usr/local/bin/tideover", "health"]
 VOLUME /var/lib/tideover
 ENTRYPOINT ["/usr/local/bin/tideover"]
 CMD ["run"]

@@ -12,6 +12,7 @@ mod front_door;
 mod http_keys;
 mod http_wire;
 mod limits;
+mod operations;
 mod plain_http;
 mod rates;
 mod relay;
