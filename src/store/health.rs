@@ -17,6 +17,7 @@ use super::StoreError;
 const DEADLINE: Duration = Duration::from_secs(2);
 /// While the backend fails, one call at a time tries it. The others wait this long for good news.
 const PATIENCE_WHILE_FAILING: Duration = Duration::from_millis(100);
+const COMPLAIN_EVERY: Duration = Duration::from_secs(30);
 const PAUSE_BETWEEN_TRIES: Duration = Duration::from_millis(50);
 
 pub struct Health {
@@ -24,8 +25,7 @@ pub struct Health {
     failing: AtomicBool,
     last_failure: Mutex<String>,
     trial: Mutex<()>,
-    /// When a full store was last logged.
-    full_logged: Mutex<Option<Instant>>,
+    complained: Mutex<Option<Instant>>,
     seconds: Histogram,
     up: Gauge,
     unavailable: Counter,
@@ -41,7 +41,7 @@ impl Health {
             failing: AtomicBool::new(false),
             last_failure: Mutex::default(),
             trial: Mutex::default(),
-            full_logged: Mutex::default(),
+            complained: Mutex::default(),
             seconds: histogram!("tideover_store_seconds"),
             up,
             unavailable: counter!("tideover_store_errors_total", "cause" => "unavailable"),
@@ -99,28 +99,31 @@ impl Health {
     fn note_full(&self) {
         self.note_success();
         self.full.increment(1);
-        if let Ok(mut logged) = self.full_logged.try_lock()
-            && logged.is_none_or(|at| at.elapsed() > Duration::from_secs(60))
-        {
-            *logged = Some(Instant::now());
-            tracing::error!(
-                "the store is full, so new requests that need it are refused until records expire"
-            );
+        if self.may_complain() {
+            tracing::error!("the store is full: new requests that need it are refused");
         }
     }
 
     async fn note_failure(&self, cause: &str, successes_before: u64) {
         self.unavailable.increment(1);
-        let mut last = self.last_failure.lock().await;
+        cause.clone_into(&mut *self.last_failure.lock().await);
         // If other calls got through meanwhile, only a part is away, such as one shard of a cluster.
-        if self.successes.load(Relaxed) == successes_before
-            && (!self.failing.swap(true, Relaxed) || *last != cause)
-        {
-            cause.clone_into(&mut last);
+        let is_away = self.successes.load(Relaxed) == successes_before;
+        let is_news = is_away && !self.failing.swap(true, Relaxed);
+        if is_news {
             self.up.set(0);
-            tracing::error!(
-                "the store is unavailable, so requests that need it are refused: {cause}"
-            );
         }
+        if self.may_complain() || is_news {
+            tracing::error!("the store is unavailable: {cause}");
+        }
+    }
+
+    fn may_complain(&self) -> bool {
+        let Ok(mut last) = self.complained.try_lock() else { return false };
+        let is_due = last.is_none_or(|at| at.elapsed() > COMPLAIN_EVERY);
+        if is_due {
+            *last = Some(Instant::now());
+        }
+        is_due
     }
 }
