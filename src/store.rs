@@ -14,7 +14,7 @@ mod record;
 mod redis;
 mod sqlite;
 
-use std::{fmt::Display, path::Path, sync::Arc, time::Duration};
+use std::{fmt::Display, io, net::IpAddr, path::Path, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use tokio_util::task::TaskTracker;
@@ -96,6 +96,14 @@ impl Store {
     /// Whether sidecars on other machines can see these records.
     pub fn is_shared(&self) -> bool {
         matches!(self.0.backend, Backend::Redis(_))
+    }
+
+    /// This machine's address on the way to a shared store, where its other users can reach it too.
+    pub async fn local_address(&self) -> io::Result<IpAddr> {
+        match &self.0.backend {
+            Backend::Redis(redis) => redis.local_address().await,
+            _ => Err(io::Error::other("the store is not shared")),
+        }
     }
 
     /// False until a shared store has answered once, so that a wrong address stops a rollout. A

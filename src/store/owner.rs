@@ -23,7 +23,7 @@ const RENEWAL: Duration = Duration::from_secs(3);
 const RENEWALS_AT_ONCE: usize = 256;
 
 pub struct Owner {
-    pub id: u128,
+    id: u128,
     serial: AtomicU64,
     born: Instant,
     /// Until this many milliseconds after `born`, the last beat is fresh enough to claim under.
@@ -69,7 +69,12 @@ impl Store {
         if owner.age_ms() < owner.fresh_until_ms.load(Relaxed) { Ok(()) } else { self.beat().await }
     }
 
-    pub(super) async fn is_alive(&self, owner: u128) -> Result<bool, StoreError> {
+    /// Names this process to the store's other users.
+    pub fn owner(&self) -> u128 {
+        self.0.owner.id
+    }
+
+    pub async fn is_alive(&self, owner: u128) -> Result<bool, StoreError> {
         Ok(self.load(pulse_key(owner)).await?.is_some())
     }
 

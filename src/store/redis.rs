@@ -3,11 +3,11 @@
 mod address;
 mod connection;
 
-use std::sync::Arc;
+use std::{io, net::{IpAddr, UdpSocket}, sync::Arc};
 
 use bytes::Bytes;
-use redis::{Cmd, FromRedisValue, cmd};
-use tokio::sync::Mutex;
+use redis::{Cmd, ConnectionAddr, FromRedisValue, cmd};
+use tokio::{net::lookup_host, sync::Mutex};
 
 use self::{address::Address, connection::Connection};
 use super::{StoreError, Swap, backend::Change};
@@ -52,6 +52,17 @@ impl Redis {
             .arg(marked(change.new));
         let (done, found) = self.query(eval.arg(change.ttl.as_millis().max(1) as u64)).await?;
         Ok(if done { Swap::Done } else { Swap::Found(found) })
+    }
+
+    pub async fn local_address(&self) -> io::Result<IpAddr> {
+        let (ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. }) = self.address.nodes[0].addr() else {
+            return Err(io::ErrorKind::Unsupported.into());
+        };
+        let remote = lookup_host((host.as_str(), *port)).await?.min().ok_or(io::ErrorKind::NotFound)?;
+        // Connecting a UDP socket picks the route and sends nothing.
+        let probe = UdpSocket::bind(if remote.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" })?;
+        probe.connect(remote)?;
+        Ok(probe.local_addr()?.ip())
     }
 
     async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, StoreError> {

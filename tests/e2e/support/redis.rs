@@ -101,10 +101,14 @@ impl Redis {
 
     /// What `redis-cli` prints for a command.
     pub async fn ask(&self, command: &str) -> String {
+        self.run(&command.split(' ').collect::<Vec<_>>()).await
+    }
+
+    pub async fn run(&self, words: &[&str]) -> String {
         let mut cli = Command::new("redis-cli");
         cli.env("REDISCLI_AUTH", PASSWORD)
             .args(["-p", &self.port.to_string()])
-            .args(command.split(' '));
+            .args(words);
         String::from_utf8_lossy(&cli.output().await.unwrap().stdout).into()
     }
 
