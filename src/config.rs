@@ -20,6 +20,7 @@ mod proxy;
 mod requirements;
 mod route;
 mod shapes;
+mod state;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -29,13 +30,14 @@ use std::{fs::File, io::Read, path::Path, time::Duration};
 
 pub use diagnostic::ConfigError;
 pub use endpoint::{Endpoint, Scheme};
-pub use file::{Admin, State};
+pub use file::Admin;
 pub use http::{HttpDedupBy, HttpRoute, HttpRules, KeyRule};
 pub use limits::Limits;
 pub use neighbours::{Health, Networks, ProxyProtocol, ProxyVersion};
 pub use proxy::Proxy;
 use serde::Deserialize;
 pub use shapes::Secret;
+pub use state::{Fleet, Reports, State, Webhook};
 pub use tls::TlsFiles;
 
 use diagnostic::Mistake;
@@ -47,6 +49,10 @@ const FILE_LIMIT: u64 = 16 << 20;
 #[derive(Clone, Debug)]
 pub struct Config {
     pub state: State,
+    /// Bytes of records in a folder or in memory.
+    pub state_limit: u64,
+    pub reports: Reports,
+    pub fleet: Option<Fleet>,
     /// How long a shutdown waits for pending requests.
     pub drain: Duration,
     pub admin: Option<Admin>,

@@ -1,12 +1,15 @@
 //! Where the pure machines meet sockets, clocks and the store.
 
+mod backing;
 mod client;
+mod fleet;
 mod gate;
 pub mod http;
 mod journal;
 mod link;
 mod listener;
 mod problem;
+mod reports;
 mod running;
 mod service;
 pub mod session;

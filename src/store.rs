@@ -67,12 +67,8 @@ impl StoreError {
 }
 
 impl Store {
-    /// Keeps up to 256 MiB of records, until the process ends.
-    pub fn memory() -> Self {
-        Self::memory_of(256 << 20)
-    }
-
-    pub fn memory_of(limit: u64) -> Self {
+    /// Keeps up to `limit` bytes of records, until the process ends.
+    pub fn memory(limit: u64) -> Self {
         Self::new(Backend::Memory(Memory::new(limit)))
     }
 
@@ -86,6 +82,10 @@ impl Store {
         let store = Self::new(Backend::Redis(Box::new(Redis::new(url)?)));
         store.start_upkeep();
         Ok(store)
+    }
+
+    pub fn check_redis_url(url: &str) -> Result<(), StoreError> {
+        Redis::new(url).map(drop)
     }
 
     fn new(backend: Backend) -> Self {

@@ -32,6 +32,9 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
     ("tideover_link_resends_total", "Fragments sent again after a loss"),
     ("tideover_store_seconds", "Time of one store operation"),
     ("tideover_store_errors_total", "Store operations that failed, by cause"),
+    ("tideover_dead_letters_total", "Requests that ended unknown, and messages given up on"),
+    ("tideover_dead_letters_lost_total", "Dead letters that never reached the file or the webhook"),
+    ("tideover_passed_connections_total", "Connections passed to the replica with their session"),
     ("tideover_store_up", "1 while the store can be reached"),
     ("tideover_config_valid", "0 while the changed file is rejected and the old one runs"),
 ];

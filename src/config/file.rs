@@ -1,11 +1,6 @@
 //! The top of the file: the settings of the whole process.
 
-use std::{
-    collections::HashSet,
-    net::IpAddr,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{collections::HashSet, net::IpAddr, path::Path, time::Duration};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -16,20 +11,12 @@ use super::{
     environment::Lookup,
     proxy::ProxyTable,
     shapes::Tables,
-    units::Time,
+    state::{FleetTable, ReportsTable, State},
+    units::{Size, Time},
 };
 
 /// Ends within the 30 s that Kubernetes allows by default.
 const DEFAULT_DRAIN: Duration = Duration::from_secs(25);
-
-/// Where records that outlive a session are kept.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum State {
-    Folder(PathBuf),
-    Memory,
-    /// A URL, which may hold a password.
-    Redis(Secret),
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Admin {
@@ -44,6 +31,11 @@ pub struct Admin {
 pub(super) struct FileTable {
     /// Where records that outlive a session are kept: a folder, "memory" or a Redis URL.
     state: Option<At<String>>,
+    /// How much a folder or memory may hold. The defaults are "4GiB" and "256MiB".
+    state_limit: Option<At<Size>>,
+    #[serde(default)]
+    reports: ReportsTable,
+    fleet: Option<FleetTable>,
     /// How long a shutdown waits for pending requests.
     drain: Option<Time>,
     admin: Option<AdminTable>,
@@ -66,10 +58,12 @@ impl FileTable {
         if self.proxy.0.is_empty() {
             return Err(Mistake::anywhere("there is no [[proxy]] with `listen` and `upstream`"));
         }
-        let state = match optional(&self.state, |text| state(text, folder))? {
+        let state = match optional(&self.state, |text| State::parse(text, folder))? {
             Some(state) => state,
-            None => from_variable("TIDEOVER_STATE", lookup, |text| state(text, Path::new("")))?
-                .unwrap_or_else(|| State::Folder(folder.join("tideover-state"))),
+            None => {
+                from_variable("TIDEOVER_STATE", lookup, |text| State::parse(text, Path::new("")))?
+                    .unwrap_or_else(|| State::Folder(folder.join("tideover-state")))
+            }
         };
         let admin = match &self.admin {
             Some(admin) => Some(admin.build()?),
@@ -80,7 +74,10 @@ impl FileTable {
         let proxies = proxies.collect::<Result<_, _>>()?;
         self.check_ports(admin.as_ref())?;
         let drain = self.drain.map_or(DEFAULT_DRAIN, |time| time.0);
-        Ok(Config { state, drain, admin, proxies })
+        let state_limit = state.limit(&self.state_limit)?;
+        let reports = self.reports.build(&state, folder)?;
+        let fleet = self.fleet.as_ref().map(|fleet| fleet.build(&state)).transpose()?;
+        Ok(Config { state, state_limit, reports, fleet, drain, admin, proxies })
     }
 
     fn check_ports(&self, admin: Option<&Admin>) -> Result<(), Mistake> {
@@ -118,21 +115,6 @@ fn from_variable<T>(
 ) -> Result<Option<T>, Mistake> {
     let value = lookup(name).map(|text| parse(&text)).transpose();
     value.map_err(|cause| Mistake::anywhere(format!("{name}: {cause}")))
-}
-
-fn state(text: &str, folder: &Path) -> Result<State, String> {
-    let text = text.trim();
-    match text.split_once("://") {
-        Some((scheme, rest)) if scheme.to_lowercase().starts_with("redis") => {
-            Ok(State::Redis(format!("{}://{rest}", scheme.to_lowercase()).as_str().into()))
-        }
-        None if text.eq_ignore_ascii_case("memory") => Ok(State::Memory),
-        None if text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok()) => {
-            Err("this looks like a server's address: start it with redis://".into())
-        }
-        None if !text.is_empty() => Ok(State::Folder(folder.join(text))),
-        _ => Err("`state` is a folder, \"memory\" or a redis:// URL".into()),
-    }
 }
 
 fn admin_address(text: &str) -> Result<Endpoint, String> {

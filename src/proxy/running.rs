@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::task::JoinSet;
 
-use super::{Service, StartError, link::Origin, listener, service::identity};
+use super::{Service, StartError, backing::Backing, link::Origin, listener, service::identity};
 use crate::{
     config::{Config, Endpoint, Scheme, State},
     store::Store,
@@ -18,8 +18,7 @@ const LAST_WORDS: Duration = Duration::from_secs(2);
 pub struct Running {
     services: Vec<Arc<Service>>,
     addresses: Vec<Endpoint>,
-    state: State,
-    store: Store,
+    backing: Backing,
     listeners: JoinSet<()>,
 }
 
@@ -28,13 +27,11 @@ pub async fn start(config: Config) -> Result<Running, StartError> {
     let mut running = Running {
         services: Vec::new(),
         addresses: Vec::new(),
-        store: open_store(&config.state)?,
-        state: config.state,
+        backing: Backing::open(&config).await?,
         listeners: JoinSet::new(),
     };
     for (position, settings) in config.proxies.into_iter().enumerate() {
-        let service =
-            Arc::new(Service::new(position, settings, running.store.clone(), &running.state)?);
+        let service = Arc::new(Service::new(position, settings, &running.backing)?);
         running.services.push(service.clone());
         for endpoint in &service.settings().listen {
             running.listen(&service, endpoint).await?;
@@ -43,16 +40,11 @@ pub async fn start(config: Config) -> Result<Running, StartError> {
     Ok(running)
 }
 
-fn open_store(state: &State) -> Result<Store, StartError> {
-    Ok(match state {
-        State::Folder(folder) => Store::sqlite(folder, 4 << 30)?,
-        State::Memory => Store::memory(),
-        State::Redis(url) => Store::redis(url.expose())?,
-    })
-}
-
 /// Loads every certificate that [`start`] would, and binds nothing.
 pub fn check(config: &Config) -> Result<(), StartError> {
+    if let State::Redis(url) = &config.state {
+        Store::check_redis_url(url.expose())?;
+    }
     for proxy in &config.proxies {
         let dials = |wanted: fn(Scheme) -> bool| proxy.upstream.iter().any(|to| wanted(to.scheme));
         let uses = [(&proxy.tls, dials(Scheme::is_tls)), (&proxy.link, proxy.is_edge())];
@@ -84,9 +76,7 @@ impl Running {
         if !listening.eq(config.proxies.iter().map(|proxy| proxy.listen.clone())) {
             return Err(StartError::NeedsRestart("`listen`"));
         }
-        if config.state != self.state {
-            return Err(StartError::NeedsRestart("`state`"));
-        }
+        self.backing.check_unchanged(&config)?;
         let updates = self.services.iter().zip(config.proxies);
         let updates: Result<Vec<_>, _> = updates.map(|(old, new)| old.prepare(new)).collect();
         for (service, update) in self.services.iter().zip(updates?) {
@@ -107,7 +97,7 @@ impl Running {
         if tokio::time::timeout(patience, finished).await.is_err() {
             tracing::warn!("the drain ran out of time with work left");
         }
-        let last_words = async { tokio::join!(self.store.flush(), transport::lingering()) };
+        let last_words = async { tokio::join!(self.backing.flush(), transport::lingering()) };
         let _ = tokio::time::timeout(LAST_WORDS, last_words).await;
     }
 

@@ -8,12 +8,15 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
     Journal, StartError, Upstream,
+    backing::Backing,
+    fleet::Fleet,
     gate::Gate,
+    reports::Reports,
     session::{Command, Sessions},
     upstream::Plan,
 };
 use crate::{
-    config::{self, State, TlsFiles},
+    config::{self, TlsFiles},
     message::Digest,
     session::Players,
     store::Store,
@@ -29,6 +32,9 @@ pub struct Service {
     pub draining: CancellationToken,
     /// The work that a drain waits for.
     pub tasks: TaskTracker,
+    pub(super) reports: Arc<Reports>,
+    /// Only with a shared store.
+    pub(super) fleet: Option<Arc<Fleet>>,
     pub(super) gate: Arc<Gate>,
     /// The rate buckets of HTTP routes.
     pub(super) http_callers: Players,
@@ -49,14 +55,19 @@ impl Service {
     pub(super) fn new(
         position: usize,
         settings: config::Proxy,
-        store: Store,
-        state: &State,
+        backing: &Backing,
     ) -> Result<Self, StartError> {
         let settings = Arc::new(settings);
         let sessions = Sessions::new(Digest::of(["proxy", &position.to_string()]));
         Ok(Self {
-            upstream: Upstream::start(&settings, &sessions.shared().retry_budget, state)?,
-            store,
+            upstream: Upstream::start(
+                &settings,
+                &sessions.shared().retry_budget,
+                &backing.config.state,
+            )?,
+            store: backing.store.clone(),
+            reports: backing.reports.clone(),
+            fleet: backing.fleet.clone(),
             sessions,
             journal: Journal::default(),
             draining: CancellationToken::new(),

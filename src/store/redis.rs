@@ -3,7 +3,11 @@
 mod address;
 mod connection;
 
-use std::{io, net::{IpAddr, UdpSocket}, sync::Arc};
+use std::{
+    io,
+    net::{IpAddr, UdpSocket},
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use redis::{Cmd, ConnectionAddr, FromRedisValue, cmd};
@@ -55,10 +59,13 @@ impl Redis {
     }
 
     pub async fn local_address(&self) -> io::Result<IpAddr> {
-        let (ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. }) = self.address.nodes[0].addr() else {
+        let (ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. }) =
+            self.address.nodes[0].addr()
+        else {
             return Err(io::ErrorKind::Unsupported.into());
         };
-        let remote = lookup_host((host.as_str(), *port)).await?.min().ok_or(io::ErrorKind::NotFound)?;
+        let remote =
+            lookup_host((host.as_str(), *port)).await?.min().ok_or(io::ErrorKind::NotFound)?;
         // Connecting a UDP socket picks the route and sends nothing.
         let probe = UdpSocket::bind(if remote.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" })?;
         probe.connect(remote)?;

@@ -60,6 +60,7 @@ fn config(state: &str, shop: &Shop) -> String {
     format!(
         r#"
         state = "{state}"
+        reports.file = "dead-letters.jsonl"
 
         [[proxy]]
         listen = "http://127.0.0.1:0"

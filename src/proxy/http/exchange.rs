@@ -3,12 +3,13 @@
 use std::{
     net::IpAddr,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicU32, Ordering::Relaxed},
     },
     time::{Duration, Instant, SystemTime},
 };
 
+use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
 use http::{
     HeaderName, Request, Response, StatusCode,
@@ -21,7 +22,7 @@ use super::{Body, Connection, body::Payload, guarded, keys, last, patience::Pati
 use crate::{
     config::{self, HttpRoute},
     message::{Cause, Digest, Failure, Outcome, Reason},
-    proxy::{Entry, Problem, Service, gate::subscriber},
+    proxy::{Entry, Problem, Service, gate::subscriber, reports::DeadLetter},
     session::OverRate,
 };
 
@@ -37,6 +38,8 @@ pub(super) struct Exchange {
     pub patience: Patience,
     /// The copies that may have reached the server.
     pub sent: AtomicU32,
+    /// For a dead letter.
+    payload: OnceLock<Bytes>,
     address: IpAddr,
     position: Option<usize>,
     started: Instant,
@@ -65,6 +68,7 @@ impl Exchange {
             head,
             patience,
             sent: AtomicU32::new(0),
+            payload: OnceLock::new(),
             address,
             started: Instant::now(),
         };
@@ -115,7 +119,13 @@ impl Exchange {
     }
 
     pub(super) async fn read(&self, body: Body) -> Result<Payload, Problem> {
-        Payload::read(body, self.settings.rules.limits.message).await.map_err(|_| {
+        let payload = Payload::read(body, self.settings.rules.limits.message).await;
+        if let Ok(Payload::Whole(whole)) = &payload
+            && self.service().reports.has_payloads
+        {
+            self.payload.get_or_init(|| whole.bytes.clone());
+        }
+        payload.map_err(|_| {
             Problem::refused(StatusCode::BAD_REQUEST, "malformed", "The body broke off.")
         })
     }
@@ -155,7 +165,23 @@ impl Exchange {
         metrics::counter!("tideover_requests_total", "route" => route, "outcome" => outcome)
             .increment(1);
         self.record(outcome, failed);
+        if failed == Some(Outcome::Unknown) {
+            self.file_dead_letter(outcome);
+        }
         response
+    }
+
+    fn file_dead_letter(&self, reason: &str) {
+        self.service().reports.file(DeadLetter {
+            player: self.credential(),
+            route: &format!("{} {}", self.head.method, self.head.uri.path()),
+            id: keys::key(self).ok().flatten(),
+            reason,
+            outcome: Outcome::Unknown,
+            elapsed: self.started.elapsed(),
+            tries: self.sent.load(Relaxed),
+            payload: self.payload.get().map(AsRef::as_ref),
+        });
     }
 
     fn record(&self, state: &'static str, outcome: Option<Outcome>) {

@@ -1,6 +1,7 @@
 //! An origin: takes carriers over UDP and TCP on one port, and hands each to its link's task.
 
 mod admit;
+mod elsewhere;
 mod task;
 
 use std::{

@@ -17,7 +17,7 @@ use crate::{
 const MOST_BEHIND: usize = 4096;
 
 /// Observed records must not meet real ones, should the mode change.
-static STORE: LazyLock<Store> = LazyLock::new(Store::memory);
+static STORE: LazyLock<Store> = LazyLock::new(|| Store::memory(256 << 20));
 
 pub(super) struct Shadow {
     pub session: Session,

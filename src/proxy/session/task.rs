@@ -200,6 +200,7 @@ impl Task {
             match action {
                 Action::Report(report) => {
                     self.meters.count(&report);
+                    self.service.reports.consider(self.session.player_id(), &report);
                     self.inspection.record(
                         &self.service.journal,
                         self.session.player_id(),

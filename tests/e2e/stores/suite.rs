@@ -11,7 +11,7 @@ use crate::support::{redis::Redis, *};
 
 #[tokio::test]
 async fn memory() {
-    let store = Store::memory();
+    let store = Store::memory(1 << 30);
     one_process(&store).await;
     duplicates_run_once(&store, &store).await;
 }
@@ -52,7 +52,7 @@ async fn redis_cluster() {
 async fn a_full_store_keeps_what_it_has_and_takes_more_once_that_expires() {
     let (folder, server) = (TempDir::new().unwrap(), Redis::start("maxmemory 3mb").await);
     let stores = [
-        Store::memory_of(1 << 20),
+        Store::memory(1 << 20),
         Store::sqlite(folder.path(), 1 << 20).unwrap(),
         Store::redis(&server.url()).unwrap(),
     ];
@@ -72,7 +72,7 @@ async fn a_full_store_keeps_what_it_has_and_takes_more_once_that_expires() {
 
 #[tokio::test]
 async fn a_reply_with_no_room_still_stops_a_second_run() {
-    let store = Store::memory_of(1 << 20);
+    let store = Store::memory(1 << 20);
     assert_eq!(store.claim(claim("large")).await, ClaimResult::Won);
     store.settle(claim("large"), Settlement::Replied(vec![0; 2 << 20].into()));
     store.flush().await;

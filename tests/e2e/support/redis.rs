@@ -106,9 +106,7 @@ impl Redis {
 
     pub async fn run(&self, words: &[&str]) -> String {
         let mut cli = Command::new("redis-cli");
-        cli.env("REDISCLI_AUTH", PASSWORD)
-            .args(["-p", &self.port.to_string()])
-            .args(words);
+        cli.env("REDISCLI_AUTH", PASSWORD).args(["-p", &self.port.to_string()]).args(words);
         String::from_utf8_lossy(&cli.output().await.unwrap().stdout).into()
     }
 

@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use super::{
-    Hub,
+    Hub, elsewhere,
     task::{self, Arrival, Command, Place},
 };
 use crate::{
@@ -83,7 +83,18 @@ async fn greet(hub: &Arc<Hub>, mut arrival: Arrival) -> Result<(), Rejection> {
     loop {
         let packet = next_packet(&mut *arrival.peer).await.ok_or(Rejection::Gone)?;
         let found = match Hello::decode(&packet.bytes) {
-            Ok(hello) => find_link(hub, &hello).await.map(|link| (link, hello)),
+            Ok(hello) => {
+                let _ = timeout(ABANDON_TIME * 2, elsewhere::abandon(hub, &hello, &arrival.place))
+                    .await;
+                if let Some(holder) =
+                    elsewhere::greet(hub, hello.resume, &hello, &arrival.place, arrival.carrier)
+                        .await?
+                {
+                    tokio::spawn(elsewhere::relay(arrival, holder));
+                    return Ok(());
+                }
+                find_link(hub, &hello).await.map(|link| (link, hello))
+            }
             Err(rejection) => Err(rejection),
         };
         match found {
@@ -99,7 +110,7 @@ async fn greet(hub: &Arc<Hub>, mut arrival: Arrival) -> Result<(), Rejection> {
     }
 }
 
-async fn next_packet(peer: &mut dyn Peer) -> Option<Message> {
+pub async fn next_packet(peer: &mut dyn Peer) -> Option<Message> {
     match poll_fn(|cx| peer.poll_event(cx, true)).await {
         PeerEvent::Frame(Frame::Data(packet)) => Some(packet),
         _ => None,
@@ -121,6 +132,10 @@ async fn find_link(
     let mut directory = hub.directory();
     if let Some(link) = directory.find(hello) {
         return Ok(link.clone());
+    }
+    // It may have lived on a replica that is gone, so nothing that was sent on it counts as unseen.
+    if let Some(secret) = hello.resume.filter(|_| hub.service.fleet.is_some()) {
+        directory.remove(Instant::now(), secret.digest());
     }
     // A link that is worth keeping has a connection or a session.
     if directory.count() >= settings.limits.connections.saturating_add(settings.limits.sessions) {

@@ -11,12 +11,13 @@ use std::{
 use http::StatusCode;
 use tokio::sync::mpsc;
 
-use super::Hub;
+use super::{Hub, elsewhere};
 use crate::{
     link::{Carrier, End, Hello, OriginLink},
     message::{Acceptance, Digest, Opening, Reason, Upgrade},
     proxy::{
         Client, Problem, Service,
+        fleet::Listing,
         gate::Seat,
         http as web,
         link::{
@@ -48,9 +49,9 @@ pub struct Arrival {
 
 /// Where an edge is. A QUIC packet can claim any address, so a new one counts once it has lasted.
 pub struct Place {
-    client: Client,
+    pub client: Client,
     /// It is a point of presence: it speaks for its clients, and may have many.
-    is_certified: bool,
+    pub is_certified: bool,
     whereabouts: Option<Whereabouts>,
     /// The address seen last, and when it was first and last seen.
     sighting: (SocketAddr, Instant, Instant),
@@ -86,6 +87,7 @@ pub fn spawn(hub: &Arc<Hub>, end: OriginLink) -> mpsc::Sender<Command> {
     let (sender, commands) = mpsc::channel(1);
     let (hub, name, link) = (hub.clone(), end.name(), Shared::new(end));
     let mut task = Task {
+        listing: elsewhere::list(&hub, name),
         hub,
         link,
         name,
@@ -107,6 +109,7 @@ struct Task {
     link: Arc<Shared<OriginLink>>,
     name: Digest,
     is_listed: bool,
+    listing: Option<Listing>,
     commands: mpsc::Receiver<Command>,
     pump: Pump,
     place: Option<Place>,
@@ -167,6 +170,7 @@ impl Task {
             tracing::debug!(link = %self.name, %reason, "a link is over");
             self.link.drive(|end| end.end(Instant::now(), reason));
             self.pump.detach();
+            self.listing = None;
             self.hub.directory().remove(Instant::now(), self.name);
         }
     }

@@ -1,0 +1,50 @@
+//! What all the proxies of a process rest on: the store, the dead letters and the fleet.
+
+use std::sync::Arc;
+
+use super::{StartError, fleet::Fleet, reports::Reports};
+use crate::{
+    config::{Config, State},
+    store::Store,
+};
+
+pub(super) struct Backing {
+    pub store: Store,
+    pub reports: Arc<Reports>,
+    pub fleet: Option<Arc<Fleet>>,
+    /// Without its proxies.
+    pub config: Config,
+}
+
+impl Backing {
+    pub async fn open(config: &Config) -> Result<Self, StartError> {
+        let store = match &config.state {
+            State::Folder(folder) => Store::sqlite(folder, config.state_limit)?,
+            State::Memory => Store::memory(config.state_limit),
+            State::Redis(url) => Store::redis(url.expose())?,
+        };
+        Ok(Self {
+            reports: Arc::new(Reports::start(&config.reports)?),
+            fleet: Fleet::start(&store, config.fleet.as_ref()).await?,
+            store,
+            config: Config { proxies: Vec::new(), ..config.clone() },
+        })
+    }
+
+    /// Fails if `new` asks for something else than was opened.
+    pub fn check_unchanged(&self, new: &Config) -> Result<(), StartError> {
+        let old = &self.config;
+        let changes = [
+            ("`state`", new.state != old.state),
+            ("`state_limit`", new.state_limit != old.state_limit),
+            ("[reports]", new.reports != old.reports),
+            ("[fleet]", new.fleet != old.fleet),
+        ];
+        let change = changes.into_iter().find(|(_, is_changed)| *is_changed);
+        change.map_or(Ok(()), |(key, _)| Err(StartError::NeedsRestart(key)))
+    }
+
+    pub async fn flush(&self) {
+        tokio::join!(self.store.flush(), self.reports.flush());
+    }
+}

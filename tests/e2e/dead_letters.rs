@@ -1,0 +1,86 @@
+//! What support gets to see of a request whose outcome nobody knows.
+
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use crate::support::*;
+
+const RULES: &str = r#"
+    protocol = "json-rpc"
+    player = { query = "token" }
+    route = [{ match = "buy", timeout = "200ms" }, { match = "chat", rate = "1/h" }]
+"#;
+const FILE: &str = "tideover-state/dead-letters.jsonl";
+
+/// The lines of the file, once it has `count`.
+pub async fn letters(sidecar: &Sidecar, count: usize) -> Vec<Value> {
+    let read = || fs::read_to_string(sidecar.path(FILE)).unwrap_or_default();
+    eventually(async || read().matches('\n').count() >= count).await;
+    read().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+#[tokio::test]
+async fn an_unknown_outcome_is_filed_without_secrets_and_nothing_else_is() {
+    let rig = Rig::start(Mode::Solo, RULES).await;
+    let (mut client, mut server) = rig.connect_to("/?token=alices-secret").await;
+    client.send(request(1, "chat")).await;
+    server.recv().await;
+    server.send(reply(1, "said")).await;
+    client.recv().await;
+    client.send(request(2, "chat")).await;
+    assert_failure(&client.recv().await, 2, "rate_limited", "not_executed");
+    assert!(!rig.sidecar.path("tideover-state").exists());
+
+    client.send(request_with("order\n7", "buy", json!({ "card": "4111" }))).await;
+    assert_failure(&client.recv().await, "order\n7", "timeout", "unknown");
+    let [letter] = &letters(&rig.sidecar, 1).await[..] else { panic!("one letter") };
+    assert_eq!(
+        [&letter["route"], &letter["reason"], &letter["outcome"]],
+        ["buy", "timeout", "unknown"]
+    );
+    assert_eq!((letter["player"].as_str().unwrap().len(), &letter["tries"]), (16, &json!(1)));
+    assert!(letter["id"].as_str().unwrap().contains("order"));
+    assert!(letter["started"].as_str().unwrap() < letter["ended"].as_str().unwrap());
+    assert!(!letter.to_string().contains("alices") && !letter.to_string().contains("card"));
+    assert_eq!(rig.sidecar.path(FILE).metadata().unwrap().permissions().mode() & 0o077, 0);
+}
+
+#[tokio::test]
+async fn the_webhook_is_tried_until_it_takes_the_letter() {
+    let receiver = Server::start();
+    let top = format!(
+        "[reports]\npayloads = true\nwebhook = 'http://{}/hook?token=t0ken'",
+        receiver.address()
+    );
+    let rig = Rig::with(Mode::Solo, Setup { top: &top, ..Setup::HTTP }).await;
+    let mut client = http::Client::connect(rig.address()).await;
+    let mut purchase = http::post("/buy?session=s3cret", http::body("a sword"));
+    purchase.headers_mut().insert("authorization", "alice".parse().unwrap());
+    purchase.headers_mut().insert("idempotency-key", "order-7".parse().unwrap());
+    let response = client.start(purchase).await;
+    drop(http::Connection::serve(rig.server.accept().await).next().await);
+    assert_eq!(response.await.unwrap().status(), 502);
+
+    let letter = letters(&rig.sidecar, 1).await.remove(0);
+    assert_eq!(
+        [&letter["route"], &letter["id"], &letter["payload"]],
+        ["POST /buy", "order-7", "a sword"]
+    );
+    for status in [500, 204] {
+        let mut connection = http::Connection::serve(receiver.accept().await);
+        let mut post = connection.next().await.unwrap();
+        assert_eq!(post.request.uri(), "/hook?token=t0ken");
+        assert_eq!(http::read(post.request.body_mut()).await, letter.to_string());
+        post.respond(http::response(status, http::body("")));
+        assert!(connection.next().await.is_none());
+    }
+    assert!(!rig.sidecar.log().contains("t0ken"));
+}
+
+#[tokio::test]
+async fn with_nowhere_to_write_the_letter_goes_to_the_log() {
+    let top = "state = 'tideover.toml/state'";
+    let rig = Rig::with(Mode::Solo, Setup { top, rules: RULES, ..Setup::WS }).await;
+    let (mut client, _server) = rig.connect().await;
+    client.send(request(1, "buy")).await;
+    assert!(rig.sidecar.wait_for_log("dead letter {").await.contains(r#""route":"buy""#));
+}

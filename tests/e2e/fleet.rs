@@ -1,0 +1,161 @@
+//! Several sidecars that share a Redis, behind a balancer that knows nothing of sessions.
+
+use std::net::SocketAddr;
+
+use tempfile::TempDir;
+
+use crate::support::{redis::Redis, *};
+
+paired_modes!(
+    a_resume_on_another_replica_reaches_its_session,
+    a_dead_holder_ends_the_session_visibly,
+    a_resume_waits_for_the_store,
+    a_restarted_edge_closes_its_old_sessions_on_another_replica,
+);
+
+const RULES: &str = r#"
+    protocol = "json-rpc"
+    player = { query = "token" }
+    route = [{ match = "buy", dedup = { by = "field", field = "/params/key" } }]
+"#;
+
+/// A rig whose sidecar has a twin.
+struct Fleet {
+    rig: Rig,
+    twin: Sidecar,
+    redis: Redis,
+}
+
+impl Fleet {
+    async fn start(mode: Mode, setup: Setup<'_>) -> Self {
+        let redis = Redis::start("").await;
+        let rig =
+            Rig::with(mode, Setup { top: &format!("state = '{}'", redis.url()), ..setup }).await;
+        let folder = TempDir::new().unwrap();
+        for name in ["cert.pem", "key.pem"] {
+            std::fs::copy(rig.sidecar.path(name), folder.path().join(name)).unwrap();
+        }
+        let config = std::fs::read_to_string(rig.sidecar.path("tideover.toml")).unwrap();
+        Self { twin: Sidecar::start_in(folder, &config).await, rig, redis }
+    }
+
+    /// A session on the first replica, once that has told the store.
+    async fn connect(&self) -> (Socket, Socket) {
+        let ends = self.rig.connect_to("/?token=alice").await;
+        let script = "for _, key in ipairs(redis.call('KEYS', '*')) do
+            if redis.call('GET', key):find('certificate') then return 'listed' end
+        end";
+        eventually(async || self.redis.run(&["EVAL", script, "0"]).await.trim() == "listed").await;
+        ends
+    }
+
+    /// Drops the player's connection, and has the next one land at `replica`.
+    fn move_to(&self, replica: SocketAddr) {
+        self.rig.network.retarget(replica);
+        self.rig.network.cut();
+    }
+}
+
+#[tokio::test]
+async fn a_duplicate_on_another_replica_runs_once() {
+    let fleet = Fleet::start(Mode::Solo, Setup { rules: RULES, ..Setup::WS }).await;
+    let buy = |id| request_with(id, "buy", json!({ "key": "k" }));
+    let (mut first, mut server) = fleet.rig.connect_to("/?token=alice").await;
+    let (mut second, mut idle_server) =
+        fleet.rig.connect_at(fleet.twin.address("ws"), "/?token=alice").await;
+    first.send(buy(1)).await;
+    assert_eq!(server.recv().await, buy(1));
+    second.send(buy(7)).await;
+    assert_quiet(&mut second, &mut idle_server).await;
+    server.send(reply(1, "sword")).await;
+    assert_eq!(first.recv().await, reply(1, "sword"));
+    assert_eq!(second.recv().await, reply(7, "sword"));
+}
+
+#[tokio::test]
+async fn without_redis_only_guarded_requests_are_refused() {
+    let mut fleet = Fleet::start(Mode::Solo, Setup { rules: RULES, ..Setup::WS }).await;
+    fleet.redis.kill().await;
+    let (mut client, mut server) = fleet.rig.connect_to("/?token=alice").await;
+    let buy = request_with(1, "buy", json!({ "key": "k" }));
+    client.send(&buy).await;
+    assert_failure(&client.recv().await, 1, "store_unavailable", "unknown");
+    assert_quiet(&mut client, &mut server).await;
+
+    fleet.redis.revive().await;
+    eventually(async || {
+        fleet.rig.sidecar.log().lines().last().unwrap().contains("the store works again")
+    })
+    .await;
+    client.send(&buy).await;
+    assert_eq!(server.recv().await, buy);
+    assert!(!fleet.rig.sidecar.log().contains(redis::PASSWORD));
+}
+
+async fn a_resume_on_another_replica_reaches_its_session(mode: Mode) {
+    let fleet = Fleet::start(mode, Setup { rules: RULES, ..Setup::WS }).await;
+    let (mut client, mut server) = fleet.connect().await;
+    let [home, away] = [&fleet.rig.sidecar, &fleet.twin].map(|replica| replica.address("link"));
+    for (id, replica) in [(1, away), (2, home), (3, away)] {
+        client.send(request(id, "look")).await;
+        assert_eq!(server.recv().await, request(id, "look"));
+        fleet.move_to(replica);
+        let map = "x".repeat(200_000);
+        server.send(reply(id, &*map)).await;
+        assert_eq!(client.recv().await, reply(id, map));
+    }
+    assert_quiet(&mut client, &mut server).await;
+    fleet.rig.server.assert_no_new_connection();
+}
+
+async fn a_dead_holder_ends_the_session_visibly(mode: Mode) {
+    let mut fleet = Fleet::start(mode, Setup { rules: RULES, ..Setup::WS }).await;
+    let (mut client, mut server) = fleet.connect().await;
+    client.send(request(1, "look")).await;
+    server.recv().await;
+    fleet.rig.sidecar.kill().await;
+    fleet.move_to(fleet.twin.address("link"));
+    assert_failure(&client.recv().await, 1, "upstream_unavailable", "unknown");
+    assert_eq!(client.recv_close().await, (1012, "tideover: session_lost".into()));
+    let (mut client, mut server) = fleet.rig.connect().await;
+    assert_quiet(&mut client, &mut server).await;
+}
+
+async fn a_resume_waits_for_the_store(mode: Mode) {
+    let fleet = Fleet::start(mode, Setup { rules: RULES, ..Setup::WS }).await;
+    let (mut client, mut server) = fleet.connect().await;
+    fleet.redis.signal("STOP").await;
+    fleet.move_to(fleet.twin.address("link"));
+    client.send(request(1, "look")).await;
+    fleet.twin.wait_for_log("the store is unavailable").await;
+    pause(1000).await;
+    fleet.redis.signal("CONT").await;
+    assert_eq!(server.recv().await, request(1, "look"));
+}
+
+async fn a_restarted_edge_closes_its_old_sessions_on_another_replica(mode: Mode) {
+    let rules = format!("hold = '1h'\n{RULES}");
+    let mut fleet = Fleet::start(mode, Setup { rules: &rules, ..Setup::WS }).await;
+    let (_client, mut server) = fleet.connect().await;
+    fleet.rig.network.retarget(fleet.twin.address("link"));
+    fleet.rig.edge.as_mut().unwrap().restart().await;
+    assert_eq!(server.recv_close().await, (1012, "tideover: session_lost".into()));
+}
+
+#[tokio::test]
+async fn the_door_takes_only_replicas() {
+    let fleet = Fleet::start(Mode::Quic, Setup { rules: RULES, ..Setup::WS }).await;
+    let (mut client, mut server) = fleet.connect().await;
+    // A listing with the right address and certificate, but not the holder's secret.
+    let spoil = "for _, key in ipairs(redis.call('KEYS', '*')) do
+        redis.call('SET', key, (redis.call('GET', key):gsub('\"secret\":%d+', '\"secret\":1')), 'KEEPTTL')
+    end";
+    fleet.redis.run(&["EVAL", spoil, "0"]).await;
+    fleet.move_to(fleet.twin.address("link"));
+    client.send(request(1, "look")).await;
+    assert_failure(&client.recv().await, 1, "upstream_unavailable", "unknown");
+    assert_eq!(client.recv_close().await.1, "tideover: session_lost");
+    assert!(
+        tokio::time::timeout(std::time::Duration::from_millis(200), server.recv()).await.is_err()
+    );
+}
