@@ -15,7 +15,7 @@ pub struct Address {
     pub(super) shape: Option<usize>,
     pub(super) format: Format,
     /// The route and then the shape's kept fields, as they were sent, each after its length.
-    parts: SmallVec<[u8; 48]>,
+    parts: SmallVec<[u8; 64]>,
 }
 
 /// In place of a length, for a field that is missing or too long.

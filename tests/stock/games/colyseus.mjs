@@ -1,0 +1,30 @@
+import { Room, Server } from "@colyseus/core";
+import { Client } from "@colyseus/sdk";
+import { WebSocketTransport } from "@colyseus/ws-transport";
+
+export async function serve(shop) {
+  const rooms = [];
+  class Shop extends Room {
+    onCreate() {
+      rooms.push(this);
+      Object.entries(shop.routes).forEach(([name, handler]) => this.onMessage(name, handler));
+    }
+    onLeave() {
+      shop.left();
+    }
+  }
+  const transport = new WebSocketTransport({ pingInterval: 1500 });
+  const server = new Server({ transport, greet: false });
+  server.define("shop", Shop);
+  await server.listen(0, "127.0.0.1");
+  const push = (number) => rooms.forEach((room) => room.broadcast("tick", number));
+  return { port: transport.server.address().port, push };
+}
+
+export async function connect(address, player) {
+  const room = await new Client(`ws://${address}`).joinOrCreate("shop");
+  room.onMessage("tick", player.pushed);
+  room.onDrop(player.dropped);
+  room.onLeave(player.dropped);
+  return { call: (route, body) => room.request(route, body, { timeout: 60000 }) };
+}

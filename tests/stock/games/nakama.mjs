@@ -1,0 +1,47 @@
+import { createRequire } from "node:module";
+import WebSocket from "ws";
+import { demand, serveSockets } from "./mock.mjs";
+
+Object.assign(globalThis, { WebSocket, window: globalThis, self: globalThis });
+const require = createRequire(import.meta.url);
+const { Client } = require("@heroiclabs/nakama-js");
+const { WebSocketAdapterPb } = require("@heroiclabs/nakama-js-protobuf");
+
+/** The package does not export its envelope's codec, so the mock borrows an adapter's. */
+function protobufEnd(socket, receive) {
+  const adapter = Object.assign(new WebSocketAdapterPb(), { _socket: socket });
+  socket.binaryType = "arraybuffer";
+  adapter.onMessage = receive;
+  return (envelope) => adapter.send(envelope);
+}
+
+function jsonEnd(socket, receive) {
+  socket.on("message", (data) => receive(JSON.parse(data)));
+  return (envelope) => socket.send(JSON.stringify(envelope));
+}
+
+export function serve(shop) {
+  return serveSockets(shop, (socket, request) => {
+    const end = request.url.includes("format=protobuf") ? protobufEnd : jsonEnd;
+    const send = end(socket, async ({ cid, rpc }) => {
+      if (!rpc) return send({ cid, pong: {} });
+      send({ cid, rpc: { id: rpc.id, payload: JSON.stringify(await shop.routes[rpc.id]()) } });
+    });
+    setInterval(() => socket.ping(), 1000);
+    demand(socket, "pong", 4000);
+    return (number) => send({ stream_data: { data: String(number) } });
+  });
+}
+
+export async function connect(address, player) {
+  const [host, port] = address.split(":");
+  const adapter = player.options.protobuf ? new WebSocketAdapterPb() : undefined;
+  const socket = new Client("key", host, port).createSocket(false, false, adapter, 60000);
+  socket.setHeartbeatTimeoutMs(3000);
+  socket.onstreamdata = ({ data }) => player.pushed(Number(data));
+  socket.ondisconnect = socket.onheartbeattimeout = player.dropped;
+  await socket.connect({ token: "token" });
+  return {
+    call: async (route, body) => JSON.parse((await socket.rpc(route, JSON.stringify(body))).payload),
+  };
+}

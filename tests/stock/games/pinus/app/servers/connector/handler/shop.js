@@ -1,0 +1,1 @@
+exports.default = (app) => ({ ...app.get("shop").routes });

@@ -1,0 +1,10 @@
+//! Each preset with its stock client, through the real binary. `npm ci` here installs them.
+
+#[macro_use]
+#[path = "../e2e/support.rs"]
+mod support;
+
+mod game;
+mod pinus;
+mod presets;
+mod socket_io;
