@@ -3,6 +3,7 @@
 
 mod copies;
 mod flight;
+mod loss;
 mod pace;
 mod receipts;
 mod rtt;
@@ -59,8 +60,6 @@ struct Silence {
     since: Instant,
     timeouts: u32,
     last_timeout: Instant,
-    /// The backoff of the next timeout, jitter included.
-    stretch: f64,
 }
 
 #[derive(Debug)]
@@ -75,6 +74,8 @@ pub struct Path {
     repeats: BTreeMap<(Instant, u64), transmit::Repeat>,
     next_number: u64,
     silence: Option<Silence>,
+    /// Between 0 and 1, and drawn anew at each timeout, so that senders that collided part.
+    dither: f64,
     answered_at: Instant,
     probed_at: Instant,
     wants_ping: bool,
@@ -96,6 +97,7 @@ impl Path {
             repeats: BTreeMap::new(),
             next_number: 0,
             silence: None,
+            dither: 0.0,
             answered_at: now,
             probed_at: now,
             wants_ping: true,
@@ -118,6 +120,7 @@ impl Path {
         }
         let arrivals = pieces.map(|piece| channels.handle_piece(now, piece));
         let arrival = arrivals.max().unwrap_or(Arrival::Duplicate);
+        self.copies.handle_inbound(header.number.checked_sub(self.receipts.next()));
         self.receipts.handle_packet(now, header, arrival);
         arrival
     }
@@ -188,9 +191,8 @@ impl Path {
             Some(silence) => (silence.since, silence.timeouts.saturating_add(1)),
             None => (sent.max(self.answered_at), 1),
         };
-        let backoff = BACKOFF.powi(timeouts.min(OUTAGE_TIMEOUTS) as i32 - 1);
-        let stretch = backoff * self.rng.random_range(1.0..1.1);
-        self.silence = Some(Silence { since, timeouts, last_timeout: now, stretch });
+        self.silence = Some(Silence { since, timeouts, last_timeout: now });
+        self.dither = self.rng.random();
     }
 
     fn is_overtaken(&self, packet: &Packet) -> bool {
@@ -201,7 +203,8 @@ impl Path {
         if self.is_overtaken(packet) {
             return packet.sent + self.rtt.patience();
         }
-        let stretch = self.silence.map_or(1.0, |silence| silence.stretch);
+        let repeats = self.silence.map_or(0, |silence| silence.timeouts.min(OUTAGE_TIMEOUTS) - 1);
+        let stretch = BACKOFF.powi(repeats as i32) * (1.0 + self.dither / 10.0);
         let timeout = (self.rtt.patience() + packet.urgency.ack_delay()).mul_f64(stretch);
         match self.carrier {
             Carrier::Udp => packet.sent + timeout,

@@ -30,6 +30,34 @@ struct Whole {
     end: u64,
 }
 
+/// The credit granted beyond the first window, and whether the peer has heard of it.
+#[derive(Debug, Default)]
+pub struct Credit {
+    granted: u64,
+    acked: u64,
+    /// The last packet that carried it. Only that one's loss calls for a resend.
+    packet: u64,
+}
+
+impl Credit {
+    /// The limit that the peer has yet to hear of.
+    pub fn unacked(&self) -> Option<u64> {
+        (self.acked < self.granted).then_some(self.granted + WINDOW)
+    }
+
+    pub fn handle_sent(&mut self, packet: u64) {
+        self.packet = packet;
+    }
+
+    pub fn handle_acked(&mut self, limit: u64) {
+        self.acked = self.acked.max(limit - WINDOW);
+    }
+
+    pub fn was_last_in(&self, packet: u64) -> bool {
+        self.unacked().is_some() && self.packet == packet
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Inbox {
     next: u64,
@@ -39,8 +67,7 @@ pub struct Inbox {
     /// Credit runs from here. An item being joined counts as read once nothing waits before it, so
     /// credit always admits one whole item.
     read: u64,
-    /// What `read` was when credit was last granted.
-    granted: u64,
+    pub credit: Credit,
     held: usize,
     is_discarding: bool,
     has_close: bool,
@@ -55,7 +82,7 @@ impl Inbox {
         fragment: Fragment<&[u8]>,
         (data_limit, other_limit): (usize, usize),
     ) -> Result<Arrival, Reason> {
-        if sequence >= self.limit() {
+        if sequence >= self.credit.granted + WINDOW {
             return Err(Reason::Malformed);
         }
         if sequence < self.next || self.early.contains_key(&sequence) {
@@ -127,19 +154,11 @@ impl Inbox {
 
     /// Raises the limit, if there is enough to grant that it is worth telling the peer.
     pub fn grant(&mut self) -> bool {
-        let is_worthwhile = self.read >= self.granted + WINDOW / 8;
+        let is_worthwhile = self.read >= self.credit.granted + WINDOW / 8;
         if is_worthwhile {
-            self.granted = self.read;
+            self.credit.granted = self.read;
         }
         is_worthwhile
-    }
-
-    pub fn limit(&self) -> u64 {
-        self.granted + WINDOW
-    }
-
-    pub fn has_granted(&self) -> bool {
-        self.granted > 0
     }
 
     /// The memory in use, in bytes.

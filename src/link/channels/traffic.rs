@@ -30,7 +30,8 @@ pub enum Class {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PieceId {
     Fragment(ChannelId, u64),
-    Credit(ChannelId),
+    /// With the limit that it grants.
+    Credit(ChannelId, u64),
 }
 
 /// A piece that is to be sent.
@@ -102,10 +103,13 @@ impl Channels {
 
     /// The next piece of a class, if it fits in `room` bytes. Channels take turns.
     pub(in crate::link) fn take(&mut self, class: Class, room: usize) -> Option<Outgoing> {
-        if let (Class::Light, Some(&id)) = (class, self.owed_credit.first()) {
+        while let (Class::Light, Some(&id)) = (class, self.owed_credit.first()) {
             let size = Some(piece_size(id, u64::MAX, 0)).filter(|&size| size <= room)?;
             self.owed_credit.pop_first();
-            return Some(Outgoing { id: PieceId::Credit(id), size, is_resend: false, crowd: 1 });
+            if let Some(limit) = self.get(id).and_then(|channel| channel.inbox.credit.unacked()) {
+                let id = PieceId::Credit(id, limit);
+                return Some(Outgoing { id, size, is_resend: false, crowd: 1 });
+            }
         }
         loop {
             let queue = if class == Class::Light { &mut self.light } else { &mut self.bulk };
@@ -144,36 +148,43 @@ impl Channels {
                 let fragment = self.get(channel)?.outbox.get(sequence)?;
                 Piece::Fragment { channel, sequence, fragment }
             }
-            PieceId::Credit(channel) => {
-                let live = self.get(channel).filter(|channel| !channel.is_cut())?;
-                Piece::Credit { channel, limit: live.inbox.limit() }
+            PieceId::Credit(channel, limit) => {
+                self.get(channel)?.inbox.credit.unacked().filter(|&newest| newest == limit)?;
+                Piece::Credit { channel, limit }
             }
         })
     }
 
-    pub(in crate::link) fn handle_sent(&mut self, id: PieceId, packet: u64) {
-        if let PieceId::Fragment(id, sequence) = id
-            && let Some(channel) = self.all.get_mut(&id)
-        {
-            channel.outbox.handle_sent(sequence, packet);
+    pub(in crate::link) fn handle_sent(&mut self, piece: PieceId, packet: u64) {
+        let (PieceId::Fragment(id, number) | PieceId::Credit(id, number)) = piece;
+        let Some(channel) = self.all.get_mut(&id) else { return };
+        match piece {
+            PieceId::Fragment(..) => channel.outbox.handle_sent(number, packet),
+            PieceId::Credit(..) => channel.inbox.credit.handle_sent(packet),
         }
     }
 
-    pub(in crate::link) fn handle_acked(&mut self, id: PieceId) {
-        if let PieceId::Fragment(id, sequence) = id {
-            self.update(id, |channel| channel.outbox.handle_acked(sequence));
-        }
+    pub(in crate::link) fn handle_acked(&mut self, piece: PieceId) {
+        match piece {
+            PieceId::Fragment(id, sequence) => {
+                self.update(id, |channel| channel.outbox.handle_acked(sequence))
+            }
+            PieceId::Credit(id, limit) => {
+                self.update(id, |channel| channel.inbox.credit.handle_acked(limit))
+            }
+        };
     }
 
     /// Says whether the piece will be resent.
-    pub(in crate::link) fn handle_lost(&mut self, id: PieceId, packet: u64) -> bool {
-        match id {
+    pub(in crate::link) fn handle_lost(&mut self, piece: PieceId, packet: u64) -> bool {
+        match piece {
             PieceId::Fragment(id, sequence) => {
                 self.update(id, |channel| channel.outbox.handle_lost(sequence, packet))
                     == Some(true)
             }
-            PieceId::Credit(channel) => {
-                self.piece(id).is_some() && self.owed_credit.insert(channel)
+            PieceId::Credit(id, _) => {
+                self.get(id).is_some_and(|channel| channel.inbox.credit.was_last_in(packet))
+                    && self.owed_credit.insert(id)
             }
         }
     }
@@ -181,7 +192,6 @@ impl Channels {
     /// Nothing is known of what an earlier carrier delivered.
     pub(in crate::link) fn resend_all(&mut self) {
         self.update_all(|channel| channel.outbox.resend_all());
-        let granted = self.all.iter().filter(|(_, channel)| channel.inbox.has_granted());
-        self.owed_credit = granted.map(|(&id, _)| id).collect();
+        self.owed_credit.extend(self.all.keys());
     }
 }

@@ -3,18 +3,18 @@
 
 use std::time::{Duration, Instant};
 
+use super::loss::Loss;
+
 /// The share of messages that may wait for a resend. Both directions together stay well under the
 /// one in a hundred that would show in the 99th percentile.
 const RESIDUAL: f64 = 0.002;
-/// A path that loses less is clean.
-const CLEAN: f64 = 0.003;
 const MOST_COPIES: f64 = 3.0;
-/// The packets that the steady and the quick estimate of loss look back over.
-const STEADY: f64 = 500.0;
-const QUICK: f64 = 40.0;
-/// Until this many packets are settled the path is taken to be lossy, so that connecting is quick.
-const YOUNG: f64 = 8.0;
+/// Until this many packets have been counted the path is taken to be lossy. So connecting is quick,
+/// and a lossy path is usually found out before a message has gone without a copy.
+const YOUNG: f64 = 24.0;
 const YOUNG_LOSS: f64 = 0.04;
+/// A run of this many lost packets is an outage, not loss.
+const OUTAGE_RUN: u32 = 8;
 
 /// In copies a second. Each full path in a row slows it, and each calm spell restores it.
 const FASTEST_REGROWTH: f64 = 1.0;
@@ -25,16 +25,17 @@ const CALM: Duration = Duration::from_secs(10);
 /// queue takes the second. These are the log-odds that each outcome adds for the latter...
 const SECOND_LOST: f64 = 0.6;
 const FIRST_LOST: f64 = -1.6;
-/// ...and their sum that chance reaches once in several thousand such outcomes.
-const POLICED: f64 = 6.5;
+/// ...and the sums at which copies are cut to one and to none. Chance reaches the first once in a
+/// thousand such outcomes, and the second once in ten thousand.
+const SUSPECTED: f64 = 5.0;
+const POLICED: f64 = 7.5;
 
 #[derive(Debug)]
 pub struct Copies {
-    /// The chance that a packet is lost when the one before it was not, so that a run counts once.
-    steady_loss: f64,
-    quick_loss: f64,
-    samples: f64,
-    last_arrived: bool,
+    outbound: Loss,
+    inbound: Loss,
+    /// The packets lost since the last one that arrived.
+    run: u32,
     suspicion: f64,
     /// The most copies that the path is thought to have room for.
     allowance: f64,
@@ -49,10 +50,9 @@ pub struct Copies {
 impl Copies {
     pub fn new(now: Instant) -> Self {
         Self {
-            steady_loss: 0.0,
-            quick_loss: 0.0,
-            samples: 0.0,
-            last_arrived: true,
+            outbound: Loss::default(),
+            inbound: Loss::default(),
+            run: 0,
             suspicion: 0.0,
             allowance: MOST_COPIES,
             regrowth: FASTEST_REGROWTH,
@@ -65,20 +65,31 @@ impl Copies {
 
     /// Takes the fate of each packet, in the order sent.
     pub fn handle_fate(&mut self, now: Instant, arrived: bool, is_twin: bool) {
-        if self.last_arrived {
-            let lost = f64::from(!arrived);
-            self.samples = (self.samples + 1.0).min(STEADY);
-            self.steady_loss += (lost - self.steady_loss) / self.samples;
-            self.quick_loss += (lost - self.quick_loss) / QUICK;
+        let last_arrived = self.run == 0;
+        self.run = if arrived { 0 } else { self.run.saturating_add(1) };
+        if last_arrived {
+            self.outbound.record(!arrived);
+        } else if self.run == OUTAGE_RUN {
+            self.outbound.forgive();
         }
-        if is_twin && arrived != self.last_arrived {
+        if is_twin && arrived != last_arrived {
             let evidence = if arrived { FIRST_LOST } else { SECOND_LOST };
-            self.suspicion = (self.suspicion + evidence).clamp(0.0, 2.0 * POLICED);
+            self.suspicion = (self.suspicion + evidence).clamp(0.0, POLICED + SUSPECTED);
             if self.suspicion >= POLICED && !arrived {
                 self.cut(now, 0.0, true);
+            } else if self.suspicion >= SUSPECTED && !arrived {
+                self.cut(now, self.allowance.min(1.0), false);
             }
         }
-        self.last_arrived = arrived;
+    }
+
+    /// One of the peer's packets arrived, after `skipped` that have not. `None` means that it is
+    /// one that had been skipped.
+    pub fn handle_inbound(&mut self, skipped: Option<u64>) {
+        match skipped {
+            Some(skipped) => self.inbound.record((1..OUTAGE_RUN.into()).contains(&skipped)),
+            None => self.inbound.forgive(),
+        }
     }
 
     /// A queue is standing. Halves the copies, once in each round trip.
@@ -114,34 +125,29 @@ impl Copies {
 
     /// The mean number of copies that leaves the residual loss.
     fn wanted(&self, crowd: usize) -> f64 {
-        if self.is_clean() {
+        let loss = self.loss().min(0.9);
+        if loss <= RESIDUAL {
             return 0.0;
         }
-        let loss = self.loss().min(0.9);
         let residual = RESIDUAL / crowd.clamp(1, 16) as f64;
         let whole = (residual.ln() / loss.ln()).floor().max(1.0);
         let fraction = (1.0 - residual / loss.powf(whole)) / (1.0 - loss);
         (whole - 1.0 + fraction).clamp(0.0, MOST_COPIES)
     }
 
-    /// The loss to provide for. The quick estimate is noisy, so it counts less its deviation.
     fn loss(&self) -> f64 {
-        let steady = self.steady_loss + 0.5 * (self.steady_loss / self.samples.max(1.0)).sqrt();
-        let quick = self.quick_loss - (self.quick_loss / QUICK).sqrt();
-        steady.max(quick).max(if self.samples < YOUNG { YOUNG_LOSS } else { 0.0 })
+        let pooled = self.outbound.pooled(self.inbound);
+        let prior = if pooled.samples() < YOUNG { YOUNG_LOSS } else { 0.0 };
+        self.outbound.expected().max(pooled.expected()).max(prior)
     }
 
     pub fn is_clean(&self) -> bool {
-        self.loss() < CLEAN + 0.001
+        self.loss() <= RESIDUAL
     }
 
     /// Whether to send the first copy right behind its original, which tells a policer from random
     /// loss. At lower loss the only copy is better spent a little later.
     pub fn wants_twin(&self) -> bool {
         self.wanted(1) > 1.0
-    }
-
-    pub fn is_held_back(&self) -> bool {
-        self.allowance < 1.0
     }
 }

@@ -170,11 +170,11 @@ impl Pace {
 
     fn window(&self, rtt: &Rtt) -> f64 {
         let gain = match self.phase {
-            Phase::Startup { .. } => 2.0,
+            Phase::Startup { .. } => 1.6,
             Phase::Cycle(DRAIN) => 0.9,
             Phase::Cycle(_) => 1.4,
         };
-        let span = rtt.base().mul_f64(gain) + rtt.jitter() * 2 + SLACK;
+        let span = rtt.base().mul_f64(gain) + rtt.jitter() * 2 + SLACK / 2;
         (self.rate(rtt) * span.as_secs_f64()).clamp(LEAST_WINDOW, LARGEST_WINDOW)
     }
 

@@ -12,7 +12,7 @@ const PROMPT: Duration = Duration::from_millis(10);
 /// Long enough for the next message of a game that ticks ten times a second to carry the ack.
 const LAZY: Duration = Duration::from_millis(120);
 /// A stream of packets is acked after this many, to keep its sender's window turning.
-const MOST_UNACKED: u32 = 8;
+const MOST_UNACKED: u32 = 6;
 
 impl Urgency {
     /// The longest that the receiver keeps its ack back.
@@ -92,6 +92,11 @@ impl Receipts {
     /// This end sent something of its own.
     pub fn handle_spoke(&mut self, now: Instant) {
         self.is_talkative = self.last_spoke.replace(now).is_some_and(|last| now < last + LAZY);
+    }
+
+    /// The number that follows the largest so far.
+    pub fn next(&self) -> u64 {
+        self.largest.map_or(0, |(largest, _)| largest + 1)
     }
 
     pub fn due(&self) -> Option<Instant> {

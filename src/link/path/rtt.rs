@@ -18,11 +18,18 @@ const LEAST_QUEUE: Duration = Duration::from_millis(10);
 pub struct Rtt {
     samples: u32,
     smoothed: Duration,
-    /// The mean step from one sample to the next, which a growing queue barely moves.
+    latest: Duration,
+    /// The mean step from one tick's sample to the next, which a growing queue barely moves.
     jitter: Duration,
-    /// The newest first.
-    recent: [Duration; 4],
+    /// Samples close together in time tell little more than one, so some of the estimates take
+    /// only one in each tick of half a round trip. This is the last such, and its time.
+    tick: (Instant, Duration),
+    ticks: u32,
+    mean: Duration,
+    /// What the ticks' samples have added up to above the usual. One spike stays under the limit.
+    excess: Duration,
     lowest: [Duration; 2],
+    floor: [Duration; 2],
     period_began: Instant,
     /// How much later than usual a packet has been seen to arrive after it was given up.
     lateness: Duration,
@@ -34,8 +41,13 @@ impl Rtt {
             samples: 0,
             smoothed: GUESS,
             jitter: Duration::ZERO,
-            recent: [Duration::ZERO; 4],
+            latest: Duration::ZERO,
+            tick: (now, Duration::ZERO),
+            ticks: 0,
+            mean: GUESS,
+            excess: Duration::ZERO,
             lowest: [LONGEST; 2],
+            floor: [LONGEST; 2],
             period_began: now,
             lateness: Duration::ZERO,
         }
@@ -43,21 +55,37 @@ impl Rtt {
 
     pub fn handle_sample(&mut self, now: Instant, sample: Duration) {
         let sample = sample.min(LONGEST);
-        let step = if self.samples == 0 { sample / 8 } else { sample.abs_diff(self.recent[0]) };
         self.samples = self.samples.saturating_add(1);
-        let blend = |mean: Duration, new, weight: u32| (mean * (weight - 1) + new) / weight;
         self.smoothed = blend(self.smoothed, sample, self.samples.min(8));
-        self.jitter = blend(self.jitter, step, self.samples.min(16));
-        self.recent.rotate_right(1);
-        self.recent[0] = sample;
+        self.latest = sample;
         self.lateness -= self.lateness / 256;
-
         if now >= self.period_began + BASE_PERIOD {
             (self.lowest, self.period_began) = ([LONGEST, self.lowest[0]], now);
+            self.floor = [LONGEST, self.floor[0]];
         }
-        if self.samples as usize >= self.recent.len() {
-            self.lowest[0] = self.lowest[0].min(self.smoothed);
+        self.floor[0] = self.floor[0].min(sample);
+        if self.ticks == 0 || now >= self.tick.0 + self.base() / 2 {
+            self.handle_tick(now, sample);
         }
+    }
+
+    fn handle_tick(&mut self, now: Instant, sample: Duration) {
+        let step = if self.ticks == 0 { sample / 8 } else { sample.abs_diff(self.tick.1) };
+        (self.tick, self.ticks) = ((now, sample), self.ticks.saturating_add(1));
+        self.mean = blend(self.mean, sample, self.ticks.min(8));
+        if self.ticks >= 4 {
+            self.lowest[0] = self.lowest[0].min(self.mean);
+        }
+        let margin = self.margin();
+        self.jitter = blend(self.jitter, step, self.ticks.min(16));
+        let added = sample.saturating_sub(self.base()).min(2 * margin);
+        self.excess = (self.excess + added).saturating_sub(margin).min(2 * margin);
+    }
+
+    /// How far above the base a sample has to be to suggest a queue.
+    fn margin(&self) -> Duration {
+        let dip = self.base().saturating_sub(self.floor[0].min(self.floor[1]));
+        LEAST_QUEUE.max(self.base() / 6).max((self.jitter * 2).max(dip * 3 / 2).min(self.base()))
     }
 
     /// A packet that a later one had overtaken was acked after all, `age` after it was sent.
@@ -79,17 +107,21 @@ impl Rtt {
 
     /// The round trip with no queue of ours. A raw minimum would mistake jitter for a queue.
     pub fn base(&self) -> Duration {
-        self.lowest[0].min(self.lowest[1]).min(self.smoothed)
+        self.lowest[0].min(self.lowest[1]).min(self.mean)
     }
 
     /// How long after it was sent a packet is given up, if it would have been acked at once.
     pub fn patience(&self) -> Duration {
         let margin = (self.smoothed / 16).max(self.jitter * 3).max(self.lateness);
-        self.smoothed.max(self.recent[0]) + margin + TIMER_SLACK
+        self.smoothed.max(self.latest) + margin + TIMER_SLACK
     }
 
     pub fn has_queue(&self) -> bool {
-        let least = self.recent.into_iter().min().unwrap_or_default();
-        least > self.base() + LEAST_QUEUE.max(self.base() / 6).max(self.jitter * 3 / 2)
+        let margin = self.margin();
+        self.excess > margin && self.latest > self.base() + margin
     }
+}
+
+fn blend(mean: Duration, new: Duration, weight: u32) -> Duration {
+    (mean * (weight - 1) + new) / weight
 }

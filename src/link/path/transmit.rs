@@ -74,7 +74,8 @@ impl Path {
         if self.carrier == Carrier::Tcp {
             return None;
         }
-        let due = self.probed_at + if channels.is_empty() { IDLE_PROBE_GAP } else { PROBE_GAP };
+        let gap = if channels.is_empty() { IDLE_PROBE_GAP } else { PROBE_GAP };
+        let due = self.probed_at + gap.mul_f64(1.0 - self.dither / 4.0);
         if now < due && !is_ack_due {
             self.resumes_at = Some(due);
             return None;
@@ -145,8 +146,9 @@ impl Path {
     }
 
     fn plan_copies(&mut self, now: Instant, load: &Load, crowd: usize, is_resend: bool) {
-        let least = u8::from(is_resend && !self.copies.is_clean() && !self.copies.is_held_back());
-        let left = self.copies.take(now, crowd).max(least);
+        let usual = self.copies.take(now, crowd);
+        // A first resend is as often for a lost ack as for a lost packet, so it is kept cheap.
+        let left = if is_resend { usual.min(1) } else { usual };
         if left > 0 {
             let gap = if is_resend { RESEND_GAP } else { COPY_GAP };
             let is_twin = !is_resend && self.copies.wants_twin();
