@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use data_encoding::BASE64;
 use http::{HeaderMap, header, uri::Authority};
 use subtle::ConstantTimeEq;
 
@@ -61,7 +61,7 @@ fn presented_token(headers: &HeaderMap) -> Option<Vec<u8>> {
     match scheme.to_ascii_lowercase().as_str() {
         "bearer" => Some(value.trim().into()),
         "basic" => {
-            let pair = String::from_utf8(BASE64_STANDARD.decode(value.trim()).ok()?).ok()?;
+            let pair = String::from_utf8(BASE64.decode(value.trim().as_bytes()).ok()?).ok()?;
             Some(pair.split_once(':')?.1.into())
         }
         _ => None,
