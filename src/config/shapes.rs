@@ -10,13 +10,26 @@ use serde::{
 
 /// Text that `Debug` does not show.
 #[derive(Clone, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(transparent)]
+#[serde(try_from = "String")]
 #[schemars(inline)]
 pub struct Secret(String);
 
 impl Secret {
     pub fn expose(&self) -> &str {
         &self.0
+    }
+}
+
+/// A variable written as in a shell would otherwise become a secret that anyone can guess.
+impl TryFrom<String> for Secret {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let is_name = |name: &str| name.chars().all(|c| matches!(c, 'A'..='Z' | '0'..='9' | '_'));
+        match text.trim().strip_prefix('$') {
+            Some(name) if is_name(name) => Err("a variable is written with braces, as ${NAME}"),
+            _ => Ok(Self(text)),
+        }
     }
 }
 

@@ -178,6 +178,7 @@ fn strings_take_values_from_the_environment() {
     let literal = parse(&format!("state = '$${{PORT}}'\n{PROXY}")).unwrap();
     assert_eq!(literal.state, State::Folder("etc/${PORT}".into()));
     refused(proxy("hold = '${HOLD}'"), 4, "`HOLD` is not set");
+    refused(proxy("[admin]\nlisten = 'a:1'\ntoken = '$GAME_ADMIN_TOKEN'"), 6, "with braces");
 }
 
 #[test]
