@@ -1,7 +1,7 @@
 //! The `jwt` table, and the verifier that it builds.
 
 use std::{
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, Once},
 };
 
@@ -56,13 +56,17 @@ impl JwtTable {
         Ok(Arc::new(Verifier { claim, key, validation, warning: Once::new() }))
     }
 
+    pub fn key_file(&self, folder: &Path) -> Option<PathBuf> {
+        self.key.as_ref().map(|path| folder.join(path.trim()))
+    }
+
     fn key(&self, folder: &Path) -> Result<DecodingKey, String> {
-        let path = match (&self.secret, &self.key) {
+        let path = match (&self.secret, self.key_file(folder)) {
             (Some(secret), None) => {
                 let key = DecodingKey::from_secret(secret.expose().as_bytes());
                 return key.map_err(|error| format!("this `secret` cannot be used: {error}"));
             }
-            (None, Some(path)) => folder.join(path.trim()),
+            (None, Some(path)) => path,
             _ => return Err("`jwt` takes exactly one of `secret` and `key`".into()),
         };
         let pem = std::fs::read(&path).map_err(|error| format!("{}: {error}", path.display()))?;

@@ -26,7 +26,7 @@ pub(super) struct PlayerTable {
     cookie: Option<String>,
     /// A field of the login message, such as "/params/token".
     field: Option<String>,
-    jwt: Option<At<JwtTable>>,
+    pub jwt: Option<At<JwtTable>>,
 }
 
 pub(super) fn build(

@@ -1,6 +1,9 @@
 //! A `[[proxy]]` table: its listeners, its upstreams, and the rules for its sessions.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -43,11 +46,17 @@ pub struct Proxy {
     pub health: Health,
     pub trusted: Networks,
     pub proxy_protocol: ProxyProtocol,
+    token_key: Option<PathBuf>,
 }
 
 impl Proxy {
     pub fn is_edge(&self) -> bool {
         self.upstream[0].scheme == Scheme::Link
+    }
+
+    /// The certificates and keys that it names, whose change calls for a reload.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.tls.paths().chain(self.link.paths()).chain(self.token_key.as_deref())
     }
 }
 
@@ -139,6 +148,10 @@ impl ProxyTable {
                 .unwrap_or_default(),
             trusted,
             proxy_protocol: proxy_protocol.unwrap_or_default(),
+            token_key: self
+                .player
+                .as_ref()
+                .and_then(|player| player.jwt.as_ref()?.key_file(folder)),
         })
     }
 

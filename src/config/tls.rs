@@ -38,7 +38,7 @@ impl TlsFiles {
         Ok(Self { cert, key, trust: resolve(&table.trust) })
     }
 
-    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+    pub(super) fn paths(&self) -> impl Iterator<Item = &Path> {
         [&self.cert, &self.key, &self.trust].into_iter().flatten().map(PathBuf::as_path)
     }
 }

@@ -1,4 +1,4 @@
-//! Notices changes to the configuration file and the certificates that it names.
+//! Notices changes to the configuration file and the certificates and keys that it names.
 //!
 //! It compares contents, since change events miss swapped symbolic links and mounted files.
 
@@ -8,7 +8,10 @@ use std::{
     time::Duration,
 };
 
-use crate::{config::Config, message::Digest};
+use crate::{
+    config::{Config, Proxy},
+    message::Digest,
+};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
@@ -47,9 +50,8 @@ impl Watch {
 }
 
 fn paths(file: Option<&Path>, config: &Config) -> Vec<PathBuf> {
-    let certificates =
-        config.proxies.iter().flat_map(|proxy| proxy.tls.paths().chain(proxy.link.paths()));
-    file.into_iter().chain(certificates).map(Path::to_owned).collect()
+    let named = config.proxies.iter().flat_map(Proxy::files);
+    file.into_iter().chain(named).map(Path::to_owned).collect()
 }
 
 /// A pipe is left alone, since reading it again would block.
