@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use futures_util::future::BoxFuture;
 use futures_util::{SinkExt, StreamExt};
 use serde::Deserialize;
 use tideover::transport::tls;
@@ -59,6 +60,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Exchange for WebSocketS
     }
 }
 
+type Player = BoxFuture<'static, Result<()>>;
+
 pub struct Crowd {
     front: Front,
     tls: Arc<rustls::ClientConfig>,
@@ -71,7 +74,8 @@ struct Shared {
     padding: Padding,
     start: tokio::sync::SetOnce<Instant>,
     silent: AtomicBool,
-    answered: AtomicU64,
+    /// For each player.
+    answered: Vec<AtomicU64>,
 }
 
 impl Crowd {
@@ -81,24 +85,27 @@ impl Crowd {
             padding: Padding::new(load.size),
             start: tokio::sync::SetOnce::new(),
             silent: AtomicBool::new(false),
-            answered: AtomicU64::new(0),
+            answered: (0..load.players).map(|_| AtomicU64::new(0)).collect(),
         });
         let tls = Arc::new(tls::client_config(Some(certificate), None)?);
         Ok(Self { front, tls, shared, players: JoinSet::new() })
     }
 
     /// Connects a player, who then waits for `start`.
-    pub async fn join(&mut self, player: u32, door: SocketAddr) -> Result<()> {
+    pub async fn connect(&self, player: u32, door: SocketAddr) -> Result<Player> {
         let (stream, shared) = (game::dial(door).await?.0, self.shared.clone());
-        match self.front {
-            Front::Http => self.players.spawn(play(Poster::new(stream).await?, player, shared)),
+        Ok(match self.front {
+            Front::Http => Box::pin(play(Poster::new(stream).await?, player, shared)),
             Front::Tls => {
                 let stream = tls::connect(self.tls.clone(), "localhost", stream).await?;
-                self.players.spawn(play(game::upgrade(stream, "/").await?, player, shared))
+                Box::pin(play(game::upgrade(stream, "/").await?, player, shared))
             }
-            _ => self.players.spawn(play(game::upgrade(stream, "/").await?, player, shared)),
-        };
-        Ok(())
+            _ => Box::pin(play(game::upgrade(stream, "/").await?, player, shared)),
+        })
+    }
+
+    pub fn admit(&mut self, player: Player) {
+        self.players.spawn(player);
     }
 
     pub fn start(&self) {
@@ -112,11 +119,24 @@ impl Crowd {
 
     /// Lets `time` pass, and returns how many requests were answered in it.
     pub async fn watch(&mut self, time: Duration) -> Result<f64> {
-        let before = self.shared.answered.load(Relaxed);
+        let before: u64 = self.answered().sum();
         if let Ok(Some(failed)) = tokio::time::timeout(time, self.players.join_next()).await {
             failed??;
         }
-        Ok((self.shared.answered.load(Relaxed) - before) as f64)
+        Ok((self.answered().sum::<u64>() - before) as f64)
+    }
+
+    /// Waits until every player has had another answer.
+    pub async fn all_answered(&mut self) -> Result<()> {
+        let before: Vec<_> = self.answered().collect();
+        while self.answered().zip(&before).any(|(now, &before)| now == before) {
+            self.watch(Duration::from_millis(10)).await?;
+        }
+        Ok(())
+    }
+
+    fn answered(&self) -> impl Iterator<Item = u64> {
+        self.shared.answered.iter().map(|count| count.load(Relaxed))
     }
 }
 
@@ -138,7 +158,7 @@ async fn play(mut server: impl Exchange, player: u32, shared: Arc<Shared>) -> Re
         for (reply, id) in replies.iter().zip(ids.clone()) {
             ensure!(Call::read(reply) == Some(Call { player, id }), "a wrong reply: {reply}");
         }
-        shared.answered.fetch_add(in_flight.into(), Relaxed);
+        shared.answered[player as usize].fetch_add(in_flight.into(), Relaxed);
         ids = ids.end..ids.end + in_flight;
     }
     std::future::pending().await

@@ -3,6 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use futures_util::future::try_join_all;
+use rustix::process::Signal;
 use tokio::time::{sleep, timeout};
 
 use crate::load::Crowd;
@@ -12,13 +14,15 @@ use crate::rig::figures::{Figure, Figures, median};
 use crate::rig::game;
 use crate::rig::host::Host;
 use crate::rig::process::Process;
-use crate::shape::{Front, Shape};
+use crate::shape::{Event, Front, Shape};
 
 const SETTLE: Duration = Duration::from_millis(200);
 const WARM_UP: Duration = Duration::from_secs(1);
 const WINDOWS: u32 = 3;
 const REST: Duration = Duration::from_secs(3);
-const JOINING: Duration = Duration::from_secs(60);
+const FREEZE: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(60);
+const JOINING_AT_ONCE: usize = 25;
 /// Each edge takes three descriptors.
 const EDGES_IN_A_PROCESS: usize = 250;
 
@@ -57,7 +61,7 @@ impl Run<'_> {
 
         let certificate = self.launcher.scratch().join("cert.pem");
         let mut crowd = Crowd::new(self.shape.load, self.shape.front, &certificate)?;
-        let joined = timeout(JOINING, self.gather(&mut crowd)).await;
+        let joined = timeout(PATIENCE, self.gather(&mut crowd)).await;
         let _edges = joined.context("the players could not join")??;
         crowd.start();
         crowd.watch(WARM_UP).await?;
@@ -73,12 +77,41 @@ impl Run<'_> {
         ]);
         figures.extend(median(windows.iter().map(|each| each.0)).map(|us| (Figure::CpuUs, us)));
         figures.extend(median(windows.iter().map(|each| each.1)).map(|hz| (Figure::PerSecond, hz)));
-        if self.shape.rests {
-            crowd.fall_silent();
-            crowd.watch(REST).await?;
-            figures.insert(Figure::RestedKib, (self.memory()? - empty) / players);
+        if let Some(event) = self.shape.then {
+            let figure = timeout(PATIENCE, self.stage(event, &mut crowd, empty)).await;
+            figures.extend([figure.context("some players were never answered again")??]);
         }
         Ok(figures)
+    }
+
+    async fn stage(&self, event: Event, crowd: &mut Crowd, empty: f64) -> Result<(Figure, f64)> {
+        let process = &self.processes[0];
+        match event {
+            Event::Rest => {
+                crowd.fall_silent();
+                crowd.watch(REST).await?;
+                let players = f64::from(self.shape.load.players);
+                Ok((Figure::RestedKib, (self.memory()? - empty) / players))
+            }
+            Event::Reload => {
+                let began = Instant::now();
+                process.signal(Signal::HUP)?;
+                while !process.log().contains("configuration reloaded") {
+                    sleep(Duration::from_millis(1)).await;
+                }
+                let took = began.elapsed();
+                crowd.all_answered().await?;
+                Ok((Figure::ReloadMs, took.as_secs_f64() * 1e3))
+            }
+            Event::Freeze => {
+                process.signal(Signal::STOP)?;
+                crowd.watch(FREEZE).await?;
+                process.signal(Signal::CONT)?;
+                let began = Instant::now();
+                crowd.all_answered().await?;
+                Ok((Figure::RecoveryMs, began.elapsed().as_secs_f64() * 1e3))
+            }
+        }
     }
 
     /// Connects every player. Returns the edges that were started for them, if any.
@@ -90,8 +123,10 @@ impl Run<'_> {
             if own_edges {
                 edges.push(proxy::edges(self.launcher, group)?);
             }
-            for &player in group {
-                crowd.join(player, if own_edges { proxy::edge_door(player) } else { DOOR }).await?;
+            let door = |player| if own_edges { proxy::edge_door(player) } else { DOOR };
+            for party in group.chunks(JOINING_AT_ONCE) {
+                let connecting = party.iter().map(|&player| crowd.connect(player, door(player)));
+                try_join_all(connecting).await?.into_iter().for_each(|each| crowd.admit(each));
             }
         }
         Ok(edges)

@@ -15,9 +15,7 @@ pub struct Shape {
     pub load: Load,
     #[serde(default)]
     pub front: Front,
-    /// Also measure memory once the players have been silent for a while.
-    #[serde(default)]
-    pub rests: bool,
+    pub then: Option<Event>,
     /// The rules of the route that every request matches.
     #[serde(default)]
     pub route: String,
@@ -45,6 +43,17 @@ pub enum Front {
     Tcp,
     /// Each request is a POST on a connection that is kept alive.
     Http,
+}
+
+/// What happens once the steady load has been measured.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Event {
+    /// The players fall silent, and stay connected.
+    Rest,
+    Reload,
+    /// The proxy freezes for long enough that every edge takes its link for dead.
+    Freeze,
 }
 
 fn solo() -> Vec<Proxy> {

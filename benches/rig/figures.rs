@@ -86,6 +86,9 @@ pub enum Figure {
     /// The proxy's memory with no players.
     EmptyMib,
     StartUpMs,
+    ReloadMs,
+    /// From the end of a freeze until every player has been answered.
+    RecoveryMs,
 }
 
 impl Figure {
@@ -121,6 +124,8 @@ impl Figure {
             Self::RestedKib => "KiB after a rest",
             Self::EmptyMib => "MiB empty",
             Self::StartUpMs => "ms to start",
+            Self::ReloadMs => "ms to reload",
+            Self::RecoveryMs => "ms to recover",
         }
     }
 }

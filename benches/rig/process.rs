@@ -8,6 +8,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
@@ -92,7 +93,12 @@ impl Process {
         Ok(line.context("no memory figure")?.trim_end_matches("kB").trim().parse()?)
     }
 
-    pub fn id(&self) -> Result<u32> {
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        let id = Pid::from_raw(self.id()?.try_into()?).context("a process has an id")?;
+        Ok(kill_process(id, signal)?)
+    }
+
+    fn id(&self) -> Result<u32> {
         self.child.id().with_context(|| format!("{} has ended", self.name.display()))
     }
 
