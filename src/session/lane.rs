@@ -12,7 +12,7 @@ pub(super) const ITEM_OVERHEAD: usize = 64;
 /// More than a transport takes in one write.
 const BACKED_UP: usize = 64 * 1024;
 /// A drained queue with more room than this gives its memory back.
-const IDLE_CAPACITY: usize = 32;
+pub(super) const IDLE_CAPACITY: usize = 32;
 
 #[derive(Debug, Default)]
 pub(super) struct Lane {

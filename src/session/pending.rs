@@ -1,9 +1,12 @@
 //! The requests that await an answer, found by key, by the id that the server sees, and by time.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeSet, HashMap, VecDeque, hash_map::Entry},
     time::Instant,
 };
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::{
     Matched, balances::Spend, batch::BatchKey, dedup::Record, lane::packet_len,
@@ -15,7 +18,7 @@ use crate::{
 };
 
 /// Names a call within its session. Keys rise with time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CallKey(u64);
 
 /// One run of a request on the server, which duplicates share.
@@ -113,10 +116,12 @@ impl Call {
 /// A call is changed by taking it out and putting it back, which keeps the indexes true.
 #[derive(Debug, Default)]
 pub(super) struct Pending {
-    calls: BTreeMap<CallKey, Box<Call>>,
-    /// Equal ids are answered first in, first out.
-    by_id: BTreeSet<(Id, CallKey)>,
+    calls: FxHashMap<CallKey, Box<Call>>,
+    /// Equal ids are answered first in, first out. Clients choose them, so this hash is a keyed one.
+    by_id: HashMap<Id, SmallVec<[CallKey; 2]>>,
     wakes: BTreeSet<(Instant, CallKey)>,
+    /// The wake of the call taken last. It stays in `wakes`, since most calls come back with it.
+    stale_wake: Option<(Instant, CallKey)>,
     /// Written calls that nobody waits for.
     abandoned: BTreeSet<CallKey>,
     callers: usize,
@@ -131,7 +136,10 @@ impl Pending {
     }
 
     pub fn put(&mut self, key: CallKey, call: Box<Call>) {
-        self.wakes.extend(call.wake().map(|wake| (wake, key)));
+        let wake = call.wake().map(|wake| (wake, key));
+        if self.stale_wake.take_if(|stale| Some(*stale) == wake).is_none() {
+            self.wakes.extend(wake);
+        }
         if call.callers.is_empty() && call.tries > 0 {
             self.abandoned.insert(key);
         }
@@ -142,8 +150,9 @@ impl Pending {
 
     pub fn take(&mut self, key: CallKey) -> Option<Box<Call>> {
         let call = self.calls.remove(&key)?;
-        if let Some(wake) = call.wake() {
-            self.wakes.remove(&(wake, key));
+        let wake = call.wake().map(|wake| (wake, key));
+        if let Some(stale) = std::mem::replace(&mut self.stale_wake, wake) {
+            self.wakes.remove(&stale);
         }
         self.abandoned.remove(&key);
         self.callers -= call.callers.len();
@@ -155,30 +164,45 @@ impl Pending {
         self.calls.get(&key).map(Box::as_ref)
     }
 
+    /// Oldest first.
     pub fn calls(&self) -> impl Iterator<Item = &Call> {
-        self.calls.values().map(Box::as_ref)
+        self.keys().into_iter().filter_map(|key| self.get(key))
     }
 
     pub fn keys(&self) -> Vec<CallKey> {
-        self.calls.keys().copied().collect()
+        let mut keys: Vec<_> = self.calls.keys().copied().collect();
+        keys.sort_unstable();
+        keys
     }
 
     pub fn reserve_id(&mut self, id: Id, key: CallKey) {
-        self.by_id.insert((id, key));
+        let holders = self.by_id.entry(id).or_default();
+        if let Err(place) = holders.binary_search(&key) {
+            holders.insert(place, key);
+        }
     }
 
     pub fn release_id(&mut self, id: Id, key: CallKey) {
-        self.by_id.remove(&(id, key));
+        let Entry::Occupied(mut holders) = self.by_id.entry(id) else { return };
+        if let Ok(place) = holders.get().binary_search(&key) {
+            holders.get_mut().remove(place);
+        }
+        if holders.get().is_empty() {
+            holders.remove();
+        }
+        if self.calls.is_empty() && self.calls.capacity() > super::lane::IDLE_CAPACITY {
+            self.calls.shrink_to_fit();
+            self.by_id.shrink_to_fit();
+        }
     }
 
     /// The oldest call that the server knows under this id.
     pub fn holder_of(&self, id: &Id) -> Option<CallKey> {
-        let (first, key) = self.by_id.range((id.clone(), CallKey::default())..).next()?;
-        (first == id).then_some(*key)
+        self.by_id.get(id)?.first().copied()
     }
 
     pub fn next_wake(&self) -> Option<(Instant, CallKey)> {
-        self.wakes.first().copied()
+        self.wakes.iter().copied().find(|&wake| Some(wake) != self.stale_wake)
     }
 
     /// The oldest abandoned call, if there are more than `limit`.
