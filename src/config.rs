@@ -55,6 +55,8 @@ pub struct Config {
     pub fleet: Option<Fleet>,
     /// How long a shutdown waits for pending requests.
     pub drain: Duration,
+    /// Bytes that all sessions and requests may hold together.
+    pub memory: usize,
     pub admin: Option<Admin>,
     pub proxies: Vec<Proxy>,
 }

@@ -38,6 +38,8 @@ pub(super) struct FileTable {
     fleet: Option<FleetTable>,
     /// How long a shutdown waits for pending requests.
     drain: Option<Time>,
+    /// What all sessions and requests may hold in memory together.
+    memory: Option<Size>,
     admin: Option<AdminTable>,
     #[serde(default)]
     proxy: Tables<ProxyTable>,
@@ -77,7 +79,8 @@ impl FileTable {
         let state_limit = state.limit(&self.state_limit)?;
         let reports = self.reports.build(&state, folder)?;
         let fleet = self.fleet.as_ref().map(|fleet| fleet.build(&state)).transpose()?;
-        Ok(Config { state, state_limit, reports, fleet, drain, admin, proxies })
+        let memory = self.memory.map_or(1 << 30, |size| size.0);
+        Ok(Config { memory, state, state_limit, reports, fleet, drain, admin, proxies })
     }
 
     fn check_ports(&self, admin: Option<&Admin>) -> Result<(), Mistake> {

@@ -1,8 +1,9 @@
-//! What all the proxies of a process rest on: the store, the dead letters and the fleet.
+//! What all the proxies of a process rest on: the store, the memory budget, the dead letters and
+//! the fleet.
 
 use std::sync::Arc;
 
-use super::{StartError, fleet::Fleet, reports::Reports};
+use super::{StartError, fleet::Fleet, memory::Memory, reports::Reports};
 use crate::{
     config::{Config, State},
     store::Store,
@@ -10,6 +11,7 @@ use crate::{
 
 pub(super) struct Backing {
     pub store: Store,
+    pub memory: Arc<Memory>,
     pub reports: Arc<Reports>,
     pub fleet: Option<Arc<Fleet>>,
     /// Without its proxies.
@@ -27,6 +29,7 @@ impl Backing {
             reports: Arc::new(Reports::start(&config.reports)?),
             fleet: Fleet::start(&store, config.fleet.as_ref()).await?,
             store,
+            memory: Memory::new(config.memory),
             config: Config { proxies: Vec::new(), ..config.clone() },
         })
     }

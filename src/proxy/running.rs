@@ -4,15 +4,20 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::task::JoinSet;
 
-use super::{Service, StartError, backing::Backing, link::Origin, listener, service::identity};
+use super::{
+    Service, StartError, backing::Backing, link::Origin, listener, service::identity,
+    session::Command,
+};
 use crate::{
     config::{Config, Endpoint, Scheme, State},
     store::Store,
     transport::{self, tcp, tls},
 };
 
+/// Time to read what clients wrote just before a drain, such as an embedding game's last save.
+const LAST_READS: Duration = Duration::from_millis(50);
 /// How long a drain waits for closes to reach their peers, and for the store's last writes.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+const LAST_WORDS: Duration = Duration::from_secs(1);
 
 /// Dropping it closes the listeners, and starts a drain that nobody waits for.
 pub struct Running {
@@ -82,20 +87,28 @@ impl Running {
         for (service, update) in self.services.iter().zip(updates?) {
             service.apply(update);
         }
+        self.backing.memory.set_limit(config.memory);
         Ok(())
     }
 
     /// Refuses new work, and waits up to `patience` for the rest. The listeners stay open, since a
     /// dropped player may come back for a reply.
     pub async fn drain(&self, patience: Duration) {
+        self.services.iter().for_each(|service| service.draining.cancel());
+        tokio::time::sleep(LAST_READS).await;
         self.begin_drain();
-        let finished = async {
+        let finished = async || {
             for service in &self.services {
                 service.tasks.wait().await;
             }
         };
-        if tokio::time::timeout(patience, finished).await.is_err() {
+        if tokio::time::timeout(patience, finished()).await.is_err() {
             tracing::warn!("the drain ran out of time with work left");
+            for service in &self.services {
+                service.stopping.cancel();
+                service.sessions.tell_all(&Command::Stop);
+            }
+            let _ = tokio::time::timeout(LAST_WORDS, finished()).await;
         }
         let last_words = async { tokio::join!(self.backing.flush(), transport::lingering()) };
         let _ = tokio::time::timeout(LAST_WORDS, last_words).await;
@@ -104,6 +117,7 @@ impl Running {
     fn begin_drain(&self) {
         for service in &self.services {
             service.draining.cancel();
+            service.sessions.tell_all(&Command::Drain);
             service.tasks.close();
         }
     }

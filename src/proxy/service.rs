@@ -1,6 +1,9 @@
 //! What the connections of one `[[proxy]]` share.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::Path,
+    sync::{Arc, LazyLock},
+};
 
 use rustls::ServerConfig;
 use tokio::sync::watch;
@@ -11,6 +14,7 @@ use super::{
     backing::Backing,
     fleet::Fleet,
     gate::Gate,
+    memory::Memory,
     reports::Reports,
     session::{Command, Sessions},
     upstream::Plan,
@@ -23,6 +27,9 @@ use crate::{
     transport::tls::{self, Identity, TlsError},
 };
 
+/// Bytes: room for some hundred thousand.
+const OBSERVED_KEYS: u64 = 64 << 20;
+
 pub struct Service {
     pub upstream: Upstream,
     pub store: Store,
@@ -30,12 +37,18 @@ pub struct Service {
     pub journal: Journal,
     /// Cancelled when the process starts to shut down.
     pub draining: CancellationToken,
+    /// Cancelled when the drain is out of time.
+    pub(super) stopping: CancellationToken,
     /// The work that a drain waits for.
     pub tasks: TaskTracker,
     pub(super) reports: Arc<Reports>,
     /// Only with a shared store.
     pub(super) fleet: Option<Arc<Fleet>>,
     pub(super) gate: Arc<Gate>,
+    pub(super) session_gate: Arc<Gate>,
+    pub(super) memory: Arc<Memory>,
+    /// The HTTP keys that `mode = "observe"` has seen.
+    pub(super) observed: LazyLock<Store>,
     /// The rate buckets of HTTP routes.
     pub(super) http_callers: Players,
     settings: watch::Sender<Arc<config::Proxy>>,
@@ -73,6 +86,10 @@ impl Service {
             draining: CancellationToken::new(),
             tasks: TaskTracker::new(),
             gate: Arc::default(),
+            session_gate: Arc::default(),
+            memory: backing.memory.clone(),
+            observed: LazyLock::new(|| Store::memory(OBSERVED_KEYS)),
+            stopping: CancellationToken::new(),
             http_callers: Players::default(),
             acceptor: watch::Sender::new(acceptor(&settings.tls, None)?),
             link_acceptor: watch::Sender::new(link_acceptor(&settings)?),

@@ -4,6 +4,7 @@ mod errands;
 mod inspection;
 mod meters;
 mod registry;
+mod room;
 mod seats;
 mod shadow;
 mod task;
@@ -15,11 +16,12 @@ pub use self::{
     registry::{Command, Sessions},
 };
 use self::{
+    room::Room,
     seats::{Returning, Seat, Vacancy},
     shadow::Shadow,
     task::Task,
 };
-use super::{Client, Service};
+use super::{Client, Problem, Service};
 use crate::{
     message::{Acceptance, Opening, Refusal},
     session::{Session, Setup},
@@ -45,6 +47,7 @@ pub async fn open(
     {
         return Ok((vacancy.acceptance(), Opened(Destination::Held(vacancy, client))));
     }
+    let room = Room::take(service).map_err(Problem::from)?;
     let (mut acceptance, server) = service.upstream.open(&opening, &client).await?;
     let terms = acceptance.terms.take();
     let session = |rules| {
@@ -58,7 +61,8 @@ pub async fn open(
     let shadow = rules.observe.then(|| Box::new(Shadow::new(session(rules.clone()))));
     let rules = if rules.observe { Arc::new(rules.hands_off()) } else { rules };
     acceptance.terms = client.linked.then(|| rules.terms());
-    let mut task = Box::new(Task::new(service.clone(), session(rules.clone()), server, &client));
+    let mut task =
+        Box::new(Task::new(service.clone(), session(rules.clone()), server, &client, room));
     task.shadow = shadow;
     task.seat = rules.solo_hold.then(|| Box::new(Seat::new(&acceptance.headers)));
     task.opening = rules.reconnect.then(|| Box::new(opening));

@@ -9,6 +9,8 @@ use hyper_util::rt::TokioTimer;
 
 /// hyper's default of 100 would refuse messages that the game's own ends accept.
 const MOST_HEADERS: usize = 256;
+/// Bounds a response's head, and what is read ahead for a slow client.
+const RESPONSE_BUFFER: usize = 128 * 1024;
 
 pub fn server() -> server::conn::http1::Builder {
     let mut builder = server::conn::http1::Builder::new();
@@ -24,6 +26,7 @@ pub fn server() -> server::conn::http1::Builder {
 pub fn client() -> client::conn::http1::Builder {
     let mut builder = client::conn::http1::Builder::new();
     builder.preserve_header_case(true).title_case_headers(true).max_headers(MOST_HEADERS);
+    builder.max_buf_size(RESPONSE_BUFFER);
     builder
 }
 

@@ -1,6 +1,6 @@
 //! TCP sockets, set up for small messages and long lives.
 
-use std::{io, net::SocketAddr, sync::LazyLock, time::Duration};
+use std::{io, net::SocketAddr, time::Duration};
 
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, ToSocketAddrs};
@@ -16,13 +16,10 @@ const KEEPALIVE: TcpKeepalive =
 /// Descriptors left for the store, the admin port and reloads when game traffic has all the rest.
 const RESERVED: u64 = 32;
 
-/// How many descriptors this process may have, once its soft limit is raised.
-static DESCRIPTORS: LazyLock<u64> =
-    LazyLock::new(|| rlimit::increase_nofile_limit(u64::MAX).unwrap_or(u64::MAX));
-
 /// Listens on the host's first address. `::` takes IPv4 as well.
 pub async fn bind(host: &str, port: u16) -> io::Result<TcpListener> {
-    LazyLock::force(&DESCRIPTORS);
+    // Where the soft limit cannot be raised, it is simply kept to.
+    let _ = rlimit::increase_nofile_limit(u64::MAX);
     let address = tokio::net::lookup_host((host, port)).await?.next();
     let address = address.ok_or(io::ErrorKind::AddrNotAvailable)?;
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
@@ -80,7 +77,8 @@ pub async fn connect_within_quota(address: SocketAddr) -> io::Result<TcpStream> 
 /// A new socket gets the lowest free number, so all the numbers below it are in use.
 #[cfg(unix)]
 fn leaves_fewer_than(spare: u64, socket: &impl std::os::fd::AsRawFd) -> bool {
-    socket.as_raw_fd() as u64 + spare.min(*DESCRIPTORS / 2) >= *DESCRIPTORS
+    let limit = rlimit::Resource::NOFILE.get_soft().unwrap_or(u64::MAX);
+    socket.as_raw_fd() as u64 + spare.min(limit / 2) >= limit
 }
 
 #[cfg(not(unix))]

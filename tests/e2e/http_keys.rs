@@ -298,3 +298,20 @@ async fn a_key_is_forgotten_after_its_window() {
     });
     tokio::join!(runs_again, async { shop.arrival().await.respond(closing(200, body("two"))) });
 }
+
+#[tokio::test]
+async fn observing_changes_nothing() {
+    let rules = "mode = 'observe'
+        route = [{ match = 'POST /buy', rate = '1/h', idempotency_key = 'required' }]";
+    let mut shop = Shop::start(rules).await;
+    shop.assert_runs(buy("k1", "sword"), 200, "ran").await;
+    for (request, outcome) in [
+        (buy("k1", "sword"), "replayed"),
+        (buy("k1", "shield"), "conflict"),
+        (buy("k2", "sword"), "rate_limited"),
+        (buy_at("/buy", "sword", &[]), "key_required"),
+    ] {
+        shop.assert_runs(request, 200, "ran").await;
+        shop.rig.sidecar.wait_for_log(&format!("observed: {outcome}")).await;
+    }
+}

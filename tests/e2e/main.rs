@@ -16,6 +16,7 @@ mod http_wire;
 mod limits;
 mod operations;
 mod plain_http;
+mod pressure;
 mod protocols;
 mod rates;
 mod relay;

@@ -2,6 +2,7 @@
 
 mod admin;
 mod deploy;
+mod drain;
 mod life_cycle;
 mod status_page;
 

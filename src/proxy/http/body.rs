@@ -1,10 +1,20 @@
 //! Bodies: streamed as a rule, and read whole where a request may have to be compared or resent.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http::HeaderMap;
+use http::{HeaderMap, StatusCode};
 use http_body_util::{BodyExt, BodyStream, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::body::Frame;
+
+use crate::{
+    message::Reason,
+    proxy::{Problem, memory::Charge, memory::Memory},
+};
+
+/// What an HTTP connection or a request with a task of its own counts for, besides bodies.
+pub(super) const OVERHEAD: usize = 16 * 1024;
 
 pub(in crate::proxy) type Body = UnsyncBoxBody<Bytes, hyper::Error>;
 
@@ -39,30 +49,50 @@ pub(super) enum Payload {
 pub(super) struct Whole {
     pub bytes: Bytes,
     trailers: Option<HeaderMap>,
+    _charge: Arc<Charge>,
 }
 
 impl Payload {
     /// Reads the body whole, unless it is longer than `limit`.
-    pub(super) async fn read(mut body: Body, limit: usize) -> hyper::Result<Self> {
+    pub(super) async fn read(
+        mut body: Body,
+        limit: usize,
+        memory: &Arc<Memory>,
+    ) -> Result<Self, Problem> {
         if hyper::body::Body::size_hint(&body).lower() > limit as u64 {
             return Ok(Self::Streamed(body));
         }
         let (mut bytes, mut trailers) = (Vec::new(), None);
+        let mut charge = memory.charge(OVERHEAD);
+        let broken =
+            |_| Problem::refused(StatusCode::BAD_REQUEST, "malformed", "The body broke off.");
         while let Some(frame) = body.frame().await {
-            match frame?.into_data() {
+            match frame.map_err(broken)?.into_data() {
                 Ok(data) => bytes.extend_from_slice(&data),
                 Err(frame) => trailers = frame.into_trailers().ok(),
+            }
+            if !charge.set(OVERHEAD + bytes.len()) {
+                return Err(Reason::Overloaded.into());
             }
             if bytes.len() > limit {
                 return Ok(Self::Streamed(joined(stream::iter([full(bytes.into()), body]))));
             }
         }
-        Ok(Self::Whole(Whole { bytes: bytes.into(), trailers }))
+        Ok(Self::Whole(Whole { bytes: bytes.into(), trailers, _charge: charge.into() }))
+    }
+}
+
+impl From<Payload> for Body {
+    fn from(payload: Payload) -> Self {
+        match payload {
+            Payload::Whole(whole) => whole.into(),
+            Payload::Streamed(body) => body,
+        }
     }
 }
 
 impl From<Whole> for Body {
-    fn from(Whole { bytes, trailers }: Whole) -> Self {
+    fn from(Whole { bytes, trailers, .. }: Whole) -> Self {
         match trailers {
             None => full(bytes),
             Some(map) => joined(stream::iter([full(bytes), single(Ok(Frame::trailers(map)))])),

@@ -1,28 +1,31 @@
 //! One plain request: its route, who sent it, its rate, and its one answer.
 
+mod conclusion;
+mod observe;
+
 use std::{
     net::IpAddr,
     sync::{
         Arc, OnceLock,
-        atomic::{AtomicU32, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
     },
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
 use http::{
-    HeaderName, Request, Response, StatusCode,
+    HeaderName, Request, Response,
     header::{AUTHORIZATION, COOKIE},
     request::Parts,
 };
 use hyper::body::Incoming;
 
-use super::{Body, Connection, body::Payload, guarded, keys, last, patience::Patience, refuse};
+use super::{Body, Connection, body::Payload, guarded, keys, last, patience::Patience};
 use crate::{
     config::{self, HttpRoute},
     message::{Cause, Digest, Failure, Outcome, Reason},
-    proxy::{Entry, Problem, Service, gate::subscriber, reports::DeadLetter},
+    proxy::{Problem, Service, gate::subscriber},
     session::OverRate,
 };
 
@@ -38,6 +41,8 @@ pub(super) struct Exchange {
     pub patience: Patience,
     /// The copies that may have reached the server.
     pub sent: AtomicU32,
+    /// The store has said that no earlier copy ran.
+    pub is_first: AtomicBool,
     /// For a dead letter.
     payload: OnceLock<Bytes>,
     address: IpAddr,
@@ -57,7 +62,7 @@ impl Exchange {
         request: Request<Incoming>,
     ) -> BoxFuture<'static, Response<Body>> {
         let (head, body) = request.into_parts();
-        let (patience, body) = Patience::watch(body);
+        let (patience, body) = Patience::watch(body, connection.service.stopping.clone());
         let settings = connection.service.settings();
         let source = settings.rules.player.as_ref().zip(head.uri.path_and_query());
         let exchange = Self {
@@ -68,6 +73,7 @@ impl Exchange {
             head,
             patience,
             sent: AtomicU32::new(0),
+            is_first: AtomicBool::new(false),
             payload: OnceLock::new(),
             address,
             started: Instant::now(),
@@ -76,13 +82,19 @@ impl Exchange {
             let response = last(exchange.conclude(Err(Reason::ShuttingDown.into())));
             return std::future::ready(response).boxed();
         }
-        if exchange.settings.is_edge() {
-            return async move { exchange.conclude(exchange.relay(body).await) }.boxed();
-        }
-        if keys::apply_to(&exchange) {
+        let (relays, observes) = (exchange.settings.is_edge(), exchange.settings.rules.observe);
+        if !relays && !observes && keys::apply_to(&exchange) {
             return guarded::start(exchange, body);
         }
-        async move { exchange.conclude(exchange.pass(body).await) }.boxed()
+        async move {
+            let answer = match (relays, observes) {
+                (true, _) => exchange.relay(body).await,
+                (_, true) => exchange.observe(body).await,
+                _ => exchange.pass(body).await,
+            };
+            exchange.conclude(answer)
+        }
+        .boxed()
     }
 
     pub(super) fn service(&self) -> &Service {
@@ -91,6 +103,10 @@ impl Exchange {
 
     pub(super) fn route(&self) -> &HttpRoute {
         self.settings.http.get(self.position).1
+    }
+
+    pub(super) fn label(&self) -> &str {
+        self.settings.http.get(self.position).0
     }
 
     /// What tells this caller from the others, if anything does.
@@ -109,7 +125,7 @@ impl Exchange {
         work: impl Future<Output = Result<T, Problem>>,
     ) -> Result<T, Problem> {
         let result = self.patience.bound(self.route().timeout, work).await;
-        result.unwrap_or_else(|| Err(self.failure(Cause::Timeout)))
+        result.map_err(|cause| self.failure(cause))?
     }
 
     pub(super) fn failure(&self, cause: Cause) -> Problem {
@@ -119,85 +135,35 @@ impl Exchange {
     }
 
     pub(super) async fn read(&self, body: Body) -> Result<Payload, Problem> {
-        let payload = Payload::read(body, self.settings.rules.limits.message).await;
-        if let Ok(Payload::Whole(whole)) = &payload
+        let limit = self.settings.rules.limits.message;
+        let payload = Payload::read(body, limit, &self.service().memory).await?;
+        if let Payload::Whole(whole) = &payload
             && self.service().reports.has_payloads
         {
             self.payload.get_or_init(|| whole.bytes.clone());
         }
-        payload.map_err(|_| {
-            Problem::refused(StatusCode::BAD_REQUEST, "malformed", "The body broke off.")
-        })
+        Ok(payload)
     }
 
-    /// Takes a token from the caller's bucket for this route.
-    pub(super) async fn pay(&self) -> Result<(), Problem> {
+    /// Takes a token from the caller's bucket for this route, or says how long it is until one.
+    pub(super) fn take_token(&self) -> Result<(), Duration> {
         let Some((limit, position)) = self.route().rate.zip(self.position) else { return Ok(()) };
         let anonymous = || Digest::of(["address", &subscriber(self.address).to_string()]);
-        let caller = self.credential().unwrap_or_else(anonymous);
-        let caller = self.service().http_callers.get(caller, Instant::now());
-        while let Err(wait) = caller.take(position, limit.rate, Instant::now()) {
+        let (caller, now) = (self.credential().unwrap_or_else(anonymous), Instant::now());
+        self.service().http_callers.get(caller, now).take(position, limit.rate, now)
+    }
+
+    pub(super) async fn pay(&self) -> Result<(), Problem> {
+        let delays = self.route().rate.is_some_and(|limit| limit.over == OverRate::Delay);
+        while let Err(wait) = self.take_token() {
             let due = self.started.elapsed() + wait;
             let in_time = self.route().timeout.is_none_or(|timeout| due < timeout);
-            if limit.over != OverRate::Delay || !in_time {
+            if !delays || !in_time {
                 return Err(self.failure(Cause::RateLimited).retry_after(wait));
             }
             tokio::time::sleep(wait).await;
         }
         Ok(())
-    }
-
-    /// Counts the answer, and makes a response of it.
-    pub(super) fn conclude(&self, answer: Result<Answer, Problem>) -> Response<Body> {
-        let closes = self.route().rate.is_some_and(|limit| limit.over == OverRate::Close);
-        let failed = answer.as_ref().err().map(|problem| problem.outcome);
-        let (outcome, response) = match answer {
-            Ok(Answer::Replied(response)) => ("replied", response),
-            Ok(Answer::Replayed(response)) => ("replayed", response),
-            Err(problem) if closes && problem.status == StatusCode::TOO_MANY_REQUESTS => {
-                (problem.reason, last(refuse(problem)))
-            }
-            Err(problem) => (problem.reason, refuse(problem)),
-        };
-        let route = self.settings.http.get(self.position).0.to_owned();
-        metrics::histogram!("tideover_request_seconds", "route" => route.clone())
-            .record(self.started.elapsed());
-        metrics::counter!("tideover_requests_total", "route" => route, "outcome" => outcome)
-            .increment(1);
-        self.record(outcome, failed);
-        if failed == Some(Outcome::Unknown) {
-            self.file_dead_letter(outcome);
-        }
-        response
-    }
-
-    fn file_dead_letter(&self, reason: &str) {
-        self.service().reports.file(DeadLetter {
-            player: self.credential(),
-            route: &format!("{} {}", self.head.method, self.head.uri.path()),
-            id: keys::key(self).ok().flatten(),
-            reason,
-            outcome: Outcome::Unknown,
-            elapsed: self.started.elapsed(),
-            tries: self.sent.load(Relaxed),
-            payload: self.payload.get().map(AsRef::as_ref),
-        });
-    }
-
-    fn record(&self, state: &'static str, outcome: Option<Outcome>) {
-        let (journal, key) = (&self.service().journal, keys::key(self).ok().flatten());
-        let notable = self.position.is_some() || key.is_some() || outcome.is_some();
-        journal.record(notable, journal.is_traced(None, self.player), || Entry {
-            session: None,
-            player: self.player,
-            id: key.map(|key| Digest::of([key]).to_string()),
-            route: self.settings.http.get(self.position).0.to_owned(),
-            state,
-            outcome,
-            started: SystemTime::now() - self.started.elapsed(),
-            elapsed: self.started.elapsed(),
-            tries: self.sent.load(Relaxed),
-        });
     }
 
     /// A request that has no duplicates. It lasts only as long as its client waits.
@@ -219,9 +185,9 @@ impl Exchange {
         });
         let timeout = timeout.map(|timeout| timeout.saturating_add(EDGE_SLACK));
         match self.patience.bound(timeout, self.send(lease, self.request(body))).await {
-            Some(Ok(response)) => Ok(Answer::Replied(response)),
-            Some(Err(_)) => Err(self.failure(Cause::UpstreamUnavailable)),
-            None => Err(self.failure(Cause::Timeout)),
+            Ok(Ok(response)) => Ok(Answer::Replied(response)),
+            Ok(Err(_)) => Err(self.failure(Cause::UpstreamUnavailable)),
+            Err(cause) => Err(self.failure(cause)),
         }
     }
 }

@@ -53,7 +53,7 @@ impl Exchange {
     }
 
     /// Writes the request once at most.
-    async fn deliver(&self, body: Body) -> Result<Response<Body>, Problem> {
+    pub(super) async fn deliver(&self, body: Body) -> Result<Response<Body>, Problem> {
         let mut request = self.request(body);
         self.connection.client.introduce(request.headers_mut(), &self.settings.trusted);
         for _ in 0..MOST_UNWRITTEN {

@@ -1,6 +1,6 @@
 //! A request that must run once. It has a task of its own, which goes on if the client leaves.
 
-use std::{pin::pin, time::Duration};
+use std::{pin::pin, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use http::{Response, StatusCode};
@@ -72,8 +72,7 @@ async fn admit(
 ) -> Result<Admission, Problem> {
     let key = keys::key(exchange)?;
     let Payload::Whole(whole) = exchange.in_time(exchange.read(body)).await? else {
-        let detail = "The body of a request with a key must fit in `limits.message`.";
-        return Err(Problem::refused(StatusCode::PAYLOAD_TOO_LARGE, "message_too_large", detail));
+        return Err(keys::too_large());
     };
     for claim in keys::claims(exchange, key, &whole.bytes) {
         // What a duplicate by content is told also holds for the new key that it came under.
@@ -131,13 +130,16 @@ fn still_running() -> Problem {
 }
 
 async fn execute(exchange: &Exchange, whole: Whole, mut held: Held, reply: Reply) {
-    held.settlement = Settlement::Unknown;
+    exchange.is_first.store(true, Relaxed);
+    if !exchange.route().idempotent {
+        held.settlement = Settlement::Unknown;
+    }
     let mut forwarding = pin!(exchange.forward(Payload::Whole(whole)));
     let in_time = exchange.patience.bound(exchange.route().timeout, &mut forwarding).await;
     let deadline = Instant::now() + LATE;
     let (result, is_late) = match in_time {
-        Some(result) => (result, false),
-        None => (Err(exchange.failure(Cause::Timeout)), true),
+        Ok(result) => (result, false),
+        Err(cause) => (Err(exchange.failure(cause)), cause == Cause::Timeout),
     };
     let recording = match result {
         Ok(response) => {
@@ -147,7 +149,7 @@ async fn execute(exchange: &Exchange, whole: Whole, mut held: Held, reply: Reply
         }
         Err(problem) => {
             let _ = reply.send(exchange.conclude(Err(problem)));
-            if problem.outcome == Outcome::NotExecuted || exchange.route().idempotent {
+            if problem.outcome == Outcome::NotExecuted {
                 held.settlement = Settlement::Released;
                 return;
             }
@@ -158,6 +160,7 @@ async fn execute(exchange: &Exchange, whole: Whole, mut held: Held, reply: Reply
             Recording::start(late).0
         }
     };
+    let charge = exchange.service().memory.charge(0);
     let limit = exchange.settings.rules.limits.cache;
-    held.settlement = recording.finish(exchange.route(), limit, deadline).await;
+    held.settlement = recording.finish(exchange.route(), limit, deadline, charge).await;
 }

@@ -35,6 +35,11 @@ pub(super) fn key(exchange: &Exchange) -> Result<Option<&str>, Problem> {
     Err(Problem::refused(StatusCode::BAD_REQUEST, "key_required", detail))
 }
 
+pub(super) fn too_large() -> Problem {
+    let detail = "The body of a request with a key must fit in `limits.message`.";
+    Problem::refused(StatusCode::PAYLOAD_TOO_LARGE, "message_too_large", detail)
+}
+
 /// One for the key and one for the route's `dedup`, where each applies, always in this order.
 pub(super) fn claims(exchange: &Exchange, key: Option<&str>, body: &[u8]) -> Vec<Claim> {
     let (head, route, credential) = (&exchange.head, exchange.route(), exchange.credential());

@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use super::{Body, body};
-use crate::{config::HttpRoute, message::Settlement};
+use crate::{config::HttpRoute, message::Settlement, proxy::memory::Charge};
 
 const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 /// The statuses by which a server says that it did not process a request.
@@ -44,16 +44,19 @@ impl Recording {
         (recording, Response::from_parts(head, body))
     }
 
-    /// Reads at the server's pace, whatever the client does. A body that outgrows `limit` or
-    /// outlasts `deadline` is left to the client.
+    /// Reads at the server's pace, whatever the client does. A body that outgrows `limit` or the
+    /// memory budget, or outlasts `deadline`, is left to the client.
     pub(super) async fn finish(
         mut self,
         route: &HttpRoute,
         limit: usize,
         deadline: Instant,
+        mut charge: Charge,
     ) -> Settlement {
         let start = self.copy.len();
-        let is_whole = self.read(limit, deadline).await;
+        let is_whole = self.read(limit, deadline, &mut charge).await;
+        // A slow client's backlog counts until it has been taken.
+        let _ = self.client.send(body::keeping(Body::default(), charge));
         let body = if is_whole { &self.copy[start..] } else { &[] };
         if NOT_PROCESSED.contains(&self.status) || route.releases(self.status, body) {
             return Settlement::Released;
@@ -61,8 +64,9 @@ impl Recording {
         if is_whole { Settlement::Replied(self.copy.into()) } else { Settlement::Executed }
     }
 
-    async fn read(&mut self, limit: usize, deadline: Instant) -> bool {
+    async fn read(&mut self, limit: usize, deadline: Instant, charge: &mut Charge) -> bool {
         while self.copy.len() <= limit
+            && charge.set(self.copy.len())
             && let Ok(next) = timeout_at(deadline, self.source.frame()).await
         {
             let Some(frame) = next else { return true };

@@ -27,6 +27,10 @@ pub enum Command {
     End(Reason),
     /// Refuse new requests, and end once none is pending.
     Drain,
+    /// The drain is out of time: answer what is pending, and end.
+    Stop,
+    /// End at once, and drop what is queued: its memory is needed.
+    Shed,
     /// Take up the proxy's current rules.
     Reload,
     /// Send a snapshot that lists up to so many pending requests.

@@ -17,11 +17,12 @@ use super::{
     inspection::Inspection,
     meters::{Meters, Share},
     registry::{Mail, Mailbox},
+    room::Room,
     seats::{Returning, Seat},
     shadow::Shadow,
 };
 use crate::{
-    message::{Digest, Frame, Opening, PeerEvent, PerSide, Side},
+    message::{Digest, Frame, Opening, PeerEvent, PerSide, Reason, Side},
     proxy::{Client, Service},
     session::{Action, Dialled, Session},
     transport::Peer,
@@ -51,6 +52,7 @@ pub(super) struct Task {
     flush_deadline: Option<Instant>,
     meters: Arc<Meters>,
     share: Share,
+    room: Room,
 }
 
 impl Task {
@@ -59,8 +61,12 @@ impl Task {
         session: Session,
         server: Box<dyn Peer>,
         client: &Client,
+        room: Room,
     ) -> Self {
         let (number, mailbox) = service.sessions.register();
+        if service.draining.is_cancelled() {
+            mailbox.post(Mail::Command(Command::Drain));
+        }
         Self {
             meters: service.sessions.meters(session.rules()),
             service,
@@ -76,6 +82,7 @@ impl Task {
             armed: None,
             flush_deadline: None,
             share: Share::new(),
+            room,
         }
     }
 
@@ -102,6 +109,7 @@ impl Task {
         Side::BOTH.into_iter().for_each(|side| self.flush(cx, side));
         self.shadow.iter_mut().for_each(|shadow| shadow.catch_up(cx, now));
         self.share.update(&self.session, &self.meters);
+        self.count_memory();
 
         if self.is_over(now) {
             return Poll::Ready(());
@@ -143,6 +151,11 @@ impl Task {
         match command {
             Command::End(reason) => self.session.end(reason, now),
             Command::Drain => self.session.drain(now),
+            Command::Stop => self.fail(Side::Server, Reason::ShuttingDown, now),
+            Command::Shed => {
+                self.room.note_shed();
+                Side::BOTH.into_iter().for_each(|side| self.fail(side, Reason::Overloaded, now));
+            }
             Command::Describe { requests, reply } => {
                 // The operator may have stopped waiting.
                 let _ = reply.send(self.inspection.snapshot(&self.session, requests, now));
@@ -156,6 +169,17 @@ impl Task {
                 self.meters = self.service.sessions.meters(self.session.rules());
             }
         }
+    }
+
+    fn fail(&mut self, side: Side, reason: Reason, now: Instant) {
+        self.session.handle_event(side, PeerEvent::Failed(reason), now);
+    }
+
+    fn count_memory(&mut self) {
+        let peers = [&self.peers.client, &self.peers.server].into_iter().flatten();
+        let in_peers: usize = peers.map(|peer| peer.buffered_bytes()).sum();
+        let held = self.session.away_since().map(|since| (since, self.inspection.number));
+        self.room.update(self.session.buffered_bytes() + in_peers, held, &self.mailbox);
     }
 
     /// Says whether it may have left frames unread, with nothing set to wake the task for them.
