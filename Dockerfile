@@ -5,8 +5,8 @@ ARG RUNTIME_IMAGE=scratch
 FROM ${BUILD_IMAGE} AS build
 WORKDIR /build
 COPY . .
-RUN CARGO_PROFILE_RELEASE_STRIP=symbols cargo build --release --locked --bin tideover \
-    && install -D target/release/tideover /image/usr/local/bin/tideover \
+RUN cargo build --release --locked --bin tideover \
+    && install -D --strip target/release/tideover /image/usr/local/bin/tideover \
     && rm -r target
 # glibc has had its DNS resolver built in since 2.34, so the linked libraries are all it needs.
 RUN for file in $(ldd /image/usr/local/bin/tideover | grep -o '/[^ ]*') /etc/ssl/certs/ca-certificates.crt; do \
