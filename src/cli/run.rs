@@ -3,9 +3,7 @@
 mod signals;
 mod watch;
 
-use std::{future, sync::Arc};
-
-use std::num::NonZeroU8;
+use std::{future, num::NonZeroU8, sync::Arc};
 
 use metrics::gauge;
 use tokio::runtime::Builder;

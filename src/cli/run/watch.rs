@@ -8,6 +8,8 @@ use std::{
     time::Duration,
 };
 
+use tokio::task::spawn_blocking;
+
 use crate::{
     config::{Config, Proxy},
     message::Digest,
@@ -40,7 +42,9 @@ impl Watch {
         let mut before = self.acknowledged;
         loop {
             tokio::time::sleep(INTERVAL).await;
-            let now = contents(&self.paths);
+            // A slow mount must not stall the thread that carries traffic.
+            let paths = self.paths.clone();
+            let now = spawn_blocking(move || contents(&paths)).await.unwrap_or(before);
             if now == before && now != self.acknowledged {
                 return;
             }
