@@ -70,7 +70,7 @@ async fn every_metric_that_they_name_is_really_exported() {
     admin.wait_for_metric("tideover_sessions_held 1").await;
     rig.network.resume();
 
-    let sources = ["deploy/alerts.yaml", "deploy/dashboard.json", "docs/operations.md"].map(read);
+    let sources = ["deploy/alerts.yaml", "deploy/dashboard.json"].map(read);
     let named: BTreeSet<_> = sources.iter().flat_map(|text| metric_names(text)).collect();
     eventually(async || {
         let metrics = admin.metrics().await;
@@ -80,6 +80,12 @@ async fn every_metric_that_they_name_is_really_exported() {
     })
     .await;
     promtool("check metrics", &admin.metrics().await).await;
+}
+
+#[test]
+fn the_manual_lists_every_metric() {
+    let (manual, described) = (read("docs/operations.md"), read("src/admin/metrics.rs"));
+    assert_eq!(metric_names(&manual), metric_names(&described));
 }
 
 #[tokio::test]
