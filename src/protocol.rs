@@ -5,6 +5,7 @@
 
 mod address;
 mod body;
+mod check;
 mod codec;
 mod condition;
 mod description;
@@ -80,8 +81,7 @@ impl Protocol {
                 }
             }
         }
-        protocol.check_templates(&description)?;
-        protocol.check_whole(&description)?;
+        protocol.check(&description)?;
         Ok(protocol)
     }
 
@@ -151,78 +151,8 @@ impl Protocol {
         self.shapes(Side::Server, Kind::Reply).any(|shape| shape.template.is_some())
     }
 
-    /// A path such as `/params/key`, or a field that the description names.
-    pub fn field(&self, text: &str) -> Result<FieldPath, DescriptionError> {
-        let path = text.parse()?;
-        self.check_path(&path)?;
-        Ok(path)
-    }
-
-    pub fn condition(&self, table: &toml::Table) -> Result<Condition, DescriptionError> {
-        let condition = Condition::try_from(table.clone())?;
-        condition.paths().try_for_each(|path| self.check_path(path))?;
-        Ok(condition)
-    }
-
-    /// An error reply's body.
-    pub fn template(&self, text: &str) -> Result<Template, DescriptionError> {
-        self.error_template(&Template::try_from(toml::Value::from(text))?)
-    }
-
-    /// The template, if an error can be written from it.
-    pub fn error_template(&self, template: &Template) -> Result<Template, DescriptionError> {
-        let mut fault = None;
-        for reply in self.shapes(Side::Server, Kind::Reply) {
-            match self.check_template(template, reply) {
-                Ok(()) => return Ok(template.clone()),
-                Err(error) => fault = fault.or(Some(error)),
-            }
-        }
-        Err(fault.unwrap_or_else(|| "this protocol has no replies to write an error in".into()))
-    }
-
     fn shapes(&self, from: Side, kind: Kind) -> impl Iterator<Item = &Shape> {
         self.shapes.iter().filter(move |shape| shape.from == from && shape.kind == kind)
-    }
-
-    fn check_path(&self, path: &FieldPath) -> Result<(), DescriptionError> {
-        if self.shapes.iter().any(|shape| shape.can_have(path, &self.layouts[shape.layout])) {
-            return Ok(());
-        }
-        Err(path.unknown())
-    }
-
-    fn check_whole(&self, description: &Description) -> Result<(), DescriptionError> {
-        if self.has_requests() && self.shapes(Side::Server, Kind::Reply).next().is_none() {
-            return Err("`messages` has a `request`, but has no `reply` from the server".into());
-        }
-        let describes = description.header.is_some() || description.body.is_some();
-        if self.is_opaque() && (describes || self.is_framed()) {
-            return Err("a description needs `messages`, or a `preset` that has them".into());
-        }
-        let echoes = description.echo.iter().flat_map(|paths| &paths.0);
-        let echoes = echoes.map(|path| (path, vec!["echo".into()]));
-        let fields = description
-            .fields
-            .iter()
-            .map(|(name, path)| (path, vec!["fields".into(), name.clone()]));
-        echoes
-            .chain(fields)
-            .try_for_each(|(path, key)| self.check_path(path).map_err(|error| error.under(key)))
-    }
-
-    fn check_templates(&self, description: &Description) -> Result<(), DescriptionError> {
-        self.shapes.iter().try_for_each(|shape| {
-            let Some(template) = &shape.template else { return Ok(()) };
-            let is_own = description.messages[shape.position].template.is_some();
-            let key = if is_own { shape.key("template") } else { vec!["error".into()] };
-            self.check_template(template, shape).map_err(|error| error.under(key))
-        })
-    }
-
-    fn check_template(&self, template: &Template, shape: &Shape) -> Result<(), DescriptionError> {
-        let is_field = |name: &str| self.check_path(&FieldPath::named(name)).is_ok();
-        template.check(&self.layouts[shape.layout], is_field)
     }
 }
 

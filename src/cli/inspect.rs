@@ -9,7 +9,6 @@ use std::{
     sync::Arc,
 };
 
-use data_encoding::HEXLOWER;
 use humantime::format_duration;
 
 use self::capture::Connection;
@@ -147,7 +146,7 @@ impl<W: Write> Listing<'_, W> {
     }
 
     fn note(&mut self, label: &str, text: &str) -> io::Result<()> {
-        writeln!(self.out, "{:15}{label}: {text}", "")
+        writeln!(self.out, "{:15}{label}: {}", "", text.trim_end())
     }
 }
 
@@ -180,24 +179,27 @@ fn name(side: Side) -> &'static str {
 /// Text as it is, and anything else in hex.
 fn show(message: &Message) -> String {
     match message.format {
-        Format::Text => printable(&String::from_utf8_lossy(&message.bytes)).collect(),
-        Format::Binary => {
-            message.bytes.chunks(1).map(|byte| HEXLOWER.encode(byte)).collect::<Vec<_>>().join(" ")
-        }
+        Format::Text => printable(&String::from_utf8_lossy(&message.bytes)),
+        Format::Binary => message.bytes.iter().map(|byte| format!("{byte:02x} ")).collect(),
     }
 }
 
 fn excerpt(text: &str) -> String {
-    let mut characters = printable(text);
-    let mut excerpt: String = characters.by_ref().take(EXCERPT).collect();
-    excerpt.extend(characters.next().map(|_| '…'));
-    if excerpt.is_empty() { "-".into() } else { excerpt }
+    match text.char_indices().nth(EXCERPT) {
+        _ if text.is_empty() => "-".into(),
+        Some((end, _)) => printable(&text[..end]) + "…",
+        None => printable(text),
+    }
 }
 
 /// Keeps captured text from steering the terminal.
-fn printable(text: &str) -> impl Iterator<Item = char> {
-    text.chars().flat_map(|character| match character.is_control() {
-        true => character.escape_debug().collect(),
-        false => vec![character],
-    })
+fn printable(text: &str) -> String {
+    let mut shown = String::new();
+    for character in text.chars() {
+        match character.is_control() {
+            true => shown.extend(character.escape_debug()),
+            false => shown.push(character),
+        }
+    }
+    shown
 }

@@ -1,5 +1,6 @@
 //! One session's use of a protocol. This file turns what a side sends into packets.
 
+mod batch;
 mod classify;
 mod compose;
 mod dictionary;
@@ -12,12 +13,8 @@ use std::{sync::Arc, time::Duration};
 use self::dictionary::Dictionary;
 pub use self::{dictionary::LastDictionary, heartbeat::Heartbeat};
 use super::{
-    Condition, FieldPath, Kind, Packet, Piece, Protocol, Value,
-    address::LONGEST_FIELD,
-    body::{Body, json},
-    framer::Framer,
-    value::Scalar,
-    view::View,
+    Condition, FieldPath, Kind, Packet, Piece, Protocol, Value, address::LONGEST_FIELD, body::json,
+    framer::Framer, value::Scalar, view::View,
 };
 use crate::message::{Format, Message, Opening, PerSide, Reason, Side};
 
@@ -40,7 +37,7 @@ pub struct Codec {
 #[derive(Debug, Default)]
 struct Input {
     framer: Framer,
-    /// A WebSocket message of the format that is not read.
+    /// A WebSocket message that is empty, or of the format that is not read.
     unread: Option<Message>,
     incomplete: Option<Box<Incomplete>>,
 }
@@ -73,7 +70,7 @@ impl Codec {
 
     /// Takes what a side sent. Call [`Codec::next`] until it gives `None` before feeding more.
     pub fn feed(&mut self, from: Side, message: Message) {
-        if self.is_read(self.protocol.format, message.format) {
+        if self.is_read(self.protocol.format, message.format) && !message.bytes.is_empty() {
             self.inputs[from].framer.feed(message);
         } else {
             self.inputs[from].unread = Some(message);
@@ -121,17 +118,6 @@ impl Codec {
     /// Forgets what a lost connection had half sent.
     pub fn discard(&mut self, from: Side) {
         self.inputs[from] = Input::default();
-    }
-
-    /// A batch of these packets.
-    pub fn join(&self, members: &[Packet]) -> Message {
-        let format = members.first().map_or(Format::Text, |member| member.message.format);
-        let from = members.iter().find_map(|member| self.view(member)).map(|view| view.shape.from);
-        let trailer = self.protocol.framing[from.unwrap_or(Side::Server)].trailer();
-        let bodies: Vec<_> = (members.iter().map(|member| &member.message.bytes[..]))
-            .map(|bytes| bytes.strip_suffix(trailer).unwrap_or(bytes))
-            .collect();
-        Message { format, bytes: [b"[", &bodies.join(&b',')[..], b"]", trailer].concat().into() }
     }
 
     pub fn field(&self, packet: &Packet, path: &FieldPath) -> Option<Value> {
@@ -190,36 +176,6 @@ impl Codec {
         let count = self.view(packet).and_then(|view| view.get(view.shape.attachments.as_ref()?));
         let count = usize::try_from(count.and_then(|count| count.as_int()).unwrap_or(0));
         count.ok().filter(|count| *count <= MOST_PARTS).ok_or(Reason::MessageTooLarge)
-    }
-
-    fn split_batch(&mut self, from: Side, whole: Message) -> Result<Piece, Reason> {
-        let protocol = self.protocol.clone();
-        let trailer = protocol.framing[from].trailer();
-        let mut members = Vec::new();
-        let mut fault = None;
-        let (mut count, mut any_known) = (0, false);
-        let array = &whole.bytes[..whole.bytes.len() - trailer.len()];
-        let scanned = Body::Json.scan(array, |member| {
-            let bytes = match trailer {
-                [] => whole.bytes.slice(member.value),
-                _ => [&array[member.value], trailer].concat().into(),
-            };
-            count += 1;
-            match self.admit(from, Message { format: whole.format, bytes }) {
-                Ok(packet) => {
-                    any_known |= packet.kind != Kind::Unknown;
-                    members.extend((count <= MOST_PARTS).then_some(packet));
-                }
-                Err(reason) => fault = Some(reason),
-            }
-        });
-        let too_many = count > MOST_PARTS;
-        match (scanned, fault) {
-            (Some(()), Some(reason)) => Err(reason),
-            (Some(()), None) if any_known && !too_many => Ok(Piece::Batch { whole, members }),
-            (Some(()), None) if any_known && from == Side::Client => Err(Reason::MessageTooLarge),
-            _ => Ok(Piece::One(Packet::unknown(whole))),
-        }
     }
 }
 

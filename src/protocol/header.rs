@@ -49,7 +49,7 @@ impl TryFrom<String> for Header {
                 steps.push(Step::literal(piece.into()));
                 continue;
             }
-            for word in piece.replace(',', " ").split_whitespace() {
+            for word in piece.replace(',', " ").replace(": ", ":").split_whitespace() {
                 steps.push(Step::parse(word)?);
             }
         }

@@ -18,11 +18,14 @@ pub struct Connection {
 pub fn parse(text: &str, protocol: &Protocol) -> Result<Vec<Connection>, String> {
     let text = text.trim_start_matches('\u{feff}');
     let first_key = text.trim_start().strip_prefix('{').map(str::trim_start);
-    if first_key.is_some_and(|key| key.starts_with("\"log\"")) {
+    if first_key.is_some_and(|key| key.starts_with("\"log\""))
+        || text.contains("\"_webSocketMessages\"")
+    {
         return har(text);
     }
     let mut messages = Vec::new();
-    for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+    let lines = text.lines().flat_map(|line| line.split('\r'));
+    for (number, line) in (1..).zip(lines.map(str::trim)) {
         if !line.is_empty() && !line.starts_with('#') {
             let (from, content) = direction(line);
             let message = message(content, from, protocol);

@@ -1,6 +1,8 @@
 //! JSON. The container being listed is checked in full. Inside its values only strings and brackets
 //! are followed, with a counter, so depth costs no stack and cannot be used to slip past a rule.
 
+mod skip;
+
 use std::borrow::Cow;
 
 use super::{Key, Member, splice};
@@ -57,7 +59,7 @@ pub fn decode(value: &[u8]) -> Scalar<'_> {
 }
 
 pub fn decode_key(member: &[u8]) -> Option<Scalar<'_>> {
-    Some(decode(&member[..skip_string(member, 0)?.0]))
+    Some(decode(&member[..skip_value(member, 0)?]))
 }
 
 /// Spells a fraction, list or object as a server that parsed it would give it back.
@@ -65,7 +67,7 @@ pub fn normalize(raw: &[u8]) -> Option<Value> {
     /// A tree is built, so only for what is small enough to be an id or a key.
     const LONGEST: usize = 1024;
     let parsed: serde_json::Value =
-        serde_json::from_slice(raw.get(..LONGEST).unwrap_or(raw)).ok()?;
+        (raw.len() <= LONGEST).then(|| serde_json::from_slice(raw))?.ok()?;
     Some(match parsed.as_f64() {
         Some(number) if number.fract() == 0.0 && number.abs() < 1e38 => Value::Int(number as i128),
         _ => Value::Raw(parsed.to_string().into_bytes().into()),
@@ -118,6 +120,9 @@ pub fn remove(container: &[u8], key: &Segment) -> Option<Vec<u8>> {
 }
 
 fn unescape(quoted: &[u8]) -> Cow<'_, [u8]> {
+    if !quoted.contains(&b'\\') {
+        return quoted[1..quoted.len() - 1].into();
+    }
     serde_json::from_slice(quoted).map_or(quoted.into(), |text: String| text.into_bytes().into())
 }
 
@@ -137,7 +142,7 @@ fn skip_value(json: &[u8], at: usize) -> Option<usize> {
     let word = |word: &[u8]| rest.starts_with(word).then_some(at + word.len());
     match rest.first()? {
         b'"' => skip_string(json, at).map(|(end, _)| end),
-        b'{' | b'[' => skip_container(json, at),
+        b'{' | b'[' => skip::end_of_value(rest).map(|length| at + length),
         b't' => word(b"true"),
         b'f' => word(b"false"),
         b'n' => word(b"null"),
@@ -150,33 +155,13 @@ fn skip_value(json: &[u8], at: usize) -> Option<usize> {
     }
 }
 
-fn skip_container(json: &[u8], mut at: usize) -> Option<usize> {
-    let mut depth = 0usize;
-    loop {
-        match json.get(at)? {
-            b'"' => at = skip_string(json, at)?.0 - 1,
-            b'{' | b'[' => depth += 1,
-            b'}' | b']' if depth == 1 => return Some(at + 1),
-            b'}' | b']' => depth -= 1,
-            _ => {}
-        }
-        at += 1;
-    }
-}
-
-/// The end of the string that opens at `at`, and whether it has escapes.
-fn skip_string(json: &[u8], mut at: usize) -> Option<(usize, bool)> {
-    /// Most strings end before a vector search would have paid for its start.
-    const SHORT: usize = 16;
-    let mut escaped = false;
-    loop {
-        let rest = json.get(at + 1..)?;
-        let near = rest.iter().take(SHORT).position(|byte| matches!(byte, b'"' | b'\\'));
-        at += 1 + near.or_else(|| memchr::memchr2(b'"', b'\\', rest))?;
-        if json[at] == b'"' {
-            return Some((at + 1, escaped));
-        }
-        escaped = true;
-        at += 1;
+/// The end of the string that opens at `at`, and whether it may have escapes.
+#[inline]
+fn skip_string(json: &[u8], at: usize) -> Option<(usize, bool)> {
+    /// Keys and most values end before a block would have paid for itself.
+    const SHORT: usize = 24;
+    match json.get(at + 1..)?.iter().take(SHORT).position(|byte| matches!(byte, b'"' | b'\\')) {
+        Some(length) if json[at + 1 + length] == b'"' => Some((at + length + 2, false)),
+        _ => Some((at + skip::end_of_value(&json[at..])?, true)),
     }
 }

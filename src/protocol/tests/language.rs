@@ -140,3 +140,10 @@ fn a_description_adds_to_its_preset() {
         Message::binary("{\"method\":\"ping\"}\n")
     );
 }
+
+#[test]
+fn an_empty_websocket_message_is_not_lost_in_a_framer() {
+    for (name, message) in [("pomelo", binary("")), ("signalr", text(""))] {
+        assert_eq!(read(&mut preset(name), Side::Client, message.clone()).message, message);
+    }
+}
