@@ -13,8 +13,8 @@ use std::{sync::Arc, time::Duration};
 use self::dictionary::Dictionary;
 pub use self::{dictionary::LastDictionary, heartbeat::Heartbeat};
 use super::{
-    Condition, FieldPath, Kind, Packet, Piece, Protocol, Value, address::LONGEST_FIELD, body::json,
-    framer::Framer, value::Scalar, view::View,
+    Condition, FieldPath, Id, Kind, Packet, Piece, Protocol, Value, address::LONGEST_FIELD,
+    body::json, framer::Framer, value::Scalar, view::View,
 };
 use crate::message::{Format, Message, Opening, PerSide, Reason, Side};
 
@@ -122,6 +122,13 @@ impl Codec {
 
     pub fn field(&self, packet: &Packet, path: &FieldPath) -> Option<Value> {
         self.view(packet)?.get(path).filter(|value| *value != Scalar::Null).map(Scalar::into_owned)
+    }
+
+    /// Equal for a handshake message, its repeat and its answer: the route within its scope.
+    pub fn topic(&self, packet: &Packet) -> Id {
+        let view = self.view(packet);
+        let scope = view.as_ref().and_then(|view| view.get(view.shape.scope.as_ref()?));
+        Id::new(&Scalar::text_or_raw(packet.route()), scope.as_ref())
     }
 
     pub fn holds(&self, packet: &Packet, condition: &Condition) -> bool {

@@ -58,6 +58,11 @@ pub enum Piece {
 }
 
 impl Kind {
+    /// Whether it is a heartbeat or the answer to one.
+    pub fn is_pulse(self) -> bool {
+        matches!(self, Kind::Heartbeat | Kind::HeartbeatAnswer)
+    }
+
     /// Its name in a description.
     pub fn label(self) -> &'static str {
         match self {

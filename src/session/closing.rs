@@ -112,6 +112,7 @@ impl Session {
 
     fn begin_closing(&mut self, by: Side, close: &Close, now: Instant) -> &mut Closing {
         self.overloaded_at = None;
+        self.stop_holding(now);
         self.closing.get_or_insert_with(|| {
             Box::new(Closing {
                 by,
@@ -172,7 +173,7 @@ impl Session {
     }
 
     pub(super) fn next_closing_step(&self) -> Option<Instant> {
-        let closing = self.closing.as_ref()?;
+        let closing = self.closing.as_ref().filter(|_| !self.gave_up)?;
         [closing.echo_at, closing.linger_until, Some(closing.give_up_at)]
             .into_iter()
             .flatten()

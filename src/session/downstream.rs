@@ -66,7 +66,7 @@ impl Session {
             };
         }
         if let Some(script) = &mut self.script {
-            script.hear_server(&packet);
+            script.hear_server(&packet, &self.codec);
             self.said_goodbye |= packet.kind == Kind::Goodbye || self.route_of(&packet).goodbye;
         }
         let packet = self.watch_login(packet, None, now);

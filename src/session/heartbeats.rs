@@ -20,6 +20,8 @@ use crate::{
 const MOST_OUTSTANDING: usize = 16;
 /// Two heartbeats closer than this came in a burst, and say nothing about the interval.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
+/// A client that is there answers a heartbeat sooner than this.
+const ANSWER_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub(super) struct Heartbeats {
@@ -52,13 +54,21 @@ struct Pulse {
     steady: bool,
     observed_interval: Option<Duration>,
     nudged: bool,
+    /// When the oldest heartbeat that the other side has left unanswered was passed on.
+    ignored_since: Option<Instant>,
 }
 
 impl Heartbeats {
     pub fn new(now: Instant) -> Self {
         let outstanding = VecDeque::new();
-        let pulse =
-            Pulse { outstanding, last: now, steady: true, observed_interval: None, nudged: false };
+        let pulse = Pulse {
+            outstanding,
+            last: now,
+            steady: true,
+            observed_interval: None,
+            nudged: false,
+            ignored_since: None,
+        };
         let both = PerSide { client: pulse.clone(), server: pulse };
         Self { pings: both.clone(), game: both }
     }
@@ -100,6 +110,7 @@ impl Pulse {
         let Some(at) = self.outstanding.iter().position(|(sent, _)| sent == echo) else {
             return true;
         };
+        self.ignored_since = None;
         self.outstanding.drain(..=at).next_back().is_some_and(|(_, stand_in)| stand_in.is_some())
     }
 }
@@ -160,6 +171,7 @@ impl Session {
         }
         if !answer.is_empty() {
             pulse.expect(echo, Some(answer));
+            pulse.ignored_since.get_or_insert(now);
         }
         true
     }
@@ -169,6 +181,7 @@ impl Session {
         let Some(heartbeats) = &mut self.heartbeats else { return };
         for layer in [Layer::Ping, Layer::Game] {
             heartbeats.pulse_mut(layer, absent).steady = false;
+            heartbeats.pulse_mut(layer, absent.other()).ignored_since = None;
             for (_, stand_in) in &mut heartbeats.pulse_mut(layer, absent.other()).outstanding {
                 stand_in
                     .take()
@@ -185,9 +198,16 @@ impl Session {
         let Some(heartbeats) = &mut self.heartbeats else { return };
         for layer in [Layer::Ping, Layer::Game] {
             heartbeats.pulse_mut(layer, lost.other()).outstanding.clear();
-            let owed = &mut heartbeats.pulse_mut(layer, lost).outstanding;
-            owed.iter_mut().for_each(|(_, stand_in)| *stand_in = None);
+            let own = heartbeats.pulse_mut(layer, lost);
+            own.ignored_since = None;
+            own.outstanding.iter_mut().for_each(|(_, stand_in)| *stand_in = None);
         }
+    }
+
+    /// Whether the server has reason to think that the client is gone.
+    pub(super) fn is_client_unresponsive(&self, now: Instant) -> bool {
+        let pulses = self.heartbeats.iter().flat_map(|all| [&all.pings.server, &all.game.server]);
+        pulses.filter_map(|pulse| pulse.ignored_since).any(|since| now >= since + ANSWER_TIME)
     }
 
     /// Sends a ping of the sidecar's own, whose pong goes no further.

@@ -16,7 +16,7 @@ use super::{
     pending::Caller,
 };
 use crate::{
-    message::{Close, Digest, Frame, Message, Opening, Reason, Side},
+    message::{Close, Digest, Frame, Message, Opening, PeerEvent, Reason, Side},
     protocol::{Kind, Packet, Piece},
 };
 
@@ -195,6 +195,13 @@ impl Session {
         }
     }
 
+    /// A closing session has no use for another client.
+    pub(super) fn stop_holding(&mut self, now: Instant) {
+        self.release_pushes(now);
+        self.note_client_alive();
+        self.hold = None;
+    }
+
     pub(super) fn expire_hold(&mut self, now: Instant) {
         let Some(hold) = &self.hold else { return };
         match hold.state {
@@ -210,21 +217,25 @@ impl Session {
         }
     }
 
-    /// Takes a returning client, unless another has been quicker. `greeted` says that it has been
-    /// through the steps before the login already, on a session of its own.
-    pub fn handle_return(&mut self, greeted: bool, now: Instant) -> bool {
+    /// Takes a returning client, unless another has been quicker. One that comes with its `login`
+    /// has been through the steps before that already, on a session of its own.
+    pub fn handle_return(&mut self, login: Option<Message>, now: Instant) -> bool {
         let vacant = self.may_hold() && self.lanes.client.input == Input::Detached;
         let (Some(hold), Some(script), true) = (&mut self.hold, &self.script, vacant) else {
             return false;
         };
         self.lanes.client.reattach();
         hold.state = State::Rejoining { until: now + REJOIN_WAIT };
-        let login = script.steps.iter().position(|step| step.login.is_some()).filter(|_| greeted);
-        hold.unplayed = (login.unwrap_or(0)..script.steps.len()).collect();
+        let first =
+            login.as_ref().and_then(|_| script.steps.iter().position(|step| step.login.is_some()));
+        hold.unplayed = (first.unwrap_or(0)..script.steps.len()).collect();
         self.note_outage(now);
         self.client_heard_at = now;
         self.forget_balances();
         self.play_step(None, None, now);
+        if let Some(login) = login {
+            self.handle_event(Side::Client, PeerEvent::Frame(Frame::Data(login)), now);
+        }
         true
     }
 
@@ -258,7 +269,7 @@ impl Session {
         now: Instant,
     ) -> bool {
         let (Some(hold), Some(script)) = (&mut self.hold, &self.script) else { return false };
-        let signature = |packet: &Packet| (packet.kind, packet.route().to_vec());
+        let signature = |packet: &Packet| (packet.kind, self.codec.topic(packet));
         let fits =
             |&at: &usize| script.steps[at].prompt.as_ref().map(signature) == prompt.map(signature);
         let found =

@@ -116,9 +116,8 @@ impl Session {
     fn admit(&mut self, packet: Packet, batch: Option<BatchKey>, now: Instant) -> Option<Entry> {
         let packet = self.pass_heartbeat(Side::Client, packet, now)?;
         let request = is_request(&packet);
-        let pulse = matches!(packet.kind, Kind::Heartbeat | Kind::HeartbeatAnswer);
         let watched = self.script.is_some() || self.login.is_some() || self.receipts.is_some();
-        if pulse || !(request || watched || !self.rules.routes.is_empty()) {
+        if packet.kind.is_pulse() || !(request || watched || !self.rules.routes.is_empty()) {
             self.script.iter_mut().for_each(|script| script.hear_client(&packet, None));
             return Some(Entry::new(packet, None, None));
         }

@@ -62,7 +62,9 @@ impl Session {
             Close::Coded { code, .. } => RESTART_CODES.contains(code),
         };
         let whole = self.script.as_ref().is_some_and(|script| script.is_whole());
-        let wanted = self.reconnects && !self.said_goodbye && self.closing.is_none();
+        // A server that hangs up on a silent client is not restarting.
+        let dismissed = self.said_goodbye || self.is_client_unresponsive(now);
+        let wanted = self.reconnects && !dismissed && self.closing.is_none();
         if !(restarting && whole && wanted) || self.lanes.client.input == Input::HalfClosed {
             return false;
         }
@@ -158,8 +160,7 @@ impl Session {
             self.script.iter().flat_map(|s| s.steps.iter().enumerate()).skip(first)
         {
             prompts.extend(step.prompt.clone());
-            let answers_due =
-                step.answers.iter().filter(|a| a.kind != Kind::HeartbeatAnswer).count();
+            let answers_due = step.answers.iter().filter(|a| !a.kind.is_pulse()).count();
             if answers_due > 0 {
                 state = State::Replaying { step: position, answers_due };
                 break;

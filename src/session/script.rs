@@ -2,7 +2,8 @@
 //! returning client is played the server's part of it, and a restarted server the client's.
 
 use super::{Matched, lane::packet_len};
-use crate::protocol::{Kind, Packet};
+use crate::message::Side;
+use crate::protocol::{Codec, Kind, Packet};
 
 /// More than any handshake has, with a few namespaces besides.
 const MOST_STEPS: usize = 32;
@@ -49,9 +50,10 @@ impl Script {
         }
     }
 
-    pub fn hear_server(&mut self, packet: &Packet) {
+    pub fn hear_server(&mut self, packet: &Packet, codec: &Codec) {
         // Some servers start the exchange of heartbeats, and their clients wait for that.
-        let starts_pulse = packet.kind == Kind::HeartbeatAnswer
+        let starts_pulse = packet.kind.is_pulse()
+            && codec.heartbeat(Side::Client).is_some()
             && !self.steps.is_empty()
             && !std::mem::replace(&mut self.heard_heartbeat, true);
         let greets = self.steps.is_empty() && self.pending_login.is_none();
@@ -67,8 +69,8 @@ impl Script {
             });
         }
         let answers_it = |step: &Step| {
-            let same_route = step.prompt.as_ref().is_none_or(|p| p.route() == packet.route());
-            !step.settled && same_route
+            !step.settled
+                && step.prompt.as_ref().is_none_or(|it| codec.topic(it) == codec.topic(packet))
         };
         let waiting = self.steps.iter().position(answers_it).filter(|_| !starts_pulse);
         let last = self

@@ -22,7 +22,7 @@ use super::{
     shadow::Shadow,
 };
 use crate::{
-    message::{Digest, Frame, Opening, PeerEvent, PerSide, Reason, Side},
+    message::{Digest, Opening, PeerEvent, PerSide, Reason, Side},
     proxy::{Client, Service},
     session::{Action, Dialled, Session},
     transport::Peer,
@@ -132,16 +132,9 @@ impl Task {
             }
             Mail::Return(returning) => {
                 let Returning { peer, client, sent } = *returning;
-                if self.session.handle_return(sent.is_some(), now) {
+                if self.session.handle_return(sent, now) {
                     counter!("tideover_resumes_total").increment(1);
                     (self.peers.client, self.inspection.client) = (Some(peer), client);
-                    if let Some(login) = sent {
-                        self.session.handle_event(
-                            Side::Client,
-                            PeerEvent::Frame(Frame::Data(login)),
-                            now,
-                        );
-                    }
                 }
             }
         }
