@@ -19,7 +19,7 @@ pub struct Client {
     pub address: SocketAddr,
     /// The address that it connected to.
     pub dialled: SocketAddr,
-    /// It came over TLS or a link.
+    /// It spoke TLS to this process.
     pub secure: bool,
     /// It came through an edge.
     pub linked: bool,
@@ -29,6 +29,9 @@ impl Client {
     /// The nearest address that is not a trusted proxy's. Whatever stands further back in
     /// `X-Forwarded-For` could have been made up there.
     pub(super) fn behind_proxies(&self, headers: &HeaderMap, trusted: &Networks) -> IpAddr {
+        if !self.is_believed(trusted) {
+            return self.address.ip();
+        }
         let mut hops = tokens(headers, X_FORWARDED_FOR).rev().map_while(parse_hop);
         let mut nearest = self.address.ip();
         while trusted.contains(nearest)
@@ -42,7 +45,7 @@ impl Client {
     /// Appends this client to `X-Forwarded-For`. Once some networks are trusted, what the others
     /// claim about earlier hops is dropped.
     pub(super) fn introduce(&self, headers: &mut HeaderMap, trusted: &Networks) {
-        let believed = trusted.contains(self.address.ip());
+        let believed = self.is_believed(trusted);
         if !believed && !trusted.is_empty() {
             for name in [
                 FORWARDED,
@@ -63,6 +66,11 @@ impl Client {
         if self.secure && !(believed && headers.contains_key(X_FORWARDED_PROTO)) {
             headers.insert(X_FORWARDED_PROTO, HeaderValue::from_static("https"));
         }
+    }
+
+    /// A balancer cannot see into a link, so the headers there are the player's own.
+    fn is_believed(&self, trusted: &Networks) -> bool {
+        !self.linked && trusted.contains(self.address.ip())
     }
 }
 

@@ -11,7 +11,10 @@ use tokio_tungstenite::tungstenite::{Error, client::IntoClientRequest};
 
 use crate::support::{http::*, *};
 
-paired_modes!(only_an_edge_with_a_certificate_speaks_for_its_clients);
+paired_modes!(
+    only_an_edge_with_a_certificate_speaks_for_its_clients,
+    a_trusted_network_does_not_vouch_for_a_link
+);
 
 const V1: &[u8] = b"PROXY TCP4 192.0.2.7 192.0.2.1 4000 443\r\n";
 const V2: &[u8] = b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0c\xc0\0\x02\x07\xc0\0\x02\x01\x0f\xa0\x01\xbb";
@@ -209,4 +212,11 @@ async fn only_an_edge_with_a_certificate_speaks_for_its_clients(mode: Mode) {
     let mut client = Client::connect(impostor.address("ws")).await;
     assert_eq!(client.send(get_upgrade("/")).await.status(), 503);
     rig.server.assert_no_new_connection();
+}
+
+async fn a_trusted_network_does_not_vouch_for_a_link(mode: Mode) {
+    let rig = Rig::with(mode, Setup { rules: "trusted = '127.0.0.1'", ..Setup::HTTP }).await;
+    let claim = [("x-forwarded-for", "192.0.2.7")];
+    let headers = seen(dial(rig.address()).await, &rig.server, &claim).await;
+    assert_eq!(headers["x-forwarded-for"], "127.0.0.1");
 }

@@ -16,7 +16,7 @@ every_mode!(
     routes_have_timeouts_and_rates,
     one_listener_takes_requests_and_upgrades,
 );
-paired_modes!(a_request_comes_through_a_cut);
+paired_modes!(a_request_comes_through_a_cut, a_request_given_up_in_an_outage_is_never_sent);
 
 const RULES: &str = "
     retry = { tries = 90, first = '200ms', cap = '200ms' }
@@ -235,5 +235,33 @@ async fn a_request_comes_through_a_cut(mode: Mode) {
     rig.network.cut();
     rig.network.resume();
     assert_eq!(read(answer.await.unwrap().body_mut()).await, "bought");
+    rig.server.assert_no_new_connection();
+}
+
+async fn a_request_given_up_in_an_outage_is_never_sent(mode: Mode) {
+    let (rig, mut leaving) = start(mode).await;
+    let mut waiting = Client::connect(rig.address()).await;
+    let serve = async |client: &mut Client| {
+        let answer = client.start(get("/first")).await;
+        let (_connection, exchange) = accept(&rig).await;
+        assert_eq!(exchange.request.uri(), "/first");
+        let mut last = response(204, body(""));
+        last.headers_mut().insert("connection", "close".parse().unwrap());
+        exchange.respond(last);
+        assert_eq!(answer.await.unwrap().status(), 204);
+    };
+    serve(&mut leaving).await;
+    serve(&mut waiting).await;
+    rig.network.stall();
+    assert_eq!(Client::connect(rig.address()).await.send(get("/")).await.status(), 503);
+
+    let abandoned = leaving.start(post("/buy", body("sword"))).await;
+    assert_eq!(waiting.send(post("/slow", body(""))).await.status(), 504);
+    drop((leaving, abandoned));
+    pause(200).await;
+    rig.network.resume();
+    let (mut client, mut server) = rig.connect().await;
+    assert_quiet(&mut client, &mut server).await;
+    serve(&mut waiting).await;
     rig.server.assert_no_new_connection();
 }

@@ -2,10 +2,13 @@
 
 use std::{sync::atomic::Ordering::Relaxed, time::Instant};
 
+use bytes::Bytes;
 use http::{
     HeaderMap, HeaderValue, Request, Response, StatusCode, Version,
     header::{CONNECTION, RETRY_AFTER, TE, TRANSFER_ENCODING},
 };
+use http_body_util::BodyExt;
+use hyper::body::{Frame, Incoming};
 
 use super::{
     Body,
@@ -95,7 +98,7 @@ impl Exchange {
             Ok(mut response) => {
                 *response.version_mut() = Version::HTTP_11;
                 pass_on(response.headers_mut());
-                Ok(response.map(|body| keeping(body, lease)))
+                Ok(response.map(|body| keeping(self.metered(body), lease)))
             }
             Err(mut error) => {
                 tracing::debug!("a request failed: {}", error.error());
@@ -104,6 +107,16 @@ impl Exchange {
                 Err(SendError::Unwritten(Box::new(request)))
             }
         }
+    }
+
+    /// hyper's buffers grow with the pieces that they carry, and stay full for a slow client.
+    fn metered(&self, body: Incoming) -> Body {
+        let mut charge = self.service().memory.charge(0);
+        let count = move |frame: &Frame<Bytes>| {
+            let buffers = 2 * frame.data_ref().map_or(0, Bytes::len);
+            charge.set(buffers.max(charge.bytes()));
+        };
+        body.inspect_frame(count).boxed_unsync()
     }
 }
 

@@ -44,7 +44,7 @@ pub async fn over_tcp(
     let is_certified = stream.get_ref().1.peer_certificates().is_some();
     let upgraded = websocket::accept(Box::new(stream), PACKET_LIMIT).await;
     let (_, peer) = upgraded.map_err(|_| Rejection::Gone)?;
-    let client = Client { address, dialled, secure: true, linked: true };
+    let client = Client { address, dialled, secure: false, linked: true };
     Ok(Arrival { carrier: Carrier::Tcp, peer, place: Place::new(client, is_certified, None), seat })
 }
 
@@ -61,7 +61,7 @@ pub async fn over_udp(
     if !seat.assign(address.ip(), settings.limits.connections_per_address.filter(|_| is_counted)) {
         return Err(Rejection::ConnectionsPerAddress);
     }
-    let client = Client { address, dialled: hub.address, secure: true, linked: true };
+    let client = Client { address, dialled: hub.address, secure: false, linked: true };
     let place = Place::new(client, datagrams.is_certified(), Some(datagrams.whereabouts()));
     Ok(Arrival { carrier: Carrier::Udp, peer: Box::new(datagrams), place, seat })
 }
