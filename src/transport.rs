@@ -3,6 +3,7 @@
 pub mod http;
 mod peer;
 mod peer_stream;
+pub mod polling;
 pub mod proxy_header;
 pub mod quic;
 mod socket;

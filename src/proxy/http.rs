@@ -6,6 +6,7 @@ mod forward;
 mod guarded;
 mod keys;
 mod patience;
+mod polling;
 mod recording;
 
 use std::{
@@ -27,8 +28,8 @@ use http::{
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::rt::TokioIo;
 
-pub(super) use self::body::Body;
 use self::exchange::Exchange;
+pub(super) use self::{body::Body, polling::Pollers};
 use super::{Client, Problem, Service, gate::Seat, listener::Rejection, session, upstream::Pool};
 use crate::{
     message::{Opening, Reason, Refusal},
@@ -115,10 +116,14 @@ impl Connection {
     /// to start all the same.
     fn respond(self: &Arc<Self>, request: Request<Incoming>) -> BoxFuture<'static, Response<Body>> {
         self.has_spoken.store(true, Relaxed);
+        let is_upgrade = websocket::is_offer(request.headers());
+        self.is_upgrading.store(is_upgrade, Relaxed);
         match self.admit(&request) {
             Err(problem) => std::future::ready(last(refuse(problem))).boxed(),
-            Ok(_) if websocket::is_offer(request.headers()) => {
-                self.is_upgrading.store(true, Relaxed);
+            Ok(address) if polling::claims(&self.service, &request) => {
+                polling::respond(self.clone(), address, request).boxed()
+            }
+            Ok(_) if is_upgrade => {
                 let upgrade = self.clone().upgrade(request);
                 upgrade.map(|answer| answer.unwrap_or_else(|refusal| last(refuse(refusal)))).boxed()
             }

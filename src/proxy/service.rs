@@ -14,6 +14,7 @@ use super::{
     backing::Backing,
     fleet::Fleet,
     gate::Gate,
+    http::Pollers,
     memory::Memory,
     reports::Reports,
     session::{Command, Sessions},
@@ -51,6 +52,7 @@ pub struct Service {
     pub(super) observed: LazyLock<Store>,
     /// The rate buckets of HTTP routes.
     pub(super) http_callers: Players,
+    pub(super) pollers: Pollers,
     settings: watch::Sender<Arc<config::Proxy>>,
     acceptor: watch::Sender<Option<Arc<ServerConfig>>>,
     link_acceptor: watch::Sender<Option<Arc<ServerConfig>>>,
@@ -91,6 +93,7 @@ impl Service {
             observed: LazyLock::new(|| Store::memory(OBSERVED_KEYS)),
             stopping: CancellationToken::new(),
             http_callers: Players::default(),
+            pollers: Pollers::default(),
             acceptor: watch::Sender::new(acceptor(&settings.tls, None)?),
             link_acceptor: watch::Sender::new(link_acceptor(&settings)?),
             settings: watch::Sender::new(settings),

@@ -18,6 +18,7 @@ mod observe;
 mod operations;
 mod plain_http;
 mod players;
+mod polling;
 mod pressure;
 mod protocols;
 mod rates;

@@ -1,0 +1,253 @@
+//! Engine.IO clients that start on HTTP long-polling. Polling ends here, and the server gets a
+//! WebSocket from the start, so the session's rules apply from the first request.
+
+use std::{
+    borrow::Cow,
+    collections::HashMap,
+    net::IpAddr,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use bytes::Bytes;
+use http::{
+    HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri,
+    header::{
+        ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_ORIGIN,
+        ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_REQUEST_METHOD, CACHE_CONTROL, CONTENT_TYPE,
+        ORIGIN, VARY, X_CONTENT_TYPE_OPTIONS,
+    },
+};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Incoming;
+use tokio::sync::Semaphore;
+
+use super::{Body, Connection, Exchange, last, refuse};
+use crate::{
+    message::{Opening, PeerEvent, Reason, Refusal, Upgrade},
+    proxy::{Service, session},
+    transport::{
+        polling::{self, Door},
+        websocket::{self, Offer},
+    },
+};
+
+/// Engine.IO's errors, by the codes that its clients know.
+const UNKNOWN_SESSION: (u8, &str) = (1, "Session ID unknown");
+const BAD_REQUEST: (u8, &str) = (3, "Bad request");
+const UNSUPPORTED_VERSION: (u8, &str) = (5, "Unsupported protocol version");
+
+/// A proxy's polling clients, by their secret session ids.
+#[derive(Default)]
+pub(in crate::proxy) struct Pollers(Mutex<HashMap<String, Arc<Poller>>>);
+
+struct Poller {
+    door: Door,
+    /// What the server allows the page that opened the session.
+    cors: HeaderMap,
+    /// One permit, so that one session has one body in memory.
+    posting: Semaphore,
+}
+
+impl Pollers {
+    fn lock(&self) -> MutexGuard<'_, HashMap<String, Arc<Poller>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Whether this is a polling request, or the upgrade of a polling session. A preflight is the
+/// server's to answer.
+pub(super) fn claims(service: &Service, request: &Request<Incoming>) -> bool {
+    if !service.settings().rules.protocol.is_engine_io() {
+        return false;
+    }
+    let has = |name, wanted| values(request.uri(), name).any(|value| value == wanted);
+    let upgrades = has("transport", "websocket") && session_id(request.uri()).is_some();
+    request.method() != Method::OPTIONS && (has("transport", "polling") || upgrades)
+}
+
+pub(super) async fn respond(
+    connection: Arc<Connection>,
+    address: IpAddr,
+    request: Request<Incoming>,
+) -> Response<Body> {
+    if !values(request.uri(), "EIO").any(|version| version == "4") {
+        return error(UNSUPPORTED_VERSION);
+    }
+    let Some(id) = session_id(request.uri()) else {
+        return handshake(connection, address, request).await;
+    };
+    let Some(poller) = connection.service.pollers.lock().get(&*id).cloned() else {
+        return error(UNKNOWN_SESSION);
+    };
+    if websocket::is_offer(request.headers()) {
+        return upgrade(&connection, poller.door.clone(), request);
+    }
+    let mut response = match *request.method() {
+        Method::GET => payload(poller.door.poll().await),
+        Method::POST => post(&connection, &poller, request.into_body()).await,
+        _ => error(BAD_REQUEST),
+    };
+    response.headers_mut().extend(poller.cors.clone());
+    response
+}
+
+async fn handshake(
+    connection: Arc<Connection>,
+    address: IpAddr,
+    request: Request<Incoming>,
+) -> Response<Body> {
+    let Some(upgrade) = as_upgrade(&request) else { return error(BAD_REQUEST) };
+    let service = &connection.service;
+    let opening = session::open(service, Opening::WebSocket(upgrade), connection.client);
+    let (opened, cors) = tokio::join!(opening, ask_cors(connection.clone(), address, request));
+    let mut response = match opened {
+        Ok((acceptance, opened)) => {
+            let id = format!("{:032x}", rand::random::<u128>());
+            let limit = service.settings().rules.limits.message;
+            let (peer, door) = polling::open(id.clone(), limit);
+            service.tasks.spawn(opened.run(peer));
+            let poller =
+                Poller { door: door.clone(), cors: cors.clone(), posting: Semaphore::new(1) };
+            enlist(&connection, id, poller);
+
+            let mut response = payload(door.poll().await);
+            let own = std::mem::replace(response.headers_mut(), acceptance.headers);
+            response.headers_mut().extend(own);
+            // Or else one connection could open any number of sessions.
+            let is_capped = service.settings().limits.connections_per_address.is_some();
+            if is_capped { last(response) } else { response }
+        }
+        Err(refusal) => {
+            if refusal.status == StatusCode::BAD_REQUEST {
+                tracing::warn!("a polling client was refused: does the server allow WebSockets?");
+            }
+            refuse(refusal)
+        }
+    };
+    response.headers_mut().extend(cors);
+    response
+}
+
+/// The request that the client would have made had it started on a WebSocket.
+fn as_upgrade(request: &Request<Incoming>) -> Option<Upgrade> {
+    let uri = Some(request.uri()).filter(|_| request.method() == Method::GET)?;
+    let is_transport = |pair: &str| pairs(pair).any(|(name, _)| name == "transport");
+    let query = uri.query()?.split('&');
+    let query: Vec<_> =
+        query.map(|pair| if is_transport(pair) { "transport=websocket" } else { pair }).collect();
+    let target = format!("{}?{}", uri.path(), query.join("&")).parse().ok()?;
+    Some(Upgrade { target, headers: request.headers().clone() })
+}
+
+/// Which pages may poll is for the server to say, so it is asked as a browser would ask.
+async fn ask_cors(
+    connection: Arc<Connection>,
+    address: IpAddr,
+    mut request: Request<Incoming>,
+) -> HeaderMap {
+    if !request.headers().contains_key(ORIGIN) {
+        return HeaderMap::new();
+    }
+    *request.method_mut() = Method::OPTIONS;
+    request.headers_mut().insert(ACCESS_CONTROL_REQUEST_METHOD, HeaderValue::from_static("GET"));
+    let answer = Exchange::start(connection, address, request).await;
+    let mut cors = HeaderMap::new();
+    for name in [
+        ACCESS_CONTROL_ALLOW_ORIGIN,
+        ACCESS_CONTROL_ALLOW_CREDENTIALS,
+        ACCESS_CONTROL_EXPOSE_HEADERS,
+        VARY,
+    ] {
+        // Copied, since the originals keep the whole of hyper's buffer alive.
+        let copies =
+            answer.headers().get_all(&name).iter().map(|value| value.as_bytes().try_into());
+        cors.extend(copies.flatten().map(|value: HeaderValue| (name.clone(), value)));
+    }
+    cors
+}
+
+/// Lists a poller for as long as it polls. Meanwhile it counts as the connection that opened it.
+fn enlist(connection: &Connection, id: String, poller: Poller) {
+    let (service, poller) = (connection.service.clone(), Arc::new(poller));
+    let seat = connection.seat.clone();
+    service.pollers.lock().insert(id.clone(), poller.clone());
+    tokio::spawn(async move {
+        poller.door.closed().await;
+        service.pollers.lock().remove(&id);
+        drop(seat);
+    });
+}
+
+async fn post(connection: &Connection, poller: &Poller, body: Incoming) -> Response<Body> {
+    const TOO_LARGE: PeerEvent = PeerEvent::Failed(Reason::MessageTooLarge);
+    let limit = connection.service.settings().rules.limits.message;
+    let permit = poller.posting.try_acquire();
+    let reading = async {
+        permit.as_ref().map_err(|_| PeerEvent::Failed(Reason::Malformed))?;
+        match Limited::new(body, limit).collect().await {
+            Ok(body) => Ok(body.to_bytes()),
+            Err(error) if error.is::<LengthLimitError>() => Err(TOO_LARGE),
+            Err(_) => Err(polling::GONE),
+        }
+    };
+    let body = tokio::select! {
+        body = reading => body,
+        () = poller.door.closed() => return last(error(UNKNOWN_SESSION)),
+    };
+    match body {
+        Ok(body) => payload(poller.door.post(body).await.map(|()| "ok".into())),
+        Err(end) => {
+            let mut response = last(error(BAD_REQUEST));
+            if end == TOO_LARGE {
+                *response.status_mut() = StatusCode::PAYLOAD_TOO_LARGE;
+            }
+            poller.door.end(end).await;
+            response
+        }
+    }
+}
+
+fn upgrade(connection: &Connection, door: Door, request: Request<Incoming>) -> Response<Body> {
+    let Ok((_, offer)) = Offer::read(request) else { return last(error(BAD_REQUEST)) };
+    let (response, switch) = offer.accept(HeaderMap::new());
+    let settings = connection.service.settings();
+    let limit = settings.rules.limits.message;
+    let upgrade = async move { door.upgrade(switch.peer(limit).await.ok()?).await };
+    tokio::spawn(tokio::time::timeout(settings.limits.handshake, upgrade));
+    response.map(|()| Body::default())
+}
+
+/// `None` is the answer of a session that has left polling.
+fn payload(body: Option<Bytes>) -> Response<Body> {
+    body.map_or(error(UNKNOWN_SESSION), |body| {
+        answer(StatusCode::OK, "text/plain; charset=UTF-8", body)
+    })
+}
+
+fn error((code, message): (u8, &str)) -> Response<Body> {
+    let body = serde_json::json!({ "code": code, "message": message });
+    answer(StatusCode::BAD_REQUEST, "application/json", body.to_string().into())
+}
+
+fn answer(status: StatusCode, content_type: &'static str, body: Bytes) -> Response<Body> {
+    let headers = [
+        (CONTENT_TYPE, content_type),
+        (CACHE_CONTROL, "no-store"),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    let headers = headers.map(|(name, value)| (name, HeaderValue::from_static(value)));
+    refuse(Refusal { status, headers: headers.into_iter().collect(), body })
+}
+
+fn session_id(uri: &Uri) -> Option<Cow<'_, str>> {
+    values(uri, "sid").find(|id| !id.is_empty())
+}
+
+fn values<'a>(uri: &'a Uri, wanted: &str) -> impl Iterator<Item = Cow<'a, str>> {
+    let query = pairs(uri.query().unwrap_or_default());
+    query.filter(move |(name, _)| name == wanted).map(|(_, value)| value)
+}
+
+fn pairs(query: &str) -> url::form_urlencoded::Parse<'_> {
+    url::form_urlencoded::parse(query.as_bytes())
+}

@@ -1,0 +1,71 @@
+//! The server's end of Engine.IO's HTTP long-polling, as one peer that speaks in WebSocket-style
+//! messages before, during and after the client's upgrade.
+
+mod door;
+pub mod payload;
+mod requests;
+
+use std::task::{Context, Poll};
+
+use tokio::sync::mpsc;
+
+pub use self::door::Door;
+use self::requests::Polling;
+use super::Peer;
+use crate::message::{Close, Frame, PeerEvent};
+
+/// How a client's end looks when it gives no reason.
+pub const GONE: PeerEvent = PeerEvent::Frame(Frame::Close(Close::Abrupt));
+/// A client has one poll, one post and one upgrade under way at most.
+const VISITS: usize = 3;
+
+/// The session's peer, and the door by which the client's requests reach it.
+pub fn open(id: String, largest_payload: usize) -> (Box<dyn Peer>, Door) {
+    let (door, visits) = mpsc::channel(VISITS);
+    let polling = Polling::new(id, largest_payload, visits);
+    (Box::new(Transport::Polling(Box::new(polling))), Door::new(door))
+}
+
+enum Transport {
+    Polling(Box<Polling>),
+    WebSocket(Box<dyn Peer>),
+}
+
+impl Transport {
+    /// Attends to the client's requests, and returns the peer that now speaks for it.
+    fn attend(&mut self, cx: &mut Context<'_>) -> &mut dyn Peer {
+        if let Self::Polling(polling) = self
+            && let Some(socket) = polling.attend(cx)
+        {
+            *self = Self::WebSocket(socket);
+            // Whatever the session was waiting for, it must now ask the socket.
+            cx.waker().wake_by_ref();
+        }
+        self.current()
+    }
+
+    fn current(&mut self) -> &mut dyn Peer {
+        match self {
+            Self::Polling(polling) => &mut **polling,
+            Self::WebSocket(socket) => &mut **socket,
+        }
+    }
+}
+
+impl Peer for Transport {
+    fn poll_event(&mut self, cx: &mut Context<'_>, reading: bool) -> Poll<PeerEvent> {
+        self.attend(cx).poll_event(cx, reading)
+    }
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.current().poll_ready(cx)
+    }
+
+    fn send(&mut self, frame: Frame) {
+        self.current().send(frame);
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.attend(cx).poll_flush(cx)
+    }
+}
