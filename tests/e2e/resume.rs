@@ -9,6 +9,7 @@ paired_modes!(
     twenty_cuts_keep_exact_order,
     a_new_address_takes_over_from_a_silent_carrier,
     pings_are_answered_through_an_outage,
+    an_outage_past_hold_ends_both_sides_with_a_reason,
     a_full_hold_buffer_never_makes_a_gap,
     a_quit_during_an_outage_still_delivers,
     the_edge_answers_overdue_requests,
@@ -138,6 +139,22 @@ async fn pings_are_answered_through_an_outage(mode: Mode) {
         assert_eq!(recv_unless_ping(&mut server).await, Some(Message::text("marker")));
         std::mem::swap(&mut client, &mut server);
     }
+}
+
+async fn an_outage_past_hold_ends_both_sides_with_a_reason(mode: Mode) {
+    let rig = Rig::start(mode, "protocol = 'json-rpc'\nhold = '1s'").await;
+    let (mut client, mut server) = rig.connect().await;
+    client.send(request(1, "buy")).await;
+    server.recv().await;
+    rig.network.stall();
+
+    assert_failure(&client.recv().await, 1, "upstream_unavailable", "unknown");
+    for mut end in [client, server] {
+        assert_eq!(end.recv_close().await, (1001, "tideover: hold_expired".into()));
+    }
+    rig.network.resume();
+    let (mut client, mut server) = rig.connect().await;
+    assert_quiet(&mut client, &mut server).await;
 }
 
 async fn a_full_hold_buffer_never_makes_a_gap(mode: Mode) {
