@@ -36,8 +36,9 @@ macro_rules! prove {
 
 prove! {
     json_rpc: "json-rpc", "protocol = 'json-rpc'", {};
-    socket_io_text: "socket.io", socket_io::PROTOCOL, {};
-    socket_io_binary: "socket.io", socket_io::PROTOCOL, { "binary": true };
+    socket_io_default: "socket.io", socket_io::PROTOCOL, {};
+    socket_io_binary: "socket.io", socket_io::PROTOCOL, { "binary": true, "transports": ["websocket"] };
+    socket_io_polling: "socket.io", socket_io::PROTOCOL, { "binary": true, "upgrade": false };
     pinus: "pinus", "protocol = 'pomelo'", {};
     nakama_json: "nakama", "protocol = 'nakama'", {};
     nakama_protobuf: "nakama", "protocol = 'nakama'", { "protobuf": true };

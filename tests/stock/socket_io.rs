@@ -1,6 +1,8 @@
-//! Socket.IO's own retries, which send one call again under new ids.
+//! Socket.IO's own retries, which send one call again under new ids, and its long-polling.
 
 use crate::{game::*, support::*};
+
+every_mode!(a_default_client_upgrades, the_servers_cors_policy_holds);
 
 pub const PROTOCOL: &str = r#"
     protocol = "socket.io"
@@ -26,4 +28,31 @@ async fn through_tideover_it_buys_once_and_succeeds() {
     let route = "[[proxy.route]]\nmatch = 'slowbuy'\ndedup = { by = 'content' }";
     let rig = game.rig(Mode::Solo, &format!("{PROTOCOL}\n{route}")).await;
     assert_eq!(buy_impatiently(&mut game, rig.address()).await, (purchases(1), purchases(1)));
+}
+
+async fn a_default_client_upgrades(mode: Mode) {
+    let mut game = Game::start("socket.io").await;
+    let rig = game.rig(mode, PROTOCOL).await;
+    game.connect(rig.address(), json!({ "upgraded": true, "binary": true })).await;
+    assert_eq!(game.call("buy").await, purchases(1));
+    game.push(1).await;
+    assert_eq!(game.next_push().await, 1);
+    game.assert_uneventful();
+}
+
+async fn the_servers_cors_policy_holds(mode: Mode) {
+    let game = Game::start("socket.io").await;
+    let rig = game.rig(mode, PROTOCOL).await;
+    for (page, is_allowed) in [("https://game.test", true), ("https://other.test", false)] {
+        for address in [game.server, rig.address()] {
+            let mut request = http::get("/socket.io/?EIO=4&transport=polling");
+            request.headers_mut().insert("origin", page.parse().unwrap());
+            let mut client = http::Client::connect(address).await;
+            let response = client.send(request).await;
+            let allowed = response.headers().get("access-control-allow-origin");
+            assert_eq!(response.status(), 200);
+            assert_eq!(allowed.map(|page| page.to_str().unwrap()), is_allowed.then_some(page));
+            assert_eq!(response.headers()["access-control-allow-credentials"], "true");
+        }
+    }
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
+use data_encoding::BASE64;
 use serde_json::{Map, Value, json};
 
 use crate::message::{Format, Message, Reason};
@@ -21,7 +21,7 @@ pub fn join(messages: impl IntoIterator<Item = Message>) -> Bytes {
             Format::Text => payload.extend(&message.bytes),
             Format::Binary => {
                 payload.extend(BINARY);
-                payload.extend(BASE64_STANDARD.encode(&message.bytes).bytes());
+                payload.extend(BASE64.encode(&message.bytes).bytes());
             }
         }
         payload.push(SEPARATOR);
@@ -36,7 +36,7 @@ pub fn split_first(payload: &mut Bytes) -> Result<Message, Reason> {
     let packet = payload.slice(..end.unwrap_or(payload.len()));
     *payload = end.map_or(Bytes::new(), |end| payload.slice(end + 1..));
     match packet.strip_prefix(BINARY) {
-        Some(base64) => BASE64_STANDARD.decode(base64).map(Message::binary).ok(),
+        Some(base64) => BASE64.decode(base64).map(Message::binary).ok(),
         None => str::from_utf8(&packet).is_ok().then(|| Message::text(packet)),
     }
     .ok_or(Reason::Malformed)
