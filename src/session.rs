@@ -21,6 +21,7 @@ mod intake;
 mod lane;
 mod ledger;
 mod login;
+mod outbox;
 mod pending;
 mod player;
 mod receipts;
@@ -49,6 +50,7 @@ use self::{
     hold::Hold,
     lane::{Input, Lane},
     login::Login,
+    outbox::Outbox,
     pending::Pending,
     receipts::Receipts,
     redial::Redial,
@@ -59,6 +61,7 @@ pub use self::{
     envelope::EnvelopeFormat,
     identity::{Identity, PlayerSource, TokenVerifier},
     ledger::{LedgerUpdate, Ticket},
+    outbox::{Kept, OutboxChange},
     pending::CallKey,
     player::{Player, Players},
     redial::Dialled,
@@ -71,7 +74,7 @@ pub use self::{
 use crate::{
     message::{Claim, Digest, Frame, Opening, PeerEvent, PerSide, Reason, Settlement, Side, Terms},
     policy::{RetryBudget, RouteTable},
-    protocol::{Codec, Piece},
+    protocol::{Codec, Packet, Piece},
 };
 
 /// What the sessions of one proxy have in common.
@@ -110,6 +113,7 @@ pub enum Action {
     Settle(Claim, Settlement),
     /// Update a sequence number in the store, and pass the tickets to [`Session::handle_ledger`].
     Ledger(Box<LedgerUpdate>),
+    Outbox(Box<OutboxChange>),
     /// Drop this side's connection. The session goes on.
     Drop(Side),
     /// Connect to the server as at first, and tell [`Session::handle_dial`].
@@ -126,6 +130,8 @@ pub enum Action {
     /// A request was queued for another try.
     Resent,
     Report(Report),
+    /// A notification that the server will never get.
+    Undelivered(Box<Packet>),
 }
 
 pub struct Session {
@@ -167,6 +173,8 @@ pub struct Session {
     sequencing: Option<Box<Sequencing>>,
     receipts: Option<Box<Receipts>>,
     courier: Option<Box<Courier>>,
+    outbox: Option<Box<Outbox>>,
+    reports_payloads: bool,
 
     script: Option<Box<Script>>,
     hold: Option<Box<Hold>>,
@@ -204,6 +212,8 @@ impl Session {
             heartbeats: may_be_away.then(|| Box::new(Heartbeats::new(now))),
             login: Login::new(&rules, presented).map(Box::new),
             sequencing: None,
+            outbox: None,
+            reports_payloads: false,
             receipts: rules
                 .client_envelopes
                 .clone()

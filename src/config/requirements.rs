@@ -81,6 +81,7 @@ fn check_route(route: &RouteTable, rules: &Rules) -> Result<(), Mistake> {
             "with `client_envelopes` the envelope's id is the key: remove `dedup`",
         )?;
     }
+    check_durable(route, rules)?;
     if !rules.solo_hold {
         forbid(&route.held, "`held` needs `solo_hold = true` on its proxy")?;
     }
@@ -93,6 +94,23 @@ fn check_route(route: &RouteTable, rules: &Rules) -> Result<(), Mistake> {
         Some(name) => forbid(&route.spends, &unknown("resource", name, &resources)),
         None => Ok(()),
     }
+}
+
+fn check_durable(route: &RouteTable, rules: &Rules) -> Result<(), Mistake> {
+    let is_guarded = route.dedup.is_some()
+        || route.spends.is_some()
+        || is_on(&route.sequenced)
+        || is_on(&route.login);
+    let cause = if rules.player.is_none() {
+        "`durable` needs a `player`, to know whose messages they are"
+    } else if !route.idempotent && rules.server_envelopes.is_none() {
+        "`durable` sends messages again, so it needs `idempotent = true` or `server_envelopes`"
+    } else if is_guarded || rules.client_envelopes.is_some() {
+        "`durable` cannot go with `dedup`, `sequenced`, `spends`, `login` or `client_envelopes`"
+    } else {
+        return Ok(());
+    };
+    forbid(&route.durable, cause)
 }
 
 pub(super) fn is_on(flag: &Option<At<bool>>) -> bool {

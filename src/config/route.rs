@@ -48,7 +48,9 @@ pub(super) struct RouteTable {
     release: Option<At<toml::Table>>,
     /// Running the request twice does no harm, so the sidecar may retry it.
     #[serde(default)]
-    idempotent: bool,
+    pub idempotent: bool,
+    /// For how long a message that the server has not acked is kept, to be sent again.
+    pub durable: Option<At<Period>>,
     /// What an HTTP route makes of the `Idempotency-Key` header.
     idempotency_key: Option<At<Word<KeyRule>>>,
     /// The template of the sidecar's own error replies. The default is the proxy's.
@@ -163,6 +165,7 @@ impl RouteTable {
             rate: self.rate()?,
             dedup: self.dedup(protocol)?,
             idempotent: self.idempotent,
+            durable: self.durable.as_deref().map(|time| time.0),
             error: optional(&self.error, |template| protocol.error_template(template))?
                 .or_else(|| fallback.error.clone()),
             login: is_on(&self.login),
@@ -195,6 +198,7 @@ impl RouteTable {
             .into_iter()
             .try_for_each(|flag| forbid_on(flag, for_messages))?;
         forbid(&self.held, for_messages)?;
+        forbid(&self.durable, for_messages)?;
         forbid(&self.spends, for_messages)?;
         forbid(&self.error, "an HTTP route's errors are always application/problem+json")?;
         let mut route = HttpRoute {

@@ -19,6 +19,7 @@ use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 use crate::{
     config,
     message::{Cause, Digest, Failure, Outcome},
+    protocol::Packet,
     session::{Report, Verdict},
     transport::tls::TlsError,
 };
@@ -93,7 +94,21 @@ impl Reports {
             outcome,
             elapsed: report.elapsed,
             tries: report.tries,
-            payload: None,
+            payload: report.payload.as_deref(),
+        });
+    }
+
+    /// Files a notification that the server never got.
+    pub fn undelivered(&self, player: Option<Digest>, notification: &Packet) {
+        self.file(DeadLetter {
+            player,
+            route: &String::from_utf8_lossy(notification.route()),
+            id: None,
+            reason: Cause::UpstreamUnavailable.label(),
+            outcome: Outcome::NotExecuted,
+            elapsed: Duration::ZERO,
+            tries: 0,
+            payload: Some(&notification.message.bytes),
         });
     }
 

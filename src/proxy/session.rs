@@ -1,8 +1,10 @@
 //! Opens and runs WebSocket and TCP sessions, whether they come from a listener or over a link.
 
+mod elsewhere;
 mod errands;
 mod inspection;
 mod meters;
+mod outbox;
 mod registry;
 mod room;
 mod seats;
@@ -42,12 +44,20 @@ pub async fn open(
     client: Client,
 ) -> Result<(Acceptance, Opened), Refusal> {
     let rules = service.settings().rules.clone();
-    if let Some(seat) = rules.seat(&opening).filter(|_| !client.linked)
+    let seat = rules.seat(&opening).filter(|_| !client.linked);
+    if let Some(seat) = seat
         && let Some(vacancy) = service.sessions.seats.find_vacancy(seat).await
     {
         return Ok((vacancy.acceptance(), Opened(Destination::Held(vacancy, client))));
     }
     let room = Room::take(service).map_err(Problem::from)?;
+    if let Some(seat) = seat
+        && let Some((acceptance, holder)) =
+            Box::pin(elsewhere::find(service, seat, client, false)).await
+    {
+        let task = elsewhere::go_between(service, &opening, holder, &client, room);
+        return Ok((acceptance, Opened(Destination::New(task))));
+    }
     let (mut acceptance, server) = service.upstream.open(&opening, &client).await?;
     let terms = acceptance.terms.take();
     let session = |rules| {
@@ -65,7 +75,8 @@ pub async fn open(
         Box::new(Task::new(service.clone(), session(rules.clone()), server, &client, room));
     task.shadow = shadow;
     task.seat = rules.solo_hold.then(|| Box::new(Seat::new(&acceptance.headers)));
-    task.opening = rules.reconnect.then(|| Box::new(opening));
+    let may_pass_on = rules.solo_hold && service.fleet.is_some();
+    task.opening = (rules.reconnect || may_pass_on).then(|| Box::new(opening));
     Ok((acceptance, Opened(Destination::New(task))))
 }
 

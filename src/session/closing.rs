@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Session, gate::Gate, lane::Input};
+use super::{Action, Session, lane::Input};
 use crate::message::{Cause, Close, Failure, Frame, Reason, Side};
 
 /// How long one side's close waits for the other's before the sidecar echoes it.
@@ -128,7 +128,8 @@ impl Session {
     pub(super) fn abort(&mut self, side: Side, close: Close) {
         self.lanes[side].abort(close);
         if side == Side::Server {
-            self.gate = Gate::default();
+            self.actions
+                .extend(self.gate.abandon().map(|packet| Action::Undelivered(Box::new(packet))));
         }
     }
 

@@ -23,6 +23,8 @@ use crate::{
 const SHORTEST_WAIT: Duration = Duration::from_millis(50);
 /// How many of the server's own ids are remembered, to drop its resends.
 const IDS_REMEMBERED: usize = 1024;
+/// A message from the durable outbox has the same envelope id in every session.
+const KEPT_PREFIX: &str = "kept-";
 
 #[derive(Debug)]
 pub(super) struct Courier {
@@ -30,6 +32,8 @@ pub(super) struct Courier {
     ids: EnvelopeIds,
     unacked: BTreeMap<u64, Parcel>,
     by_call: BTreeMap<CallKey, u64>,
+    /// By their id in the durable outbox.
+    by_kept: BTreeMap<u64, u64>,
     due: BTreeSet<(Instant, u64)>,
     bytes: usize,
     /// The time to an ACK and its variation, smoothed as in RFC 6298.
@@ -42,6 +46,7 @@ pub(super) struct Courier {
 struct Parcel {
     message: Message,
     calls: Vec<CallKey>,
+    kept: Option<u64>,
     sent: Instant,
     due: Instant,
     resends: u32,
@@ -54,6 +59,7 @@ impl Courier {
             ids: EnvelopeIds::new(id_prefix),
             unacked: BTreeMap::new(),
             by_call: BTreeMap::new(),
+            by_kept: BTreeMap::new(),
             due: BTreeSet::new(),
             bytes: 0,
             round_trip: None,
@@ -75,6 +81,20 @@ impl Courier {
         self.by_call.get(&call).copied().and_then(|serial| self.take(serial));
     }
 
+    pub fn carries(&self, kept: u64) -> bool {
+        self.by_kept.contains_key(&kept)
+    }
+
+    /// Takes out the parcel that an ACK or a NACK names.
+    fn take_named(&mut self, id: &str) -> Option<Parcel> {
+        let kept = || {
+            self.by_kept
+                .get(&id.trim_matches('"').strip_prefix(KEPT_PREFIX)?.parse().ok()?)
+                .copied()
+        };
+        self.take(self.ids.serial(id).or_else(kept)?)
+    }
+
     fn put(&mut self, serial: u64, mut parcel: Parcel, jitter: f64, now: Instant) {
         let measured = self.round_trip.map(|(mean, spread)| (mean + 4 * spread).max(SHORTEST_WAIT));
         let backoff =
@@ -82,6 +102,7 @@ impl Courier {
         parcel.due = now + backoff.ceiling(parcel.resends).mul_f64(1.0 + jitter / 4.0);
         self.due.insert((parcel.due, serial));
         self.by_call.extend(parcel.calls.iter().map(|&call| (call, serial)));
+        self.by_kept.extend(parcel.kept.map(|kept| (kept, serial)));
         self.bytes += parcel.message.bytes.len() + ITEM_OVERHEAD;
         self.unacked.insert(serial, parcel);
     }
@@ -90,6 +111,7 @@ impl Courier {
         let parcel = self.unacked.remove(&serial)?;
         self.due.remove(&(parcel.due, serial));
         parcel.calls.iter().for_each(|call| _ = self.by_call.remove(call));
+        parcel.kept.and_then(|kept| self.by_kept.remove(&kept));
         self.bytes -= parcel.message.bytes.len() + ITEM_OVERHEAD;
         Some(parcel)
     }
@@ -121,14 +143,16 @@ impl Session {
         &mut self,
         message: Message,
         calls: impl IntoIterator<Item = CallKey>,
+        kept: Option<u64>,
         now: Instant,
     ) {
         let wrapped = self.courier.as_mut().and_then(|courier| {
             let (serial, id) = courier.ids.next();
+            let id = kept.map_or(id, |kept| format!("\"{KEPT_PREFIX}{kept}\""));
             let message = courier.rule.format.data(&id, &message)?;
             let calls = calls.into_iter().filter(|&key| self.pending.get(key).is_some()).collect();
             let parcel =
-                Parcel { message: message.clone(), calls, sent: now, due: now, resends: 0 };
+                Parcel { message: message.clone(), calls, kept, sent: now, due: now, resends: 0 };
             courier.put(serial, parcel, self.rng.random(), now);
             self.shared.retry_budget.record_first_try();
             Some(message)
@@ -155,14 +179,18 @@ impl Session {
                 return courier.is_new(id).then_some(payload);
             }
             Some(Envelope::Ack(id)) => {
+                let parcel = courier.take_named(&id)?;
                 // The ACK of a message that was sent twice could be for either copy.
-                let parcel = courier.take(courier.ids.serial(&id)?).filter(|p| p.resends == 0)?;
-                courier.measure(now - parcel.sent);
+                if parcel.resends == 0 {
+                    courier.measure(now - parcel.sent);
+                }
+                self.strike(parcel.kept?);
             }
             // It stays in the outbox, and goes out again when it is due.
             Some(Envelope::Nack(_)) if courier.rule.retry_nack => {}
             Some(Envelope::Nack(id)) => {
-                let parcel = courier.take(courier.ids.serial(&id)?)?;
+                let parcel = courier.take_named(&id)?;
+                parcel.kept.into_iter().for_each(|kept| self.strike(kept));
                 self.give_up_on(parcel, Cause::Rejected, now);
             }
         }
@@ -193,7 +221,7 @@ impl Session {
                     continue;
                 }
                 parcel.resends += 1;
-                if self.shared.retry_budget.spend(now) && !self.send_again(&parcel) {
+                if self.shared.retry_budget.spend(now) && !self.send_again(&parcel, now) {
                     continue;
                 }
             }
@@ -209,7 +237,7 @@ impl Session {
         (courier.seen, courier.seen_in_order) = Default::default();
         for serial in courier.unacked.keys().copied().collect::<Vec<_>>() {
             let parcel = self.courier.as_mut().and_then(|courier| courier.take(serial));
-            let parcel = parcel.filter(|parcel| self.send_again(parcel));
+            let parcel = parcel.filter(|parcel| self.send_again(parcel, now));
             if let Some((courier, parcel)) = self.courier.as_mut().zip(parcel) {
                 courier.put(serial, Parcel { resends: 1, ..parcel }, self.rng.random(), now);
             }
@@ -217,10 +245,14 @@ impl Session {
     }
 
     /// Sends a copy, unless all its requests have had their answer: then it must not run any more.
-    fn send_again(&mut self, parcel: &Parcel) -> bool {
+    fn send_again(&mut self, parcel: &Parcel, now: Instant) -> bool {
         let waited_for =
             |&key: &CallKey| self.pending.get(key).is_some_and(|c| !c.callers.is_empty());
-        if !parcel.calls.is_empty() && !parcel.calls.iter().any(waited_for) {
+        let is_wanted = match parcel.kept {
+            Some(kept) => self.is_kept(kept, now),
+            None => parcel.calls.is_empty() || parcel.calls.iter().any(waited_for),
+        };
+        if !is_wanted {
             return false;
         }
         for &key in &parcel.calls {
@@ -238,13 +270,14 @@ impl Session {
 
     fn give_up_on(&mut self, parcel: Parcel, cause: Cause, now: Instant) {
         let failure = Failure::unknown(cause);
-        if parcel.calls.is_empty() {
+        if parcel.calls.is_empty() && (parcel.kept.is_none() || cause == Cause::Rejected) {
             self.actions.push_back(Action::Report(Report {
                 route: Matched::fallback(&self.rules),
                 address: None,
                 verdict: Verdict::Failed(failure),
                 elapsed: now - parcel.sent,
                 tries: parcel.resends + 1,
+                payload: self.excerpt(&parcel.message),
             }));
         }
         for key in parcel.calls {

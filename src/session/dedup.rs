@@ -9,7 +9,7 @@ use super::{
     pending::{Call, CallKey, Caller, Stage},
 };
 use crate::{
-    message::{Cause, Claim, ClaimResult, Digest, Failure, Settlement},
+    message::{Cause, Claim, ClaimResult, Digest, Failure, Settlement, Side},
     protocol::{Kind, Packet},
 };
 
@@ -137,7 +137,7 @@ impl Session {
         call.callers.iter_mut().for_each(|caller| caller.duplicate = true);
         let notification = call.callers.iter().all(|caller| caller.address.is_none());
         let failure = match result {
-            ClaimResult::Replied(saved) => match self.codec.restore(saved) {
+            ClaimResult::Replied(saved) => match self.codec.restore(Side::Server, saved) {
                 Some(reply) => return self.answer_callers(call, reply, now),
                 None => Failure::unknown(Cause::AlreadyExecuted),
             },

@@ -77,6 +77,9 @@ impl Session {
     fn take_answer(&mut self, key: CallKey, packet: Packet, now: Instant) {
         let Some(mut call) = self.pending.take(key) else { return };
         self.courier.iter_mut().for_each(|courier| courier.hear_reply(key));
+        if call.route.durable.is_some() {
+            self.strike_answered(key);
+        }
         call.stage = Stage::Written;
         (call.request, call.resend_at, call.expires_at) = (None, None, None);
         if packet.kind == Kind::StreamItem {

@@ -40,13 +40,15 @@ enum Item {
 pub(super) struct Entry {
     pub packet: Packet,
     pub call: Option<CallKey>,
+    /// Its id in the durable outbox.
+    pub kept: Option<u64>,
     /// The route whose token it has yet to take.
     throttle: Option<Matched>,
 }
 
 impl Entry {
     pub fn new(packet: Packet, call: Option<CallKey>, throttle: Option<Matched>) -> Self {
-        Self { packet, call, throttle }
+        Self { packet, call, kept: None, throttle }
     }
 }
 
@@ -76,6 +78,17 @@ impl Gate {
     fn push(&mut self, item: Item, bytes: usize) {
         self.bytes += bytes;
         self.items.push_back((item, bytes));
+    }
+
+    /// Empties the gate, and gives the notifications that nothing else accounts for.
+    pub fn abandon(&mut self) -> impl Iterator<Item = Packet> + use<> {
+        let entries = std::mem::take(self).items.into_iter().flat_map(|(item, _)| match item {
+            Item::Frame(_) => Vec::new(),
+            Item::One(entry) => vec![*entry],
+            Item::Batch { entries, .. } => entries,
+        });
+        let untracked = entries.filter(|entry| entry.call.is_none() && entry.kept.is_none());
+        untracked.map(|entry| entry.packet).filter(|packet| packet.kind == Kind::Notification)
     }
 
     pub fn bytes(&self) -> usize {
@@ -110,9 +123,9 @@ impl Session {
         match item {
             Item::Frame(frame) => self.lanes.server.push(frame),
             Item::One(entry) => {
-                let call = entry.call;
+                let (call, kept) = (entry.call, entry.kept);
                 if let Some(Packet { message, attachments, .. }) = self.write(*entry, now) {
-                    self.send_to_server(message, call, now);
+                    self.send_to_server(message, call, kept, now);
                     attachments.into_iter().for_each(|it| self.lanes.server.push(Frame::Data(it)));
                 }
             }
@@ -121,7 +134,7 @@ impl Session {
                 let members: Vec<_> =
                     entries.into_iter().filter_map(|e| self.write(e, now)).collect();
                 if let Some(message) = self.rejoin(Some(whole), &came, &members) {
-                    self.send_to_server(message, calls, now);
+                    self.send_to_server(message, calls, None, now);
                 }
             }
         }
@@ -143,7 +156,10 @@ impl Session {
 
     /// Notes that an entry goes to the server now, unless its call no longer wants that.
     fn write(&mut self, entry: Entry, now: Instant) -> Option<Packet> {
-        let Entry { mut packet, call, .. } = entry;
+        let Entry { mut packet, call, kept, .. } = entry;
+        if kept.is_some_and(|id| !self.dispatch_kept(id, &packet, now)) {
+            return None;
+        }
         let Some(key) = call else { return Some(packet) };
         self.pending.get(key).filter(|call| call.stage == Stage::Queued)?;
         let mut call = self.pending.take(key)?;
@@ -166,7 +182,8 @@ impl Session {
 
     /// Gives the request a fresh id if a reply under its own could be taken for another's.
     fn reserve_id(&mut self, key: CallKey, call: &mut Call, mut request: Packet) -> Packet {
-        call.plain = call.record.is_none() && !call.route.idempotent;
+        call.plain =
+            call.record.is_none() && !call.route.idempotent && call.route.durable.is_none();
         for _ in 0..RENUMBER_TRIES {
             let holder = request.id.as_ref().and_then(|id| self.pending.holder_of(id));
             let Some(holder) = holder.and_then(|key| self.pending.get(key)) else { break };

@@ -74,6 +74,9 @@ impl Session {
     /// Whether a message needs something first: the verdict on a login, a held session to return
     /// to, or its sequence number checked.
     fn must_wait(&mut self, piece: &Piece) -> bool {
+        if self.awaits_outbox(piece) {
+            return true;
+        }
         if self.login.is_none() {
             return false;
         }
@@ -107,7 +110,11 @@ impl Session {
                 let came = members.iter().map(|member| member.message.clone()).collect();
                 let batch = self.batches.open(members.iter().filter(|m| is_request(m)).count());
                 let admitted = members.into_iter().filter_map(|m| self.admit(m, batch, now));
-                let entries = admitted.collect();
+                let mut entries: Vec<_> = admitted.collect();
+                // A kept message needs an envelope of its own, by which the server knows its copies.
+                let apart =
+                    entries.extract_if(.., |entry| entry.kept.is_some() && self.courier.is_some());
+                apart.for_each(|entry| self.gate.push_entry(entry));
                 self.gate.push_batch(whole, came, entries);
             }
         }
@@ -147,7 +154,7 @@ impl Session {
     ) -> Option<Entry> {
         let request = is_request(&packet);
         call.spend = self.spend_of(&packet, &call.route).filter(|_| request);
-        let (packet, record) = if call.route.sequenced && request {
+        let (mut packet, record) = if call.route.sequenced && request {
             let Guarded { request, record, stamp } = self.guard(packet);
             call.callers.iter_mut().for_each(|caller| caller.stamp = stamp);
             (request, record.map_err(|failure| self.fail_callers(&mut call, failure, now)).ok()?)
@@ -165,10 +172,14 @@ impl Session {
         if stored.is_none() && !self.clear_to_run(&mut call, now) {
             return None;
         }
+        let kept = self.keep(&mut packet, &mut call, now);
+        let kept = kept
+            .map_err(|cause| self.fail_callers(&mut call, Failure::not_executed(cause), now))
+            .ok()?;
         let throttle = self.throttle(&call.route);
         let owed = call.callers.iter().any(|caller| caller.receipt.is_some());
         if !request && !owed && record.is_none() {
-            return Some(Entry::new(packet, None, throttle));
+            return Some(self.track(Entry::new(packet, None, throttle), kept));
         }
         let key = self.pending.new_key();
         if let Some(Record { claim, .. }) = record {
@@ -183,7 +194,7 @@ impl Session {
             call.request = Some(Box::new(packet.clone()));
         }
         self.pending.put(key, call);
-        Some(Entry::new(packet, Some(key), throttle))
+        Some(self.track(Entry::new(packet, Some(key), throttle), kept))
     }
 
     fn caller(
@@ -201,6 +212,7 @@ impl Session {
             batch: batch.filter(|_| request),
             receipt: self.receipts.as_mut().and_then(|receipts| receipts.enrol()),
             stamp: None,
+            payload: self.excerpt(&packet.message),
             connection: self.connection,
             duplicate: false,
         }
@@ -255,6 +267,6 @@ impl Session {
     }
 }
 
-fn is_request(packet: &Packet) -> bool {
+pub(super) fn is_request(packet: &Packet) -> bool {
     packet.kind == Kind::Request && packet.id.is_some()
 }

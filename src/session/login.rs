@@ -140,5 +140,6 @@ impl Session {
         self.said_goodbye = false;
         self.forget_balances();
         self.announce_seat();
+        self.open_outbox();
     }
 }

@@ -68,6 +68,8 @@ pub(super) struct Caller {
     pub receipt: Option<ReceiptKey>,
     /// The sequence number for its answer.
     pub stamp: Option<u64>,
+    /// For the report, should it fail.
+    pub payload: Option<Box<[u8]>>,
     /// Which of a held session's client connections it came on.
     pub connection: u32,
     /// It joined a call that another request began.
@@ -76,9 +78,14 @@ pub(super) struct Caller {
 
 impl Call {
     pub fn new(route: Matched, caller: Caller) -> Self {
+        Self { callers: [caller].into(), ..Self::unattended(route) }
+    }
+
+    /// A call whose reply nobody waits for.
+    pub fn unattended(route: Matched) -> Self {
         Self {
             route,
-            callers: [caller].into(),
+            callers: VecDeque::new(),
             stage: Stage::Queued,
             tries: 0,
             replies_due: 0,
@@ -95,10 +102,10 @@ impl Call {
     }
 
     /// What a caller may assume if this call is withdrawn now. Until the store has said that the
-    /// request is new, an earlier copy may have run.
+    /// request is new, an earlier copy may have run. A durable one may run yet.
     pub fn outcome(&self) -> Outcome {
         match (self.stage, self.tries) {
-            (Stage::Queued, 0) => Outcome::NotExecuted,
+            (Stage::Queued, 0) if self.route.durable.is_none() => Outcome::NotExecuted,
             _ => Outcome::Unknown,
         }
     }

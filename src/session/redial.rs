@@ -90,7 +90,8 @@ impl Session {
         let mut again = Vec::new();
         for key in self.pending.keys() {
             let Some(mut call) = self.pending.take(key) else { continue };
-            let unacked = self.is_unacked(key) && !call.callers.is_empty();
+            let unacked =
+                self.is_unacked(key) && (!call.callers.is_empty() || call.route.durable.is_some());
             let resendable = call.request.as_deref().filter(|_| call.route.idempotent).cloned();
             match resendable {
                 _ if call.tries == 0 => {}
@@ -170,6 +171,7 @@ impl Session {
         if matches!(state, State::Connected { .. }) {
             self.lanes.server.away = None;
             self.resend_unacked(now);
+            self.resend_kept(now);
         }
         prompts.into_iter().for_each(|prompt| self.send_prompt(prompt));
     }

@@ -7,9 +7,12 @@ use super::{
     pending::{Call, Caller, Stage},
 };
 use crate::{
-    message::Failure,
+    message::{Failure, Message},
     protocol::{Address, Id},
 };
+
+/// Every pending request keeps its own, so this bounds what they add to a session.
+const LONGEST_PAYLOAD: usize = 4096;
 
 #[derive(Clone, Debug)]
 pub struct Report {
@@ -20,6 +23,8 @@ pub struct Report {
     pub elapsed: Duration,
     /// Copies written to the server by this session.
     pub tries: u32,
+    /// The start of a failed message, if the session was asked for that.
+    pub payload: Option<Box<[u8]>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +76,16 @@ impl Session {
         })
     }
 
+    /// Has the reports of failures carry the message.
+    pub fn report_payloads(&mut self) {
+        self.reports_payloads = true;
+    }
+
+    pub(super) fn excerpt(&self, message: &Message) -> Option<Box<[u8]>> {
+        self.reports_payloads
+            .then(|| message.bytes[..message.bytes.len().min(LONGEST_PAYLOAD)].into())
+    }
+
     pub(super) fn report(&mut self, call: &Call, caller: &Caller, verdict: Verdict, now: Instant) {
         self.actions.push_back(Action::Report(Report {
             route: call.route.clone(),
@@ -78,6 +93,11 @@ impl Session {
             verdict,
             elapsed: now - caller.started,
             tries: call.tries,
+            payload: caller
+                .payload
+                .as_ref()
+                .filter(|_| matches!(verdict, Verdict::Failed(_)))
+                .cloned(),
         }));
     }
 }

@@ -42,6 +42,8 @@ pub struct Route {
     pub dedup: Option<Dedup>,
     /// Running it twice does no harm, so it may be sent again when its reply is overdue.
     pub idempotent: bool,
+    /// For how long its unacked messages are kept in the store.
+    pub durable: Option<Duration>,
     pub error: Option<Template>,
     /// Its message presents the player's credentials.
     pub login: bool,
@@ -59,7 +61,8 @@ pub struct Route {
 impl Route {
     /// Whether any of its rules depends on who the player is.
     pub(super) fn follows_player(&self) -> bool {
-        self.dedup.is_some() || self.rate.is_some() || self.sequenced || !self.spends.is_empty()
+        let has_records = self.dedup.is_some() || self.durable.is_some();
+        has_records || self.rate.is_some() || self.sequenced || !self.spends.is_empty()
     }
 }
 

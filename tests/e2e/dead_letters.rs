@@ -84,3 +84,15 @@ async fn with_nowhere_to_write_the_letter_goes_to_the_log() {
     client.send(request(1, "buy")).await;
     assert!(rig.sidecar.wait_for_log("dead letter {").await.contains(r#""route":"buy""#));
 }
+
+#[tokio::test]
+async fn a_notification_that_never_reached_the_server_is_filed() {
+    let mut rig = Rig::start(Mode::Solo, &format!("reconnect = true\nhold = '2s'\n{RULES}")).await;
+    let (mut client, mut server) = rig.connect().await;
+    rig.server.go_down();
+    server.close(1012, "restarting").await;
+    while server.recv_frame().await.is_some() {}
+    client.send(notification("score", json!([7]))).await;
+    let letter = letters(&rig.sidecar, 1).await.remove(0);
+    assert_eq!([&letter["route"], &letter["outcome"]], ["score", "not_executed"]);
+}

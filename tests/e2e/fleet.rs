@@ -3,6 +3,10 @@
 use std::net::SocketAddr;
 
 use tempfile::TempDir;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    net::TcpStream,
+};
 
 use crate::support::{redis::Redis, *};
 
@@ -42,11 +46,15 @@ impl Fleet {
     /// A session on the first replica, once that has told the store.
     async fn connect(&self) -> (Socket, Socket) {
         let ends = self.rig.connect_to("/?token=alice").await;
+        self.listed().await;
+        ends
+    }
+
+    async fn listed(&self) {
         let script = "for _, key in ipairs(redis.call('KEYS', '*')) do
             if redis.call('GET', key):find('certificate') then return 'listed' end
         end";
         eventually(async || self.redis.run(&["EVAL", script, "0"]).await.trim() == "listed").await;
-        ends
     }
 
     /// Drops the player's connection, and has the next one land at `replica`.
@@ -158,4 +166,90 @@ async fn the_door_takes_only_replicas() {
     assert!(
         tokio::time::timeout(std::time::Duration::from_millis(200), server.recv()).await.is_err()
     );
+}
+
+#[tokio::test]
+async fn a_solo_client_returns_to_its_session_through_another_replica() {
+    let rules = format!("solo_hold = true\n{RULES}");
+    let mut fleet = Fleet::start(Mode::Solo, Setup { rules: &rules, ..Setup::WS }).await;
+    let (client, mut server) = fleet.connect().await;
+    let twin = fleet.twin.address("ws");
+    let come_back =
+        async || Socket::connect(dial(twin).await, "ws://game/?token=alice").await.unwrap().0;
+    drop(client);
+    for id in 1..=2 {
+        let mut client = come_back().await;
+        client.send(request(id, "look")).await;
+        assert_eq!(server.recv().await, request(id, "look"));
+        server.send(reply(id, "a door")).await;
+        assert_eq!(client.recv().await, reply(id, "a door"));
+    }
+    fleet.rig.server.assert_no_new_connection();
+
+    let mut client = come_back().await;
+    client.send(request(3, "look")).await;
+    server.recv().await;
+    fleet.rig.sidecar.kill().await;
+    assert_failure(&client.recv().await, 3, "upstream_unavailable", "unknown");
+    assert!(!matches!(client.recv_message().await, Some(Message::Text(_))));
+    let (mut client, mut server) = fleet.rig.connect_at(twin, "/?token=alice").await;
+    assert_quiet(&mut client, &mut server).await;
+}
+
+#[tokio::test]
+async fn a_raw_tcp_client_is_passed_on_at_its_login() {
+    let rules = r#"
+        protocol = { preset = "json-rpc", delimiter = "\n" }
+        player = { field = "/params/token" }
+        solo_hold = true
+        route = [{ match = "login", login = true, accepted = { "/result" = "welcome" } }]
+    "#;
+    let fleet = Fleet::start(Mode::Solo, Setup { rules, ..Setup::TCP }).await;
+    let send = async |end: &mut BufReader<TcpStream>, message: Value| {
+        end.write_all(format!("{message}\n").as_bytes()).await.unwrap();
+    };
+    let receive = async |end: &mut BufReader<TcpStream>| {
+        serde_json::from_str::<Value>(&soon(end.lines().next_line()).await.unwrap().unwrap())
+            .unwrap()
+    };
+    let login = |id| request_with(id, "login", json!({ "token": "alice" }));
+    let mut client = BufReader::new(dial(fleet.rig.address()).await);
+    let mut server = BufReader::new(fleet.rig.server.accept().await);
+    send(&mut client, login(1)).await;
+    receive(&mut server).await;
+    send(&mut server, reply(1, "welcome")).await;
+    fleet.listed().await;
+    client.shutdown().await.unwrap();
+    let _ = soon(tokio::io::copy(&mut client, &mut tokio::io::sink())).await;
+    send(&mut server, notification("gift", json!([]))).await;
+
+    let mut client = BufReader::new(dial(fleet.twin.address("tcp")).await);
+    send(&mut client, login(5)).await;
+    assert_eq!(receive(&mut client).await, reply(5, "welcome"));
+    assert_eq!(receive(&mut client).await, notification("gift", json!([])));
+    send(&mut client, request(6, "look")).await;
+    assert_eq!(receive(&mut server).await, request(6, "look"));
+}
+
+#[tokio::test]
+async fn a_sequence_number_continues_on_another_replica() {
+    let rules = r#"
+        protocol = "json-rpc"
+        player = { query = "token" }
+        sequence = { field = "/params/seq", reply = "/result/seq" }
+        route = [{ match = "buy", sequenced = true }, { match = "login", login = true, accepted = { "/result" = { present = true } } }]
+    "#;
+    let fleet = Fleet::start(Mode::Solo, Setup { rules, ..Setup::WS }).await;
+    let call = async |(client, server): &mut (Socket, Socket), method, params| {
+        client.send(request_with(1, method, params)).await;
+        let id = server.recv().await["id"].clone();
+        server.send(reply(id, json!({}))).await;
+        client.recv().await["result"]["seq"].as_u64().unwrap()
+    };
+    let mut here = fleet.rig.connect_to("/?token=alice").await;
+    let mut there = fleet.rig.connect_at(fleet.twin.address("ws"), "/?token=alice").await;
+    call(&mut there, "login", json!({})).await;
+    let first = call(&mut here, "login", json!({})).await;
+    let second = call(&mut here, "buy", json!({ "seq": first })).await;
+    assert_eq!(call(&mut there, "buy", json!({ "seq": second })).await, second + 1);
 }

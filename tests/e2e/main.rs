@@ -16,6 +16,7 @@ mod http_wire;
 mod limits;
 mod observe;
 mod operations;
+mod outbox;
 mod plain_http;
 mod players;
 mod polling;

@@ -1,4 +1,4 @@
-//! A reply as one piece of bytes, for caches and stores.
+//! A packet as one piece of bytes, for caches and stores.
 
 use bytes::{Buf, BufMut, Bytes};
 
@@ -24,8 +24,15 @@ impl Codec {
         saved.into()
     }
 
-    /// Reads a saved message of the server's.
-    pub fn restore(&self, mut saved: Bytes) -> Option<Packet> {
+    /// Reads a saved packet of this side's.
+    pub fn restore(&self, from: Side, saved: Bytes) -> Option<Packet> {
+        let mut messages = Self::saved_messages(saved)?.into_iter();
+        let packet = self.classify(from, messages.next()?);
+        Some(Packet { attachments: messages.collect(), ..packet })
+    }
+
+    /// A saved packet's message, then its attachments.
+    pub fn saved_messages(mut saved: Bytes) -> Option<Vec<Message>> {
         let mut messages = Vec::new();
         while !saved.is_empty() {
             let format = if saved.get_u8() == 0 { Format::Text } else { Format::Binary };
@@ -33,8 +40,6 @@ impl Codec {
             let bytes = (length <= saved.len()).then(|| saved.split_to(length))?;
             messages.push(Message { format, bytes });
         }
-        let mut messages = messages.into_iter();
-        let packet = self.classify(Side::Server, messages.next()?);
-        Some(Packet { attachments: messages.collect(), ..packet })
+        Some(messages)
     }
 }

@@ -36,7 +36,7 @@ fn damaged_requests_pass_unchanged_and_are_answered_under_their_own_ids() {
             if packet.kind == Kind::Request {
                 requests += 1;
                 let error = timeout(&codec, &packet, template.as_ref());
-                let error = codec.restore(codec.save(&error)).unwrap();
+                let error = codec.restore(Side::Server, codec.save(&error)).unwrap();
                 assert_eq!((error.kind, error.id), (Kind::Reply, packet.id), "{message:?}");
             }
         }

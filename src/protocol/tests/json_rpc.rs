@@ -97,7 +97,7 @@ fn a_template_escapes_what_it_fills_in_and_gets_the_id_it_left_out() {
 fn a_saved_reply_is_readdressed_and_otherwise_unchanged() {
     let mut codec = preset("json-rpc");
     let reply = read(&mut codec, Side::Server, text(r#"{ "result": {"id": 1.10}, "id": 1 }"#));
-    let reply = codec.restore(codec.save(&reply)).unwrap();
+    let reply = codec.restore(Side::Server, codec.save(&reply)).unwrap();
     let retry = from_client(&mut codec, r#"{"method":"buy","id":"x"}"#);
     let copy = codec.readdress(&reply, &codec.address(&retry));
     assert_eq!(copy.message, text(r#"{ "result": {"id": 1.10}, "id": "x" }"#));

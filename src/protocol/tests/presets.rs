@@ -58,7 +58,10 @@ fn socket_io_keeps_attachments_with_their_packet() {
     assert_eq!(codec.content(&request), codec.content(&retry));
     assert_ne!(codec.content(&request), codec.content(&other));
 
-    let copy = codec.readdress(&codec.restore(codec.save(&reply)).unwrap(), &codec.address(&retry));
+    let copy = codec.readdress(
+        &codec.restore(Side::Server, codec.save(&reply)).unwrap(),
+        &codec.address(&retry),
+    );
     assert_eq!(
         (copy.message, copy.attachments),
         (text(r#"461-/g,10[{"num":0}]"#), vec![binary("03")])

@@ -25,6 +25,8 @@ pub(super) enum News {
     Ledger(Option<Vec<Ticket>>),
     Dialled(Result<Box<dyn Peer>, StatusCode>),
     Seat(Option<Vacancy>),
+    /// The seat is vacant on another replica, which this leads to.
+    SeatElsewhere(Box<dyn Peer>),
 }
 
 pub(super) struct Errands {

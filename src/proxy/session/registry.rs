@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     message::{Digest, Reason},
-    session::{Rules, Shared},
+    session::{Kept, Rules, Shared},
 };
 
 #[derive(Clone, Debug)]
@@ -45,6 +45,8 @@ pub(super) enum Mail {
     /// Answered only if the session is vacant.
     Challenge(oneshot::Sender<Vacancy>),
     Return(Box<Returning>),
+    /// What the store holds in this outbox, or `None` if it cannot tell yet.
+    Outbox(Digest, Option<Vec<Kept>>),
 }
 
 pub struct Sessions {

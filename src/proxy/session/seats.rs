@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 use super::registry::{Mail, Mailbox, lock};
 use crate::{
     message::{Acceptance, Digest, Message},
-    proxy::Client,
+    proxy::{Client, fleet::Listing},
     transport::Peer,
 };
 
@@ -39,6 +39,7 @@ pub(super) struct Returning {
 /// One session's part in all this.
 pub(super) struct Seat {
     taken: Option<Digest>,
+    pub listing: Option<Listing>,
     subprotocol: Option<HeaderValue>,
     challengers: Vec<oneshot::Sender<Vacancy>>,
 }
@@ -75,7 +76,7 @@ impl Seat {
         // A copy, since the original keeps the whole buffer of its handshake alive.
         let subprotocol = accepted.get(SEC_WEBSOCKET_PROTOCOL).map(HeaderValue::as_bytes);
         let subprotocol = subprotocol.and_then(|bytes| HeaderValue::from_bytes(bytes).ok());
-        Self { taken: None, subprotocol, challengers: Vec::new() }
+        Self { taken: None, listing: None, subprotocol, challengers: Vec::new() }
     }
 
     pub fn move_to(

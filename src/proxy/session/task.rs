@@ -12,19 +12,20 @@ use metrics::counter;
 use tokio::time::{Sleep, sleep};
 
 use super::{
-    Command,
+    Command, Destination, Opened, elsewhere,
     errands::{Errands, News},
     inspection::Inspection,
     meters::{Meters, Share},
+    outbox,
     registry::{Mail, Mailbox},
     room::Room,
     seats::{Returning, Seat},
     shadow::Shadow,
 };
 use crate::{
-    message::{Digest, Opening, PeerEvent, PerSide, Reason, Side},
+    message::{Digest, Frame, Opening, PeerEvent, PerSide, Reason, Side},
     proxy::{Client, Service},
-    session::{Action, Dialled, Session},
+    session::{Action, Dialled, OutboxChange, Session},
     transport::Peer,
 };
 
@@ -42,7 +43,9 @@ pub(super) struct Task {
     peers: PerSide<Option<Box<dyn Peer>>>,
     errands: Option<Box<Errands>>,
     pub seat: Option<Box<Seat>>,
-    /// For dialling the server again.
+    outbox: Option<outbox::Changes>,
+    pub follows_reloads: bool,
+    /// For dialling the server again, or passing the client to another replica.
     pub opening: Option<Box<Opening>>,
     pub shadow: Option<Box<Shadow>>,
     timer: Pin<Box<Sleep>>,
@@ -58,12 +61,15 @@ pub(super) struct Task {
 impl Task {
     pub fn new(
         service: Arc<Service>,
-        session: Session,
+        mut session: Session,
         server: Box<dyn Peer>,
         client: &Client,
         room: Room,
     ) -> Self {
         let (number, mailbox) = service.sessions.register();
+        if service.reports.has_payloads {
+            session.report_payloads();
+        }
         if service.draining.is_cancelled() {
             mailbox.post(Mail::Command(Command::Drain));
         }
@@ -76,6 +82,8 @@ impl Task {
             peers: PerSide { client: None, server: Some(server) },
             errands: None,
             seat: None,
+            outbox: None,
+            follows_reloads: true,
             opening: None,
             shadow: None,
             timer: Box::pin(sleep(Duration::ZERO)),
@@ -125,6 +133,7 @@ impl Task {
     fn open_mail(&mut self, mail: Mail, now: Instant) {
         match mail {
             Mail::Command(command) => self.obey(command, now),
+            Mail::Outbox(key, kept) => self.session.handle_outbox(key, kept, now),
             Mail::Challenge(challenger) => {
                 let Some(seat) = &mut self.seat else { return };
                 seat.add_challenger(challenger);
@@ -153,6 +162,7 @@ impl Task {
                 // The operator may have stopped waiting.
                 let _ = reply.send(self.inspection.snapshot(&self.session, requests, now));
             }
+            Command::Reload if !self.follows_reloads => {}
             Command::Reload => {
                 let rules = self.service.settings().rules.clone();
                 match &mut self.shadow {
@@ -227,13 +237,14 @@ impl Task {
                 Action::Resent => {
                     counter!("tideover_retries_total", "kind" => "request").increment(1)
                 }
+                Action::Undelivered(packet) => {
+                    self.service.reports.undelivered(self.session.player_id(), &packet)
+                }
+                Action::Outbox(change) => self.change_outbox(*change),
                 Action::Drop(side) => self.peers[side] = None,
                 Action::Dial => self.dial(),
                 Action::Seated(seat) => self.take_seat(seat),
-                Action::Seek(seat) => {
-                    let vacancy = self.service.sessions.seats.find_vacancy(seat);
-                    self.errands().start(async { News::Seat(vacancy.await) });
-                }
+                Action::Seek(seat) => self.seek(seat),
                 Action::Challenged { vacant } => {
                     self.seat
                         .iter_mut()
@@ -266,6 +277,11 @@ impl Task {
                     now,
                 );
             }
+            News::SeatElsewhere(holder) => {
+                if self.pass_client_to(holder, now).is_none() {
+                    self.session.handle_no_seat(now);
+                }
+            }
             News::Seat(vacancy) => {
                 let sent = vacancy.as_ref().and_then(|_| self.session.surrender_client(now));
                 match (vacancy, self.peers.client.take_if(|_| sent.is_some())) {
@@ -287,9 +303,42 @@ impl Task {
         });
     }
 
+    fn seek(&mut self, seat: Digest) {
+        let (service, client) = (self.service.clone(), self.inspection.client);
+        self.errands().start(async move {
+            if let Some(vacancy) = service.sessions.seats.find_vacancy(seat).await {
+                return News::Seat(Some(vacancy));
+            }
+            let found = elsewhere::find(&service, seat, client, true).await;
+            found.map_or(News::Seat(None), |(_, holder)| News::SeatElsewhere(holder))
+        });
+    }
+
+    fn pass_client_to(&mut self, holder: Box<dyn Peer>, now: Instant) -> Option<()> {
+        let (opening, room) = (self.opening.as_ref()?, Room::take(&self.service).ok()?);
+        let (login, client) = (self.session.surrender_client(now)?, self.peers.client.take()?);
+        let mut task =
+            elsewhere::go_between(&self.service, opening, holder, &self.inspection.client, room);
+        task.session.handle_event(Side::Client, PeerEvent::Frame(Frame::Data(login)), now);
+        self.service.tasks.spawn(Opened(Destination::New(task)).run(client));
+        Some(())
+    }
+
+    fn change_outbox(&mut self, change: OutboxChange) {
+        match (change, &self.outbox) {
+            (OutboxChange::Open(key), _) => {
+                let (player, mailbox) = (self.session.player_id(), self.mailbox.clone());
+                self.outbox = Some(outbox::open(&self.service, key, player, mailbox));
+            }
+            (change, Some(outbox)) => drop(outbox.send(change)),
+            (_, None) => {}
+        }
+    }
+
     fn take_seat(&mut self, seat: Option<Digest>) {
         if let Some(own) = &mut self.seat {
             own.move_to(seat, &self.service.sessions.seats, self.inspection.number, &self.mailbox);
+            own.listing = seat.and_then(|seat| elsewhere::list(&self.service, seat));
         }
     }
 
