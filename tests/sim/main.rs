@@ -3,6 +3,7 @@
 
 mod link;
 mod network;
+mod promises;
 mod world;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
