@@ -51,6 +51,8 @@ struct Connection {
     seat: Option<Arc<Seat>>,
     /// On an edge, this client's streams to the origin.
     pool: Arc<Pool>,
+    /// It came while memory was tight, so it is served only if it is a player's return.
+    is_surplus: bool,
     has_spoken: AtomicBool,
     is_upgrading: AtomicBool,
 }
@@ -67,11 +69,13 @@ pub(super) async fn serve_seated(
     seat: Option<Arc<Seat>>,
 ) {
     let limits = service.settings().limits;
+    let _charge = service.memory.charge(body::OVERHEAD);
     let connection = Arc::new(Connection {
         service: service.clone(),
         client,
         seat,
         pool: Arc::default(),
+        is_surplus: service.memory.is_tight(),
         has_spoken: AtomicBool::new(false),
         is_upgrading: AtomicBool::new(false),
     });

@@ -1,28 +1,29 @@
 //! The peer for a socket of any framing. It holds no buffer while idle.
 
+mod linger;
+mod output;
+
 use std::{
     cell::Cell,
-    future::poll_fn,
     io, mem,
     pin::Pin,
-    sync::LazyLock,
     task::{Context, Poll, ready},
-    time::Duration,
 };
 
 use bytes::{Buf, Bytes};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
-use tokio_util::task::TaskTracker;
+use tokio::io::{AsyncRead, ReadBuf};
 
+pub(super) use self::linger::finish_in_background;
+pub use self::linger::{close_gently, lingering};
+use self::{
+    linger::linger,
+    output::{Output, Writing},
+};
 use super::{Peer, Stream};
 use crate::message::{Close, Frame, PeerEvent, Reason};
 
 /// The most that one system call reads, and the output at which a batch is cut short.
 const BATCH: usize = 64 * 1024;
-/// How long a closed connection waits for the other end to hang up.
-const LINGER: Duration = Duration::from_secs(30);
-
-static LINGERING: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
 
 thread_local! {
     /// Where every socket of this thread reads to.
@@ -202,10 +203,9 @@ impl<F: Framing> Drop for Socket<F> {
     fn drop(&mut self) {
         let Some(stream) = self.stream.take() else { return };
         let ended = self.output.state == Writing::Ended && self.read_ended;
-        let orderly = match self.closed {
-            Some(ending) => ending == Ending::Orderly || !F::ENDS_WITH_STREAM,
-            None => false,
-        };
+        // A WebSocket shows an abrupt end by the lack of a close frame, and needs no reset.
+        let orderly =
+            self.closed.is_some_and(|ending| ending == Ending::Orderly || !F::ENDS_WITH_STREAM);
         if ended || self.output.state == Writing::Failed {
             return;
         }
@@ -214,86 +214,5 @@ impl<F: Framing> Drop for Socket<F> {
         } else if F::ENDS_WITH_STREAM {
             stream.reset_on_drop();
         }
-    }
-}
-
-/// Drops a stream in such a way that what was written to it still arrives.
-pub fn close_gently(stream: Stream) {
-    finish_in_background(linger(stream, Output::default()));
-}
-
-/// Gives a closed connection a bounded time to deliver its last bytes.
-pub(super) fn finish_in_background(finish: impl Future<Output: Send> + Send + 'static) {
-    if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-        LINGERING.spawn_on(tokio::time::timeout(LINGER, finish), &runtime);
-    }
-}
-
-/// Waits until every closed connection has delivered its last bytes.
-pub async fn lingering() {
-    LINGERING.close();
-    LINGERING.wait().await;
-}
-
-/// Closing a socket that has unread input resets it, which destroys what is still on its way out.
-/// So this reads until the other end hangs up.
-async fn linger(mut stream: Stream, mut output: Output) -> io::Result<u64> {
-    poll_fn(|cx| output.poll_flush(cx, &mut stream)).await;
-    stream.shutdown().await?;
-    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
-}
-
-#[derive(Default)]
-struct Output {
-    bytes: Vec<u8>,
-    written: usize,
-    /// Something is left to write, flush or shut.
-    due: bool,
-    /// The last flush found the socket full.
-    blocked: bool,
-    state: Writing,
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Writing {
-    #[default]
-    Open,
-    /// To be shut once the bytes are written.
-    Ending,
-    Ended,
-    Failed,
-}
-
-impl Output {
-    fn poll_flush(&mut self, cx: &mut Context<'_>, stream: &mut Stream) -> Poll<()> {
-        self.blocked = true;
-        match ready!(self.poll_write(cx, Pin::new(stream))) {
-            Ok(()) => *self = Self { state: self.state, ..Self::default() },
-            Err(_) => self.fail(),
-        }
-        Poll::Ready(())
-    }
-
-    fn poll_write(
-        &mut self,
-        cx: &mut Context<'_>,
-        mut stream: Pin<&mut Stream>,
-    ) -> Poll<io::Result<()>> {
-        while self.written < self.bytes.len() {
-            match ready!(stream.as_mut().poll_write(cx, &self.bytes[self.written..]))? {
-                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                count => self.written += count,
-            }
-        }
-        ready!(stream.as_mut().poll_flush(cx))?;
-        if self.state == Writing::Ending {
-            ready!(stream.poll_shutdown(cx))?;
-            self.state = Writing::Ended;
-        }
-        Poll::Ready(Ok(()))
-    }
-
-    fn fail(&mut self) {
-        *self = Self { state: Writing::Failed, ..Self::default() };
     }
 }

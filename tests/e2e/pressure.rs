@@ -36,6 +36,7 @@ async fn tight_memory_refuses_newcomers_and_a_full_one_ends_the_hoarder() {
     let (mut first, mut second) = (rig.connect().await, rig.connect().await);
     hoard(&mut first.0, 7 * MIB / 2).await;
     eventually(async || is_refused(&rig, get_upgrade("/")).await).await;
+    assert!(is_refused(&rig, get("/")).await);
     assert_quiet(&mut player, &mut players_server).await;
 
     hoard(&mut second.0, MIB).await;

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// What an HTTP connection or a request with a task of its own counts for, besides bodies.
-pub(super) const OVERHEAD: usize = 16 * 1024;
+pub(super) const OVERHEAD: usize = 32 * 1024;
 
 pub(in crate::proxy) type Body = UnsyncBoxBody<Bytes, hyper::Error>;
 

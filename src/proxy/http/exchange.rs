@@ -78,9 +78,11 @@ impl Exchange {
             address,
             started: Instant::now(),
         };
-        if exchange.service().draining.is_cancelled() {
-            let response = last(exchange.conclude(Err(Reason::ShuttingDown.into())));
-            return std::future::ready(response).boxed();
+        let draining = exchange.service().draining.is_cancelled().then_some(Reason::ShuttingDown);
+        if let Some(reason) =
+            draining.or(exchange.connection.is_surplus.then_some(Reason::Overloaded))
+        {
+            return std::future::ready(last(exchange.conclude(Err(reason.into())))).boxed();
         }
         let (relays, observes) = (exchange.settings.is_edge(), exchange.settings.rules.observe);
         if !relays && !observes && keys::apply_to(&exchange) {
