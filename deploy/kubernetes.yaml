@@ -7,6 +7,8 @@ metadata:
   name: tideover
 data:
   tideover.toml: |
+    memory = "512MiB"  # for buffers: half of the container's limit
+
     [admin]
     listen = "0.0.0.0:9901"
     token = "${ADMIN_TOKEN}"

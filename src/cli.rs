@@ -20,7 +20,7 @@ use http::Method;
 use self::source::Source;
 use crate::{
     admin,
-    config::{Config, Endpoint, Proxy},
+    config::{Admin, Config, Endpoint, Proxy},
     proxy,
 };
 
@@ -104,7 +104,8 @@ fn completions(shell: clap_complete::Shell) -> Outcome {
 
 #[tokio::main(flavor = "current_thread")]
 async fn call_admin(source: &Source, method: Method, path: &str) -> Outcome {
-    let admin = source.load()?.admin.ok_or("this needs the admin port: set admin.listen")?;
+    let admin = Admin::find(source.present_file())?;
+    let admin = admin.ok_or("this needs the admin port: set admin.listen")?;
     println!("{}", admin::client::call(&admin, method, path).await?);
     Ok(())
 }

@@ -4,6 +4,7 @@
 //! comments are the descriptions in the JSON schema. To add a key, add a field there, and describe
 //! it in `docs/configuration.md`.
 
+mod admin;
 mod diagnostic;
 mod endpoint;
 mod envelopes;
@@ -28,14 +29,15 @@ mod units;
 
 use std::{fs::File, io::Read, path::Path, time::Duration};
 
+use serde::Deserialize;
+
+pub use admin::Admin;
 pub use diagnostic::ConfigError;
 pub use endpoint::{Endpoint, Scheme};
-pub use file::Admin;
 pub use http::{HttpDedupBy, HttpRoute, HttpRules, KeyRule};
 pub use limits::Limits;
 pub use neighbours::{Health, Networks, ProxyProtocol, ProxyVersion};
 pub use proxy::Proxy;
-use serde::Deserialize;
 pub use shapes::Secret;
 pub use state::{Fleet, Reports, State, Webhook};
 pub use tls::TlsFiles;
@@ -63,15 +65,7 @@ pub struct Config {
 
 impl Config {
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
-        let path = path.as_ref();
-        let mut text = String::new();
-        File::open(path)
-            .and_then(|file| file.take(FILE_LIMIT + 1).read_to_string(&mut text))
-            .map_err(|error| ConfigError::about(path, error))?;
-        if text.len() as u64 > FILE_LIMIT {
-            return Err(ConfigError::about(path, "the file is larger than 16 MiB"));
-        }
-        Self::parse(&text, path)
+        Self::parse(&read(path.as_ref())?, path)
     }
 
     /// `name` stands in errors, and relative paths in `text` are resolved beside it.
@@ -107,4 +101,15 @@ impl Config {
         environment::fill_in(document.get_mut(), lookup)?;
         FileTable::deserialize(toml::de::Deserializer::from(document))?.build(folder, lookup)
     }
+}
+
+fn read(path: &Path) -> Result<String, ConfigError> {
+    let mut text = String::new();
+    File::open(path)
+        .and_then(|file| file.take(FILE_LIMIT + 1).read_to_string(&mut text))
+        .map_err(|error| ConfigError::about(path, error))?;
+    if text.len() as u64 > FILE_LIMIT {
+        return Err(ConfigError::about(path, "the file is larger than 16 MiB"));
+    }
+    Ok(text)
 }

@@ -31,10 +31,15 @@ impl Source {
         self.listen.is_empty().then(|| self.config.as_deref().unwrap_or(Path::new(DEFAULT_FILE)))
     }
 
+    /// The file, unless it is the default one and there is none.
+    pub fn present_file(&self) -> Option<&Path> {
+        self.file().filter(|file| self.config.is_some() || file.exists())
+    }
+
     pub fn load(&self) -> Outcome<Config> {
         match self.file() {
             None => Ok(Config::from_flags(&self.listen, &self.upstream, self.protocol.as_deref())?),
-            Some(file) if self.config.is_none() && !file.exists() => Err(format!(
+            Some(_) if self.present_file().is_none() => Err(format!(
                 "there is no {DEFAULT_FILE} here: give -c FILE, or --listen URL and --upstream URL"
             )
             .into()),

@@ -16,11 +16,21 @@ pub(super) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+/// A default that a container image can set for files that are silent.
+pub(super) fn default<T>(
+    name: &str,
+    lookup: Lookup,
+    parse: impl FnOnce(&str) -> Result<T, String>,
+) -> Result<Option<T>, Mistake> {
+    let value = lookup(name).map(|text| parse(&text)).transpose();
+    value.map_err(|cause| Mistake::anywhere(format!("{name}: {cause}")))
+}
+
 pub(super) fn fill_in(table: &mut DeTable, lookup: Lookup) -> Result<(), Mistake> {
     table.iter_mut().try_for_each(|(_, value)| fill_in_value(value, lookup))
 }
 
-fn fill_in_value(value: &mut Spanned<DeValue>, lookup: Lookup) -> Result<(), Mistake> {
+pub(super) fn fill_in_value(value: &mut Spanned<DeValue>, lookup: Lookup) -> Result<(), Mistake> {
     let offset = Some(value.span().start);
     match value.get_mut() {
         DeValue::Table(table) => fill_in(table, lookup),

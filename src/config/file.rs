@@ -6,9 +6,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Config, Endpoint, Scheme, Secret,
+    Admin, Config, Endpoint,
+    admin::AdminTable,
     diagnostic::{At, Mistake, optional},
-    environment::Lookup,
+    environment::{self, Lookup},
     proxy::ProxyTable,
     shapes::Tables,
     state::{FleetTable, ReportsTable, State},
@@ -17,12 +18,6 @@ use super::{
 
 /// Ends within the 30 s that Kubernetes allows by default.
 const DEFAULT_DRAIN: Duration = Duration::from_secs(25);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Admin {
-    pub listen: Endpoint,
-    pub token: Option<Secret>,
-}
 
 /// tideover's configuration file.
 #[derive(Deserialize, JsonSchema)]
@@ -45,16 +40,6 @@ pub(super) struct FileTable {
     proxy: Tables<ProxyTable>,
 }
 
-/// Health checks, metrics, the status page and the admin API.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a table, such as [admin] with `listen` below it")]
-struct AdminTable {
-    /// A host and port, such as "127.0.0.1:9901".
-    listen: At<String>,
-    /// The bearer token for everything but health checks and metrics.
-    token: Option<At<Secret>>,
-}
-
 impl FileTable {
     pub fn build(&self, folder: &Path, lookup: Lookup) -> Result<Config, Mistake> {
         if self.proxy.0.is_empty() {
@@ -62,16 +47,12 @@ impl FileTable {
         }
         let state = match optional(&self.state, |text| State::parse(text, folder))? {
             Some(state) => state,
-            None => {
-                from_variable("TIDEOVER_STATE", lookup, |text| State::parse(text, Path::new("")))?
-                    .unwrap_or_else(|| State::Folder(folder.join("tideover-state")))
-            }
+            None => environment::default("TIDEOVER_STATE", lookup, |text| {
+                State::parse(text, Path::new(""))
+            })?
+            .unwrap_or_else(|| State::Folder(folder.join("tideover-state"))),
         };
-        let admin = match &self.admin {
-            Some(admin) => Some(admin.build()?),
-            None => from_variable("TIDEOVER_ADMIN", lookup, admin_address)?
-                .map(|listen| Admin { listen, token: None }),
-        };
+        let admin = Admin::build(self.admin.as_ref(), lookup)?;
         let proxies = self.proxy.0.iter().map(|proxy| proxy.build(folder));
         let proxies = proxies.collect::<Result<_, _>>()?;
         self.check_ports(admin.as_ref())?;
@@ -97,36 +78,6 @@ impl FileTable {
             }
         }
         Ok(())
-    }
-}
-
-impl AdminTable {
-    fn build(&self) -> Result<Admin, Mistake> {
-        let token = optional(&self.token, |token| match token.expose().trim() {
-            token if token.len() < 16 => Err("the token must have at least 16 characters"),
-            token => Ok(token.into()),
-        })?;
-        Ok(Admin { listen: self.listen.build(|text| admin_address(text))?, token })
-    }
-}
-
-/// A default that a container image can set for files that are silent.
-fn from_variable<T>(
-    name: &str,
-    lookup: Lookup,
-    parse: impl FnOnce(&str) -> Result<T, String>,
-) -> Result<Option<T>, Mistake> {
-    let value = lookup(name).map(|text| parse(&text)).transpose();
-    value.map_err(|cause| Mistake::anywhere(format!("{name}: {cause}")))
-}
-
-fn admin_address(text: &str) -> Result<Endpoint, String> {
-    match text.trim().to_lowercase().trim_start_matches("http://") {
-        address if address.contains("://") => Err("the admin port speaks plain HTTP".into()),
-        address if !address.contains(':') => {
-            Err(format!("`{address}` is not a host and port, such as 127.0.0.1:9901"))
-        }
-        address => Endpoint::with_scheme(Scheme::Http, address),
     }
 }
 

@@ -46,7 +46,8 @@ async fn health_and_drain_need_no_other_program() {
     let config = fs::read_to_string(rig.sidecar.path("tideover.toml")).unwrap();
     let folder = TempDir::new().unwrap();
     let config = config.replace("\"127.0.0.1:0\"", &format!("'{}'", admin.0));
-    fs::write(folder.path().join("tideover.toml"), config).unwrap();
+    // A sidecar that has rejected its changed file is still healthy.
+    fs::write(folder.path().join("tideover.toml"), config + "hold = oops").unwrap();
     let succeeds = async |command| {
         soon(tideover(folder.path()).arg(command).output()).await.unwrap().status.success()
     };
