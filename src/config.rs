@@ -12,6 +12,7 @@ mod environment;
 mod file;
 mod guards;
 mod http;
+#[cfg(feature = "server")]
 mod jwt;
 mod limits;
 mod neighbours;

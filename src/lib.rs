@@ -2,7 +2,9 @@
 //!
 //! `docs/architecture.md` describes the modules and what each may import.
 
+#[cfg(feature = "server")]
 pub mod admin;
+#[cfg(feature = "server")]
 pub mod cli;
 pub mod config;
 pub mod edge;

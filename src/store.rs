@@ -11,10 +11,12 @@ mod memory;
 mod owner;
 pub mod private;
 mod record;
+#[cfg(feature = "server")]
 mod redis;
+#[cfg(feature = "server")]
 mod sqlite;
 
-use std::{fmt::Display, io, net::IpAddr, path::Path, sync::Arc, time::Duration};
+use std::{fmt::Display, io, net::IpAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use tokio_util::task::TaskTracker;
@@ -25,8 +27,6 @@ use self::{
     held::HeldClaims,
     memory::Memory,
     owner::Owner,
-    redis::Redis,
-    sqlite::Sqlite,
 };
 use crate::message::Digest;
 
@@ -72,22 +72,6 @@ impl Store {
         Self::new(Backend::Memory(Memory::new(limit)))
     }
 
-    /// Keeps up to `limit` bytes of records in `folder`, which is made when it is first needed.
-    pub fn sqlite(folder: &Path, limit: u64) -> Result<Self, StoreError> {
-        Ok(Self::new(Backend::Sqlite(Sqlite::open(folder, limit)?)))
-    }
-
-    /// Connects in the background, and again whenever it has to.
-    pub fn redis(url: &str) -> Result<Self, StoreError> {
-        let store = Self::new(Backend::Redis(Box::new(Redis::new(url)?)));
-        store.start_upkeep();
-        Ok(store)
-    }
-
-    pub fn check_redis_url(url: &str) -> Result<(), StoreError> {
-        Redis::new(url).map(drop)
-    }
-
     fn new(backend: Backend) -> Self {
         let (owner, held, writes) = (Owner::new(), HeldClaims::default(), TaskTracker::new());
         Self(Arc::new(Shared { backend, health: Health::new(), owner, held, writes }))
@@ -95,12 +79,13 @@ impl Store {
 
     /// Whether sidecars on other machines can see these records.
     pub fn is_shared(&self) -> bool {
-        matches!(self.0.backend, Backend::Redis(_))
+        self.0.backend.is_shared()
     }
 
     /// This machine's address on the way to a shared store, where its other users can reach it too.
     pub async fn local_address(&self) -> io::Result<IpAddr> {
         match &self.0.backend {
+            #[cfg(feature = "server")]
             Backend::Redis(redis) => redis.local_address().await,
             _ => Err(io::Error::other("the store is not shared")),
         }

@@ -1,14 +1,13 @@
 //! The `player` table: where a client presents its secret, and how a token is verified.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{
-    diagnostic::{At, Mistake, optional},
-    jwt::JwtTable,
-};
+use super::diagnostic::{At, Mistake};
+#[cfg(feature = "server")]
+use super::{diagnostic::optional, jwt::JwtTable};
 use crate::{
     protocol::Protocol,
     session::{Identity, PlayerSource},
@@ -26,9 +25,11 @@ pub(super) struct PlayerTable {
     cookie: Option<String>,
     /// A field of the login message, such as "/params/token".
     field: Option<String>,
-    pub jwt: Option<At<JwtTable>>,
+    #[cfg(feature = "server")]
+    jwt: Option<At<JwtTable>>,
 }
 
+#[cfg_attr(not(feature = "server"), expect(unused_variables))]
 pub(super) fn build(
     table: &At<PlayerTable>,
     protocol: &Protocol,
@@ -36,11 +37,22 @@ pub(super) fn build(
 ) -> Result<Identity, Mistake> {
     Ok(Identity {
         source: table.build(|table| table.source(protocol))?,
-        verifier: optional(&table.jwt, |jwt| jwt.build(folder))?,
+        verifier: cfg_select! {
+            feature = "server" => optional(&table.jwt, |jwt| jwt.build(folder))?,
+            _ => None,
+        },
     })
 }
 
 impl PlayerTable {
+    #[cfg_attr(not(feature = "server"), expect(unused_variables))]
+    pub fn key_file(&self, folder: &Path) -> Option<PathBuf> {
+        cfg_select! {
+            feature = "server" => self.jwt.as_ref()?.key_file(folder),
+            _ => None,
+        }
+    }
+
     fn source(&self, protocol: &Protocol) -> Result<PlayerSource, String> {
         let names = [&self.query, &self.header, &self.cookie, &self.field];
         match names.map(|name| name.as_deref().map(str::trim).filter(|name| !name.is_empty())) {

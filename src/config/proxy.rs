@@ -148,10 +148,7 @@ impl ProxyTable {
                 .unwrap_or_default(),
             trusted,
             proxy_protocol: proxy_protocol.unwrap_or_default(),
-            token_key: self
-                .player
-                .as_ref()
-                .and_then(|player| player.jwt.as_ref()?.key_file(folder)),
+            token_key: self.player.as_ref().and_then(|player| player.key_file(folder)),
         })
     }
 

@@ -21,9 +21,14 @@ pub(super) struct Backing {
 impl Backing {
     pub async fn open(config: &Config) -> Result<Self, StartError> {
         let store = match &config.state {
+            #[cfg(feature = "server")]
             State::Folder(folder) => Store::sqlite(folder, config.state_limit)?,
             State::Memory => Store::memory(config.state_limit),
+            #[cfg(feature = "server")]
             State::Redis(url) => Store::redis(url.expose())?,
+            // An edge keeps no records that matter: its origin enforces the rules.
+            #[cfg(not(feature = "server"))]
+            _ => Store::memory(config.state_limit),
         };
         Ok(Self {
             reports: Arc::new(Reports::start(&config.reports)?),

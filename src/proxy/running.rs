@@ -9,8 +9,7 @@ use super::{
     session::Command,
 };
 use crate::{
-    config::{Config, Endpoint, Scheme, State},
-    store::Store,
+    config::{Config, Endpoint, Scheme},
     transport::{self, tcp, tls},
 };
 
@@ -47,8 +46,9 @@ pub async fn start(config: Config) -> Result<Running, StartError> {
 
 /// Loads every certificate that [`start`] would, and binds nothing.
 pub fn check(config: &Config) -> Result<(), StartError> {
-    if let State::Redis(url) = &config.state {
-        Store::check_redis_url(url.expose())?;
+    #[cfg(feature = "server")]
+    if let crate::config::State::Redis(url) = &config.state {
+        crate::store::Store::check_redis_url(url.expose())?;
     }
     for proxy in &config.proxies {
         let dials = |wanted: fn(Scheme) -> bool| proxy.upstream.iter().any(|to| wanted(to.scheme));

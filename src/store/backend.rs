@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{StoreError, Swap, memory::Memory, redis::Redis, sqlite::Sqlite};
+use super::{StoreError, Swap, memory::Memory};
+#[cfg(feature = "server")]
+use super::{redis::Redis, sqlite::Sqlite};
 use crate::message::Digest;
 
 /// Ten years: as good as for ever, and no clock overflows.
@@ -12,7 +14,9 @@ pub const MAX_TTL: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 pub enum Backend {
     Memory(Memory),
+    #[cfg(feature = "server")]
     Sqlite(Sqlite),
+    #[cfg(feature = "server")]
     Redis(Box<Redis>),
 }
 
@@ -25,11 +29,21 @@ pub struct Change {
 }
 
 impl Backend {
+    pub fn is_shared(&self) -> bool {
+        match self {
+            #[cfg(feature = "server")]
+            Backend::Redis(_) => true,
+            _ => false,
+        }
+    }
+
     pub async fn load(&self, key: Digest) -> Result<Option<Bytes>, StoreError> {
         match self {
             Backend::Memory(memory) => Ok(memory.load(key)),
+            #[cfg(feature = "server")]
             Backend::Sqlite(sqlite) => sqlite.load(key).await,
             // Boxed, or every session's task would carry room for the client's large futures.
+            #[cfg(feature = "server")]
             Backend::Redis(redis) => Box::pin(redis.load(key)).await,
         }
     }
@@ -37,7 +51,9 @@ impl Backend {
     pub async fn swap(&self, change: Change) -> Result<Swap, StoreError> {
         match self {
             Backend::Memory(memory) => memory.swap(change),
+            #[cfg(feature = "server")]
             Backend::Sqlite(sqlite) => sqlite.swap(change).await,
+            #[cfg(feature = "server")]
             Backend::Redis(redis) => Box::pin(redis.swap(change)).await,
         }
     }

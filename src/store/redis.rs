@@ -14,7 +14,10 @@ use redis::{Cmd, ConnectionAddr, FromRedisValue, cmd};
 use tokio::{net::lookup_host, sync::Mutex};
 
 use self::{address::Address, connection::Connection};
-use super::{StoreError, Swap, backend::Change};
+use super::{
+    Store, StoreError, Swap,
+    backend::{Backend, Change},
+};
 use crate::message::Digest;
 
 /// Arguments: the expected value, the new one, and its lifetime. A value has a leading `+`, so
@@ -30,6 +33,19 @@ return {1, false}";
 pub struct Redis {
     address: Address,
     connection: Mutex<Option<Arc<Connection>>>,
+}
+
+impl Store {
+    /// Connects in the background, and again whenever it has to.
+    pub fn redis(url: &str) -> Result<Self, StoreError> {
+        let store = Self::new(Backend::Redis(Box::new(Redis::new(url)?)));
+        store.start_upkeep();
+        Ok(store)
+    }
+
+    pub fn check_redis_url(url: &str) -> Result<(), StoreError> {
+        Redis::new(url).map(drop)
+    }
 }
 
 impl Redis {

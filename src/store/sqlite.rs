@@ -15,7 +15,10 @@ use self::{
     file::{Database, FileError},
     table::Table,
 };
-use super::{StoreError, Swap, backend::Change};
+use super::{
+    Store, StoreError, Swap,
+    backend::{Backend, Change},
+};
 use crate::message::Digest;
 
 const FILE_NAME: &str = "state.db";
@@ -43,6 +46,13 @@ struct Writer {
     database: Option<Database>,
     /// Once the file proves damaged, nothing more is written to it.
     damage: Option<StoreError>,
+}
+
+impl Store {
+    /// Keeps up to `limit` bytes of records in `folder`, which is made when it is first needed.
+    pub fn sqlite(folder: &Path, limit: u64) -> Result<Self, StoreError> {
+        Ok(Self::new(Backend::Sqlite(Sqlite::open(folder, limit)?)))
+    }
 }
 
 impl Sqlite {

@@ -19,6 +19,8 @@ const RESERVED: u64 = 32;
 /// Listens on the host's first address. `::` takes IPv4 as well.
 pub async fn bind(host: &str, port: u16) -> io::Result<TcpListener> {
     // Where the soft limit cannot be raised, it is simply kept to.
+    // Inside a game, the limit is the game's business.
+    #[cfg(feature = "server")]
     let _ = rlimit::increase_nofile_limit(u64::MAX);
     let address = tokio::net::lookup_host((host, port)).await?.next();
     let address = address.ok_or(io::ErrorKind::AddrNotAvailable)?;

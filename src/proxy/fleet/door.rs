@@ -78,24 +78,15 @@ impl Door {
         };
         tracing::info!("other replicas reach this one at {host}:{port}");
 
-        let keys = rcgen::generate_simple_self_signed([CERTIFIED_NAME.into()])
-            .map_err(io::Error::other)?;
+        let (certificate, key) = self_signed()?;
+        let chain =
+            vec![CertificateDer::from_pem_slice(certificate.as_bytes()).map_err(io::Error::other)?];
         let tls = ServerConfig::builder_with_provider(tls::provider())
             .with_safe_default_protocol_versions()
-            .and_then(|builder| {
-                builder.with_no_client_auth().with_single_cert(
-                    vec![keys.cert.der().clone()],
-                    PrivateKeyDer::from(keys.signing_key),
-                )
-            })
+            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
             .map_err(io::Error::other)?;
-        let card = Card {
-            owner: fleet.store.owner(),
-            host,
-            port,
-            secret: rand::random(),
-            certificate: keys.cert.pem(),
-        };
+        let card =
+            Card { owner: fleet.store.owner(), host, port, secret: rand::random(), certificate };
         let doorkeeper = Doorkeeper {
             tls: Arc::new(tls),
             secret: card.secret,
@@ -159,4 +150,17 @@ impl Card {
         stream.flush().await?;
         Ok((stream.read_u8().await? == 1).then(|| Box::new(stream) as Stream))
     }
+}
+
+/// A certificate in PEM form, and its key.
+#[cfg(feature = "server")]
+fn self_signed() -> io::Result<(String, PrivateKeyDer<'static>)> {
+    let keys =
+        rcgen::generate_simple_self_signed([CERTIFIED_NAME.into()]).map_err(io::Error::other)?;
+    Ok((keys.cert.pem(), keys.signing_key.into()))
+}
+
+#[cfg(not(feature = "server"))]
+fn self_signed() -> io::Result<(String, PrivateKeyDer<'static>)> {
+    Err(io::Error::other("an edge inside a game joins no fleet"))
 }
