@@ -220,7 +220,7 @@ impl Channels {
         if channel.inbox.grant() {
             self.owed_credit.insert(id);
         }
-        if !channel.is_queued && channel.outbox.peek().is_some() {
+        if !channel.is_queued && channel.outbox.can_send() {
             channel.is_queued = true;
             if channel.outbox.is_bulk() { &mut self.bulk } else { &mut self.light }.push_back(id);
         }

@@ -73,23 +73,24 @@ impl Outbox {
     }
 
     /// The number and size of the fragment to send next: a lost one, or a new one within credit.
-    pub fn peek(&self) -> Option<(u64, usize)> {
+    /// A new one is cut to at most `cut` bytes.
+    pub fn peek(&self, cut: usize) -> Option<(u64, usize)> {
         match self.lost.first() {
             Some(&sequence) => Some((sequence, self.get(sequence)?.bytes.len())),
             None => {
                 let (_, bytes) = self.unsent.front().filter(|_| self.next() < self.bound())?;
-                Some((self.next(), bytes.len().min(FRAGMENT)))
+                Some((self.next(), bytes.len().min(cut)))
             }
         }
     }
 
     /// Commits to sending the fragment that [`Outbox::peek`] named. Says whether it is a resend.
-    pub fn take(&mut self) -> bool {
+    pub fn take(&mut self, cut: usize) -> bool {
         if self.lost.pop_first().is_some() {
             return true;
         }
         if let Some((kind, rest)) = self.unsent.front_mut() {
-            let bytes = rest.split_to(rest.len().min(FRAGMENT));
+            let bytes = rest.split_to(rest.len().min(cut));
             let fragment = Fragment { kind: *kind, more: !rest.is_empty(), bytes };
             self.unsent_size -= fragment.bytes.len();
             if !fragment.more {
@@ -146,6 +147,14 @@ impl Outbox {
     pub fn has_room(&self, allowance: usize) -> bool {
         let waiting = self.unsent.len().max(self.unsent_size / FRAGMENT) as u64;
         self.unsent_size < allowance && self.next() + waiting < self.bound()
+    }
+
+    pub fn can_send(&self) -> bool {
+        self.peek(FRAGMENT).is_some()
+    }
+
+    pub fn upcoming(&self) -> u64 {
+        self.oldest_lost().unwrap_or(self.next())
     }
 
     pub fn oldest_lost(&self) -> Option<u64> {

@@ -6,7 +6,7 @@ use super::{ChannelId, Channels};
 use crate::{
     link::{
         channel::{Arrival, Channel, Owner},
-        envelope::{Piece, piece_size},
+        envelope::{FRAGMENT, Piece, piece_size},
     },
     message::Reason,
 };
@@ -19,6 +19,11 @@ const REMEMBERED_OPENINGS: usize = 4096;
 const HELD_MESSAGES: usize = 16;
 /// ...and at least this many bytes.
 const LEAST_HELD: usize = 64 * 1024 * 1024;
+
+/// Bulk data is cut to fill a packet to this many bytes short of the brim, which a whole fragment
+/// reaches under any header. Packets of one size can be handed to the kernel together.
+const SPARE: usize = 16;
+const LEAST_CUT: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
@@ -115,18 +120,21 @@ impl Channels {
             let queue = if class == Class::Light { &mut self.light } else { &mut self.bulk };
             let id = *queue.front()?;
             let next = self.all.get(&id).and_then(|channel| {
-                let (sequence, length) = channel.outbox.peek()?;
                 let is_in_class = class == Class::Bulk || !channel.outbox.is_bulk();
-                is_in_class.then(|| (sequence, piece_size(id, sequence, length)))
+                let header = piece_size(id, channel.outbox.upcoming(), FRAGMENT) - FRAGMENT;
+                let rest = room.saturating_sub(header + SPARE).clamp(LEAST_CUT, FRAGMENT);
+                let cut = if class == Class::Bulk { rest } else { FRAGMENT };
+                let (sequence, length) = channel.outbox.peek(cut).filter(|_| is_in_class)?;
+                Some((sequence, length, piece_size(id, sequence, length)))
             });
-            if next.is_some_and(|(_, size)| size > room) {
+            if next.is_some_and(|(.., size)| size > room) {
                 return None;
             }
             queue.pop_front();
             let outgoing = self.update(id, |channel| {
                 channel.is_queued = false;
-                let (sequence, size) = next?;
-                let (is_resend, crowd) = (channel.outbox.take(), channel.outbox.crowd());
+                let (sequence, length, size) = next?;
+                let (is_resend, crowd) = (channel.outbox.take(length), channel.outbox.crowd());
                 Some(Outgoing { id: PieceId::Fragment(id, sequence), size, is_resend, crowd })
             });
             if let Some(Some(outgoing)) = outgoing {

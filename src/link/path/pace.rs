@@ -18,10 +18,12 @@ const LARGEST_WINDOW: f64 = 4.0 * 1024.0 * 1024.0;
 const LIGHT_HEADROOM: f64 = 12.0 * PACKET;
 /// Allows for delayed acks and late timers.
 const SLACK: Duration = Duration::from_millis(10);
-/// Timers tick each millisecond, so the pacer lets a few ticks' worth go at once.
-const BURST: Duration = Duration::from_millis(3);
+/// The pacer pauses for at least this long, so that packets leave in batches, which is cheaper.
+const PAUSE: Duration = Duration::from_millis(2);
+/// On a short path the round trip is mostly the time that the hosts take to get round to a packet.
+const LEAST_SPAN: Duration = Duration::from_millis(20);
 /// The pacing gain of each round: probe, drain what that queued, then cruise.
-const CYCLE: [f64; 8] = [1.25, 0.75, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0];
+const CYCLE: [f64; 8] = [1.25, 0.9, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0];
 const DRAIN: usize = 1;
 /// What a round with loss behind a queue leaves of the rate.
 const YIELD: f64 = 0.8;
@@ -105,7 +107,7 @@ impl Pace {
         let is_starved = self.latest.is_starved && delivered <= self.starved_until;
         self.latest = Stamp { delivered, delivered_at: now, sent_at: sent, is_starved };
         // Acks can bunch up, but nothing is delivered faster than it was sent.
-        let interval = (now - then.delivered_at).max(sent - then.sent_at).max(BURST);
+        let interval = (now - then.delivered_at).max(sent - then.sent_at).max(PAUSE);
         let rate = (delivered - then.delivered) as f64 / interval.as_secs_f64();
         self.rates[0] = self.rates[0].max(rate);
         if then.delivered >= self.round_ends {
@@ -153,14 +155,14 @@ impl Pace {
         let rate = self.pacing_rate(rtt);
         let least_burst = if self.latest.is_starved { FIRST_WINDOW } else { 2.0 * PACKET };
         let earned = now.saturating_duration_since(self.refilled_at).as_secs_f64() * rate;
-        self.tokens = (self.tokens + earned).min(least_burst.max(rate * BURST.as_secs_f64()));
+        self.tokens = (self.tokens + earned).min(least_burst.max(rate * SLACK.as_secs_f64()));
         self.refilled_at = now;
-        let (headroom, debt) = match class {
-            Class::Light => (LIGHT_HEADROOM, 0.0),
-            Class::Bulk => (0.0, (-self.tokens).floor().max(0.0)),
+        let (headroom, wait) = match class {
+            Class::Light => (LIGHT_HEADROOM, Duration::ZERO),
+            Class::Bulk if self.tokens >= 0.0 => (0.0, Duration::ZERO),
+            Class::Bulk => (0.0, Duration::from_secs_f64(-self.tokens / rate).max(PAUSE)),
         };
-        ((in_flight as f64) < self.window(rtt) + headroom)
-            .then(|| now + Duration::from_secs_f64(debt / rate))
+        ((in_flight as f64) < self.window(rtt) + headroom).then_some(now + wait)
     }
 
     /// The bytes that leave within a moment: enough to ask of a session ahead of time.
@@ -169,12 +171,12 @@ impl Pace {
     }
 
     fn window(&self, rtt: &Rtt) -> f64 {
-        let gain = match self.phase {
-            Phase::Startup { .. } => 1.6,
-            Phase::Cycle(DRAIN) => 0.9,
-            Phase::Cycle(_) => 1.4,
+        let (gain, slack) = match self.phase {
+            Phase::Startup { .. } => (1.6, rtt.jitter() * 3 + SLACK / 2),
+            Phase::Cycle(DRAIN) => (0.9, rtt.jitter()),
+            Phase::Cycle(_) => (1.3, rtt.jitter() * 3 + SLACK / 2),
         };
-        let span = rtt.base().mul_f64(gain) + rtt.jitter() * 2 + SLACK / 2;
+        let span = (rtt.floor().mul_f64(gain) + slack).max(LEAST_SPAN);
         (self.rate(rtt) * span.as_secs_f64()).clamp(LEAST_WINDOW, LARGEST_WINDOW)
     }
 

@@ -84,7 +84,7 @@ impl Rtt {
 
     /// How far above the base a sample has to be to suggest a queue.
     fn margin(&self) -> Duration {
-        let dip = self.base().saturating_sub(self.floor[0].min(self.floor[1]));
+        let dip = self.base().saturating_sub(self.floor());
         LEAST_QUEUE.max(self.base() / 6).max((self.jitter * 2).max(dip * 3 / 2).min(self.base()))
     }
 
@@ -108,6 +108,11 @@ impl Rtt {
     /// The round trip with no queue of ours. A raw minimum would mistake jitter for a queue.
     pub fn base(&self) -> Duration {
         self.lowest[0].min(self.lowest[1]).min(self.mean)
+    }
+
+    /// The shortest recent round trip.
+    pub fn floor(&self) -> Duration {
+        self.floor[0].min(self.floor[1]).min(self.mean)
     }
 
     /// How long after it was sent a packet is given up, if it would have been acked at once.

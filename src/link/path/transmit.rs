@@ -124,8 +124,8 @@ impl Path {
         }
         let is_lazy = class == Class::Light && self.silence.is_none() && self.copies.is_clean();
         let mut load = Load::empty(if is_lazy { Urgency::Lazy } else { Urgency::Prompt });
-        let (mut has_resend, mut crowd) = (false, 0);
-        while let Some(piece) = channels.take(class, self.room() - load.size) {
+        let (room, mut has_resend, mut crowd) = (self.room(), false, 0);
+        while let Some(piece) = channels.take(class, room - load.size) {
             load.pieces.push(piece.id);
             load.size += piece.size;
             has_resend |= piece.is_resend;
@@ -184,7 +184,10 @@ impl Path {
 
     fn seal(&mut self, now: Instant, load: Load, channels: &mut Channels) -> Bytes {
         let Load { pieces, size, urgency, is_twin } = load;
-        let ack = self.receipts.ack(now).filter(|ack| size + ack.size() <= self.room());
+        // A full packet repeats no ack, which keeps a run of them to one size.
+        let wants_ack = self.receipts.due().is_some() || size < self.room() * 7 / 8;
+        let ack =
+            self.receipts.ack(now).filter(|ack| wants_ack && size + ack.size() <= self.room());
         if ack.is_some() {
             self.receipts.handle_ack_sent();
         }
