@@ -39,7 +39,8 @@ pub enum Need {
 #[derive(Debug, Default)]
 struct Schedule {
     next: Option<Instant>,
-    tries: u32,
+    /// The last dial for the present need, and how many came before it.
+    last: Option<(Instant, u32)>,
     /// Carriers of this kind in a row that failed on probation.
     letdowns: u32,
 }
@@ -72,7 +73,7 @@ impl Dialer {
 
     /// `is_busy` says whether any session is open or waiting.
     pub fn steer(&mut self, now: Instant, need: Need, is_busy: bool, out: &mut VecDeque<Order>) {
-        let has_changed = need != self.need || is_busy && !self.is_busy && need != Need::Nothing;
+        let (is_new_need, is_newly_busy) = (need != self.need, is_busy && !self.is_busy);
         (self.need, self.is_busy) = (need, is_busy);
         for carrier in [Carrier::Udp, Carrier::Tcp] {
             if !self.wants(carrier) {
@@ -80,16 +81,27 @@ impl Dialer {
                 out.extend(was_dialling.then_some(Order::Cancel(carrier)));
                 continue;
             }
-            if has_changed {
+            if is_new_need {
                 self.begin(now, carrier);
+            } else if is_newly_busy {
+                self.plan_next(carrier);
             }
             if self.schedule(carrier).next.is_some_and(|next| next <= now) {
                 out.push_back(Order::Dial(carrier));
-                let tries = self.schedule(carrier).tries;
-                let next = Some(now + self.wait(self.backoff(), tries));
                 let schedule = self.schedule(carrier);
-                (schedule.next, schedule.tries) = (next, tries.saturating_add(1));
+                let tries = schedule.last.map_or(0, |(_, tries)| tries.saturating_add(1));
+                (schedule.last, schedule.next) = (Some((now, tries)), None);
+                self.plan_next(carrier);
             }
+        }
+    }
+
+    /// Sets the dial that follows the last one, unless it is set for sooner.
+    fn plan_next(&mut self, carrier: Carrier) {
+        if let Some((at, tries)) = self.schedule(carrier).last {
+            let next = at + self.wait(self.backoff(), tries);
+            let schedule = self.schedule(carrier);
+            schedule.next = earliest([schedule.next, Some(next)]);
         }
     }
 
@@ -103,12 +115,7 @@ impl Dialer {
             (_, Carrier::Tcp, ..=1) => HEAD_START,
             _ => self.wait(self.backoff(), letdowns),
         };
-        let schedule = self.schedule(carrier);
-        // A session that comes while a dial has just begun brings the next one no closer.
-        let is_under_way = schedule.tries == 1 && schedule.next.is_some();
-        if !is_under_way || self.need == Need::Udp {
-            *self.schedule(carrier) = Schedule { next: Some(now + wait), tries: 0, letdowns };
-        }
+        *self.schedule(carrier) = Schedule { next: Some(now + wait), last: None, letdowns };
     }
 
     pub fn handle_adopted(&mut self, now: Instant, carrier: Carrier) {

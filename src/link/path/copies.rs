@@ -29,6 +29,10 @@ const FIRST_LOST: f64 = -1.6;
 /// thousand such outcomes, and the second once in ten thousand.
 const SUSPECTED: f64 = 5.0;
 const POLICED: f64 = 7.5;
+/// From this sum on, every packet is tested. Below it, the first few are, and then one in a period.
+const DOUBTED: f64 = 1.5;
+const FIRST_TRAINS: u64 = 64;
+const TRAIN_PERIOD: u64 = 6;
 
 #[derive(Debug)]
 pub struct Copies {
@@ -37,6 +41,8 @@ pub struct Copies {
     /// The packets lost since the last one that arrived.
     run: u32,
     suspicion: f64,
+    /// The packets sent while the loss called for more than one copy.
+    lossy_packets: u64,
     /// The most copies that the path is thought to have room for.
     allowance: f64,
     regrowth: f64,
@@ -54,6 +60,7 @@ impl Copies {
             inbound: Loss::default(),
             run: 0,
             suspicion: 0.0,
+            lossy_packets: 0,
             allowance: MOST_COPIES,
             regrowth: FASTEST_REGROWTH,
             regrown_at: now,
@@ -76,9 +83,9 @@ impl Copies {
             let evidence = if arrived { FIRST_LOST } else { SECOND_LOST };
             self.suspicion = (self.suspicion + evidence).clamp(0.0, POLICED + SUSPECTED);
             if self.suspicion >= POLICED && !arrived {
-                self.cut(now, 0.0, true);
+                self.cut(now, 0.0, SLOWEST_REGROWTH);
             } else if self.suspicion >= SUSPECTED && !arrived {
-                self.cut(now, self.allowance.min(1.0), false);
+                self.cut(now, self.allowance.min(1.0), self.regrowth);
             }
         }
     }
@@ -97,15 +104,13 @@ impl Copies {
         let since = self.cut_at.map_or(Duration::MAX, |at| now.saturating_duration_since(at));
         let in_use = self.allowance.min(self.wanted(1));
         if since >= rtt && in_use > 0.0 {
-            self.cut(now, in_use / 2.0, since > 4 * rtt);
+            let slowing = if since > 4 * rtt { 4.0 } else { 1.0 };
+            self.cut(now, in_use / 2.0, self.regrowth / slowing);
         }
     }
 
-    fn cut(&mut self, now: Instant, allowance: f64, is_new_episode: bool) {
-        if is_new_episode {
-            self.regrowth = (self.regrowth / 4.0).max(SLOWEST_REGROWTH);
-        }
-        self.allowance = allowance;
+    fn cut(&mut self, now: Instant, allowance: f64, regrowth: f64) {
+        (self.allowance, self.regrowth) = (allowance, regrowth.max(SLOWEST_REGROWTH));
         (self.cut_at, self.calm_since, self.regrown_at) = (Some(now), now, now);
     }
 
@@ -145,9 +150,16 @@ impl Copies {
         self.loss() <= RESIDUAL
     }
 
-    /// Whether to send the first copy right behind its original, which tells a policer from random
-    /// loss. At lower loss the only copy is better spent a little later.
-    pub fn wants_twin(&self) -> bool {
-        self.wanted(1) > 1.0
+    /// Whether to send the next packet's copies right behind it, which tells a policer from random
+    /// loss. Copies that are spread out do better against a short burst of loss, so this is done
+    /// only at a loss that copies might be causing, and only now and then once that looks random.
+    pub fn wants_train(&mut self) -> bool {
+        if self.wanted(1) <= 1.0 {
+            return false;
+        }
+        self.lossy_packets += 1;
+        self.lossy_packets < FIRST_TRAINS
+            || self.lossy_packets.is_multiple_of(TRAIN_PERIOD)
+            || self.suspicion >= DOUBTED
     }
 }

@@ -17,7 +17,7 @@ use crate::link::{
 
 /// A TLS record's worth.
 const TCP_PACKET: usize = 16_000;
-/// Just enough that the carrier does not put a twin in the same packet as its original.
+/// Just enough that the carrier does not put a copy in the same packet as the one before it.
 const TWIN_GAP: Duration = Duration::from_micros(20);
 const COPY_GAP: Duration = Duration::from_millis(3);
 /// A packet and all its copies are most often lost to a fade, which the next ones should straddle.
@@ -35,7 +35,6 @@ pub struct Repeat {
     size: usize,
     left: u8,
     gap: Duration,
-    is_twin: bool,
 }
 
 /// A packet before it has a header.
@@ -104,9 +103,9 @@ impl Path {
                 pieces: repeat.pieces.clone(),
                 size: repeat.size,
                 urgency: Urgency::Unasked,
-                is_twin: repeat.is_twin && follows + 1 == self.next_number,
+                is_twin: repeat.gap == TWIN_GAP && follows + 1 == self.next_number,
             };
-            self.schedule(now, Repeat { left: repeat.left - 1, is_twin: false, ..repeat });
+            self.schedule(now, Repeat { left: repeat.left - 1, ..repeat });
             self.counts.copies += 1;
             return Some(load);
         }
@@ -146,22 +145,24 @@ impl Path {
     }
 
     fn plan_copies(&mut self, now: Instant, load: &Load, crowd: usize, is_resend: bool) {
-        let usual = self.copies.take(now, crowd);
-        // A first resend is as often for a lost ack as for a lost packet, so it is kept cheap.
-        let left = if is_resend { usual.min(1) } else { usual };
+        // Resends are rare enough to have a copy even on a full path, and too often for a lost ack
+        // to have more.
+        let left = if is_resend { 1 } else { self.copies.take(now, crowd) };
         if left > 0 {
-            let gap = if is_resend { RESEND_GAP } else { COPY_GAP };
-            let is_twin = !is_resend && self.copies.wants_twin();
+            let gap = match is_resend {
+                true => RESEND_GAP,
+                false if self.copies.wants_train() => TWIN_GAP,
+                false => COPY_GAP,
+            };
             let pieces = load.pieces.clone();
-            self.schedule(now, Repeat { pieces, size: load.size, left, gap, is_twin });
+            self.schedule(now, Repeat { pieces, size: load.size, left, gap });
         }
     }
 
     /// Sets the time of the copy that follows the packet about to be sealed.
     fn schedule(&mut self, now: Instant, repeat: Repeat) {
         if repeat.left > 0 {
-            let due = now + if repeat.is_twin { TWIN_GAP } else { repeat.gap };
-            self.repeats.insert((due, self.next_number), repeat);
+            self.repeats.insert((now + repeat.gap, self.next_number), repeat);
         }
     }
 
