@@ -18,6 +18,8 @@ const fn backoff(first_millis: u64, cap_secs: u64) -> Backoff {
 /// Between dials with no working carrier, and between tries to get back to UDP. Each has a slower
 /// form for when no session is waiting, which spares a phone's battery.
 const REDIAL: Backoff = backoff(600, 1);
+/// A QUIC dial repeats itself in large packets, and a link that TCP brings back soon returns to UDP.
+const UDP_REDIAL: Backoff = backoff(600, 5);
 const IDLE_REDIAL: Backoff = backoff(600, 30);
 const RETURN: Backoff = backoff(1000, 10);
 const IDLE_RETURN: Backoff = backoff(1000, 300);
@@ -99,7 +101,7 @@ impl Dialer {
     /// Sets the dial that follows the last one, unless it is set for sooner.
     fn plan_next(&mut self, carrier: Carrier) {
         if let Some((at, tries)) = self.schedule(carrier).last {
-            let next = at + self.wait(self.backoff(), tries);
+            let next = at + self.wait(self.backoff(carrier), tries);
             let schedule = self.schedule(carrier);
             schedule.next = earliest([schedule.next, Some(next)]);
         }
@@ -113,7 +115,7 @@ impl Dialer {
             (_, Carrier::Udp, ..=1) => Duration::ZERO,
             (_, Carrier::Tcp, ..=1) if self.udp.letdowns > 1 => Duration::ZERO,
             (_, Carrier::Tcp, ..=1) => HEAD_START,
-            _ => self.wait(self.backoff(), letdowns),
+            _ => self.wait(self.backoff(carrier), letdowns),
         };
         *self.schedule(carrier) = Schedule { next: Some(now + wait), last: None, letdowns };
     }
@@ -140,10 +142,11 @@ impl Dialer {
         earliest([self.udp.next, self.tcp.next])
     }
 
-    fn backoff(&self) -> Backoff {
+    fn backoff(&self, carrier: Carrier) -> Backoff {
         match (self.need, self.is_busy) {
             (Need::Udp, true) => RETURN,
             (Need::Udp, false) => IDLE_RETURN,
+            (_, true) if carrier == Carrier::Udp => UDP_REDIAL,
             (_, true) => REDIAL,
             (_, false) => IDLE_REDIAL,
         }

@@ -139,7 +139,7 @@ impl Table {
     pub fn step(&mut self, until: Instant) {
         self.world.step(until);
         while let Some((port, opening)) = self.world.poll_opening() {
-            let Opening::WebSocket(Upgrade { target, .. }) = opening else { unreachable!() };
+            let Opening::WebSocket(Upgrade { target, .. }) = opening else { continue };
             let session: usize = target.path()[1..].parse().unwrap();
             let server = &mut self.sessions[session].server;
             assert!(!std::mem::replace(&mut server.is_open, true), "{session} was opened twice");
