@@ -23,8 +23,8 @@ const REST: Duration = Duration::from_secs(3);
 const FREEZE: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(60);
 const JOINING_AT_ONCE: usize = 25;
-/// Each edge takes three descriptors.
-const EDGES_IN_A_PROCESS: usize = 250;
+/// They all dial as their process starts.
+const EDGES_IN_A_PROCESS: usize = 100;
 
 /// Takes over the calling thread, on which both the players and the server run.
 pub fn run(launcher: &Launcher, shape: &Shape, proxy: Proxy, time: Duration) -> Result<Figures> {

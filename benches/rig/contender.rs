@@ -102,17 +102,22 @@ impl Launcher {
     }
 
     pub fn start(&self, program: &str, arguments: &str, config: &str) -> Result<Process> {
-        Process::start(self.scratch(), Path::new(program), arguments, config)
+        Process::start(self.scratch(), Path::new(program), arguments, &[], config)
     }
 
     fn kcptun(&self, role: &str, arguments: &str) -> Result<Process> {
-        let process = self.start("env", &format!("GOMAXPROCS=1 kcptun-{role} {arguments}"), "")?;
+        let (program, env) = (PathBuf::from(format!("kcptun-{role}")), [("GOMAXPROCS", "1")]);
+        let process = Process::start(self.scratch(), &program, arguments, &env, "")?;
         process.set_timer_slack(KCPTUN_TIMER_SLACK)?;
         Ok(process)
     }
 
     pub fn tideover(&self, config: &str) -> Result<Process> {
-        Process::start(self.scratch(), &self.tideover, &format!("run -c {CONFIG}"), config)
+        self.tideover_with(&[], config)
+    }
+
+    pub fn tideover_with(&self, env: &[(&str, &str)], config: &str) -> Result<Process> {
+        Process::start(self.scratch(), &self.tideover, &format!("run -c {CONFIG}"), env, config)
     }
 
     /// Starts the part that stands in front of the server at `game`, on `port` of the same host.

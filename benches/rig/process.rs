@@ -33,7 +33,13 @@ pub struct Usage {
 }
 
 impl Process {
-    pub fn start(scratch: &Path, program: &Path, arguments: &str, config: &str) -> Result<Self> {
+    pub fn start(
+        scratch: &Path,
+        program: &Path,
+        arguments: &str,
+        env: &[(&str, &str)],
+        config: &str,
+    ) -> Result<Self> {
         let folder = TempDir::new_in(scratch)?;
         fs::write(folder.path().join(CONFIG), config)?;
         let log = File::create(folder.path().join(LOG))?;
@@ -42,6 +48,7 @@ impl Process {
             .args(["setpriv", "--pdeathsig", "KILL"])
             .arg(program)
             .args(arguments.split_whitespace())
+            .envs(env.iter().copied())
             .current_dir(&folder)
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)

@@ -74,7 +74,7 @@ impl WebSocket {
         let payload = input.split_off(..fragment.missing.min(input.len()))?;
         append_masked(&mut self.message, payload, fragment.mask);
         fragment.missing -= payload.len();
-        if let Some(mask) = &mut fragment.mask {
+        if let Some(mask) = fragment.mask.as_mut().filter(|_| fragment.missing > 0) {
             mask.rotate_left(payload.len() % 4);
         }
         self.fragment.take_if(|fragment| fragment.missing == 0).filter(|done| done.is_final)?;
