@@ -33,10 +33,12 @@ pub fn write(folder: &Path) -> Outcome<(PathBuf, PathBuf)> {
     }
     // An edge pins the certificate itself, so these names matter only for trying out wss.
     let names = ["localhost", "127.0.0.1", "::1"].map(String::from);
-    let pair = rcgen::generate_simple_self_signed(names)?;
+    // rcgen's default, P-384, takes many times as long to sign each handshake.
+    let key_pair = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+    let certificate = rcgen::CertificateParams::new(names)?.self_signed(&key_pair)?;
     fs::create_dir_all(folder)
-        .and_then(|()| create(&key, &pair.signing_key.serialize_pem(), true))
-        .and_then(|()| create(&cert, &pair.cert.pem(), false))
+        .and_then(|()| create(&key, &key_pair.serialize_pem(), true))
+        .and_then(|()| create(&cert, &certificate.pem(), false))
         .map_err(|error| format!("cannot write to {}: {error}", folder.display()))?;
     Ok((cert, key))
 }
