@@ -4,6 +4,7 @@
 //! [`Session::wants_input`] allows, and then drains [`Session::poll_transmit`] and
 //! [`Session::poll_action`].
 
+mod action;
 mod answers;
 mod balances;
 mod batch;
@@ -31,6 +32,7 @@ mod retry;
 mod rules;
 mod script;
 mod sequence;
+mod setup;
 
 use std::{
     collections::VecDeque,
@@ -38,8 +40,24 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rand::{RngExt, SeedableRng, rngs::SmallRng};
+use rand::rngs::SmallRng;
 
+pub use self::{
+    action::Action,
+    envelope::EnvelopeFormat,
+    identity::{Identity, PlayerSource, TokenVerifier},
+    ledger::{LedgerUpdate, Ticket},
+    outbox::{Kept, OutboxChange},
+    pending::CallKey,
+    player::{Player, Players},
+    redial::Dialled,
+    report::{Awaited, Report, Verdict},
+    rules::{
+        ClientEnvelopes, Dedup, DedupBy, Held, Issuer, Limits, Matched, OverRate, RateLimit, Retry,
+        Route, Rules, Sequence, ServerEnvelopes,
+    },
+    setup::{Setup, Shared},
+};
 use self::{
     batch::Batches,
     cache::ReplyCache,
@@ -57,82 +75,11 @@ use self::{
     script::Script,
     sequence::Sequencing,
 };
-pub use self::{
-    envelope::EnvelopeFormat,
-    identity::{Identity, PlayerSource, TokenVerifier},
-    ledger::{LedgerUpdate, Ticket},
-    outbox::{Kept, OutboxChange},
-    pending::CallKey,
-    player::{Player, Players},
-    redial::Dialled,
-    report::{Awaited, Report, Verdict},
-    rules::{
-        ClientEnvelopes, Dedup, DedupBy, Held, Issuer, Limits, Matched, OverRate, RateLimit, Retry,
-        Route, Rules, Sequence, ServerEnvelopes,
-    },
-};
 use crate::{
-    message::{Claim, Digest, Frame, Opening, PeerEvent, PerSide, Reason, Settlement, Side, Terms},
-    policy::{RetryBudget, RouteTable},
-    protocol::{Codec, Packet, Piece},
+    message::{Digest, Frame, PeerEvent, PerSide, Reason, Side},
+    policy::RouteTable,
+    protocol::{Codec, Piece},
 };
-
-/// What the sessions of one proxy have in common.
-#[derive(Debug)]
-pub struct Shared {
-    /// Keeps this proxy's records apart from those of others in the same store.
-    pub scope: Digest,
-    pub retry_budget: Arc<RetryBudget>,
-    pub players: Players,
-}
-
-impl Shared {
-    pub fn new(scope: Digest) -> Self {
-        Self { scope, retry_budget: Arc::default(), players: Players::default() }
-    }
-}
-
-pub struct Setup<'a> {
-    pub rules: Arc<Rules>,
-    pub shared: Arc<Shared>,
-    pub opening: &'a Opening,
-    /// Whether the client comes over a link, which makes this an origin.
-    pub linked: bool,
-    /// The origin's, which make this an edge.
-    pub terms: Option<Terms>,
-    pub seed: u64,
-}
-
-/// What a session asks of its driver, besides moving frames.
-#[derive(Debug)]
-pub enum Action {
-    /// Claim a record in the store, and pass the result to [`Session::handle_claim`].
-    Claim(CallKey, Claim),
-    /// The same, once the record is no longer running.
-    Wait(CallKey, Claim),
-    Settle(Claim, Settlement),
-    /// Update a sequence number in the store, and pass the tickets to [`Session::handle_ledger`].
-    Ledger(Box<LedgerUpdate>),
-    Outbox(Box<OutboxChange>),
-    /// Drop this side's connection. The session goes on.
-    Drop(Side),
-    /// Connect to the server as at first, and tell [`Session::handle_dial`].
-    Dial,
-    /// From now on, a returning client that seeks this seat should find this session.
-    Seated(Option<Digest>),
-    /// Challenge the sessions in this seat. If one is vacant, give it what
-    /// [`Session::surrender_client`] returns; if not, call [`Session::handle_no_seat`].
-    Seek(Digest),
-    /// The answer to [`Session::handle_challenge`].
-    Challenged {
-        vacant: bool,
-    },
-    /// A request was queued for another try.
-    Resent,
-    Report(Report),
-    /// A notification that the server will never get.
-    Undelivered(Box<Packet>),
-}
 
 pub struct Session {
     rules: Arc<Rules>,
@@ -190,76 +137,6 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(setup: Setup, now: Instant) -> Self {
-        let Setup { rules, shared, opening, linked, terms, seed } = setup;
-        let upgrade = match opening {
-            Opening::WebSocket(upgrade) => Some(upgrade),
-            Opening::Stream | Opening::Http => None,
-        };
-        let identity = rules.player.as_ref().zip(upgrade);
-        let presented = identity.and_then(|(identity, u)| identity.identify(&u.target, &u.headers));
-        let linked = PerSide { client: linked, server: terms.is_some() };
-        let (holds, reconnects) = (rules.solo_hold && !linked.client, rules.reconnect);
-        let may_be_away = linked.client || linked.server || holds || reconnects;
-        let mut rng = SmallRng::seed_from_u64(seed);
-        let origin_timeouts = terms.map(|terms| {
-            let routes = terms.routes.into_iter().map(|route| (route.pattern, route.timeout));
-            Box::new(routes.chain([("*".to_owned(), terms.timeout)]).collect())
-        });
-        let mut session = Self {
-            codec: rules.protocol.codec(opening, rules.limits.message),
-            stream: upgrade.is_none(),
-            heartbeats: may_be_away.then(|| Box::new(Heartbeats::new(now))),
-            login: Login::new(&rules, presented).map(Box::new),
-            sequencing: None,
-            outbox: None,
-            reports_payloads: false,
-            receipts: rules
-                .client_envelopes
-                .clone()
-                .map(|rule| Box::new(Receipts::new(rule, rng.random()))),
-            courier: rules
-                .server_envelopes
-                .clone()
-                .map(|rule| Box::new(Courier::new(rule, rng.random()))),
-            script: (holds || reconnects).then(|| Box::new(Script::new(rules.limits.message))),
-            hold: holds.then(|| Box::new(Hold::new(&rules, opening))),
-            connection: 0,
-            reconnects,
-            redial: None,
-            said_goodbye: false,
-            rng,
-            linked,
-            origin_timeouts,
-            player_id: None,
-            player: None,
-            path: Digest::of(upgrade.map(|upgrade| upgrade.target.path())),
-            rules,
-            shared,
-            lanes: PerSide::default(),
-            gate: Gate::default(),
-            actions: VecDeque::new(),
-            unread: false,
-            parked: None,
-            client_heard_at: now,
-            pending: Pending::default(),
-            batches: Batches::default(),
-            cache: ReplyCache::default(),
-            claims_held: 0,
-            last_serial: 0,
-            forgot_a_call: false,
-            overloaded_at: None,
-            over_rate: false,
-            draining: false,
-            closing: None,
-            gave_up: false,
-        };
-        if session.login.is_none() {
-            session.identify(presented, now);
-        }
-        session
-    }
-
     pub fn handle_event(&mut self, from: Side, event: PeerEvent, now: Instant) {
         match event {
             PeerEvent::Frame(frame) => self.handle_frame(from, frame, now),
@@ -387,43 +264,12 @@ impl Session {
         self.gave_up || self.lanes[side].is_done()
     }
 
-    pub fn rules(&self) -> &Arc<Rules> {
-        &self.rules
-    }
-
     /// Applies to messages from now on. A session cannot change its protocol or its mode in
     /// mid-stream, so rules for another leave it with the ones it has.
     pub fn set_rules(&mut self, rules: Arc<Rules>) {
         if rules.protocol == self.rules.protocol && rules.observe == self.rules.observe {
             self.rules = rules;
         }
-    }
-
-    /// The hash of the player's secret.
-    pub fn player_id(&self) -> Option<Digest> {
-        self.player_id
-    }
-
-    pub fn pending_requests(&self) -> usize {
-        self.pending.callers()
-    }
-
-    pub fn buffered_bytes(&self) -> usize {
-        let queued = self.queued(Side::Client) + self.queued(Side::Server);
-        let kept = [
-            self.hold.as_ref().map(|hold| hold.bytes()),
-            self.receipts.as_ref().map(|receipts| receipts.bytes()),
-            self.courier.as_ref().map(|courier| courier.bytes()),
-        ];
-        queued
-            + self.cache.bytes()
-            + self.pending.kept_bytes()
-            + kept.into_iter().flatten().sum::<usize>()
-    }
-
-    /// Since when a side has been out of reach.
-    pub fn away_since(&self) -> Option<Instant> {
-        self.lanes.client.away.or(self.lanes.server.away)
     }
 
     /// Does whatever an event has made possible.

@@ -26,6 +26,8 @@ pub enum Reason {
     /// A count or a memory budget is used up.
     Overloaded,
     ShuttingDown,
+    /// The server could not be reached for a client that had been accepted already.
+    UpstreamUnavailable,
     Internal,
     /// Ended through the admin API.
     Operator,
@@ -42,6 +44,7 @@ impl Reason {
             Reason::RateLimited => "rate_limited",
             Reason::Overloaded => "overloaded",
             Reason::ShuttingDown => "shutting_down",
+            Reason::UpstreamUnavailable => "upstream_unavailable",
             Reason::Internal => "internal_error",
             Reason::Operator => "ended_by_operator",
         }
@@ -56,7 +59,7 @@ impl Reason {
             Reason::MessageTooLarge => 1009,
             Reason::Internal => 1011,
             Reason::SessionLost | Reason::ShuttingDown => 1012,
-            Reason::Overloaded => 1013,
+            Reason::Overloaded | Reason::UpstreamUnavailable => 1013,
         }
     }
 }

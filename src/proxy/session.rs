@@ -58,7 +58,12 @@ pub async fn open(
         let task = elsewhere::go_between(service, &opening, holder, &client, room);
         return Ok((acceptance, Opened(Destination::New(task))));
     }
-    let (mut acceptance, server) = service.upstream.open(&opening, &client).await?;
+    let dials_late = !client.linked && rules.dials_late(&opening);
+    let (mut acceptance, server) = if dials_late {
+        (Acceptance::default(), None)
+    } else {
+        service.upstream.open(&opening, &client).await.map(|(yes, server)| (yes, Some(server)))?
+    };
     let terms = acceptance.terms.take();
     let session = |rules| {
         let shared = service.sessions.shared().clone();
@@ -76,7 +81,7 @@ pub async fn open(
     task.shadow = shadow;
     task.seat = rules.solo_hold.then(|| Box::new(Seat::new(&acceptance.headers)));
     let may_pass_on = rules.solo_hold && service.fleet.is_some();
-    task.opening = (rules.reconnect || may_pass_on).then(|| Box::new(opening));
+    task.opening = (rules.reconnect || dials_late || may_pass_on).then(|| Box::new(opening));
     Ok((acceptance, Opened(Destination::New(task))))
 }
 

@@ -97,6 +97,7 @@ impl Session {
     }
 
     fn admit_piece(&mut self, piece: Piece, now: Instant) {
+        self.dial_if_put_off();
         match piece {
             Piece::One(packet) => {
                 if let Some(entry) = self.admit(packet, None, now) {

@@ -1,5 +1,5 @@
 //! Keeps the client connected while its server restarts: dials again, and repeats the handshake and
-//! the login, and nothing else.
+//! the login, and nothing else. A first dial that was put off is made here too.
 
 use std::time::{Duration, Instant};
 
@@ -13,12 +13,17 @@ use crate::{
 const STEADY: Duration = Duration::from_secs(5);
 /// "Going away" and "service restart". Any other code is the server's verdict on this client.
 const RESTART_CODES: [u16; 2] = [1001, 1012];
+/// A client that says nothing for this long may be waiting for the server to speak.
+const FIRST_WORD_WAIT: Duration = Duration::from_millis(500);
+/// Past a challenge, and all the tries of a connect.
+const FIRST_DIAL_PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Debug)]
 pub(super) struct Redial {
     /// What the client hears if the server does not come back.
     close: Close,
     until: Instant,
+    /// 0 for a session that has had no server yet.
     tries: u32,
     state: State,
 }
@@ -27,6 +32,10 @@ pub(super) struct Redial {
 enum State {
     Waiting {
         until: Instant,
+    },
+    /// Not dialled yet, since the client may have a session to return to.
+    PutOff {
+        until: Option<Instant>,
     },
     Dialling,
     /// At this step of the script, with so many of its answers to come.
@@ -43,6 +52,7 @@ impl Redial {
     pub fn deadline(&self) -> Option<Instant> {
         match self.state {
             State::Waiting { until } => Some(until.min(self.until)),
+            State::PutOff { until } => Some(until.unwrap_or(self.until)),
             State::Dialling | State::Replaying { .. } => Some(self.until),
             State::Connected { .. } => None,
         }
@@ -52,6 +62,28 @@ impl Redial {
 impl Session {
     pub(super) fn is_redialling(&self) -> bool {
         self.redial.as_ref().is_some_and(|redial| redial.deadline().is_some())
+    }
+
+    pub(super) fn put_off_dial(&mut self, now: Instant) {
+        let (close, until) = (Reason::UpstreamUnavailable.into(), now + FIRST_DIAL_PATIENCE);
+        let state = State::PutOff { until: Some(now + FIRST_WORD_WAIT) };
+        self.redial = Some(Box::new(Redial { close, until, tries: 0, state }));
+        self.lanes.server.detach(now);
+        self.lanes.server.away = None;
+    }
+
+    pub(super) fn dial_if_put_off(&mut self) {
+        let Some(redial) =
+            self.redial.as_mut().filter(|it| matches!(it.state, State::PutOff { .. }))
+        else {
+            return;
+        };
+        if self.hold.as_ref().is_some_and(|hold| hold.is_seeking()) {
+            redial.state = State::PutOff { until: None };
+        } else {
+            redial.state = State::Dialling;
+            self.actions.push_back(Action::Dial);
+        }
     }
 
     /// Lets go of a server that is restarting, and says whether the session waits for it.
@@ -128,6 +160,8 @@ impl Session {
         if redial.until <= now {
             let close = redial.close.clone();
             self.give_up_on_server(close, now);
+        } else if redial.tries == 0 {
+            self.dial_if_put_off();
         } else if redial.tries == 1 || self.shared.retry_budget.spend(now) {
             redial.state = State::Dialling;
             self.actions.push_back(Action::Dial);
@@ -141,7 +175,10 @@ impl Session {
         if self.redial.as_ref().is_none_or(|redial| redial.state != State::Dialling) {
             return false;
         }
+        let is_first = self.redial.take_if(|redial| redial.tries == 0).is_some();
         match result {
+            Dialled::Connected if is_first => self.lanes.server.reattach(),
+            _ if is_first => self.handle_failure(Side::Server, Reason::UpstreamUnavailable, now),
             Dialled::Unreachable => self.back_off(now),
             Dialled::Refused => self.give_up_on_server(Reason::SessionLost.into(), now),
             Dialled::Connected => {

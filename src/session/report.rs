@@ -1,13 +1,16 @@
-//! What became of each request, for metrics, traces and failure reports.
+//! What a session tells of itself and of each request, for metrics, traces and failure reports.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use super::{
-    Action, Matched, Session,
+    Action, Matched, Rules, Session,
     pending::{Call, Caller, Stage},
 };
 use crate::{
-    message::{Failure, Message},
+    message::{Digest, Failure, Message, Side},
     protocol::{Address, Id},
 };
 
@@ -56,6 +59,37 @@ pub struct Awaited {
 }
 
 impl Session {
+    pub fn rules(&self) -> &Arc<Rules> {
+        &self.rules
+    }
+
+    /// The hash of the player's secret.
+    pub fn player_id(&self) -> Option<Digest> {
+        self.player_id
+    }
+
+    pub fn pending_requests(&self) -> usize {
+        self.pending.callers()
+    }
+
+    pub fn buffered_bytes(&self) -> usize {
+        let queued = self.queued(Side::Client) + self.queued(Side::Server);
+        let kept = [
+            self.hold.as_ref().map(|hold| hold.bytes()),
+            self.receipts.as_ref().map(|receipts| receipts.bytes()),
+            self.courier.as_ref().map(|courier| courier.bytes()),
+        ];
+        queued
+            + self.cache.bytes()
+            + self.pending.kept_bytes()
+            + kept.into_iter().flatten().sum::<usize>()
+    }
+
+    /// Since when a side has been out of reach.
+    pub fn away_since(&self) -> Option<Instant> {
+        self.lanes.client.away.or(self.lanes.server.away)
+    }
+
     /// Oldest first.
     pub fn awaited(&self, now: Instant) -> impl Iterator<Item = Awaited> {
         self.pending.calls().flat_map(move |call| {

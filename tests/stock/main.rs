@@ -8,3 +8,4 @@ mod game;
 mod pinus;
 mod presets;
 mod socket_io;
+mod solo_hold;

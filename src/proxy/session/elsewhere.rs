@@ -71,7 +71,7 @@ pub(super) fn go_between(
     let mut task = Box::new(Task::new(
         service.clone(),
         Session::new(setup, Instant::now()),
-        holder,
+        Some(holder),
         client,
         room,
     ));

@@ -112,19 +112,23 @@ async fn another_player_or_another_room_gets_its_own_session() {
 #[tokio::test]
 async fn a_secret_in_the_login_finds_the_session_too() {
     let keys = "player = { field = '/params/token' }\nsolo_hold = true";
-    let rig = Rig::start(Mode::Solo, &rules(keys, ROUTES)).await;
+    let mut rig = Rig::start(Mode::Solo, &rules(keys, ROUTES)).await;
     let (client, mut server, _) = log_in(&rig, "ann").await;
     drop(client);
     wait_until_held(&mut server).await;
     server.send(push("chat", 1)).await;
 
-    let (mut client, mut spare) = rig.connect_to("/?token=ann").await;
-    client.send(login(5, "ann")).await;
+    let (mut client, welcome) = come_back(&rig, "ann").await;
     client.send(request(6, "look")).await;
-    assert_eq!(spare.recv_close().await.0, 1000);
-    assert_eq!(client.recv().await, reply(5, json!({ "name": "Ann" })));
+    assert_eq!(welcome, reply(7, json!({ "name": "Ann" })));
     assert_eq!(client.recv().await, push("chat", 1));
     assert_eq!(server.recv().await, request(6, "look"));
+    rig.server.assert_no_new_connection();
+
+    rig.server.go_down();
+    let (mut client, refusal) = come_back(&rig, "bob").await;
+    assert_failure(&refusal, 7, "upstream_unavailable", "not_executed");
+    assert_eq!(client.recv_close().await, (1013, "tideover: upstream_unavailable".into()));
 }
 
 #[tokio::test]

@@ -141,7 +141,7 @@ impl Sidecars {
             around.world.answer(port, server.as_ref().map(|_| acceptance).ok_or(refusal));
             match server {
                 Some(server) => {
-                    self.start(Peer::Link(port), Peer::Socket(server), &opening, None, around)
+                    self.start(Peer::Link(port), Some(Peer::Socket(server)), &opening, None, around)
                 }
                 None => Peer::Link(port).release(&mut around.world),
             }
@@ -150,9 +150,13 @@ impl Sidecars {
             let (Host::Edge(edge), id) = port else { unreachable!() };
             match around.world.edge(edge).poll_verdict(id) {
                 None => self.opening.push((client, port, opening)),
-                Some(Ok(yes)) => {
-                    self.start(Peer::Socket(client), Peer::Link(port), &opening, yes.terms, around)
-                }
+                Some(Ok(yes)) => self.start(
+                    Peer::Socket(client),
+                    Some(Peer::Link(port)),
+                    &opening,
+                    yes.terms,
+                    around,
+                ),
                 Some(Err(_)) => Peer::Link(port).release(&mut around.world),
             }
         }
@@ -166,22 +170,21 @@ impl Sidecars {
     fn start(
         &mut self,
         client: Peer,
-        server: Peer,
+        server: Option<Peer>,
         opening: &Opening,
         terms: Option<Terms>,
         around: &Surroundings,
     ) {
-        let edge = if let Peer::Link((Host::Edge(edge), _)) = server { Some(edge) } else { None };
+        let edge =
+            if let Some(Peer::Link((Host::Edge(edge), _))) = server { Some(edge) } else { None };
         let rules = if edge.is_some() { &self.edge_rules } else { &self.origin_rules }.clone();
         let (shared, linked) = (self.shared.clone(), matches!(client, Peer::Link(_)));
         let setup = Setup { rules, shared, opening, linked, terms, seed: self.rng.random() };
         if let Peer::Socket(client) = &client {
             client.accept();
         }
-        let (session, peers) = (
-            Session::new(setup, around.world.now),
-            PerSide { client: Some(client), server: Some(server) },
-        );
+        let (session, peers) =
+            (Session::new(setup, around.world.now), PerSide { client: Some(client), server });
         self.last_task += 1;
         self.tasks.insert(
             self.last_task,
@@ -280,6 +283,9 @@ impl Sidecars {
     fn turn_away(&mut self, challenger: Challenger, around: &mut Surroundings) {
         let now = around.world.now;
         match challenger {
+            Challenger::Upgrade(client, opening) if self.origin_rules.dials_late(&opening) => {
+                self.start(Peer::Socket(client), None, &opening, None, around);
+            }
             Challenger::Task(number) => {
                 let Some(task) = self.tasks.get_mut(&number) else { return };
                 task.session.handle_no_seat(now);
@@ -287,7 +293,13 @@ impl Sidecars {
             }
             Challenger::Upgrade(client, opening) => {
                 if let Some(server) = around.server.accept(&mut around.judge, now) {
-                    self.start(Peer::Socket(client), Peer::Socket(server), &opening, None, around);
+                    self.start(
+                        Peer::Socket(client),
+                        Some(Peer::Socket(server)),
+                        &opening,
+                        None,
+                        around,
+                    );
                 }
             }
         }

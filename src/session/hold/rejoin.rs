@@ -1,0 +1,112 @@
+//! Plays the server's part of the script to a returning client, and then gives it its pushes.
+
+use std::time::{Duration, Instant};
+
+use super::State;
+use crate::{
+    message::{Frame, Message, PeerEvent, Side},
+    protocol::{Kind, Packet},
+    session::{Matched, Session, answers::Source, lane::Input, pending::Caller},
+};
+
+/// How long pushes wait for a returning client that repeats only part of its handshake.
+const REJOIN_WAIT: Duration = Duration::from_secs(2);
+
+impl Session {
+    /// Takes a returning client, unless another has been quicker. One that comes with its `login`
+    /// has been through the steps before that already, on a session of its own.
+    pub fn handle_return(&mut self, login: Option<Message>, now: Instant) -> bool {
+        let vacant = self.may_hold() && self.lanes.client.input == Input::Detached;
+        let (Some(hold), Some(script), true) = (&mut self.hold, &self.script, vacant) else {
+            return false;
+        };
+        self.lanes.client.reattach();
+        hold.state = State::Rejoining { until: now + REJOIN_WAIT };
+        let first =
+            login.as_ref().and_then(|_| script.steps.iter().position(|step| step.login.is_some()));
+        hold.unplayed = (first.unwrap_or(0)..script.steps.len()).collect();
+        self.note_outage(now);
+        self.client_heard_at = now;
+        self.forget_balances();
+        self.play_step(None, None, now);
+        if let Some(login) = login {
+            self.handle_event(Side::Client, PeerEvent::Frame(Frame::Data(login)), now);
+        }
+        true
+    }
+
+    /// Answers a returning client's repeated handshake or login from the script. Hands back a
+    /// packet that is none.
+    pub(in crate::session) fn absorb_repeat(
+        &mut self,
+        packet: Packet,
+        route: &Matched,
+        caller: &Caller,
+        now: Instant,
+    ) -> Option<Packet> {
+        if self.hold.as_ref().is_none_or(|hold| hold.unplayed.is_empty()) {
+            return Some(packet);
+        }
+        let same_player = || self.player_of(&packet) == self.player_id;
+        if (packet.kind == Kind::Handshake || (route.login && same_player()))
+            && self.play_step(Some(&packet), Some(caller), now)
+        {
+            return None;
+        }
+        self.release_pushes(now);
+        Some(packet)
+    }
+
+    /// Sends the recorded answers to the first unplayed step that has this prompt, if there is one.
+    fn play_step(
+        &mut self,
+        prompt: Option<&Packet>,
+        caller: Option<&Caller>,
+        now: Instant,
+    ) -> bool {
+        let (Some(hold), Some(script)) = (&mut self.hold, &self.script) else { return false };
+        let signature = |packet: &Packet| (packet.kind, self.codec.topic(packet));
+        let fits =
+            |&at: &usize| script.steps[at].prompt.as_ref().map(signature) == prompt.map(signature);
+        let found =
+            hold.unplayed.iter().position(fits).map(|at| &script.steps[hold.unplayed.remove(at)]);
+        let done = hold.unplayed.is_empty();
+        let played = found.map(|step| (step.answers.clone(), step.login.is_some()));
+        if let Some((answers, is_login)) = &played {
+            self.replay_answers(answers, *is_login, caller);
+        }
+        if done {
+            self.release_pushes(now);
+        }
+        played.is_some()
+    }
+
+    fn replay_answers(&mut self, answers: &[Packet], is_login: bool, caller: Option<&Caller>) {
+        let address = caller.and_then(|caller| caller.address.as_ref());
+        let mut reply = None;
+        for (position, answer) in answers.iter().enumerate() {
+            let number = self.sequence_number().filter(|_| is_login && position == 0);
+            let answer = self.stamp(answer.clone(), number);
+            match address.filter(|_| answer.kind == Kind::Reply) {
+                Some(address) => reply = Some(self.codec.readdress(&answer, address)),
+                None => self.lanes.client.push_packet(answer),
+            }
+        }
+        if let Some(caller) = caller {
+            self.answer(caller, reply, None, Source::Sidecar);
+            self.flush_batches();
+        }
+    }
+
+    pub(super) fn release_pushes(&mut self, now: Instant) {
+        let Some(hold) = self.hold.as_mut().filter(|h| matches!(h.state, State::Rejoining { .. }))
+        else {
+            return;
+        };
+        (hold.state, hold.bytes) = (State::Attached, 0);
+        hold.latest.clear();
+        let pushes = std::mem::take(&mut hold.pushes);
+        self.resend_wrapped_pushes();
+        pushes.into_values().for_each(|frames| self.send_push_frames(frames, now));
+    }
+}

@@ -1,0 +1,115 @@
+//! Makes a session, with the parts that its rules call for.
+
+use std::{collections::VecDeque, sync::Arc, time::Instant};
+
+use rand::{RngExt, SeedableRng, rngs::SmallRng};
+
+use super::{
+    Batches, Courier, Gate, Heartbeats, Hold, Login, Pending, Players, Receipts, ReplyCache, Rules,
+    Script, Session,
+};
+use crate::{
+    message::{Digest, Opening, PerSide, Terms},
+    policy::RetryBudget,
+};
+
+/// What the sessions of one proxy have in common.
+#[derive(Debug)]
+pub struct Shared {
+    /// Keeps this proxy's records apart from those of others in the same store.
+    pub scope: Digest,
+    pub retry_budget: Arc<RetryBudget>,
+    pub players: Players,
+}
+
+impl Shared {
+    pub fn new(scope: Digest) -> Self {
+        Self { scope, retry_budget: Arc::default(), players: Players::default() }
+    }
+}
+
+pub struct Setup<'a> {
+    pub rules: Arc<Rules>,
+    pub shared: Arc<Shared>,
+    pub opening: &'a Opening,
+    /// Whether the client comes over a link, which makes this an origin.
+    pub linked: bool,
+    /// The origin's, which make this an edge.
+    pub terms: Option<Terms>,
+    pub seed: u64,
+}
+
+impl Session {
+    pub fn new(setup: Setup, now: Instant) -> Self {
+        let Setup { rules, shared, opening, linked, terms, seed } = setup;
+        let upgrade = match opening {
+            Opening::WebSocket(upgrade) => Some(upgrade),
+            Opening::Stream | Opening::Http => None,
+        };
+        let identity = rules.player.as_ref().zip(upgrade);
+        let presented = identity.and_then(|(identity, u)| identity.identify(&u.target, &u.headers));
+        let linked = PerSide { client: linked, server: terms.is_some() };
+        let (holds, reconnects) = (rules.solo_hold && !linked.client, rules.reconnect);
+        let may_be_away = linked.client || linked.server || holds || reconnects;
+        let mut rng = SmallRng::seed_from_u64(seed);
+        let origin_timeouts = terms.map(|terms| {
+            let routes = terms.routes.into_iter().map(|route| (route.pattern, route.timeout));
+            Box::new(routes.chain([("*".to_owned(), terms.timeout)]).collect())
+        });
+        let mut session = Self {
+            codec: rules.protocol.codec(opening, rules.limits.message),
+            stream: upgrade.is_none(),
+            heartbeats: may_be_away.then(|| Box::new(Heartbeats::new(now))),
+            login: Login::new(&rules, presented).map(Box::new),
+            sequencing: None,
+            outbox: None,
+            reports_payloads: false,
+            receipts: rules
+                .client_envelopes
+                .clone()
+                .map(|rule| Box::new(Receipts::new(rule, rng.random()))),
+            courier: rules
+                .server_envelopes
+                .clone()
+                .map(|rule| Box::new(Courier::new(rule, rng.random()))),
+            script: (holds || reconnects).then(|| Box::new(Script::new(rules.limits.message))),
+            hold: holds.then(|| Box::new(Hold::new(&rules, opening))),
+            connection: 0,
+            reconnects,
+            redial: None,
+            said_goodbye: false,
+            rng,
+            linked,
+            origin_timeouts,
+            player_id: None,
+            player: None,
+            path: Digest::of(upgrade.map(|upgrade| upgrade.target.path())),
+            rules,
+            shared,
+            lanes: PerSide::default(),
+            gate: Gate::default(),
+            actions: VecDeque::new(),
+            unread: false,
+            parked: None,
+            client_heard_at: now,
+            pending: Pending::default(),
+            batches: Batches::default(),
+            cache: ReplyCache::default(),
+            claims_held: 0,
+            last_serial: 0,
+            forgot_a_call: false,
+            overloaded_at: None,
+            over_rate: false,
+            draining: false,
+            closing: None,
+            gave_up: false,
+        };
+        if session.login.is_none() {
+            session.identify(presented, now);
+        }
+        if holds && session.rules.dials_late(opening) {
+            session.put_off_dial(now);
+        }
+        session
+    }
+}

@@ -1,0 +1,51 @@
+//! Stock clients that drop and come back by themselves, with no edge.
+
+use crate::{game::*, socket_io, support::*};
+
+/// Longer than any of these servers waits for a heartbeat.
+const OUTAGE_MS: u64 = 5000;
+
+/// `options` carry the token. Pinus's client does not reconnect, so its game would make a new one.
+async fn the_server_never_notices(name: &str, rules: &str, options: Value) {
+    let mut game = Game::start(name).await;
+    let rig = game.rig(Mode::Solo, &format!("solo_hold = true\n{rules}")).await;
+    game.connect(rig.address(), options.clone()).await;
+    assert_eq!(game.call("buy").await, purchases(1));
+
+    rig.network.stall();
+    rig.network.cut();
+    assert_eq!(game.next_drop().await, "client");
+    pause(OUTAGE_MS).await;
+    game.push(1).await;
+    game.push(2).await;
+    rig.network.resume();
+    if name == "pinus" {
+        game.connect(rig.address(), options).await;
+    }
+    assert_eq!([game.next_push().await, game.next_push().await], [1, 2]);
+
+    // The heartbeats must have found their rhythm again.
+    pause(OUTAGE_MS).await;
+    assert_eq!(game.call("buy").await, purchases(2));
+    game.assert_uneventful();
+}
+
+#[tokio::test]
+async fn socket_io() {
+    let rules = format!("player = {{ field = '/token' }}\n{}", socket_io::PROTOCOL);
+    the_server_never_notices("socket.io", &rules, json!({ "auth": { "token": "ann-secret" } }))
+        .await;
+}
+
+#[tokio::test]
+async fn json_rpc() {
+    let rules = "protocol = 'json-rpc'\nplayer = { header = 'Authorization' }";
+    let options = json!({ "headers": { "Authorization": "Bearer ann-secret" } });
+    the_server_never_notices("json-rpc", rules, options).await;
+}
+
+#[tokio::test]
+async fn pinus() {
+    let rules = "protocol = 'pomelo'\nplayer = { field = '/user/token' }";
+    the_server_never_notices("pinus", rules, json!({ "token": "ann-secret" })).await;
+}
