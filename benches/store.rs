@@ -28,8 +28,8 @@ use tokio::{
 
 const CONNECTIONS: usize = 256;
 const STORED: [usize; 2] = [100_000, 1_000_000];
-const ROUNDS: usize = 3;
-const REQUESTS_PER_ROUND: usize = 30_000;
+const ROUNDS: usize = 5;
+const REQUESTS_PER_ROUND: usize = 20_000;
 const PACED_REQUESTS: u32 = 3000;
 const PACE: Duration = Duration::from_millis(1);
 
@@ -37,6 +37,25 @@ const PACE: Duration = Duration::from_millis(1);
 const PURCHASE: &str = r#"{"item":"sword","price":100}"#;
 const RECEIPT: &str =
     r#"{"item":"sword","balance":900,"receipt":"0123456789abcdef0123456789abcdef"}"#;
+
+/// A sidecar on a store of its own.
+struct Trial {
+    sidecar: Sidecar,
+    _redis: Option<Redis>,
+    rates: Vec<f64>,
+}
+
+impl Trial {
+    async fn fill(store: &str, shop: SocketAddr, records: usize) -> Self {
+        let redis =
+            if store == "redis" { Some(Redis::start("appendonly yes").await) } else { None };
+        let state = redis.as_ref().map_or("records".into(), Redis::url);
+        let proxy = format!("listen = 'http://127.0.0.1:0'\nupstream = 'http://{shop}'");
+        let sidecar = Sidecar::start(&format!("state = '{state}'\n[[proxy]]\n{proxy}")).await;
+        flat_out(sidecar.address("http"), records).await;
+        Self { sidecar, _redis: redis, rates: Vec::new() }
+    }
+}
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -56,27 +75,22 @@ async fn main() {
         if !wanted.is_empty() && !wanted.iter().any(|name| name == store) {
             continue;
         }
-        let redis =
-            if store == "redis" { Some(Redis::start("appendonly yes").await) } else { None };
-        let state = redis.as_ref().map_or("records".into(), Redis::url);
-        let proxy = format!("listen = 'http://127.0.0.1:0'\nupstream = 'http://{shop}'");
-        let sidecar = Sidecar::start(&format!("state = '{state}'\n[[proxy]]\n{proxy}")).await;
-        let (address, mut stored) = (sidecar.address("http"), 0);
+        let mut trials = Vec::new();
         for records in STORED {
-            eprintln!("{store}: filling to {records} records");
-            flat_out(address, records - stored).await;
-            let mut rates = Vec::new();
-            for _ in 0..ROUNDS {
-                rates.push(flat_out(address, REQUESTS_PER_ROUND).await);
+            eprintln!("{store}: storing {records} records");
+            trials.push(Trial::fill(store, shop, records).await);
+        }
+        // In turns, so that both sizes meet the same noise.
+        for _ in 0..ROUNDS {
+            for trial in &mut trials {
+                trial.rates.push(flat_out(trial.sidecar.address("http"), REQUESTS_PER_ROUND).await);
             }
-            let mut latency = paced(address).await;
-            stored = records + ROUNDS * REQUESTS_PER_ROUND + PACED_REQUESTS as usize;
-            let figures = [
-                Some(records as f64),
-                median(rates),
-                latency.quantile(0.5).map(|ms| ms - direct),
-                latency.quantile(0.99),
-            ];
+        }
+        for (trial, records) in trials.into_iter().zip(STORED) {
+            let mut latency = paced(trial.sidecar.address("http")).await;
+            let added = latency.quantile(0.5).map(|ms| ms - direct);
+            let figures =
+                [Some(records as f64), median(trial.rates), added, latency.quantile(0.99)];
             rows.push(
                 [store.into()]
                     .into_iter()

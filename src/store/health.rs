@@ -17,7 +17,7 @@ use super::StoreError;
 const DEADLINE: Duration = Duration::from_secs(2);
 /// While the backend fails, one call at a time tries it. The others wait this long for good news.
 const PATIENCE_WHILE_FAILING: Duration = Duration::from_millis(100);
-const COMPLAIN_EVERY: Duration = Duration::from_secs(30);
+const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
 const PAUSE_BETWEEN_TRIES: Duration = Duration::from_millis(50);
 
 pub struct Health {
@@ -26,6 +26,8 @@ pub struct Health {
     last_failure: Mutex<String>,
     trial: Mutex<()>,
     complained: Mutex<Option<Instant>>,
+    /// The log's last word is that the store is unavailable.
+    owes_good_news: AtomicBool,
     seconds: Histogram,
     up: Gauge,
     unavailable: Counter,
@@ -42,6 +44,7 @@ impl Health {
             last_failure: Mutex::default(),
             trial: Mutex::default(),
             complained: Mutex::default(),
+            owes_good_news: AtomicBool::new(false),
             seconds: histogram!("tideover_store_seconds"),
             up,
             unavailable: counter!("tideover_store_errors_total", "cause" => "unavailable"),
@@ -92,7 +95,9 @@ impl Health {
         self.successes.fetch_add(1, Relaxed);
         if self.failing.load(Relaxed) && self.failing.swap(false, Relaxed) {
             self.up.set(1);
-            tracing::info!("the store works again");
+            if self.owes_good_news.swap(false, Relaxed) {
+                tracing::info!("the store works again");
+            }
         }
     }
 
@@ -108,12 +113,12 @@ impl Health {
         self.unavailable.increment(1);
         cause.clone_into(&mut *self.last_failure.lock().await);
         // If other calls got through meanwhile, only a part is away, such as one shard of a cluster.
-        let is_away = self.successes.load(Relaxed) == successes_before;
-        let is_news = is_away && !self.failing.swap(true, Relaxed);
-        if is_news {
+        if self.successes.load(Relaxed) == successes_before {
+            self.failing.store(true, Relaxed);
             self.up.set(0);
         }
-        if self.may_complain() || is_news {
+        if self.may_complain() {
+            self.owes_good_news.store(true, Relaxed);
             tracing::error!("the store is unavailable: {cause}");
         }
     }

@@ -1,12 +1,18 @@
 //! Players buy with keys and retry until they are answered, while sidecars are killed at random and
 //! Redis is paused and restarted. The server's ledger must show nothing sold twice.
 //!
-//! `KILLS=200 cargo test --test e2e crashes -- --nocapture` is the long form.
+//! `KILLS=200 cargo test --test e2e crashes` is the long form.
 
 mod players;
 mod shop;
 
-use std::sync::{Arc, Mutex};
+use std::{
+    io::Write,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
 use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
@@ -18,6 +24,8 @@ use self::{
 use crate::support::{redis::Redis, *};
 
 const PLAYERS: usize = 48;
+/// At least this many new purchases succeed between kills, however slow the machine.
+const PURCHASES_PER_KILL: usize = 10;
 
 #[tokio::test]
 async fn on_sqlite_nothing_is_sold_twice() {
@@ -36,13 +44,17 @@ async fn prove(mut redis: Option<Redis>, replicas: usize) {
     let mut sidecars = join_all((0..replicas).map(|_| Sidecar::start(&config))).await;
     let entrances = Arc::new(Mutex::new(sidecars.iter().map(Entrances::of).collect::<Vec<_>>()));
 
-    let closing = CancellationToken::new();
+    let (closing, bought) = (CancellationToken::new(), Arc::new(AtomicUsize::new(0)));
     let players: Vec<_> = (0..PLAYERS)
-        .map(|number| tokio::spawn(Player::new(number, entrances.clone()).play(closing.clone())))
+        .map(|number| {
+            tokio::spawn(
+                Player::new(number, entrances.clone()).play(closing.clone(), bought.clone()),
+            )
+        })
         .collect();
     for kill in 0..kills {
-        let sold = shop.sales();
-        eventually(async || shop.sales() > sold).await;
+        let before = bought.load(Relaxed);
+        eventually(async || bought.load(Relaxed) >= before + PURCHASES_PER_KILL).await;
         pause(rand::random_range(0..400)).await;
         let victim = rand::random_range(0..replicas);
         sidecars[victim].restart().await;
@@ -104,11 +116,9 @@ fn audit(shop: &Shop, heard: Vec<(String, Answer)>, kills: usize) {
             Answer::Unknown => unknown += 1,
         }
     }
-    println!(
-        "{kills} kills, {} sales, {} answers ({unknown} unknown), none sold twice",
-        shop.sales(),
-        heard.len()
-    );
+    // Past the harness, which shows what is printed only on failure.
+    let (sales, answers) = (shop.sales(), heard.len());
+    let summary = format!("{kills} kills, {sales} sales, {answers} answers ({unknown} unknown)");
+    std::io::stdout().write_all(format!("{summary}, none sold twice\n").as_bytes()).unwrap();
     assert!(unknown > 0, "no kill caught a purchase in flight");
-    assert!(unknown < heard.len() / 2, "hardly anything got through");
 }

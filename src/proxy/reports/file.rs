@@ -38,5 +38,8 @@ fn append(path: &Path, lines: &[Line]) -> io::Result<()> {
         fs::rename(path, path.with_added_extension("1"))?;
     }
     let text: Vec<&[u8]> = lines.iter().flat_map(|line| [&line.json[..], b"\n"]).collect();
-    private::file_in_folder(path)?.create(true).append(true).open(path)?.write_all(&text.concat())
+    let mut file = private::file_in_folder(path)?.create(true).append(true).open(path)?;
+    let length = file.metadata()?.len();
+    // Half a line, as a full disk leaves, would spoil the next one too.
+    file.write_all(&text.concat()).inspect_err(|_| drop(file.set_len(length)))
 }

@@ -2,7 +2,10 @@
 
 use std::{
     net::SocketAddr,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use http_body_util::BodyExt;
@@ -41,12 +44,17 @@ impl Player {
     }
 
     /// Every purchase is a double tap, and is followed by a repeat of an earlier one.
-    pub async fn play(self, closing: CancellationToken) -> Vec<(String, Answer)> {
+    pub async fn play(
+        self,
+        closing: CancellationToken,
+        bought: Arc<AtomicUsize>,
+    ) -> Vec<(String, Answer)> {
         let mut heard = Vec::new();
         for purchase in (0..).take_while(|_| !closing.is_cancelled()) {
             let [key, earlier] = [purchase, rand::random_range(0..=purchase)]
                 .map(|n: u32| format!("{}-{n}", self.number));
             let (first, second) = tokio::join!(self.buy(&key), self.buy(&key));
+            bought.fetch_add(matches!(first, Answer::Receipt(_)).into(), Relaxed);
             heard.extend([(key.clone(), first), (key, second)]);
             pause(rand::random_range(0..300)).await;
             let again = self.buy(&earlier).await;

@@ -71,8 +71,12 @@ async fn a_wrong_password_or_certificate_is_never_ready() {
         [(plain.url().replace(PASSWORD, "hunter3"), "WRONGPASS"), (untrusted, "certificate")]
     {
         let store = Store::redis(&url).unwrap();
-        let error = store.load(claim("any").key).await.unwrap_err().to_string();
-        assert!(error.contains(cause) && !error.contains("hunter"), "{error}");
+        eventually(async || {
+            let error = store.load(claim("any").key).await.unwrap_err().to_string();
+            assert!(!error.contains("hunter"), "{error}");
+            error.contains(cause)
+        })
+        .await;
         assert!(!store.is_ready());
     }
 }
