@@ -5,6 +5,7 @@ mod copies;
 mod flight;
 mod loss;
 mod pace;
+mod queue;
 mod receipts;
 mod rtt;
 mod transmit;
@@ -147,7 +148,7 @@ impl Path {
         if was_out && self.silence.is_none() {
             self.pace.restart(now);
         }
-        if self.rtt.has_queue() {
+        if self.rtt.queue.is_standing() {
             self.copies.handle_queue(now, self.rtt.smoothed());
         }
         self.handle_timeout(now, channels);

@@ -119,7 +119,7 @@ impl Pace {
     }
 
     pub fn handle_lost(&mut self, rtt: &Rtt) {
-        self.has_overflowed |= rtt.has_queue() && !self.latest.is_starved;
+        self.has_overflowed |= rtt.queue.is_standing() && !self.latest.is_starved;
     }
 
     fn end_round(&mut self, rtt: &Rtt) {
@@ -129,7 +129,7 @@ impl Pace {
             Phase::Startup { best, .. } if rate > best * 1.25 => {
                 Phase::Startup { best: rate, flat_rounds: 0 }
             }
-            Phase::Startup { flat_rounds, .. } if flat_rounds >= 2 || rtt.has_queue() => {
+            Phase::Startup { flat_rounds, .. } if flat_rounds >= 2 || rtt.queue.is_standing() => {
                 Phase::Cycle(DRAIN)
             }
             Phase::Startup { best, flat_rounds } => {
@@ -172,11 +172,11 @@ impl Pace {
 
     fn window(&self, rtt: &Rtt) -> f64 {
         let (gain, slack) = match self.phase {
-            Phase::Startup { .. } => (1.6, rtt.jitter() * 3 + SLACK / 2),
-            Phase::Cycle(DRAIN) => (0.9, rtt.jitter()),
-            Phase::Cycle(_) => (1.3, rtt.jitter() * 3 + SLACK / 2),
+            Phase::Startup { .. } => (1.6, rtt.queue.jitter() * 3 + SLACK / 2),
+            Phase::Cycle(DRAIN) => (0.9, rtt.queue.jitter()),
+            Phase::Cycle(_) => (1.3, rtt.queue.jitter() * 3 + SLACK / 2),
         };
-        let span = (rtt.floor().mul_f64(gain) + slack).max(LEAST_SPAN);
+        let span = (rtt.queue.floor().mul_f64(gain) + slack).max(LEAST_SPAN);
         (self.rate(rtt) * span.as_secs_f64()).clamp(LEAST_WINDOW, LARGEST_WINDOW)
     }
 
@@ -190,7 +190,7 @@ impl Pace {
 
     fn rate(&self, rtt: &Rtt) -> f64 {
         let least = match self.phase {
-            Phase::Startup { .. } => FIRST_WINDOW / (rtt.base() * 2 + SLACK).as_secs_f64(),
+            Phase::Startup { .. } => FIRST_WINDOW / (rtt.queue.base() * 2 + SLACK).as_secs_f64(),
             Phase::Cycle(_) => PACKET / (rtt.smoothed() + SLACK).as_secs_f64(),
         };
         self.highest_rate().max(least)
