@@ -1,7 +1,7 @@
 //! Congestion control, after BBR: send at the rate that the path has been seen to deliver, try a
 //! higher one now and then, and keep little more than one round trip's worth in flight.
 //!
-//! Loss alone does not slow it, since a radio loses packets at any rate. Loss behind a standing
+//! Loss alone does not slow it, since a radio loses packets at any rate. Loss behind a
 //! queue does, which leaves room for senders that go by loss.
 
 use std::time::{Duration, Instant};
@@ -119,7 +119,7 @@ impl Pace {
     }
 
     pub fn handle_lost(&mut self, rtt: &Rtt) {
-        self.has_overflowed |= rtt.queue.is_standing() && !self.latest.is_starved;
+        self.has_overflowed |= rtt.queue.is_likely() && !self.latest.is_starved;
     }
 
     fn end_round(&mut self, rtt: &Rtt) {
@@ -129,7 +129,7 @@ impl Pace {
             Phase::Startup { best, .. } if rate > best * 1.25 => {
                 Phase::Startup { best: rate, flat_rounds: 0 }
             }
-            Phase::Startup { flat_rounds, .. } if flat_rounds >= 2 || rtt.queue.is_standing() => {
+            Phase::Startup { flat_rounds, .. } if flat_rounds >= 2 || rtt.queue.is_likely() => {
                 Phase::Cycle(DRAIN)
             }
             Phase::Startup { best, flat_rounds } => {

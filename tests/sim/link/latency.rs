@@ -43,7 +43,16 @@ fn fades_cost_one_resend() {
 #[test]
 fn copies_give_way_to_a_queue_or_a_policer() {
     check(narrow(640.0, ms(200), 0.02), 240, 800);
-    check(narrow(640.0, ms(5), 0.02), 400, 800);
+    check(narrow(640.0, ms(5), 0.02), 300, 700);
+}
+
+#[test]
+fn a_spike_of_delay_is_not_a_queue() {
+    let figures = PLAY.with(&mut Table::new(1, lossy(0.1)), 1, |table, at| {
+        let delay = ms(if at.as_millis() % 3000 < 250 { 45 } else { 30 });
+        table.world.change(|conditions| conditions.delay = delay);
+    });
+    assert!(figures.p99 < ms(110), "{figures:?}");
 }
 
 #[test]
