@@ -76,7 +76,14 @@ async fn build_c_game() -> PathBuf {
         assert!(status.success(), "{command:?}");
     };
     let library = "rustc --locked --lib --no-default-features --crate-type cdylib";
-    run(Command::new(env!("CARGO")).args(library.split(' '))).await;
+    let mut cargo = Command::new(env!("CARGO"));
+    // ring's build script watches these, and would have everything above it compiled again.
+    for (name, _) in std::env::vars() {
+        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(name);
+        }
+    }
+    run(cargo.args(library.split(' '))).await;
 
     let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));
     let (program, libraries) = (scratch.join("game"), scratch.with_file_name("debug"));
