@@ -29,6 +29,7 @@ mod resume;
 mod retry_storm;
 mod rogue_edge;
 mod servers;
+mod soak;
 mod stores;
 mod streams;
 mod tls;

@@ -1,0 +1,109 @@
+//! Players come and go through one fault after another, and memory and descriptors stay flat.
+//!
+//! The suite runs a short form. For the long one:
+//! `SOAK=20m cargo test --test e2e soak -- --nocapture`
+
+use std::{
+    net::Ipv4Addr,
+    time::{Duration, Instant},
+};
+
+use crate::support::{http::*, *};
+
+const RULES: &str = "
+    protocol = 'json-rpc'
+    player = { query = 'token' }
+    route = [
+        { match = 'buy', dedup = { by = 'content', window = '20s' }, rate = '9/s' },
+        { match = 'slow', timeout = '50ms' },
+    ]";
+const PLAYERS: usize = 12;
+/// Enough rounds to meet each fault in each quarter of the run.
+const FEWEST_ROUNDS: usize = 4 * FAULTS.len();
+/// Each with how far it may rise and still be flat. An edge's QUIC socket has a 3 MB buffer, which
+/// counts only if the allocator has cleared it, and a redial makes a second socket.
+const GAUGES: [(&str, usize); 4] = [
+    ("the origin's memory", 2 << 20),
+    ("the origin's descriptors", 8),
+    ("the edge's memory", 8 << 20),
+    ("the edge's descriptors", 8),
+];
+const FAULTS: [fn(&Relay); 6] = [
+    Relay::cut,
+    |network| network.lose(0.2),
+    |network| network.resume_from(Ipv4Addr::new(127, 0, 0, rand::random_range(2..200))),
+    |network| network.lose(0.0),
+    |network| network.block_udp(true),
+    |network| network.block_udp(false),
+];
+
+#[tokio::test]
+async fn memory_and_descriptors_stay_flat() {
+    let length = std::env::var("SOAK").map(|text| humantime::parse_duration(&text).unwrap());
+    let end = Instant::now() + length.unwrap_or(Duration::ZERO);
+    let rig = Rig::start(Mode::Quic, RULES).await;
+    let mut samples = Vec::new();
+    while samples.len() < FEWEST_ROUNDS || Instant::now() < end {
+        play_round(&rig, samples.len()).await;
+        let use_of = |sidecar: &Sidecar| [sidecar.memory(), sidecar.descriptors()];
+        samples.push(rig.sidecars().flat_map(use_of).collect::<Vec<_>>());
+    }
+
+    println!("{} sessions; the least in each quarter of the run:", samples.len() * PLAYERS);
+    let mut grown = Vec::new();
+    for (column, (gauge, slack)) in GAUGES.into_iter().enumerate() {
+        let quarters = samples.chunks_exact(samples.len() / 4);
+        let least = |quarter: &[Vec<usize>]| quarter.iter().map(|sample| sample[column]).min();
+        let floors: Vec<_> = quarters.filter_map(least).collect();
+        println!("{gauge}: {floors:?}");
+        grown.extend((floors[3] > floors[1] + slack).then_some(gauge));
+    }
+    assert!(grown.is_empty(), "{grown:?} grew");
+}
+
+/// Half of the players come by the edge and half straight to the origin; half have a token.
+async fn play_round(rig: &Rig, round: usize) {
+    let mut sessions = Vec::new();
+    for player in 0..PLAYERS {
+        let entrance = if player % 2 == 0 { rig.address() } else { rig.sidecar.address("ws") };
+        let token = if player % 4 < 2 { format!("{round}-{player}") } else { String::new() };
+        sessions.push(rig.connect_at(entrance, &format!("/?token={token}")).await);
+    }
+    fetch_once(rig).await;
+
+    rig.network.stall();
+    for (client, _) in &mut sessions {
+        client.send(request(1, "buy")).await;
+        client.send(request(2, "buy")).await;
+    }
+    pause(200).await;
+    FAULTS[round % FAULTS.len()](&rig.network);
+    rig.network.resume();
+
+    for (client, server) in &mut sessions {
+        assert_eq!(server.recv().await, request(1, "buy"));
+        server.send(reply(1, "sword")).await;
+        assert_eq!(client.recv_sorted(2).await, [reply(1, "sword"), reply(2, "sword")]);
+        assert_runs(client, server, request(3, "load"), &"x".repeat(10_000)).await;
+        client.send(request(4, "slow")).await;
+    }
+    for (player, (mut client, mut server)) in sessions.into_iter().enumerate() {
+        assert_eq!(client.recv().await["error"]["data"]["reason"], "timeout");
+        // The third way to leave is that both ends just vanish.
+        match player / 4 {
+            0 => client.close(1000, "").await,
+            1 => server.close(4400, "kicked").await,
+            _ => (),
+        }
+    }
+}
+
+async fn fetch_once(rig: &Rig) {
+    let mut client = Client::connect(rig.address()).await;
+    let answer = client.start(get("/news")).await;
+    let mut server = Connection::serve(rig.server.accept().await);
+    let mut news = response(200, body("none"));
+    news.headers_mut().insert("connection", "close".parse().unwrap());
+    server.next().await.unwrap().respond(news);
+    assert_eq!(read(answer.await.unwrap().body_mut()).await, "none");
+}
