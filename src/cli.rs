@@ -1,7 +1,7 @@
 //! The command line. A failure is one line on standard error and a non-zero exit.
 
 pub mod demo;
-mod inspect;
+pub mod inspect;
 mod keygen;
 mod logging;
 mod preset;

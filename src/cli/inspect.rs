@@ -1,6 +1,6 @@
 //! `tideover inspect`: shows how a configuration reads captured traffic.
 
-mod capture;
+pub mod capture;
 
 use std::{
     fs::File,
