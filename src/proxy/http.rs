@@ -35,7 +35,7 @@ use crate::{
     message::{Opening, Reason, Refusal},
     transport::{
         Stream, close_gently,
-        http::server,
+        http::{is_plainly_framed, server},
         websocket::{self, Offer},
     },
 };
@@ -139,6 +139,10 @@ impl Connection {
     fn admit(&self, request: &Request<Incoming>) -> Result<IpAddr, Problem> {
         if request.method() == Method::CONNECT {
             let detail = "The sidecar opens no tunnels.";
+            return Err(Problem::refused(StatusCode::NOT_IMPLEMENTED, "malformed", detail));
+        }
+        if !is_plainly_framed(request.headers()) {
+            let detail = "The only Transfer-Encoding of a request is `chunked`.";
             return Err(Problem::refused(StatusCode::NOT_IMPLEMENTED, "malformed", detail));
         }
         let settings = self.service.settings();

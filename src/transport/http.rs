@@ -44,12 +44,38 @@ pub fn strip_hop_headers(headers: &mut HeaderMap) {
     }
 }
 
-/// The items of a header that is a comma-separated list.
+/// Whether a request's body has no transfer coding but `chunked`. Servers disagree on where any
+/// other ends, and could take the rest of it for the next player's request.
+pub fn is_plainly_framed(headers: &HeaderMap) -> bool {
+    let mut lines = headers.get_all(TRANSFER_ENCODING).iter();
+    lines.next().is_none_or(|line| line.as_bytes().eq_ignore_ascii_case(b"chunked"))
+        && lines.next().is_none()
+}
+
+/// The items of a header that is a comma-separated list. One that is not text reads as empty, and
+/// does not hide those that a proxy has appended to its line.
 pub fn tokens(headers: &HeaderMap, name: HeaderName) -> impl DoubleEndedIterator<Item = &str> {
-    let lines = headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
-    lines.flat_map(|line| line.split(',')).map(str::trim)
+    let lines = headers.get_all(name).into_iter();
+    let items = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b','));
+    items.map(|item| str::from_utf8(item.trim_ascii()).unwrap_or_default())
 }
 
 pub fn has_token(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {
     tokens(headers, name).any(|item| item.eq_ignore_ascii_case(token))
+}
+
+#[cfg(test)]
+mod tests {
+    use http::HeaderValue;
+
+    use super::*;
+
+    #[test]
+    fn bytes_that_are_not_text_hide_no_later_item() {
+        let name = HeaderName::from_static("x-forwarded-for");
+        let lines = [&b"192.0.2.66"[..], b"\xff, 192.0.2.7"];
+        let lines = lines.map(|line| (name.clone(), HeaderValue::from_bytes(line).unwrap()));
+        let headers = HeaderMap::from_iter(lines);
+        assert_eq!(tokens(&headers, name).collect::<Vec<_>>(), ["192.0.2.66", "", "192.0.2.7"]);
+    }
 }

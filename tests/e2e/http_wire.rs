@@ -89,6 +89,35 @@ async fn a_handshake_is_spelled_as_in_the_rfc(mode: Mode) {
 }
 
 #[tokio::test]
+async fn a_body_that_servers_could_frame_differently_is_refused() {
+    let rig = Rig::with(Mode::Solo, Setup::HTTP).await;
+    for coding in ["identity\r\nTransfer-Encoding: chunked", "chunked, chunked", ",\tchunked"] {
+        let request = format!("POST / HTTP/1.1\r\nTransfer-Encoding: {coding}\r\n\r\n0\r\n\r\n");
+        let response = read_until(&mut ask(&rig, &request).await, "}").await;
+        assert_lines(&response, &["HTTP/1.1 501 Not Implemented", "Connection: close"]);
+    }
+    rig.server.assert_no_new_connection();
+}
+
+#[tokio::test]
+async fn a_chunked_body_goes_on_plainly_framed() {
+    let rig = Rig::with(Mode::Solo, Setup::HTTP).await;
+    let mut open = Vec::new();
+    for (headers, framing) in [
+        ("Content-Length: 3", "Transfer-Encoding: chunked"),
+        ("Cookie: ann\r\nIdempotency-Key: k", "Content-Length: 0"),
+    ] {
+        let head = format!("POST / HTTP/1.1\r\nTransfer-Encoding: CHUNKED\r\n{headers}\r\n\r\n");
+        open.push(ask(&rig, &format!("{head}0\r\n\r\n")).await);
+        let mut server = rig.server.accept().await;
+        let request = read_until(&mut server, "\r\n\r\n").await;
+        assert_lines(&request, &[framing]);
+        assert_ne!(request.contains("Content-Length"), request.contains("Transfer-Encoding"));
+        open.push(server);
+    }
+}
+
+#[tokio::test]
 async fn a_refusal_reaches_a_client_that_is_still_uploading() {
     let rules = "route = [{ match = 'POST /*', idempotency_key = 'required' }]";
     let rig = Rig::with(Mode::Solo, Setup { rules, ..Setup::HTTP }).await;

@@ -5,10 +5,10 @@ use std::{sync::atomic::Ordering::Relaxed, time::Instant};
 use bytes::Bytes;
 use http::{
     HeaderMap, HeaderValue, Request, Response, StatusCode, Version,
-    header::{CONNECTION, RETRY_AFTER, TE, TRANSFER_ENCODING},
+    header::{CONNECTION, CONTENT_LENGTH, RETRY_AFTER, TE, TRANSFER_ENCODING},
 };
 use http_body_util::BodyExt;
-use hyper::body::{Frame, Incoming};
+use hyper::body::{Body as _, Frame, Incoming};
 
 use super::{
     Body,
@@ -80,7 +80,16 @@ impl Exchange {
         let mut head = self.head.clone();
         head.version = Version::HTTP_11;
         head.uri = head.uri.path_and_query().cloned().map(Into::into).unwrap_or_default();
-        pass_on(&mut head.headers);
+        strip_hop_headers(&mut head.headers);
+        if self.head.headers.contains_key(TRANSFER_ENCODING) {
+            // hyper writes no chunks for a body known to be empty, and some servers need a length.
+            match body.is_end_stream() {
+                true => head.headers.insert(CONTENT_LENGTH, 0.into()),
+                false => {
+                    head.headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"))
+                }
+            };
+        }
         if has_token(&self.head.headers, TE, "trailers") {
             head.headers.insert(TE, HeaderValue::from_static("trailers"));
             head.headers.insert(CONNECTION, HeaderValue::from_static("TE"));
