@@ -190,6 +190,20 @@ async fn a_key_belongs_to_one_credential_method_and_path() {
 }
 
 #[tokio::test]
+async fn players_behind_one_site_password_keep_their_own_replies() {
+    let mut shop = Shop::start("").await;
+    let buy = |authorization, cookie| {
+        let key = ("idempotency-key", "1");
+        buy_at("/buy", "sword", &[key, ("authorization", authorization), ("cookie", cookie)])
+    };
+    shop.assert_runs(buy("Basic YTpi", "sid=ann"), 200, "ann's").await;
+    shop.assert_runs(buy("Basic YTpi", "sid=bob"), 200, "bob's").await;
+    assert_replayed(&shop.answered(buy("Basic YTpi", "sid=ann")).await, 200, "ann's");
+    shop.assert_runs(buy("Bearer cat", "seen=1"), 200, "cat's").await;
+    assert_replayed(&shop.answered(buy("Bearer cat", "seen=2")).await, 200, "cat's");
+}
+
+#[tokio::test]
 async fn a_route_may_require_or_ignore_the_key() {
     let mut shop = Shop::start(
         "route = [

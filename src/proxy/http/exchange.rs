@@ -118,7 +118,13 @@ impl Exchange {
             let given = values().any(|value| !value.is_empty());
             given.then(|| Digest::of([name.as_str().as_bytes()].into_iter().chain(values())))
         };
-        self.player.or_else(|| header(AUTHORIZATION)).or_else(|| header(COOKIE))
+        let scheme = self.head.headers.get(AUTHORIZATION).and_then(|it| it.as_bytes().get(..6));
+        let is_basic = scheme.is_some_and(|scheme| scheme.eq_ignore_ascii_case(b"basic "));
+        self.player.or_else(|| match (header(AUTHORIZATION), header(COOKIE)) {
+            // Often one password for a whole site or app, with the player in a cookie.
+            (Some(password), Some(cookie)) if is_basic => Some(Digest::of([password, cookie])),
+            (authorization, cookie) => authorization.or(cookie),
+        })
     }
 
     /// Runs `work` within the route's timeout.
