@@ -58,11 +58,17 @@ pub(super) enum Place {
 }
 
 impl HttpRules {
-    /// The position of the first route that matches.
+    /// The position of the first route that matches. Servers run their `GET` handler for a `HEAD`.
     pub fn find(&self, method: &Method, path: &str) -> Option<usize> {
         self.routes.get(0)?;
-        let found = self.routes.find(name(method.as_str(), path).as_bytes(), |_| true);
-        found.map(|(position, _)| position)
+        let position = |name: String| Some(self.routes.find(name.as_bytes(), |_| true)?.0);
+        // To a server that resolves nothing, `/shop/..` is one more item of `/shop/*`.
+        let as_sent = |method: &Method| format!("{method} {}", path.to_lowercase());
+        let find = |method: &Method| {
+            position(name(method.as_str(), path)).or_else(|| position(as_sent(method)))
+        };
+        let as_get = (method == Method::HEAD).then(|| find(&Method::GET)).flatten();
+        find(method).into_iter().chain(as_get).min()
     }
 
     /// The label and the route at a position, or else the fallback's.
@@ -123,11 +129,12 @@ pub(super) fn pattern(text: &str) -> Option<String> {
 }
 
 /// Servers take many spellings of a path for the same one, so none of them may slip past a rule:
-/// escapes, letter case, dot segments and extra slashes are evened out.
+/// escapes, letter case, dot segments, `;` parameters and slashes of either kind are evened out.
 fn name(method: &str, path: &str) -> String {
     let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy().to_lowercase();
     let mut segments = Vec::new();
-    for segment in path.split('/') {
+    for segment in path.split(['/', '\\']) {
+        let segment = segment.split_once(';').map_or(segment, |(name, _)| name);
         match segment {
             "" | "." => {}
             ".." => _ = segments.pop(),
@@ -166,14 +173,20 @@ mod tests {
 
     #[test]
     fn every_spelling_of_a_path_finds_its_route() {
-        let routes = ["post  /Shop/buy/", "* /shop/*"]
+        let routes = ["post  /Shop/buy/", "* /shop/*", "GET /draw"]
             .map(|text| (pattern(text).unwrap(), HttpRoute::new(None)));
         let rules =
             HttpRules { fallback: HttpRoute::new(None), routes: routes.into_iter().collect() };
         for path in ["/shop/buy", "/shop/%62uy", "//shop/./BUY/", "/bank/../shop/buy"] {
             assert_eq!(rules.find(&Method::POST, path), Some(0), "{path}");
         }
-        assert_eq!(rules.find(&Method::GET, "/shop/buy"), Some(1));
+        for path in ["/shop;a/buy;jsessionid=1", "/bank/..;/shop/buy", "/shop\\buy"] {
+            assert_eq!(rules.find(&Method::POST, path), Some(0), "{path}");
+        }
+        for path in ["/shop/buy", "/shop/", "/shop/..%2f"] {
+            assert_eq!(rules.find(&Method::GET, path), Some(1), "{path}");
+        }
+        assert_eq!(rules.find(&Method::HEAD, "/draw"), Some(2));
         assert_eq!(rules.find(&Method::GET, "/bank%20/shop/buy"), None);
     }
 }
