@@ -12,6 +12,10 @@ const BACKLOG: i32 = 8192;
 /// With the usual nine probes, a dead peer is noticed after two and a half minutes of silence.
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10));
+/// As long for a client that takes none of the data sent to it, when no probes go out. The kernel
+/// alone would resend for a quarter of an hour, and wait on a full window for ever.
+#[cfg(target_os = "linux")]
+const LONGEST_UNACKED: Duration = Duration::from_secs(150);
 
 /// Descriptors left for the store, the admin port and reloads when game traffic has all the rest.
 const RESERVED: u64 = 32;
@@ -30,6 +34,9 @@ pub async fn bind(host: &str, port: u16) -> io::Result<TcpListener> {
     }
     // On Windows this option would let two processes share the port.
     socket.set_reuse_address(cfg!(unix))?;
+    // Accepted sockets inherit it.
+    #[cfg(target_os = "linux")]
+    socket.set_tcp_user_timeout(Some(LONGEST_UNACKED))?;
     socket.set_nonblocking(true)?;
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
@@ -97,5 +104,18 @@ impl Io for TcpStream {
     fn reset_on_drop(&self) {
         // This fails only on a socket that is dead already.
         let _ = SockRef::from(self).set_linger(Some(Duration::ZERO));
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_client_has_a_limited_time_to_take_its_data() {
+        let listener = bind("127.0.0.1", 0).await.unwrap();
+        let _client = connect(listener.local_addr().unwrap()).await.unwrap();
+        let (accepted, _) = accept(&listener).await;
+        assert_eq!(SockRef::from(&accepted).tcp_user_timeout().unwrap(), Some(LONGEST_UNACKED));
     }
 }
