@@ -17,6 +17,7 @@ mod limits;
 mod observe;
 mod operations;
 mod outbox;
+mod panics;
 mod plain_http;
 mod players;
 mod polling;
