@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Sessions past the cap that may be waiting to hear their refusal. Any more are not answered.
-const MOST_SURPLUS: usize = 256;
+const MOST_SURPLUS: usize = 1024;
 /// How far an opening may be overtaken by later ones.
 const REMEMBERED_OPENINGS: usize = 4096;
 /// An origin holds this many messages of the largest size for one link...

@@ -171,12 +171,15 @@ impl Pace {
     }
 
     fn window(&self, rtt: &Rtt) -> f64 {
-        let (gain, slack) = match self.phase {
-            Phase::Startup { .. } => (1.6, rtt.queue.jitter() * 3 + SLACK / 2),
-            Phase::Cycle(DRAIN) => (0.9, rtt.queue.jitter()),
-            Phase::Cycle(_) => (1.3, rtt.queue.jitter() * 3 + SLACK / 2),
+        let (floor, jitter) = (rtt.queue.floor(), rtt.queue.jitter());
+        // Where delay is very uneven, a window that went by the floor alone would starve itself.
+        let roomy = |gain| (floor.mul_f64(gain) + jitter * 3 + SLACK / 2).max(rtt.queue.base());
+        let span = match self.phase {
+            Phase::Startup { .. } => roomy(1.6),
+            Phase::Cycle(DRAIN) => floor.mul_f64(0.9) + jitter,
+            Phase::Cycle(_) => roomy(1.3),
         };
-        let span = (rtt.queue.floor().mul_f64(gain) + slack).max(LEAST_SPAN);
+        let span = span.max(LEAST_SPAN);
         (self.rate(rtt) * span.as_secs_f64()).clamp(LEAST_WINDOW, LARGEST_WINDOW)
     }
 
