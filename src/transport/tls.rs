@@ -104,10 +104,7 @@ impl Io for TlsStream<TcpStream> {
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, and keeps the edge small")]
 pub fn provider() -> Arc<CryptoProvider> {
-    use rustls::crypto::ring::{default_provider, kx_group};
-    // The default puts P-384 first, which takes many times as long as the others.
-    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
-    Arc::new(CryptoProvider { kx_groups, ..default_provider() })
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 fn blame<E: ToString>(path: &Path) -> impl Fn(E) -> TlsError {
