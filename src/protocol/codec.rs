@@ -14,7 +14,7 @@ use self::dictionary::Dictionary;
 pub use self::{dictionary::LastDictionary, heartbeat::Heartbeat};
 use super::{
     Condition, FieldPath, Id, Kind, Packet, Piece, Protocol, Value, address::LONGEST_FIELD,
-    body::json, framer::Framer, value::Scalar, view::View,
+    body::json, framer::Framer, layout::Layout, value::Scalar, view::View,
 };
 use crate::message::{Format, Message, Opening, PerSide, Reason, Side};
 
@@ -87,7 +87,12 @@ impl Codec {
             };
             let Some(message) = message else { return Ok(None) };
             let incomplete = match input.incomplete.take() {
-                Some(incomplete) => incomplete.attach(message, self.message_limit)?,
+                Some(incomplete) => {
+                    if !self.is_attachment(&message) {
+                        return Err(Reason::Malformed);
+                    }
+                    incomplete.attach(message, self.message_limit)?
+                }
                 None if self.protocol.batches && json::is_array(&message.bytes) => {
                     return self.split_batch(from, message).map(Some);
                 }
@@ -155,6 +160,11 @@ impl Codec {
         if packet.kind == Kind::Handshake {
             return Ok(self.shake_hands(from, packet));
         }
+        if (from, packet.kind) == (Side::Client, Kind::Unknown)
+            && self.is_disguised_event(&packet.message)
+        {
+            return Err(Reason::Malformed);
+        }
         // Passing it unread would let a long id slip past every rule.
         let too_long = |view: View| {
             let mut fields = view.shape.addressing().filter_map(|path| view.raw(path));
@@ -167,6 +177,20 @@ impl Codec {
             return Err(Reason::MessageTooLarge);
         }
         Ok(packet)
+    }
+
+    /// Socket.IO's server takes any spelling of a number in a header, as in `42 1["buy"]`. No
+    /// client writes that, and passing it unread would let the event slip past every rule.
+    fn is_disguised_event(&self, Message { format, bytes }: &Message) -> bool {
+        let is_event = *format == Format::Text && matches!(bytes[..], [b'4', b'2' | b'5', ..]);
+        let fits = |layout: &Layout| layout.body_of(bytes).is_some_and(json::is_array);
+        self.protocol.is_engine_io() && is_event && !self.protocol.layouts.iter().any(fits)
+    }
+
+    /// Engine.IO sends binary data as text, in base64, where a client asks for that.
+    fn is_attachment(&self, message: &Message) -> bool {
+        message.format == Format::Binary
+            || (self.protocol.is_engine_io() && message.bytes.starts_with(b"b"))
     }
 
     fn shake_hands(&mut self, from: Side, handshake: Packet) -> Packet {
@@ -189,9 +213,6 @@ impl Codec {
 impl Incomplete {
     fn attach(mut self: Box<Self>, message: Message, limit: usize) -> Result<Box<Self>, Reason> {
         self.size += message.bytes.len();
-        if message.format != Format::Binary {
-            return Err(Reason::Malformed);
-        }
         if self.size > limit {
             return Err(Reason::MessageTooLarge);
         }

@@ -78,6 +78,14 @@ impl Layout {
         Some(spans)
     }
 
+    /// What follows the header, if the message has it.
+    pub fn body_of<'a>(&self, message: &'a [u8]) -> Option<&'a [u8]> {
+        self.header
+            .0
+            .iter()
+            .try_fold(message, |rest, step| rest.get(step.encoding.measure(rest)?..))
+    }
+
     /// The position in `keys` of the value that holds all of this path. In protobuf the rest of a
     /// path may lie in an earlier copy of its first field.
     pub fn noted_key(&self, path: &[Segment]) -> Option<usize> {

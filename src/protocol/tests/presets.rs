@@ -74,6 +74,24 @@ fn socket_io_keeps_attachments_with_their_packet() {
     );
 }
 
+#[test]
+fn socket_io_takes_attachments_in_base64() {
+    let mut codec = preset("socket.io");
+    assert!(pieces(&mut codec, Side::Client, text(r#"451-2["bin",{"num":0}]"#)).is_empty());
+    assert_eq!(read(&mut codec, Side::Client, text("bAQI=")).attachments, [text("bAQI=")]);
+}
+
+#[test]
+fn socket_io_lets_no_event_pass_under_an_odd_header() {
+    for event in [r#"42 1["buy"]"#, "42/g,\u{a0}[\"buy\"]", r#"451e0-["buy"]"#] {
+        let mut codec = preset("socket.io");
+        codec.feed(Side::Client, text(event));
+        assert_eq!(codec.next(Side::Client).err(), Some(Reason::Malformed), "{event}");
+    }
+    let unparsable = read(&mut preset("socket.io"), Side::Client, text(r#"42["move",NaN]"#));
+    assert_eq!(unparsable.kind, Kind::Unknown);
+}
+
 fn pomelo(kind: u8, body: &[u8]) -> Message {
     Message::binary([&[kind], &(body.len() as u32).to_be_bytes()[1..], body].concat())
 }
