@@ -244,6 +244,7 @@ impl Sidecars {
         match action {
             Action::Report(report) => _ = self.events.insert(report.verdict.label()),
             Action::Resent => _ = self.events.insert("resent"),
+            Action::Undelivered(_) => _ = self.events.insert("undelivered"),
             Action::Settle(claim, settlement) => around.store.settle(claim, settlement),
             Action::Drop(side) => task.peers[side] = None,
             Action::Seated(seat) => task.seat = seat,
