@@ -37,6 +37,11 @@ impl Session {
     /// Lets go of callers that sent a notification, which has now been written.
     pub(super) fn acknowledge_callers(&mut self, call: &mut Call, now: Instant) {
         while let Some(caller) = call.callers.pop_front() {
+            // A request that duplicates a notification has no reply to share.
+            if caller.address.is_some() {
+                self.fail(call, caller, Failure::unknown(Cause::AlreadyExecuted), &[], now);
+                continue;
+            }
             if caller.duplicate {
                 self.report(call, &caller, Verdict::Replayed, now);
             }

@@ -67,7 +67,7 @@ impl Session {
         }
         if let Some(script) = &mut self.script {
             script.hear_server(&packet, &self.codec);
-            self.said_goodbye |= packet.kind == Kind::Goodbye || self.route_of(&packet).goodbye;
+            self.watch_goodbye(&packet, &self.route_of(&packet));
         }
         let packet = self.watch_login(packet, None, now);
         self.watch_balances(&packet);

@@ -20,6 +20,8 @@ use crate::{
 const MOST_OUTSTANDING: usize = 16;
 /// Two heartbeats closer than this came in a burst, and say nothing about the interval.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
+/// A handshake may announce any interval, even one that overflows the clock.
+const LONGEST_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 /// A client that is there answers a heartbeat sooner than this.
 const ANSWER_TIME: Duration = Duration::from_secs(2);
 
@@ -221,7 +223,8 @@ impl Session {
     pub(super) fn heartbeat_interval(&self, of: Side) -> Option<Duration> {
         // A preset declares its protocol's default, which a game may have shortened.
         let observed = self.heartbeats.as_ref()?.game[of].observed_interval;
-        self.codec.heartbeat(of)?.interval.into_iter().chain(observed).min()
+        let interval = self.codec.heartbeat(of)?.interval.into_iter().chain(observed).min()?;
+        Some(interval.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL))
     }
 
     pub(super) fn next_heartbeat(&self) -> Option<Instant> {

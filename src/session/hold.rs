@@ -127,7 +127,7 @@ impl Session {
         }
         self.connection += 1;
         self.batches = Default::default();
-        self.codec.discard(Side::Client);
+        self.discard_unread();
         self.replace_heartbeats_of(Side::Client);
         self.actions.push_back(Action::Drop(Side::Client));
         true

@@ -64,6 +64,14 @@ impl Session {
         self.flush_batches();
     }
 
+    /// Forgets what a lost connection sent that was not admitted yet. It would pass for the next's.
+    pub(super) fn discard_unread(&mut self) {
+        self.codec.discard(Side::Client);
+        (self.parked, self.unread, self.overloaded_at) = (None, false, None);
+        self.discard_tickets();
+        self.end_payload();
+    }
+
     fn lacks_room(&mut self, now: Instant) -> bool {
         let full = self.pending.callers() >= self.rules.limits.pending;
         let patience = self.overloaded_at.unwrap_or(now + FULL_PATIENCE);
@@ -91,7 +99,7 @@ impl Session {
             if login && (self.is_sequence_busy() || self.seeks_seat(packet)) {
                 return true;
             }
-            guarded.extend((route.sequenced && is_request(packet)).then_some(packet));
+            guarded.extend((route.sequenced && is_command(packet)).then_some(packet));
         }
         !guarded.is_empty() && self.awaits_tickets(&guarded)
     }
@@ -107,7 +115,11 @@ impl Session {
             Piece::Batch { members, .. } if members.len() > self.rules.limits.pending => {
                 self.end(Reason::Overloaded, now);
             }
-            Piece::Batch { whole, members } => {
+            Piece::Batch { mut whole, mut members } => {
+                if let Some(behind) = self.split_behind_login(&mut members) {
+                    whole = self.codec.join(&members);
+                    self.parked = Some(Box::new(behind));
+                }
                 let came = members.iter().map(|member| member.message.clone()).collect();
                 let batch = self.batches.open(members.iter().filter(|m| is_request(m)).count());
                 let admitted = members.into_iter().filter_map(|m| self.admit(m, batch, now));
@@ -132,7 +144,7 @@ impl Session {
         let route = self.route_of(&packet);
         let caller = self.caller(&packet, &route, batch, now);
         let packet = self.absorb_repeat(packet, &route, &caller, now)?;
-        self.said_goodbye |= packet.kind == Kind::Goodbye || route.goodbye;
+        self.watch_goodbye(&packet, &route);
         let login = self.is_login(&packet, &route).then(|| route.clone());
         let ruled = matches!(packet.kind, Kind::Request | Kind::Notification | Kind::Unknown);
         let route = if ruled { route } else { Matched::fallback(&self.rules) };
@@ -154,8 +166,8 @@ impl Session {
         now: Instant,
     ) -> Option<Entry> {
         let request = is_request(&packet);
-        call.spend = self.spend_of(&packet, &call.route).filter(|_| request);
-        let (mut packet, record) = if call.route.sequenced && request {
+        call.spend = self.spend_of(&packet, &call.route).filter(|_| is_command(&packet));
+        let (mut packet, record) = if call.route.sequenced && is_command(&packet) {
             let Guarded { request, record, stamp } = self.guard(packet);
             call.callers.iter_mut().for_each(|caller| caller.stamp = stamp);
             (request, record.map_err(|failure| self.fail_callers(&mut call, failure, now)).ok()?)
@@ -266,6 +278,11 @@ impl Session {
         let Some((limit, position)) = route.rate.zip(route.position()) else { return Ok(()) };
         self.player.get_or_insert_default().take(position, limit.rate, now)
     }
+}
+
+/// Whether the server runs it. Guards must not ask for more, or leaving out the id would evade them.
+fn is_command(packet: &Packet) -> bool {
+    matches!(packet.kind, Kind::Request | Kind::Notification)
 }
 
 pub(super) fn is_request(packet: &Packet) -> bool {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::{Matched, Rules, Session, pending::CallKey};
 use crate::{
     message::{Digest, Side},
-    protocol::{Kind, Packet},
+    protocol::{Kind, Packet, Piece},
 };
 
 /// How long messages wait behind a login whose route has no timeout.
@@ -66,6 +66,15 @@ impl Session {
             }
             _ => false,
         }
+    }
+
+    /// Takes from a batch what follows its last login, if any of that has to wait for the verdict.
+    pub(super) fn split_behind_login(&self, members: &mut Vec<Packet>) -> Option<Piece> {
+        self.login.as_ref()?;
+        let behind = members.iter().rposition(|it| self.is_login(it, &self.route_of(it)))? + 1;
+        members[behind..].iter().find(|it| self.route_of(it).follows_player())?;
+        let members = members.split_off(behind);
+        Some(Piece::Batch { whole: self.codec.join(&members), members })
     }
 
     /// The player that this login would make the connection.
@@ -126,7 +135,12 @@ impl Session {
         let Some(login) = &mut self.login else { return };
         let waited_for = |key| self.pending.get(key).is_some_and(|call| !call.callers.is_empty());
         let over = |a: &mut Attempt| a.until <= now || a.call.is_some_and(|key| !waited_for(key));
-        if login.attempt.take_if(over).is_some() {
+        let Some(attempt) = login.attempt.take_if(over) else { return };
+        // The server may yet accept it. If it names someone else, nobody knows who is playing now,
+        // and the script stays unfinished until a login gets its verdict.
+        if attempt.player != self.player_id {
+            self.identify(None, now);
+        } else if self.player_id.is_some() {
             self.script.iter_mut().for_each(|script| script.end_login(None));
         }
     }

@@ -83,10 +83,18 @@ impl Session {
         let state = self.sequencing.get_or_insert_default();
         state.busy = false;
         state.tickets = match tickets {
-            Some(tickets) => tickets.into_iter().map(Some).collect(),
+            Some(tickets) => tickets.into_iter().take(state.asked).map(Some).collect(),
             None => vec![None; state.asked].into(),
         };
         self.advance(now);
+    }
+
+    /// Tickets are good only for the message that they were drawn for.
+    pub(super) fn discard_tickets(&mut self) {
+        if let Some(state) = &mut self.sequencing {
+            state.tickets.clear();
+            state.asked = 0;
+        }
     }
 
     pub(super) fn is_sequence_busy(&self) -> bool {

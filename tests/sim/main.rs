@@ -1,6 +1,7 @@
 //! The pure machines in a seeded simulator. `SIM_SEEDS=100000` tries more seeds, and `SIM_SEED=7`
 //! replays one.
 
+mod hold;
 mod link;
 mod network;
 mod promises;

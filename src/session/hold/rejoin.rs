@@ -24,7 +24,8 @@ impl Session {
         hold.state = State::Rejoining { until: now + REJOIN_WAIT };
         let first =
             login.as_ref().and_then(|_| script.steps.iter().position(|step| step.login.is_some()));
-        hold.unplayed = (first.unwrap_or(0)..script.steps.len()).collect();
+        let rest = first.unwrap_or(0)..script.steps.len();
+        hold.unplayed = rest.filter(|&at| !script.steps[at].is_blank()).collect();
         self.note_outage(now);
         self.client_heard_at = now;
         self.forget_balances();

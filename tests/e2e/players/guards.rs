@@ -132,3 +132,22 @@ async fn a_stale_balance_is_refused_once(mode: Mode) {
     assert_runs(&mut client, &mut server, spend(5, 85), "no new balance").await;
     assert_runs(&mut client, &mut server, spend(6, 1), "unknown, so it passes").await;
 }
+
+#[tokio::test]
+async fn leaving_out_the_id_evades_no_guard() {
+    let keys = "player = { query = 'token' }
+        sequence = { field = '/params/seq', reply = ['/result/seq'] }
+        resources = { gold = ['/params/gold'] }";
+    let routes = "[[proxy.route]]\nmatch = 'draw'\nsequenced = true
+        [[proxy.route]]\nmatch = 'buy'\nspends = { gold = '/params/seen' }";
+    let rig = Rig::start(Mode::Solo, &rules(keys, routes)).await;
+    let (mut client, mut server, welcome) = log_in(&rig, "ann").await;
+    server.send(notification("wallet", json!({ "gold": 5 }))).await;
+    client.recv().await;
+    client.send(notification("buy", json!({ "seen": 9 }))).await;
+    for number in [&json!(0), &welcome["result"]["seq"], &welcome["result"]["seq"]] {
+        client.send(notification("draw", json!({ "seq": number }))).await;
+    }
+    assert_eq!(server.recv().await, notification("draw", json!({})));
+    assert_quiet(&mut client, &mut server).await;
+}

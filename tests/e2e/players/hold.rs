@@ -147,6 +147,35 @@ async fn a_logout_or_a_kick_is_never_held() {
 }
 
 #[tokio::test]
+async fn leaving_one_namespace_is_no_logout() {
+    let rules = format!("protocol = 'socket.io'\nerror = '[]'\n{HOLD}");
+    let rig = Rig::start(Mode::Solo, &rules).await;
+    let (mut client, mut server) = rig.connect_to("/?token=ann").await;
+    server.send("0{}").await;
+    assert_eq!(client.recv_text().await, "0{}");
+    for join in ["40", "40/chat,"] {
+        client.send(join).await;
+        assert_eq!(server.recv_text().await, join);
+        server.send(join).await;
+        assert_eq!(client.recv_text().await, join);
+    }
+    client.send("41/chat,").await;
+    assert_eq!(server.recv_text().await, "41/chat,");
+    drop(client);
+    wait_until_held(&mut server).await;
+
+    let (mut client, _) =
+        Socket::connect(dial(rig.address()).await, rig.url("/?token=ann")).await.unwrap();
+    for message in ["40", "40/chat,", "41"] {
+        client.send(message).await;
+    }
+    assert_eq!([client.recv_text().await, client.recv_text().await], ["0{}", "40"]);
+    assert_eq!([server.recv_text().await, server.recv_text().await], ["40/chat,", "41"]);
+    drop(client);
+    assert_eq!(server.recv_message().await, None);
+}
+
+#[tokio::test]
 async fn a_hold_ends_with_a_reason_when_its_time_or_its_room_is_up() {
     let rig = Rig::start(Mode::Solo, &rules(&format!("{HOLD}\nhold = '200ms'"), "")).await;
     let (client, mut server, _) = log_in(&rig, "ann").await;

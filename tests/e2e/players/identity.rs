@@ -44,6 +44,51 @@ async fn nothing_cached_is_served_before_the_server_accepts(mode: Mode) {
     assert_eq!(server.recv().await, request(2, "buy"));
 }
 
+#[tokio::test]
+async fn a_request_in_the_logins_batch_waits_for_the_verdict() {
+    let rig = Rig::start(Mode::Solo, &rules("player = { field = '/params/token' }", BUY)).await;
+    let (mut client, mut server, _) = log_in(&rig, "ann").await;
+    assert_runs(&mut client, &mut server, request(1, "buy"), "sword").await;
+
+    let (mut client, mut server) = rig.connect().await;
+    client.send(json!([login(1, "ann"), request(2, "buy")])).await;
+    assert_eq!(server.recv().await, json!([login(1, "ann")]));
+    server.send(json!([reply(1, "welcome")])).await;
+    assert_eq!(client.recv().await, json!([reply(1, "welcome")]));
+    assert_eq!(client.recv().await, json!([reply(2, "sword")]));
+    assert_quiet(&mut client, &mut server).await;
+}
+
+#[tokio::test]
+async fn a_login_with_no_verdict_ends_the_earlier_one() {
+    let keys = "player = { field = '/params/token' }
+        [[proxy.route]]
+        match = 'login'
+        when = { '/params/token' = 'bob' }
+        login = true
+        accepted = { '/result' = { present = true } }
+        timeout = '1s'";
+    let rig = Rig::start(Mode::Solo, &rules(keys, BUY)).await;
+    let (mut client, mut server, _) = log_in(&rig, "ann").await;
+    client.send(login(1, "bob")).await;
+    assert_eq!(server.recv().await, login(1, "bob"));
+    assert_failure(&client.recv().await, 1, "timeout", "unknown");
+    server.send(reply(1, "welcome, late")).await;
+    assert_runs(&mut client, &mut server, request(2, "buy"), "Bob's shield").await;
+
+    let (mut client, mut server, _) = log_in(&rig, "ann").await;
+    assert_runs(&mut client, &mut server, request(1, "buy"), "Ann's sword").await;
+}
+
+#[tokio::test]
+async fn a_request_that_duplicates_a_notification_is_answered() {
+    let rig = Rig::start(Mode::Solo, &rules("", BUY)).await;
+    let (mut client, mut server) = rig.connect().await;
+    client.send(r#"[{"method":"buy"},{"method":"buy","id":1}]"#).await;
+    assert_eq!(server.recv().await, json!([{ "method": "buy" }]));
+    assert_failure(&client.recv().await[0], 1, "already_executed", "unknown");
+}
+
 fn token(algorithm: Algorithm, key: &EncodingKey, claims: Value) -> String {
     jsonwebtoken::encode(&Header::new(algorithm), &claims, key).unwrap()
 }
