@@ -264,10 +264,11 @@ impl Session {
         self.gave_up || self.lanes[side].is_done()
     }
 
-    /// Applies to messages from now on. A session cannot change its protocol or its mode in
-    /// mid-stream, so rules for another leave it with the ones it has.
+    /// Applies to messages from now on. A session cannot change its protocol, its mode or how it
+    /// began, so rules that differ there leave it with the ones it has.
     pub fn set_rules(&mut self, rules: Arc<Rules>) {
-        if rules.protocol == self.rules.protocol && rules.observe == self.rules.observe {
+        let beginning = |it: &Rules| (it.observe, it.has_login_route(), it.sequence.is_some());
+        if rules.protocol == self.rules.protocol && beginning(&rules) == beginning(&self.rules) {
             self.rules = rules;
         }
     }

@@ -11,8 +11,7 @@ use crate::session::{Identity, PlayerSource, Rules};
 const NEEDS_LOGIN: &str = "needs a route with `login = true`, or a protocol with a handshake";
 
 pub(super) fn check(proxy: &ProxyTable, rules: &Rules) -> Result<(), Mistake> {
-    let logs_in =
-        rules.protocol.speaks_first().is_some() || rules.routes.iter().any(|(_, r)| r.login);
+    let logs_in = rules.protocol.speaks_first().is_some() || rules.has_login_route();
     let in_login = matches!(rules.player, Some(Identity { source: PlayerSource::Field(_), .. }));
     if in_login && !logs_in {
         forbid(&proxy.player, &format!("a player's `field` {NEEDS_LOGIN}"))?;

@@ -97,6 +97,9 @@ impl Session {
             }
             if expired {
                 self.stop_waiting(&mut call, now);
+            } else if timed_out && call.may_be_answered && call.callers.is_empty() {
+                // Keeping its place too would cost every later request its reply.
+                call.replies_due = 0;
             } else if timed_out && call.tries > 0 && call.expires_at.is_none() {
                 call.expires_at = Some(now + self.late_reply_wait(&call));
             }

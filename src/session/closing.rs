@@ -148,6 +148,7 @@ impl Session {
     fn closing_cause(&self) -> Cause {
         match self.reason() {
             Some(Reason::Overloaded) => Cause::Overloaded,
+            Some(Reason::RateLimited) => Cause::RateLimited,
             Some(Reason::ShuttingDown) => Cause::ShuttingDown,
             _ => Cause::UpstreamUnavailable,
         }

@@ -99,8 +99,15 @@ impl Session {
             self.watch_balances(&packet);
         }
         self.record_reply(&mut call, &packet, now);
+        let doubtful = call.callers.is_empty() && !self.rules.protocol.has_ids();
+        let reply_route = call.wire_id.as_ref().filter(|_| doubtful).cloned();
         self.answer_callers(&mut call, packet, now);
         self.retire(key, call, now);
+        let next = reply_route.and_then(|route| self.pending.holder_of(&route));
+        if let Some((key, mut call)) = next.and_then(|key| Some((key, self.pending.take(key)?))) {
+            call.may_be_answered = true;
+            self.pending.put(key, call);
+        }
     }
 
     /// Whatever is tied to one connection is lost with it. The rest is a push.

@@ -85,6 +85,15 @@ impl Session {
         if self.awaits_outbox(piece) {
             return true;
         }
+        // It would be sent twice: once from the script, and once as itself.
+        if self.is_awaiting_restart()
+            && piece
+                .packets()
+                .iter()
+                .any(|it| it.kind == Kind::Handshake || self.route_of(it).login)
+        {
+            return true;
+        }
         if self.login.is_none() {
             return false;
         }

@@ -37,7 +37,7 @@ struct Attempt {
 impl Login {
     /// `None` where nothing follows the upgrade.
     pub fn new(rules: &Rules, presented: Option<Digest>) -> Option<Self> {
-        let by_route = rules.routes.iter().any(|(_, route)| route.login);
+        let by_route = rules.has_login_route();
         let first = rules.protocol.speaks_first();
         (by_route || (first.is_some() && rules.player.is_some())).then_some(Self {
             by_route,

@@ -38,6 +38,9 @@ pub(super) struct Call {
     pub plain: bool,
     pub streaming: bool,
     pub replied: bool,
+    /// Replies are matched by order, and the last went to a request that had timed out. If the
+    /// server had dropped that request, it was this one's.
+    pub may_be_answered: bool,
     pub spend: Option<Box<Spend>>,
     pub record: Option<Box<Record>>,
     /// Kept only while it may have to be queued again.
@@ -93,6 +96,7 @@ impl Call {
             plain: false,
             streaming: false,
             replied: false,
+            may_be_answered: false,
             spend: None,
             record: None,
             request: None,

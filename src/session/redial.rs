@@ -64,6 +64,10 @@ impl Session {
         self.redial.as_ref().is_some_and(|redial| redial.deadline().is_some())
     }
 
+    pub(super) fn is_awaiting_restart(&self) -> bool {
+        self.is_redialling() && self.redial.as_ref().is_some_and(|redial| redial.tries > 0)
+    }
+
     pub(super) fn put_off_dial(&mut self, now: Instant) {
         let (close, until) = (Reason::UpstreamUnavailable.into(), now + FIRST_DIAL_PATIENCE);
         let state = State::PutOff { until: Some(now + FIRST_WORD_WAIT) };

@@ -195,6 +195,10 @@ impl Rules {
         }
     }
 
+    pub fn has_login_route(&self) -> bool {
+        self.routes.iter().any(|(_, route)| route.login)
+    }
+
     /// Rules that leave all traffic as it is.
     pub fn hands_off(&self) -> Self {
         let opaque = Self::new(Arc::new(Protocol::opaque()));

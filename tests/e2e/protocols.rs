@@ -13,7 +13,11 @@ use crate::support::*;
 const IN_HOUSE: &str = include_str!("../../docs/examples/in-house.toml");
 const LEAF: &str = include_str!("../../docs/examples/leaf.toml");
 
-every_mode!(the_in_house_example_works, the_leaf_example_works);
+every_mode!(
+    the_in_house_example_works,
+    the_leaf_example_works,
+    order_recovers_from_a_request_that_the_server_ignored
+);
 
 struct Wire(TcpStream);
 
@@ -90,6 +94,23 @@ async fn the_leaf_example_works(mode: Mode) {
     client.send(&sword).await;
     client.expect(&got_sword).await;
     client.pass(&leaf(r#"{"Move":{}}"#), &mut server).await;
+}
+
+async fn order_recovers_from_a_request_that_the_server_ignored(mode: Mode) {
+    let (_rig, mut client, mut server) = connect(mode, LEAF).await;
+    let buy = |item: u8| leaf(&format!(r#"{{"Buy":{{"Item":{item}}}}}"#));
+    let result = |item: u8| leaf(&format!(r#"{{"BuyResult":{item}}}"#));
+    let timeout = leaf(r#"{"BuyResult":{"Error":"timeout"}}"#);
+    client.pass(&buy(1), &mut server).await;
+    client.expect(&timeout).await;
+
+    // This reply cannot be told from a late one to the first.
+    client.pass(&buy(2), &mut server).await;
+    server.send(&result(2)).await;
+    client.expect(&timeout).await;
+
+    client.pass(&buy(3), &mut server).await;
+    server.pass(&result(3), &mut client).await;
 }
 
 const PROXY: &str = "[[proxy]]\nlisten = 'ws://127.0.0.1:0'\nupstream = 'ws://127.0.0.1:1'\n";

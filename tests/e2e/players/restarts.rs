@@ -33,6 +33,23 @@ async fn only_the_login_and_what_is_safe_are_repeated(mode: Mode) {
 }
 
 #[tokio::test]
+async fn a_login_sent_during_the_outage_reaches_the_server_once() {
+    let mut rig = Rig::start(Mode::Solo, &rules("reconnect = true", "")).await;
+    let (mut client, mut server) = rig.connect().await;
+    client.send(request(1, "news")).await;
+    server.recv().await;
+    rig.server.go_down();
+    drop(server);
+    assert_failure(&client.recv().await, 1, "upstream_unavailable", "unknown");
+    client.send(login(2, "ann")).await;
+
+    rig.server.come_up();
+    let mut server = Socket::accept(rig.server.accept().await).await;
+    assert_eq!(server.recv().await, login(2, "ann"));
+    assert_quiet(&mut client, &mut server).await;
+}
+
+#[tokio::test]
 async fn a_refused_login_or_a_kick_ends_the_session() {
     let rig = Rig::start(Mode::Solo, &rules("reconnect = true", "")).await;
     let (mut client, mut server, _) = log_in(&rig, "ann").await;
