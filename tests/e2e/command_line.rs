@@ -116,9 +116,10 @@ async fn run_needs_no_file() {
     let mut client = client.unwrap().0;
     client.send(request(1, "buy")).await;
     server.recv().await;
+    // The failure below is the first thing worth a file: a dead letter.
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0, "run made files with no need");
     drop(server);
     assert_failure(&client.recv().await, 1, "upstream_unavailable", "unknown");
-    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0, "run left files behind");
 }
 
 #[tokio::test]
