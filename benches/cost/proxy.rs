@@ -124,7 +124,8 @@ fn solo(shape: &Shape) -> String {
 
 /// One worker, with the usual recipe for WebSocket or for kept-alive HTTP, and no access log.
 fn nginx(shape: &Shape) -> String {
-    let connections = 2 * shape.load.players + 100;
+    // Two for each player, and room to spare: nginx closes newcomers when it runs low.
+    let connections = 3 * shape.load.players;
     let tls = match shape.front {
         Front::Tls => {
             " ssl; ssl_protocols TLSv1.3; ssl_certificate ../cert.pem; ssl_certificate_key ../key.pem"

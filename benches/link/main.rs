@@ -45,7 +45,7 @@ struct Options {
     #[arg(long, default_value_t = 1)]
     seed: u64,
     /// The part of the machine to fill with trials, in percent
-    #[arg(long, default_value_t = 70, value_parser = value_parser!(u8).range(1..))]
+    #[arg(long, default_value_t = 45, value_parser = value_parser!(u8).range(1..))]
     load: u8,
     /// The binary to measure
     #[arg(long, default_value = env!("CARGO_BIN_EXE_tideover"))]
