@@ -146,6 +146,11 @@ impl Copies {
         self.outbound.expected().max(pooled.expected()).max(prior)
     }
 
+    /// Whether nothing has lately suggested that the path is full.
+    pub fn is_unrestrained(&self) -> bool {
+        self.allowance >= MOST_COPIES
+    }
+
     pub fn is_clean(&self) -> bool {
         self.loss() <= RESIDUAL
     }

@@ -22,6 +22,8 @@ const TWIN_GAP: Duration = Duration::from_micros(20);
 const COPY_GAP: Duration = Duration::from_millis(3);
 /// A packet and all its copies are most often lost to a fade, which the next ones should straddle.
 const RESEND_GAP: Duration = Duration::from_millis(20);
+/// Two such gaps reach most of the way to the next timeout on a usual path.
+const FADE_GAP: Duration = Duration::from_millis(30);
 /// The longest that the end of an outage goes unnoticed, while a session waits for it and not.
 const PROBE_GAP: Duration = Duration::from_millis(100);
 const IDLE_PROBE_GAP: Duration = Duration::from_secs(5);
@@ -146,10 +148,12 @@ impl Path {
 
     fn plan_copies(&mut self, now: Instant, load: &Load, crowd: usize, is_resend: bool) {
         // Resends are rare enough to have a copy even on a full path, and too often for a lost ack
-        // to have more.
-        let left = if is_resend { 1 } else { self.copies.take(now, crowd) };
+        // to have more. But silence on a path with room is a fade, which may not be over yet.
+        let is_fading = self.silence.is_some() && self.copies.is_unrestrained();
+        let left = if is_resend { 1 + u8::from(is_fading) } else { self.copies.take(now, crowd) };
         if left > 0 {
             let gap = match is_resend {
+                true if is_fading => FADE_GAP,
                 true => RESEND_GAP,
                 false if self.copies.wants_train() => TWIN_GAP,
                 false => COPY_GAP,
