@@ -10,7 +10,7 @@ use rand::RngExt;
 use super::{
     Action, Matched, Report, ServerEnvelopes, Session, Verdict,
     envelope::{Envelope, EnvelopeId, EnvelopeIds},
-    lane::{ITEM_OVERHEAD, frames_of},
+    lane::ITEM_OVERHEAD,
     pending::CallKey,
 };
 use crate::{
@@ -166,7 +166,7 @@ impl Session {
             let wrapped = courier.rule.format.data(&courier.ids.next().1, &prompt.message);
             prompt.message = wrapped.unwrap_or(prompt.message);
         }
-        frames_of(prompt).for_each(|frame| self.lanes.server.push(frame));
+        self.lanes.server.push_packet(prompt);
     }
 
     /// What the client should get of a server's message. One that is no envelope passes as it is.
@@ -246,11 +246,12 @@ impl Session {
 
     /// Sends a copy, unless all its requests have had their answer: then it must not run any more.
     fn send_again(&mut self, parcel: &Parcel, now: Instant) -> bool {
-        let waited_for =
-            |&key: &CallKey| self.pending.get(key).is_some_and(|c| !c.callers.is_empty());
         let is_wanted = match parcel.kept {
             Some(kept) => self.is_kept(kept, now),
-            None => parcel.calls.is_empty() || parcel.calls.iter().any(waited_for),
+            None => {
+                parcel.calls.is_empty()
+                    || parcel.calls.iter().any(|&key| self.pending.is_awaited(key))
+            }
         };
         if !is_wanted {
             return false;

@@ -133,8 +133,9 @@ impl Session {
 
     pub(super) fn expire_login(&mut self, now: Instant) {
         let Some(login) = &mut self.login else { return };
-        let waited_for = |key| self.pending.get(key).is_some_and(|call| !call.callers.is_empty());
-        let over = |a: &mut Attempt| a.until <= now || a.call.is_some_and(|key| !waited_for(key));
+        let over = |a: &mut Attempt| {
+            a.until <= now || a.call.is_some_and(|key| !self.pending.is_awaited(key))
+        };
         let Some(attempt) = login.attempt.take_if(over) else { return };
         // The server may yet accept it. If it names someone else, nobody knows who is playing now,
         // and the script stays unfinished until a login gets its verdict.

@@ -175,6 +175,11 @@ impl Pending {
         self.calls.get(&key).map(Box::as_ref)
     }
 
+    /// Whether a call still has a caller to answer.
+    pub fn is_awaited(&self, key: CallKey) -> bool {
+        self.get(key).is_some_and(|call| !call.callers.is_empty())
+    }
+
     /// Oldest first.
     pub fn calls(&self) -> impl Iterator<Item = &Call> {
         self.keys().into_iter().filter_map(|key| self.get(key))
