@@ -70,10 +70,6 @@ pub trait End {
     fn report(&self) -> Option<Report>;
 }
 
-fn earliest(deadlines: impl IntoIterator<Item = Option<Instant>>) -> Option<Instant> {
-    deadlines.into_iter().flatten().min()
-}
-
 /// Frees what a burst made a queue take, once it has drained, so that an idle link stays small.
 fn give_back<T>(queue: &mut std::collections::VecDeque<T>) {
     if queue.capacity() > 64 && queue.len() <= 8 {

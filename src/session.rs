@@ -77,7 +77,7 @@ use self::{
 };
 use crate::{
     message::{Digest, Frame, PeerEvent, PerSide, Reason, Side},
-    policy::RouteTable,
+    policy::{RouteTable, earliest},
     protocol::{Codec, Piece},
 };
 
@@ -233,7 +233,7 @@ impl Session {
 
     /// When [`Session::handle_timeout`] is next needed.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        let wakes = [
+        earliest([
             self.pending.next_wake().map(|(wake, _)| wake),
             self.cache.next_expiry(),
             self.gate.throttled_until,
@@ -244,8 +244,7 @@ impl Session {
             self.hold.as_ref().and_then(|hold| hold.deadline()),
             self.redial.as_ref().and_then(|redial| redial.deadline()),
             self.next_closing_step(),
-        ];
-        wakes.into_iter().flatten().min()
+        ])
     }
 
     /// Whether there is room for a side's next frame. Not reading is what slows a sender down.

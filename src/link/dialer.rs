@@ -8,8 +8,8 @@ use std::{
 
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 
-use super::{Carrier, Order, earliest};
-use crate::policy::Backoff;
+use super::{Carrier, Order};
+use crate::policy::{Backoff, earliest};
 
 const fn backoff(first_millis: u64, cap_secs: u64) -> Backoff {
     Backoff { first: Duration::from_millis(first_millis), cap: Duration::from_secs(cap_secs) }

@@ -13,14 +13,13 @@ use super::{
     channel::Channel,
     channels::unavailable,
     dialer::{Dialer, Need},
-    earliest,
     greeting::Welcome,
     item::Item,
     tether::{Role, Tether},
 };
 use crate::{
     message::{Acceptance, Opening, Reason, Refusal},
-    policy::Backoff,
+    policy::{Backoff, earliest},
 };
 
 /// How long an opening waits for a link that is down, and for a verdict over one that is up.

@@ -5,11 +5,14 @@ use std::{net::SocketAddr, time::Instant};
 use bytes::Bytes;
 
 use super::{
-    Carrier, ChannelId, Channels, End, Hello, Limits, Report, earliest, envelope,
+    Carrier, ChannelId, Channels, End, Hello, Limits, Report, envelope,
     greeting::Welcome,
     tether::{Role, Tether},
 };
-use crate::message::{Acceptance, Digest, Opening, Reason, Refusal};
+use crate::{
+    message::{Acceptance, Digest, Opening, Reason, Refusal},
+    policy::earliest,
+};
 
 #[derive(Debug)]
 pub struct OriginLink {

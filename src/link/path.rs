@@ -25,9 +25,9 @@ use rtt::Rtt;
 use super::{
     Carrier, Channels,
     channel::Arrival,
-    earliest,
     envelope::{Ack, Header, Piece, Urgency},
 };
+use crate::policy::earliest;
 
 /// After this many timeouts with no ack between them, the path is out: only probes are sent.
 const OUTAGE_TIMEOUTS: u32 = 3;

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 
-use super::{Carrier, Channels, Report, channel::Arrival, earliest, envelope, path::Path};
+use super::{Carrier, Channels, Report, channel::Arrival, envelope, path::Path};
+use crate::policy::earliest;
 
 /// A shorter outage, or a change of carrier, is not worth telling the sessions of.
 const AWAY_AFTER: Duration = Duration::from_millis(750);

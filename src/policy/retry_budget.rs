@@ -1,12 +1,11 @@
 //! A cap on retries, shared by all sessions of a proxy, so that they cannot bury a weak server.
 
 use std::{
-    sync::{
-        Mutex, PoisonError,
-        atomic::{AtomicU32, Ordering::Relaxed},
-    },
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
     time::{Duration, Instant},
 };
+
+use parking_lot::Mutex;
 
 use super::{Bucket, Rate};
 
@@ -36,7 +35,7 @@ impl RetryBudget {
             .first_tries
             .fetch_update(Relaxed, Relaxed, |tries| tries.checked_sub(TRIES_PER_RETRY));
         earned.is_ok() || {
-            let mut floor = self.floor.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut floor = self.floor.lock();
             floor.get_or_insert_with(|| Bucket::full(now)).take(FLOOR, now).is_ok()
         }
     }

@@ -6,12 +6,13 @@ use std::{
     net::{IpAddr, Ipv6Addr},
     pin::Pin,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
     task::{Context, Poll},
 };
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::transport::{Io, Stream};
@@ -48,7 +49,7 @@ impl Seat {
             return false;
         }
         *count += 1;
-        *lock(&self.address) = Some(address);
+        *self.address.lock() = Some(address);
         true
     }
 
@@ -58,8 +59,8 @@ impl Seat {
     }
 
     fn vacate(&self) -> MutexGuard<'_, HashMap<IpAddr, usize>> {
-        let mut counts = lock(&self.gate.by_address);
-        if let Some(address) = lock(&self.address).take()
+        let mut counts = self.gate.by_address.lock();
+        if let Some(address) = self.address.lock().take()
             && let Entry::Occupied(mut count) = counts.entry(address)
         {
             *count.get_mut() -= 1;
@@ -84,10 +85,6 @@ pub(super) fn subscriber(address: IpAddr) -> IpAddr {
         IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
         address @ IpAddr::V4(_) => address,
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 struct Seated<S> {

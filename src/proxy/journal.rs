@@ -3,11 +3,13 @@
 use std::{
     collections::VecDeque,
     sync::{
-        Mutex, MutexGuard, OnceLock, PoisonError,
+        OnceLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, SystemTime},
 };
+
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::message::{Digest, Outcome};
 
@@ -98,7 +100,7 @@ impl Journal {
     }
 
     fn entries(&self) -> Option<MutexGuard<'_, VecDeque<Entry>>> {
-        Some(self.entries.get()?.lock().unwrap_or_else(PoisonError::into_inner))
+        Some(self.entries.get()?.lock())
     }
 }
 

@@ -4,11 +4,13 @@
 use std::{
     collections::BTreeMap,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
     time::Instant,
 };
+
+use parking_lot::Mutex;
 
 /// A player in ordinary play stays below this, and so is never the one to go.
 const LARGE: usize = 256 * 1024;
@@ -58,14 +60,10 @@ impl Memory {
     /// One goes at a time: the next is asked only if the memory of the last was not enough.
     fn relieve(&self) {
         if self.is_tight()
-            && let Some(evict) = self.held().values_mut().next().and_then(Option::take)
+            && let Some(evict) = self.held.lock().values_mut().next().and_then(Option::take)
         {
             evict();
         }
-    }
-
-    fn held(&self) -> MutexGuard<'_, BTreeMap<(Instant, u64), Option<Evict>>> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -80,7 +78,7 @@ impl Charge {
         place: (Instant, u64),
         evict: impl FnOnce() + Send + 'static,
     ) -> Evictable {
-        self.memory.held().insert(place, Some(Box::new(evict)));
+        self.memory.held.lock().insert(place, Some(Box::new(evict)));
         self.memory.relieve();
         Evictable { memory: self.memory.clone(), place }
     }
@@ -106,7 +104,7 @@ impl Drop for Charge {
 
 impl Drop for Evictable {
     fn drop(&mut self) {
-        self.memory.held().remove(&self.place);
+        self.memory.held.lock().remove(&self.place);
         self.memory.relieve();
     }
 }

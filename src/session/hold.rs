@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     message::{Digest, Frame, Opening, Reason, Side},
+    policy::earliest,
     protocol::Packet,
 };
 
@@ -73,7 +74,7 @@ impl Hold {
             State::Detached { until } | State::Rejoining { until } => Some(until),
             State::Anonymous | State::Seeking | State::Attached => None,
         };
-        until.into_iter().chain(self.challenge_ends).min()
+        earliest([until, self.challenge_ends])
     }
 
     pub fn bytes(&self) -> usize {

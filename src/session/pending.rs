@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     message::Outcome,
+    policy::earliest,
     protocol::{Address, Id, Packet},
 };
 
@@ -116,7 +117,7 @@ impl Call {
 
     fn wake(&self) -> Option<Instant> {
         let deadline = self.callers.front().and_then(|caller| caller.deadline);
-        [deadline, self.resend_at, self.expires_at].into_iter().flatten().min()
+        earliest([deadline, self.resend_at, self.expires_at])
     }
 
     fn kept_bytes(&self) -> usize {

@@ -2,9 +2,11 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::balances::Balance;
 use crate::{
@@ -29,7 +31,7 @@ pub(super) struct PlayerState {
 impl Player {
     /// Takes a token from a route's bucket, or says how long it is until there is one.
     pub fn take(&self, route: usize, rate: Rate, now: Instant) -> Result<(), Duration> {
-        let mut state = lock(&self.0);
+        let mut state = self.0.lock();
         // A backlog arrives right after its outage. Credit is not kept for a later burst.
         let outage = state.outage.filter(|&(end, length)| now <= end + length);
         let since = outage.and_then(|(end, length)| end.checked_sub(length)).unwrap_or(now);
@@ -43,16 +45,16 @@ impl Player {
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, PlayerState> {
-        lock(&self.0)
+        self.0.lock()
     }
 
     pub(super) fn record_outage(&self, length: Duration, now: Instant) {
-        lock(&self.0).outage = Some((now, length));
+        self.0.lock().outage = Some((now, length));
     }
 
     fn is_worth_keeping(&self, now: Instant) -> bool {
         Arc::strong_count(&self.0) > 1
-            || lock(&self.0).buckets.values_mut().any(|(bucket, rate)| !bucket.is_full(*rate, now))
+            || self.0.lock().buckets.values_mut().any(|(bucket, rate)| !bucket.is_full(*rate, now))
     }
 }
 
@@ -72,7 +74,7 @@ const SWEPT_PER_ARRIVAL: usize = 3;
 
 impl Players {
     pub fn get(&self, id: Digest, now: Instant) -> Player {
-        let mut directory = lock(&self.0);
+        let mut directory = self.0.lock();
         directory.sweep(now);
         directory.players.entry(id).or_default().clone()
     }
@@ -93,10 +95,6 @@ impl Directory {
 }
 
 /// A panic ends one session. The counters that it held are still good enough for the others.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -112,6 +110,6 @@ mod tests {
         }
         assert!((0..100).all(|n| players.get(id(n), start).take(0, RATE, start).is_err()));
         (100..1000).for_each(|n| drop(players.get(id(n), start + RATE.period)));
-        assert!(lock(&players.0).players.len() < 10);
+        assert!(players.0.lock().players.len() < 10);
     }
 }

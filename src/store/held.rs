@@ -3,10 +3,10 @@
 
 use std::{
     collections::{HashMap, hash_map::Entry},
-    sync::{Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::record::{Record, Ticket};
@@ -37,7 +37,7 @@ pub struct Rival {
 
 impl HeldClaims {
     pub fn hold(&self, held: Held) -> Result<(), Rival> {
-        match self.table().entry(held.claim.key) {
+        match self.0.lock().entry(held.claim.key) {
             Entry::Occupied(entry) => {
                 let (rival, phase) = entry.get();
                 Err(Rival { fingerprint: rival.claim.fingerprint, phase: phase.subscribe() })
@@ -51,27 +51,24 @@ impl HeldClaims {
 
     /// Moves the key on to `next`, if it is in the phase `from`.
     pub fn advance(&self, key: Digest, from: Phase, next: Phase) -> Option<Held> {
-        let table = self.table();
+        let table = self.0.lock();
         let (held, phase) = table.get(&key).filter(|(_, phase)| *phase.borrow() == from)?;
         phase.send_replace(next);
         Some(*held)
     }
 
     pub fn let_go(&self, key: Digest) {
-        self.table().remove(&key);
+        self.0.lock().remove(&key);
     }
 
     pub fn older_than(&self, age: Duration) -> Vec<Held> {
         let now = Instant::now();
-        self.table()
+        self.0
+            .lock()
             .values()
             .map(|(held, _)| *held)
             .filter(|held| held.since + age <= now)
             .collect()
-    }
-
-    fn table(&self) -> MutexGuard<'_, HashMap<Digest, (Held, watch::Sender<Phase>)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

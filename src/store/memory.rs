@@ -2,11 +2,11 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
-    sync::{Mutex, MutexGuard, PoisonError},
     time::Instant,
 };
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 
 use super::{StoreError, Swap, backend::Change};
 use crate::message::Digest;
@@ -34,12 +34,12 @@ impl Memory {
     }
 
     pub fn load(&self, key: Digest) -> Option<Bytes> {
-        self.table().get(key, Instant::now())
+        self.table.lock().get(key, Instant::now())
     }
 
     pub fn swap(&self, change: Change) -> Result<Swap, StoreError> {
         let now = Instant::now();
-        let mut table = self.table();
+        let mut table = self.table.lock();
         let found = table.get(change.key, now);
         if found != change.expected {
             return Ok(Swap::Found(found));
@@ -56,10 +56,6 @@ impl Memory {
             table.insert(change.key, now + change.ttl, Bytes::copy_from_slice(&new));
         }
         Ok(Swap::Done)
-    }
-
-    fn table(&self) -> MutexGuard<'_, Table> {
-        self.table.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -3,8 +3,6 @@
 mod framing;
 mod spelling;
 
-use std::sync::{Mutex, PoisonError};
-
 use bytes::Bytes;
 use http::{
     HeaderMap, HeaderValue, Request, Response, StatusCode,
@@ -17,6 +15,7 @@ use http::{
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::{body::Incoming, service::service_fn, upgrade::OnUpgrade};
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use tokio_tungstenite::tungstenite::{
     self,
     handshake::{client::generate_key, derive_accept_key, server::create_response_with_body},
@@ -96,12 +95,12 @@ pub async fn accept(
     let service = service_fn(|request| {
         std::future::ready(Offer::read(request).map(|(upgrade, offer)| {
             let (response, switch) = offer.accept(HeaderMap::new());
-            *accepted.lock().unwrap_or_else(PoisonError::into_inner) = Some((upgrade, switch));
+            *accepted.lock() = Some((upgrade, switch));
             response.map(|()| Empty::<Bytes>::new())
         }))
     });
     server().serve_connection(TokioIo::new(stream), service).with_upgrades().await?;
-    let accepted = accepted.into_inner().unwrap_or_else(PoisonError::into_inner);
+    let accepted = accepted.into_inner();
     let (upgrade, switch) = accepted.ok_or(UpgradeError::Failed("no request came".into()))?;
     Ok((upgrade, switch.peer(limit).await?))
 }

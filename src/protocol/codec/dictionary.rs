@@ -4,12 +4,10 @@
 //! seen is kept for all sessions, and a version that is not that one is taken out of the client's
 //! handshake: with no dictionary, no rule would match.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use miniz_oxide::inflate::decompress_to_vec_zlib_with_limit;
+use parking_lot::Mutex;
 
 use super::Codec;
 use crate::{
@@ -29,11 +27,11 @@ pub struct LastDictionary(Mutex<Option<Arc<Dictionary>>>);
 
 impl LastDictionary {
     fn get(&self) -> Option<Arc<Dictionary>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.0.lock().clone()
     }
 
     fn set(&self, dictionary: Option<Arc<Dictionary>>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = dictionary;
+        *self.0.lock() = dictionary;
     }
 }
 

@@ -1,13 +1,9 @@
 //! What this replica holds, as it knows it and as it tells the others.
 
-use std::{
-    collections::HashMap,
-    error::Error,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, error::Error, sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -41,7 +37,7 @@ impl Fleet {
         name: Digest,
         host: impl Fn(Stream, Visitor) + Send + Sync + 'static,
     ) -> Listing {
-        self.holdings.table().entry(name).or_insert((Arc::new(host), 0)).1 += 1;
+        self.holdings.0.lock().entry(name).or_insert((Arc::new(host), 0)).1 += 1;
         let publisher = tokio::spawn(self.clone().keep_published(name));
         Listing {
             name,
@@ -78,17 +74,13 @@ impl Fleet {
 
 impl Holdings {
     pub fn host(&self, name: &Digest) -> Option<Host> {
-        self.table().get(name).map(|(host, _)| host.clone())
-    }
-
-    fn table(&self) -> MutexGuard<'_, HashMap<Digest, (Host, usize)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().get(name).map(|(host, _)| host.clone())
     }
 }
 
 impl Drop for Listing {
     fn drop(&mut self) {
-        let mut table = self.holdings.table();
+        let mut table = self.holdings.0.lock();
         match table.get_mut(&self.name) {
             Some((_, count @ 2..)) => *count -= 1,
             _ => drop(table.remove(&self.name)),

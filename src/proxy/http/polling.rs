@@ -1,12 +1,7 @@
 //! Engine.IO clients that start on HTTP long-polling. Polling ends here, and the server gets a
 //! WebSocket from the start, so the session's rules apply from the first request.
 
-use std::{
-    borrow::Cow,
-    collections::HashMap,
-    net::IpAddr,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{borrow::Cow, collections::HashMap, net::IpAddr, sync::Arc};
 
 use bytes::Bytes;
 use http::{
@@ -19,6 +14,7 @@ use http::{
 };
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::{Body, Connection, Exchange, last, refuse};
@@ -48,12 +44,6 @@ struct Poller {
     posting: Semaphore,
 }
 
-impl Pollers {
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, Arc<Poller>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 /// Whether this is a polling request, or the upgrade of a polling session. A preflight is the
 /// server's to answer.
 pub(super) fn claims(service: &Service, request: &Request<Incoming>) -> bool {
@@ -76,7 +66,7 @@ pub(super) async fn respond(
     let Some(id) = session_id(request.uri()) else {
         return handshake(connection, address, request).await;
     };
-    let Some(poller) = connection.service.pollers.lock().get(&*id).cloned() else {
+    let Some(poller) = connection.service.pollers.0.lock().get(&*id).cloned() else {
         return error(UNKNOWN_SESSION);
     };
     if websocket::is_offer(request.headers()) {
@@ -170,10 +160,10 @@ async fn ask_cors(
 fn enlist(connection: &Connection, id: String, poller: Poller) {
     let (service, poller) = (connection.service.clone(), Arc::new(poller));
     let seat = connection.seat.clone();
-    service.pollers.lock().insert(id.clone(), poller.clone());
+    service.pollers.0.lock().insert(id.clone(), poller.clone());
     tokio::spawn(async move {
         poller.door.closed().await;
-        service.pollers.lock().remove(&id);
+        service.pollers.0.lock().remove(&id);
         drop(seat);
     });
 }

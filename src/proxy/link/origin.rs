@@ -4,13 +4,9 @@ mod admit;
 mod elsewhere;
 mod task;
 
-use std::{
-    io,
-    net::SocketAddr,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Instant,
-};
+use std::{io, net::SocketAddr, sync::Arc, time::Instant};
 
+use parking_lot::Mutex;
 use rustls::ServerConfig;
 use tokio::{
     net::TcpListener,
@@ -45,10 +41,6 @@ struct Hub {
 }
 
 impl Hub {
-    fn directory(&self) -> MutexGuard<'_, Directory<mpsc::Sender<Command>>> {
-        self.directory.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn tls(&self) -> Arc<ServerConfig> {
         self.service.link_acceptor().expect("a proxy that listens on a link has a certificate")
     }
@@ -113,7 +105,7 @@ impl Origin {
 impl Drop for Origin {
     /// A link ends when nothing can reach it any more.
     fn drop(&mut self) {
-        *self.hub.directory() = Directory::new(Instant::now());
+        *self.hub.directory.lock() = Directory::new(Instant::now());
     }
 }
 

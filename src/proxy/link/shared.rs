@@ -6,10 +6,12 @@
 use std::{
     collections::BTreeMap,
     future::poll_fn,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     task::{Context, Poll, Waker},
     time::Instant,
 };
+
+use parking_lot::Mutex;
 
 use crate::{
     link::{ChannelId, End},
@@ -39,7 +41,7 @@ impl<E: End> Shared<E> {
 
     /// For the link's task: acts on the machine, and wakes the sessions that this concerns.
     pub fn drive<T>(&self, act: impl FnOnce(&mut E) -> T) -> T {
-        let state = &mut *self.lock();
+        let state = &mut *self.0.lock();
         let result = act(&mut state.end);
         while let Some(id) = state.end.channels().poll_woken() {
             state.sessions.get(&id).into_iter().flatten().flatten().for_each(Waker::wake_by_ref);
@@ -49,7 +51,7 @@ impl<E: End> Shared<E> {
 
     /// For anyone else: acts on the machine, and wakes the link's task.
     pub fn prompt<T>(&self, act: impl FnOnce(&mut E) -> T) -> T {
-        let state = &mut *self.lock();
+        let state = &mut *self.0.lock();
         state.task.iter().for_each(Waker::wake_by_ref);
         act(&mut state.end)
     }
@@ -57,11 +59,7 @@ impl<E: End> Shared<E> {
     /// Makes the calling task the one that [`Shared::prompt`] wakes.
     pub async fn adopt_task(&self) {
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-        self.lock().task = Some(waker);
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State<E>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().task = Some(waker);
     }
 }
 
@@ -79,7 +77,7 @@ impl<E: End> Channel<E> {
         interest: Interest,
         ask: impl FnOnce(&mut E) -> Option<T>,
     ) -> Poll<T> {
-        let state = &mut *self.link.lock();
+        let state = &mut *self.link.0.lock();
         let traffic = state.end.channels().traffic();
         let answer = ask(&mut state.end);
         // Reading can earn the peer credit, or find a fault that it must be told of.
@@ -112,13 +110,13 @@ impl<E: End + Send> Peer for Channel<E> {
     }
 
     fn buffered_bytes(&self) -> usize {
-        self.link.lock().end.channels().buffered_bytes(self.id)
+        self.link.0.lock().end.channels().buffered_bytes(self.id)
     }
 }
 
 impl<E: End> Drop for Channel<E> {
     fn drop(&mut self) {
-        self.link.lock().sessions.remove(&self.id);
+        self.link.0.lock().sessions.remove(&self.id);
         self.link.prompt(|end| end.channels().release(self.id));
     }
 }

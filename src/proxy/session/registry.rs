@@ -3,13 +3,14 @@
 use std::{
     collections::BTreeMap,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc,
         atomic::{AtomicBool, AtomicU64, Ordering},
     },
     task::Context,
 };
 
 use futures_util::task::AtomicWaker;
+use parking_lot::Mutex;
 use tokio::sync::{mpsc::UnboundedSender, oneshot};
 
 use super::{
@@ -80,19 +81,21 @@ impl Sessions {
     }
 
     pub fn count(&self) -> usize {
-        lock(&self.mailboxes).len()
+        self.mailboxes.lock().len()
     }
 
     /// Says whether there is such a session.
     pub fn tell(&self, number: u64, command: &Command) -> bool {
-        lock(&self.mailboxes)
+        self.mailboxes
+            .lock()
             .get(&number)
             .map(|mailbox| mailbox.post(Mail::Command(command.clone())))
             .is_some()
     }
 
     pub fn tell_all(&self, command: &Command) {
-        lock(&self.mailboxes)
+        self.mailboxes
+            .lock()
             .values()
             .for_each(|mailbox| mailbox.post(Mail::Command(command.clone())));
     }
@@ -101,15 +104,15 @@ impl Sessions {
     pub(super) fn register(&self) -> (u64, Arc<Mailbox>) {
         static LAST_NUMBER: AtomicU64 = AtomicU64::new(0);
         let number = LAST_NUMBER.fetch_add(1, Ordering::Relaxed) + 1;
-        (number, lock(&self.mailboxes).entry(number).or_default().clone())
+        (number, self.mailboxes.lock().entry(number).or_default().clone())
     }
 
     pub(super) fn unregister(&self, number: u64) {
-        lock(&self.mailboxes).remove(&number);
+        self.mailboxes.lock().remove(&number);
     }
 
     pub(super) fn meters(&self, rules: &Arc<Rules>) -> Arc<Meters> {
-        let mut current = lock(&self.meters);
+        let mut current = self.meters.lock();
         current.take_if(|meters| !meters.are_for(rules));
         current.get_or_insert_with(|| Arc::new(Meters::new(rules))).clone()
     }
@@ -117,7 +120,7 @@ impl Sessions {
 
 impl Mailbox {
     pub fn post(&self, mail: Mail) {
-        lock(&self.mail).push(mail);
+        self.mail.lock().push(mail);
         self.has_mail.store(true, Ordering::Release);
         self.waker.wake();
     }
@@ -128,12 +131,8 @@ impl Mailbox {
         if !self.has_mail.load(Ordering::Acquire) {
             return Vec::new();
         }
-        let mut mail = lock(&self.mail);
+        let mut mail = self.mail.lock();
         self.has_mail.store(false, Ordering::Relaxed);
         std::mem::take(&mut mail)
     }
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,15 +1,13 @@
 //! Brings a returning solo client to the session that is held for it.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use http::{HeaderMap, HeaderValue, header::SEC_WEBSOCKET_PROTOCOL};
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::registry::{Mail, Mailbox, lock};
+use super::registry::{Mail, Mailbox};
 use crate::{
     message::{Acceptance, Digest, Message},
     proxy::{Client, fleet::Listing},
@@ -52,7 +50,7 @@ impl Seats {
             mailbox.post(Mail::Challenge(vacant));
             answer
         };
-        let seats = lock(&self.0);
+        let seats = self.0.lock();
         let newest = seats.range((seat, 0)..=(seat, u64::MAX)).rev().take(MOST_CHALLENGED);
         let answers: FuturesUnordered<_> = newest.map(challenge).collect();
         async { answers.filter_map(|answer| std::future::ready(answer.ok())).next().await }
@@ -86,7 +84,7 @@ impl Seat {
         number: u64,
         mailbox: &Arc<Mailbox>,
     ) {
-        let mut seats = lock(&seats.0);
+        let mut seats = seats.0.lock();
         if let Some(old) = std::mem::replace(&mut self.taken, seat) {
             seats.remove(&(old, number));
         }

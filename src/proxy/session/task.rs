@@ -25,6 +25,7 @@ use super::{
 };
 use crate::{
     message::{Opening, PeerEvent, PerSide, Reason, Side},
+    policy::earliest,
     proxy::{Client, Service},
     session::Session,
     transport::Peer,
@@ -234,9 +235,8 @@ impl Task {
     /// Says whether the timer is due already.
     fn arm_timer(&mut self, cx: &mut Context<'_>) -> bool {
         let observed = self.shadow.as_ref().and_then(|shadow| shadow.session.poll_timeout());
-        let wanted = self
-            .flush_deadline
-            .or_else(|| self.session.poll_timeout().into_iter().chain(observed).min());
+        let wanted =
+            self.flush_deadline.or_else(|| earliest([self.session.poll_timeout(), observed]));
         let Some(wanted) = wanted.filter(|&wanted| self.armed.is_none_or(|armed| wanted < armed))
         else {
             return false;

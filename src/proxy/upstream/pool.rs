@@ -2,7 +2,7 @@
 
 use std::{
     collections::VecDeque,
-    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
@@ -12,6 +12,7 @@ use hyper::{
     client::conn::{TrySendError, http1::SendRequest},
 };
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 
 use crate::{
     config::{Endpoint, HttpRules},
@@ -49,7 +50,7 @@ impl Pool {
     pub(super) async fn take(self: &Arc<Self>) -> Option<Lease> {
         self.sweep();
         loop {
-            let (_, mut connection) = self.idle().pop_back()?;
+            let (_, mut connection) = self.0.lock().pop_back()?;
             if let Ok(Ok(())) = tokio::time::timeout(SETTLING, connection.sender.ready()).await {
                 return Some(Lease { connection: Some(connection), pool: Arc::downgrade(self) });
             }
@@ -58,16 +59,12 @@ impl Pool {
 
     /// An origin closes no idle connection, so those over a link do not expire.
     pub(super) fn sweep(&self) {
-        let mut idle = self.idle();
+        let mut idle = self.0.lock();
         while idle.front().is_some_and(|(since, connection)| {
             connection.origin.is_none() && since.elapsed() > LONGEST_IDLE
         }) {
             idle.pop_front();
         }
-    }
-
-    fn idle(&self) -> MutexGuard<'_, VecDeque<(Instant, Connection)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -107,7 +104,7 @@ impl Drop for Lease {
     fn drop(&mut self) {
         let connection = self.connection.take().filter(|used| !used.sender.is_closed());
         if let Some((pool, connection)) = self.pool.upgrade().zip(connection) {
-            let mut idle = pool.idle();
+            let mut idle = pool.0.lock();
             if idle.len() < MOST_IDLE {
                 idle.push_back((Instant::now(), connection));
             }

@@ -1,14 +1,10 @@
 //! Makes one carrier to the origin.
 
-use std::{
-    io,
-    net::SocketAddr,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use futures_util::future::select_ok;
 use http::{HeaderMap, uri::PathAndQuery};
+use parking_lot::Mutex;
 use rustls::ClientConfig;
 use tokio::time::{sleep, timeout};
 
@@ -46,11 +42,11 @@ impl Origins {
     }
 
     pub fn set_tls(&self, tls: Arc<ClientConfig>) {
-        self.choice().tls = tls;
+        self.choice.lock().tls = tls;
     }
 
     pub fn current(&self) -> &Endpoint {
-        &self.endpoints[self.choice().endpoint]
+        &self.endpoints[self.choice.lock().endpoint]
     }
 
     /// An edge that `is_bound` has sessions at its origin. Silence is then more likely its own
@@ -60,18 +56,18 @@ impl Origins {
         carrier: Carrier,
         is_bound: bool,
     ) -> io::Result<Box<dyn Peer>> {
-        let choice = self.choice().clone();
+        let choice = self.choice.lock().clone();
         let dial = timeout(DIAL_TIME, self.race(carrier, &choice)).await;
         match dial.unwrap_or_else(|elapsed| Err(elapsed.into())) {
             Ok((address, peer)) => {
-                let mut kept = self.choice();
+                let mut kept = self.choice.lock();
                 (kept.endpoint, kept.address) = (choice.endpoint, Some(address));
                 Ok(peer)
             }
             Err(error) => {
                 let is_refused = error.kind() == io::ErrorKind::ConnectionRefused;
                 if carrier == Carrier::Tcp && (is_refused || !is_bound) {
-                    self.choice().endpoint = (choice.endpoint + 1) % self.endpoints.len();
+                    self.choice.lock().endpoint = (choice.endpoint + 1) % self.endpoints.len();
                 }
                 Err(error)
             }
@@ -99,10 +95,6 @@ impl Origins {
             })
         });
         Ok(select_ok(dials).await?.0)
-    }
-
-    fn choice(&self) -> MutexGuard<'_, Choice> {
-        self.choice.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

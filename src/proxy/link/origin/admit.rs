@@ -121,7 +121,7 @@ async fn find_link(
     hub: &Arc<Hub>,
     hello: &Hello,
 ) -> Result<mpsc::Sender<Command>, link::Rejection> {
-    let abandoned = hub.directory().abandoned(hello).cloned();
+    let abandoned = hub.directory.lock().abandoned(hello).cloned();
     if let Some(link) = abandoned
         && link.send(Command::Abandon).await.is_ok()
     {
@@ -129,7 +129,7 @@ async fn find_link(
     }
 
     let settings = hub.service.settings();
-    let mut directory = hub.directory();
+    let mut directory = hub.directory.lock();
     if let Some(link) = directory.find(hello) {
         return Ok(link.clone());
     }

@@ -58,7 +58,7 @@ pub async fn greet(
     carrier: Carrier,
 ) -> Result<Option<Box<dyn Peer>>, Rejection> {
     let name =
-        link.map(|secret| secret.digest()).filter(|name| hub.directory().get(name).is_none());
+        link.map(|secret| secret.digest()).filter(|name| hub.directory.lock().get(name).is_none());
     let Some((fleet, name)) = hub.service.fleet.as_ref().zip(name) else { return Ok(None) };
     let visitor = Visitor {
         client: place.client,

@@ -171,7 +171,7 @@ impl Task {
             self.link.drive(|end| end.end(Instant::now(), reason));
             self.pump.detach();
             self.listing = None;
-            self.hub.directory().remove(Instant::now(), self.name);
+            self.hub.directory.lock().remove(Instant::now(), self.name);
         }
     }
 }

@@ -1,0 +1,7 @@
+//! Picks the deadline that a machine has to be woken for.
+
+use std::time::Instant;
+
+pub fn earliest(deadlines: impl IntoIterator<Item = Option<Instant>>) -> Option<Instant> {
+    deadlines.into_iter().flatten().min()
+}
