@@ -88,6 +88,14 @@ fn check(source: &Source) -> Outcome {
     for Proxy { listen, upstream, rules, .. } in &config.proxies {
         let routes = rules.routes.iter().count();
         println!("ok: {} -> {} (routes: {routes})", list(listen), list(upstream));
+        let is_address = |server: &Endpoint| server.host.parse::<std::net::IpAddr>().is_ok();
+        let is_lone = matches!(&upstream[..], [server] if is_address(server));
+        if rules.names_player_in_login() && !rules.login_comes_first() && !is_lone {
+            println!(
+                "note: this login follows the server's handshake, too late to choose a server. With \
+                 several, a reconnect may land on another, unless `player` is a query, header or cookie"
+            );
+        }
     }
     Ok(())
 }

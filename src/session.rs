@@ -33,6 +33,7 @@ mod rules;
 mod script;
 mod sequence;
 mod setup;
+mod undelivered;
 
 use std::{
     collections::VecDeque,
@@ -51,12 +52,13 @@ pub use self::{
     pending::CallKey,
     player::{Player, Players},
     redial::Dialled,
-    report::{Awaited, Report, Verdict},
+    report::{Awaited, LONGEST_PAYLOAD, Report, Verdict},
     rules::{
         ClientEnvelopes, Dedup, DedupBy, Held, Issuer, Limits, Matched, OverRate, RateLimit, Retry,
         Route, Rules, Sequence, ServerEnvelopes,
     },
     setup::{Setup, Shared},
+    undelivered::Undelivered,
 };
 use self::{
     batch::Batches,
@@ -249,7 +251,8 @@ impl Session {
 
     /// Whether there is room for a side's next frame. Not reading is what slows a sender down.
     pub fn wants_input(&self, from: Side) -> bool {
-        let paused = self.is_flooded(from) || (from == Side::Client && self.unread);
+        let paused = self.is_flooded(from)
+            || (from == Side::Client && (self.unread || self.is_first_dial_under_way()));
         self.is_listening(from) && !paused && self.queued(from.other()) < self.rules.limits.buffer
     }
 

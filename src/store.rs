@@ -7,6 +7,7 @@ mod backend;
 mod claims;
 mod health;
 mod held;
+pub mod json;
 mod memory;
 mod owner;
 pub mod private;
@@ -29,6 +30,9 @@ use self::{
     owner::Owner,
 };
 use crate::message::Digest;
+
+/// Each lost swap means that another writer won one, so a few are plenty.
+const UPDATE_TRIES: usize = 16;
 
 /// A handle to the process's store. Clones share it.
 #[derive(Clone)]
@@ -113,6 +117,24 @@ impl Store {
     ) -> Result<Swap, StoreError> {
         let change = Change { key, expected, new, ttl: ttl.min(MAX_TTL) };
         self.0.health.watch(self.0.backend.swap(change)).await
+    }
+
+    /// Swaps in what `change` makes of the value, and asks it again if another was quicker.
+    pub async fn update<T>(
+        &self,
+        key: Digest,
+        ttl: Duration,
+        change: impl Fn(Option<Bytes>) -> (Option<Bytes>, T),
+    ) -> Result<T, StoreError> {
+        let mut stored = self.load(key).await?;
+        for _ in 0..UPDATE_TRIES {
+            let (new, result) = change(stored.clone());
+            match self.swap(key, stored, new, ttl).await? {
+                Swap::Done => return Ok(result),
+                Swap::Found(other) => stored = other,
+            }
+        }
+        Err(StoreError::unavailable("too many writers of one value"))
     }
 
     /// Waits until every settlement has been written. Call it before exiting, under a deadline.

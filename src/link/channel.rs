@@ -13,7 +13,7 @@ use super::{
     envelope::{FRAGMENT, Fragment},
     item::{Item, Kind},
 };
-use crate::message::{Close, Frame, Opening, PeerEvent, Reason};
+use crate::message::{Close, Frame, Message, Opening, PeerEvent, Reason};
 
 /// The credit, in fragments, that a reader who keeps up grants: 1.1 MiB of full ones.
 const WINDOW: u64 = 1024;
@@ -46,6 +46,8 @@ pub struct Channel {
     pub wants_room: bool,
     /// Its session has yet to hear of an outage that is already over.
     pub owes_away: bool,
+    /// Once the link is lost, what its session sent that the peer never confirmed.
+    pub unconfirmed: Option<Vec<Message>>,
     is_stream: bool,
     /// The peer has let go or the link is lost, so nothing more is sent.
     is_cut: bool,
@@ -65,6 +67,7 @@ impl Channel {
             is_queued: false,
             wants_room: false,
             owes_away: false,
+            unconfirmed: None,
             is_stream: false,
             is_cut: false,
             has_sent_close: false,
@@ -75,6 +78,11 @@ impl Channel {
 
     pub fn send(&mut self, item: Item) {
         if self.is_cut || self.has_sent_close && item != Item::End {
+            if let (Some(unconfirmed), Item::Frame(Frame::Data(late))) =
+                (&mut self.unconfirmed, item)
+            {
+                unconfirmed.push(late);
+            }
             return;
         }
         self.note_opening(&item);
@@ -143,6 +151,14 @@ impl Channel {
         self.failure.get_or_insert(reason);
         self.inbox.discard_the_rest();
         self.outbox.clear();
+    }
+
+    /// As [`Channel::cut`], for the loss of the whole link.
+    pub fn lose(&mut self, reason: Reason) {
+        if !self.is_cut {
+            self.unconfirmed = Some(self.outbox.messages());
+        }
+        self.cut(reason);
     }
 
     pub fn release(&mut self) {

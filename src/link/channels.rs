@@ -14,7 +14,7 @@ use super::{
     channel::{Channel, Owner},
     item::Item,
 };
-use crate::message::{Acceptance, Frame, Opening, PeerEvent, Reason, Refusal};
+use crate::message::{Acceptance, Frame, Message, Opening, PeerEvent, Reason, Refusal};
 
 /// Names a session within its link. The edge counts them up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -74,6 +74,11 @@ impl Channels {
     /// False from a `Close` until the peer has it, or never will. The session is woken then.
     pub fn is_flushed(&self, id: ChannelId) -> bool {
         self.all.get(&id).is_none_or(|channel| !channel.is_closing())
+    }
+
+    /// The session's messages that went down with the link.
+    pub fn take_unconfirmed(&mut self, id: ChannelId) -> Vec<Message> {
+        self.all.get_mut(&id).and_then(|channel| channel.unconfirmed.take()).unwrap_or_default()
     }
 
     /// The session is over. What it sent is still delivered, then `Close::Abrupt` if it sent none.
@@ -194,7 +199,7 @@ impl Channels {
 
     /// The link is lost, and every session with it.
     pub(super) fn cut_all(&mut self, reason: Reason) {
-        self.update_all(|channel| channel.cut(reason));
+        self.update_all(|channel| channel.lose(reason));
         self.woken.extend(self.all.keys());
     }
 

@@ -6,29 +6,45 @@
 
 mod door;
 mod listing;
+mod roster;
+mod silence;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, io, sync::Arc};
 
+use bytes::Bytes;
+use futures_util::{
+    StreamExt,
+    future::{BoxFuture, WeakShared},
+    stream::FuturesUnordered,
+};
+use http::{HeaderMap, uri::PathAndQuery};
 use metrics::counter;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::{sync::OnceCell, time::timeout};
+use tokio::sync::OnceCell;
 
-pub use self::listing::Listing;
 use self::{
     door::{Card, Door},
     listing::Holdings,
 };
+pub use self::{listing::Listing, silence::Silence};
 use super::{Client, StartError};
-use crate::{config, message::Digest, store::Store, transport::Stream};
-
-/// Replicas are close to one another, and a player is waiting.
-const DIAL_TIMEOUT: Duration = Duration::from_secs(1);
+use crate::{
+    config,
+    message::{Digest, Upgrade},
+    store::{Store, json},
+    transport::{Peer, Stream, websocket},
+};
 
 pub struct Fleet {
     store: Store,
     holdings: Arc<Holdings>,
     /// Opened for the first listing, unless the file names its address.
     door: OnceCell<Door>,
+    /// The replicas that lived when the store last answered.
+    others: Mutex<Arc<[Card]>>,
+    /// The replicas that clients have been passed to, by their owner.
+    watched: Mutex<HashMap<u128, WeakShared<BoxFuture<'static, ()>>>>,
 }
 
 /// The connection that is passed on.
@@ -42,10 +58,10 @@ pub struct Visitor {
 }
 
 pub enum Holder {
-    Reached(Stream),
+    Reached(Stream, Card),
     /// No other living replica holds the session.
     Nobody,
-    /// The store or the holder does not answer just now.
+    /// The holder does not answer just now.
     Unsure,
 }
 
@@ -55,46 +71,72 @@ impl Fleet {
         store: &Store,
         settings: Option<&config::Fleet>,
     ) -> Result<Option<Arc<Self>>, StartError> {
-        let fleet = Self { store: store.clone(), holdings: Arc::default(), door: OnceCell::new() };
-        if let Some(config::Fleet { listen, advertise }) = settings {
-            let door = Door::open(&fleet, (&listen.host, listen.port), advertise.as_ref()).await;
-            let _ = fleet
-                .door
-                .set(door.map_err(|cause| StartError::Listen { endpoint: listen.clone(), cause })?);
+        if !store.is_shared() {
+            return Ok(None);
         }
-        Ok(store.is_shared().then(|| Arc::new(fleet)))
+        let (holdings, door, others, watched) = Default::default();
+        let fleet = Arc::new(Self { store: store.clone(), holdings, door, others, watched });
+        if let Some(config::Fleet { listen, advertise }) = settings {
+            let open = || Door::open(&fleet, (&listen.host, listen.port), advertise.as_ref());
+            let opened = fleet.door.get_or_try_init(open).await;
+            opened.map_err(|cause| StartError::Listen { endpoint: listen.clone(), cause })?;
+        }
+        tokio::spawn(roster::follow(Arc::downgrade(&fleet)));
+        Ok(Some(fleet))
     }
 
     /// Connects a visitor to the other replica that listed `name`.
     pub async fn pass(&self, name: Digest, visitor: Visitor) -> Holder {
-        let card = match self.store.load(listing::key(name)).await {
-            Ok(listed) => listed.and_then(|bytes| Card::decode(&bytes)),
-            Err(_) => return Holder::Unsure,
+        let holder = match self.store.load(listing::key(name)).await {
+            Ok(listed) => self.ask_listed(listed, name, visitor).await,
+            Err(_) => self.ask_all(name, visitor).await,
         };
+        if matches!(holder, Holder::Reached(..)) {
+            counter!("tideover_passed_connections_total").increment(1);
+        }
+        holder
+    }
+
+    async fn ask_listed(&self, listed: Option<Bytes>, name: Digest, visitor: Visitor) -> Holder {
+        let card = listed.as_deref().and_then(json::decode::<Card>);
         let Some(card) = card.filter(|card| card.owner != self.store.owner()) else {
             return Holder::Nobody;
         };
-        match timeout(DIAL_TIMEOUT, card.knock(name, visitor))
-            .await
-            .unwrap_or_else(|late| Err(late.into()))
-        {
-            Ok(Some(stream)) => {
-                counter!("tideover_passed_connections_total").increment(1);
-                Holder::Reached(stream)
-            }
+        match card.knock(name, visitor).await {
+            Ok(Some(stream)) => Holder::Reached(stream, card),
             Ok(None) => Holder::Nobody,
             Err(_) if self.store.is_alive(card.owner).await == Ok(false) => Holder::Nobody,
             Err(error) => {
-                tracing::warn!("cannot reach the replica at {}:{}: {error}", card.host, card.port);
+                tracing::warn!("cannot reach the replica at {card}: {error}");
                 Holder::Unsure
             }
         }
     }
 
-    async fn door(&self) -> std::io::Result<&Door> {
+    /// With no store to say who lives, a replica that does not answer counts as dead.
+    async fn ask_all(&self, name: Digest, visitor: Visitor) -> Holder {
+        let others = self.others.lock().to_vec();
+        let knock = |card: Card| async move { (card.knock(name, visitor).await, card) };
+        let mut answers: FuturesUnordered<_> = others.into_iter().map(knock).collect();
+        while let Some((answer, card)) = answers.next().await {
+            if let Ok(Some(stream)) = answer {
+                return Holder::Reached(stream, card);
+            }
+        }
+        Holder::Nobody
+    }
+
+    async fn door(&self) -> io::Result<&Door> {
         let open = async || {
             Door::open(self, (&self.store.local_address().await?.to_string(), 0), None).await
         };
         self.door.get_or_try_init(open).await
     }
+}
+
+/// Speaks WebSocket to a holder, which keeps the bounds of the messages that are passed on.
+pub async fn upgrade(holder: Stream, message_limit: usize) -> io::Result<Box<dyn Peer>> {
+    let upgrade = Upgrade { target: PathAndQuery::from_static("/"), headers: HeaderMap::new() };
+    let upgraded = websocket::connect(holder, "replica", upgrade, message_limit).await;
+    Ok(upgraded.map_err(io::Error::other)?.1)
 }

@@ -2,49 +2,46 @@
 //! so that support can find out what happened to a purchase.
 
 mod file;
+mod letter;
+mod tally;
 mod webhook;
 
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use data_encoding::HEXLOWER;
 use metrics::counter;
-use serde_json::json;
+use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
+pub use self::letter::DeadLetter;
+use self::tally::Tally;
 use crate::{
     config,
-    message::{Cause, Digest, Failure, Outcome},
-    protocol::Packet,
-    session::{Report, Verdict},
+    message::{Digest, Failure, Outcome, Side},
+    session::{LONGEST_PAYLOAD, Report, Undelivered, Verdict},
     transport::tls::TlsError,
 };
 
 /// Bytes of letters that may wait for the file, and again for the webhook.
 const BACKLOG: usize = 32 << 20;
-/// Clients choose routes and ids, so a letter keeps only this many characters of each.
-const LONGEST_NAME: usize = 256;
-
-pub struct DeadLetter<'a> {
-    pub player: Option<Digest>,
-    pub route: &'a str,
-    /// `None` for a message that expects no answer.
-    pub id: Option<&'a str>,
-    pub reason: &'a str,
-    pub outcome: Outcome,
-    pub elapsed: Duration,
-    pub tries: u32,
-    pub payload: Option<&'a [u8]>,
-}
+/// Lost messages are counted for this long before their letters are written.
+const TALLY_TIME: Duration = Duration::from_secs(1);
 
 pub struct Reports {
     pub has_payloads: bool,
+    tally: Mutex<Tally>,
     outlets: Vec<Outlet>,
-    undelivered: TaskTracker,
+    unposted: TaskTracker,
+}
+
+/// Lost messages can come in floods. They get half of each queue and file, so that they never push
+/// out the letter of a purchase.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Priority {
+    High,
+    Low,
 }
 
 /// A queue that is bounded in bytes, before the file or the webhook.
@@ -57,6 +54,7 @@ struct Outlet {
 /// Dropping it counts as delivery.
 struct Line {
     json: Bytes,
+    priority: Priority,
     _place: (OwnedSemaphorePermit, TaskTrackerToken),
 }
 
@@ -70,69 +68,95 @@ impl Reports {
             tokio::spawn(webhook::Webhook::new(url)?.post(lines));
             outlets.push(outlet);
         }
-        Ok(Self { has_payloads: settings.payloads, outlets, undelivered: TaskTracker::new() })
+        let (tally, unposted) = Default::default();
+        Ok(Self { has_payloads: settings.payloads, tally, outlets, unposted })
     }
 
     /// Files a session's report if it is a dead letter.
-    pub fn consider(&self, player: Option<Digest>, report: &Report) {
+    pub fn consider(self: &Arc<Self>, player: Option<Digest>, report: &Report) {
         let Verdict::Failed(Failure { cause, outcome }) = report.verdict else { return };
-        // A request that did not run has been told so, and a drop for its rate was asked for.
-        let is_dead = match report.address {
-            Some(_) => outcome == Outcome::Unknown,
-            None => cause != Cause::RateLimited,
-        };
-        if !is_dead {
-            return;
-        }
-        let address = report.address.as_ref();
-        self.file(DeadLetter {
+        let letter = DeadLetter {
             player,
-            route: &address
-                .map_or(report.route.label().into(), |to| String::from_utf8_lossy(to.route())),
-            id: address.map(|to| to.id().to_string()).as_deref(),
+            route: report.route.label(),
+            id: None,
             reason: cause.label(),
             outcome,
             elapsed: report.elapsed,
             tries: report.tries,
             payload: report.payload.as_deref(),
-        });
-    }
-
-    /// Files a notification that the server never got.
-    pub fn undelivered(&self, player: Option<Digest>, notification: &Packet) {
-        self.file(DeadLetter {
-            player,
-            route: &String::from_utf8_lossy(notification.route()),
-            id: None,
-            reason: Cause::UpstreamUnavailable.label(),
-            outcome: Outcome::NotExecuted,
-            elapsed: Duration::ZERO,
-            tries: 0,
-            payload: Some(&notification.message.bytes),
-        });
-    }
-
-    /// Never blocks.
-    pub fn file(&self, letter: DeadLetter) {
-        counter!("tideover_dead_letters_total").increment(1);
-        let json = Bytes::from(letter.to_json(self.has_payloads).to_string());
-        for outlet in &self.outlets {
-            match outlet.room.clone().try_acquire_many_owned(json.len().min(BACKLOG) as u32) {
-                Ok(room) => {
-                    drop(outlet.lines.send(Line {
-                        json: json.clone(),
-                        _place: (room, self.undelivered.token()),
-                    }))
-                }
-                Err(_) => count_lost(outlet.name),
-            }
+        };
+        match (&report.address, outcome) {
+            (None, _) => self.count(Side::Server, letter),
+            (Some(to), Outcome::Unknown) => self.file(DeadLetter {
+                route: &String::from_utf8_lossy(to.route()),
+                id: Some(&to.id().to_string()),
+                ..letter
+            }),
+            // The client has been told that it did not run.
+            (Some(_), Outcome::NotExecuted) => {}
         }
+    }
+
+    pub fn undelivered(self: &Arc<Self>, player: Option<Digest>, lost: &Undelivered) {
+        let elapsed = lost.since.map(|since| since.elapsed()).unwrap_or_default();
+        for packet in &lost.packets {
+            let (route, bytes) = (String::from_utf8_lossy(packet.route()), &packet.message.bytes);
+            let id = packet.id.as_ref().map(ToString::to_string);
+            let letter = DeadLetter {
+                player,
+                route: &route,
+                id: id.as_deref(),
+                reason: lost.reason,
+                outcome: lost.outcome,
+                elapsed,
+                tries: (lost.outcome == Outcome::Unknown).into(),
+                payload: self.has_payloads.then(|| &bytes[..bytes.len().min(LONGEST_PAYLOAD)]),
+            };
+            self.count(lost.to, letter);
+        }
+    }
+
+    /// Writes a letter of its own. Never blocks.
+    pub fn file(&self, mut letter: DeadLetter) {
+        letter.payload.take_if(|_| !self.has_payloads);
+        self.post(&letter.to_json(), Priority::High);
     }
 
     /// Waits until every letter is delivered. Call it before exiting, under a deadline.
     pub async fn flush(&self) {
-        self.undelivered.close();
-        self.undelivered.wait().await;
+        self.post_tally();
+        self.unposted.close();
+        self.unposted.wait().await;
+    }
+
+    fn count(self: &Arc<Self>, to: Side, letter: DeadLetter) {
+        let mut tally = self.tally.lock();
+        if tally.is_empty() {
+            let reports = self.clone();
+            tokio::spawn(async move {
+                tokio::time::sleep(TALLY_TIME).await;
+                reports.post_tally();
+            });
+        }
+        tally.add(to, letter);
+    }
+
+    fn post_tally(&self) {
+        let tally = std::mem::take(&mut *self.tally.lock());
+        tally.into_letters().for_each(|letter| self.post(&letter, Priority::Low));
+    }
+
+    fn post(&self, letter: &Value, priority: Priority) {
+        counter!("tideover_dead_letters_total").increment(1);
+        let json = Bytes::from(letter.to_string());
+        for outlet in &self.outlets {
+            let Some(room) = outlet.reserve(json.len(), priority) else {
+                count_lost(outlet.name);
+                continue;
+            };
+            let line = Line { json: json.clone(), priority, _place: (room, self.unposted.token()) };
+            drop(outlet.lines.send(line));
+        }
     }
 }
 
@@ -141,33 +165,12 @@ impl Outlet {
         let (lines, queue) = mpsc::unbounded_channel();
         (Self { name, room: Arc::new(Semaphore::new(BACKLOG)), lines }, queue)
     }
-}
 
-impl DeadLetter<'_> {
-    fn to_json(&self, with_payload: bool) -> serde_json::Value {
-        let now = SystemTime::now();
-        let time = |at| humantime::format_rfc3339_millis(at).to_string();
-        let cut = |name: &str| name.chars().take(LONGEST_NAME).collect::<String>();
-        let mut json = json!({
-            "player": self.player.map(|player| player.to_string()),
-            "route": cut(self.route),
-            "id": self.id.map(cut),
-            "reason": self.reason,
-            "outcome": self.outcome.label(),
-            "started": time(now - self.elapsed),
-            "ended": time(now),
-            "tries": self.tries,
-        });
-        match self
-            .payload
-            .filter(|_| with_payload)
-            .map(|payload| (payload, str::from_utf8(payload)))
-        {
-            Some((_, Ok(text))) => json["payload"] = text.into(),
-            Some((bytes, Err(_))) => json["payload_hex"] = HEXLOWER.encode(bytes).into(),
-            None => {}
+    fn reserve(&self, bytes: usize, priority: Priority) -> Option<OwnedSemaphorePermit> {
+        if priority == Priority::Low && self.room.available_permits() < BACKLOG / 2 {
+            return None;
         }
-        json
+        self.room.clone().try_acquire_many_owned(bytes.min(BACKLOG) as u32).ok()
     }
 }
 

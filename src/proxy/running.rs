@@ -5,8 +5,12 @@ use std::{sync::Arc, time::Duration};
 use tokio::task::JoinSet;
 
 use super::{
-    Service, StartError, backing::Backing, link::Origin, listener, service::identity,
-    session::Command,
+    Service, StartError,
+    backing::Backing,
+    link::Origin,
+    listener,
+    service::identity,
+    session::{Command, file_expired_messages},
 };
 use crate::{
     config::{Config, Endpoint, Scheme},
@@ -37,6 +41,7 @@ pub async fn start(config: Config) -> Result<Running, StartError> {
     for (position, settings) in config.proxies.into_iter().enumerate() {
         let service = Arc::new(Service::new(position, settings, &running.backing)?);
         running.services.push(service.clone());
+        tokio::spawn(file_expired_messages(Arc::downgrade(&service)));
         for endpoint in &service.settings().listen {
             running.listen(&service, endpoint).await?;
         }

@@ -15,6 +15,7 @@ use std::{sync::Arc, time::Instant};
 
 pub use self::{
     inspection::Snapshot,
+    outbox::file_expired_messages,
     registry::{Command, Sessions},
 };
 use self::{
@@ -58,11 +59,19 @@ pub async fn open(
         let task = elsewhere::go_between(service, &opening, holder, &client, room);
         return Ok((acceptance, Opened(Destination::New(task))));
     }
-    let dials_late = !client.linked && rules.dials_late(&opening);
+    let login_picks_server = !rules.observe
+        && rules.may_dial_late(&opening)
+        && rules.login_comes_first()
+        && service.upstream.has_several_servers();
+    let dials_late = login_picks_server || (!client.linked && rules.dials_late(&opening));
     let (mut acceptance, server) = if dials_late {
         (Acceptance::default(), None)
     } else {
-        service.upstream.open(&opening, &client).await.map(|(yes, server)| (yes, Some(server)))?
+        service
+            .upstream
+            .open(&opening, &client, None)
+            .await
+            .map(|(yes, server)| (yes, Some(server)))?
     };
     let terms = acceptance.terms.take();
     let session = |rules| {
@@ -76,8 +85,11 @@ pub async fn open(
     let shadow = rules.observe.then(|| Box::new(Shadow::new(session(rules.clone()))));
     let rules = if rules.observe { Arc::new(rules.hands_off()) } else { rules };
     acceptance.terms = client.linked.then(|| rules.terms());
-    let mut task =
-        Box::new(Task::new(service.clone(), session(rules.clone()), server, &client, room));
+    let mut session = session(rules.clone());
+    if login_picks_server {
+        session.put_off_dial(Instant::now());
+    }
+    let mut task = Box::new(Task::new(service.clone(), session, server, &client, room));
     task.shadow = shadow;
     task.seat = rules.solo_hold.then(|| Box::new(Seat::new(&acceptance.headers)));
     let may_pass_on = rules.solo_hold && service.fleet.is_some();

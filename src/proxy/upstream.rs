@@ -87,19 +87,24 @@ impl Upstream {
         }
     }
 
-    /// The server side of a new session.
+    pub fn has_several_servers(&self) -> bool {
+        matches!(self.plan(), Plan::Direct(servers) if servers.are_several())
+    }
+
+    /// The server side of a new session. `player` is given where the opening does not name one.
     pub async fn open(
         &self,
         opening: &Opening,
         client: &Client,
+        player: Option<Digest>,
     ) -> Result<(Acceptance, Box<dyn Peer>), Refusal> {
         match (self.plan(), opening) {
             (Plan::Link(edge), _) => edge.open(opening, client).await,
             (Plan::Direct(servers), Opening::WebSocket(upgrade)) if servers.speak_http() => {
-                open_websocket(&servers, upgrade.clone(), client).await
+                open_websocket(&servers, upgrade.clone(), client, player).await
             }
             (Plan::Direct(servers), Opening::Stream) if !servers.speak_http() => {
-                let dialled = servers.dial(servers.affinity(None), client).await;
+                let dialled = servers.dial(servers.affinity(player), client).await;
                 Ok((Acceptance::default(), raw_peer(dialled.map_err(Problem::from)?.1)))
             }
             // An edge can ask for anything, and a raw tunnel to a web server would pass every rule.
@@ -151,12 +156,13 @@ async fn open_websocket(
     servers: &Servers,
     mut upgrade: Upgrade,
     client: &Client,
+    player: Option<Digest>,
 ) -> Result<(Acceptance, Box<dyn Peer>), Refusal> {
     let config::Proxy { rules, trusted, .. } = &*servers.settings;
     // Otherwise an edge could name `X-Forwarded-For` in `Connection`, and have it removed.
     strip_hop_headers(&mut upgrade.headers);
     let player =
-        rules.player.as_ref().and_then(|source| source.identify(&upgrade.target, &upgrade.headers));
+        player.or_else(|| rules.player.as_ref()?.identify(&upgrade.target, &upgrade.headers));
     let (server, stream) =
         servers.dial(servers.affinity(player), client).await.map_err(Problem::from)?;
     client.introduce(&mut upgrade.headers, trusted);

@@ -2,11 +2,8 @@
 
 #[cfg(doc)]
 use super::Session;
-use super::{CallKey, LedgerUpdate, OutboxChange, Report};
-use crate::{
-    message::{Claim, Digest, Settlement, Side},
-    protocol::Packet,
-};
+use super::{CallKey, LedgerUpdate, OutboxChange, Report, Undelivered};
+use crate::message::{Claim, Digest, Settlement, Side};
 
 #[derive(Debug)]
 pub enum Action {
@@ -34,6 +31,5 @@ pub enum Action {
     /// A request was queued for another try.
     Resent,
     Report(Report),
-    /// A notification that the server will never get.
-    Undelivered(Box<Packet>),
+    Undelivered(Box<Undelivered>),
 }

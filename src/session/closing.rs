@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Action, Session, lane::Input};
-use crate::message::{Cause, Close, Failure, Frame, Reason, Side};
+use super::{Session, lane::Input};
+use crate::message::{Cause, Close, Failure, Frame, Outcome, Reason, Side};
 
 /// How long one side's close waits for the other's before the sidecar echoes it.
 const ECHO_WAIT: Duration = Duration::from_secs(5);
@@ -30,7 +30,7 @@ impl Session {
     /// its requests get a moment to be answered.
     pub fn end(&mut self, reason: Reason, now: Instant) {
         if self.lanes.client.input != Input::Ended {
-            self.begin_closing(Side::Client, &reason.into(), now).reason.get_or_insert(reason);
+            self.begin_closing(Side::Client, &reason.into(), Some(reason), now);
             self.refuse_unread(self.closing_cause(), now);
             self.handle_close(Side::Client, reason.into(), now);
             self.finish_closing(now);
@@ -64,7 +64,7 @@ impl Session {
     }
 
     pub(super) fn handle_failure(&mut self, side: Side, reason: Reason, now: Instant) {
-        self.begin_closing(side, &reason.into(), now).reason.get_or_insert(reason);
+        self.begin_closing(side, &reason.into(), Some(reason), now);
         self.abort(side, reason.into());
         self.handle_close(side, reason.into(), now);
     }
@@ -73,7 +73,8 @@ impl Session {
         if self.lanes[side].input == Input::Ended {
             return;
         }
-        let close = self.begin_closing(side, &close, now).reason.map_or(close, Close::from);
+        self.begin_closing(side, &close, None, now);
+        let close = self.reason().map_or(close, Close::from);
         let detached =
             std::mem::replace(&mut self.lanes[side].input, Input::Ended) == Input::Detached;
         if detached || close == Close::Abrupt {
@@ -110,10 +111,10 @@ impl Session {
         }
     }
 
-    fn begin_closing(&mut self, by: Side, close: &Close, now: Instant) -> &mut Closing {
+    fn begin_closing(&mut self, by: Side, close: &Close, reason: Option<Reason>, now: Instant) {
         self.overloaded_at = None;
-        self.stop_holding(now);
-        self.closing.get_or_insert_with(|| {
+        self.release_pushes(now);
+        let closing = self.closing.get_or_insert_with(|| {
             Box::new(Closing {
                 by,
                 close: close.clone(),
@@ -122,15 +123,23 @@ impl Session {
                 linger_until: Some(now + LINGER),
                 give_up_at: now + self.rules.hold + STALL,
             })
-        })
+        });
+        closing.reason = closing.reason.or(reason);
+        self.stop_holding();
     }
 
     pub(super) fn abort(&mut self, side: Side, close: Close) {
-        self.lanes[side].abort(close);
-        if side == Side::Server {
-            self.actions
-                .extend(self.gate.abandon().map(|packet| Action::Undelivered(Box::new(packet))));
+        match side {
+            Side::Client => {
+                let unsent: Vec<_> = self.lanes.client.frames().cloned().collect();
+                self.withhold_from_client(unsent, Outcome::NotExecuted);
+            }
+            Side::Server => {
+                let unsent = self.gate.abandon();
+                self.withhold_from_server(unsent);
+            }
         }
+        self.lanes[side].abort(close);
     }
 
     /// Answers every pending request, since no reply can come any more.
@@ -141,6 +150,7 @@ impl Session {
             self.fail_callers(&mut call, failure, now);
             self.withdraw(key, call, now);
         }
+        self.give_up_on_unacked(self.closing_cause(), now);
         self.refuse_unread(self.closing_cause(), now);
         self.flush_batches();
     }

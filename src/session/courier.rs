@@ -269,6 +269,16 @@ impl Session {
         true
     }
 
+    /// For a server that is gone for good.
+    pub(super) fn give_up_on_unacked(&mut self, cause: Cause, now: Instant) {
+        while let Some(courier) = &mut self.courier
+            && let Some(&serial) = courier.unacked.keys().next()
+            && let Some(parcel) = courier.take(serial)
+        {
+            self.give_up_on(parcel, cause, now);
+        }
+    }
+
     fn give_up_on(&mut self, parcel: Parcel, cause: Cause, now: Instant) {
         let failure = Failure::unknown(cause);
         if parcel.calls.is_empty() && (parcel.kept.is_none() || cause == Cause::Rejected) {

@@ -80,15 +80,16 @@ impl Gate {
         self.items.push_back((item, bytes));
     }
 
-    /// Empties the gate, and gives the notifications that nothing else accounts for.
+    /// Empties the gate, and gives the messages that nothing else accounts for.
     pub fn abandon(&mut self) -> impl Iterator<Item = Packet> + use<> {
         let entries = std::mem::take(self).items.into_iter().flat_map(|(item, _)| match item {
+            Item::Frame(Frame::Data(rest)) => vec![Entry::new(Packet::unknown(rest), None, None)],
             Item::Frame(_) => Vec::new(),
             Item::One(entry) => vec![*entry],
             Item::Batch { entries, .. } => entries,
         });
         let untracked = entries.filter(|entry| entry.call.is_none() && entry.kept.is_none());
-        untracked.map(|entry| entry.packet).filter(|packet| packet.kind == Kind::Notification)
+        untracked.map(|entry| entry.packet)
     }
 
     pub fn bytes(&self) -> usize {

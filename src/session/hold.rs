@@ -16,7 +16,7 @@ use super::{
     lane::{Input, frames_len, frames_of},
 };
 use crate::{
-    message::{Digest, Frame, Opening, Reason, Side},
+    message::{Digest, Frame, Opening, Outcome, Reason, Side},
     policy::earliest,
     protocol::Packet,
 };
@@ -57,7 +57,7 @@ enum State {
 
 impl Hold {
     pub fn new(rules: &Rules, opening: &Opening) -> Self {
-        let anonymous = rules.player.as_ref().is_some_and(|identity| identity.is_in_login());
+        let anonymous = rules.names_player_in_login();
         Self {
             place: rules.place(opening),
             state: if anonymous { State::Anonymous } else { State::Attached },
@@ -172,10 +172,12 @@ impl Session {
     }
 
     /// A closing session has no use for another client.
-    pub(super) fn stop_holding(&mut self, now: Instant) {
-        self.release_pushes(now);
+    pub(super) fn stop_holding(&mut self) {
         self.note_client_alive();
-        self.hold = None;
+        if let Some(hold) = self.hold.take().filter(|hold| hold.keeps_pushes()) {
+            self.withhold_from_client(self.unacked_pushes(), Outcome::Unknown);
+            self.withhold_from_client(hold.pushes.into_values().flatten(), Outcome::NotExecuted);
+        }
     }
 
     pub(super) fn expire_hold(&mut self, now: Instant) {

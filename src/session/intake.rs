@@ -60,12 +60,16 @@ impl Session {
                 let caller = self.caller(request, &route, batch, now);
                 self.fail_callers(&mut Call::new(route, caller), Failure::not_executed(cause), now);
             }
+            self.withhold_from_server(piece.packets().iter().cloned());
         }
         self.flush_batches();
     }
 
     /// Forgets what a lost connection sent that was not admitted yet. It would pass for the next's.
     pub(super) fn discard_unread(&mut self) {
+        while let Ok(Some(piece)) = self.next_piece() {
+            self.withhold_from_server(piece.packets().iter().cloned());
+        }
         self.codec.discard(Side::Client);
         (self.parked, self.unread, self.overloaded_at) = (None, false, None);
         self.discard_tickets();

@@ -91,6 +91,10 @@ impl Lane {
         Some(frame)
     }
 
+    pub fn frames(&self) -> impl Iterator<Item = &Frame> {
+        self.frames.iter().map(|(frame, _)| frame)
+    }
+
     /// For a side that is dead: only the `Close` is left to hand to its transport.
     pub fn abort(&mut self, close: Close) {
         if self.output == Output::Detached {

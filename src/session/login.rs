@@ -53,7 +53,29 @@ impl Login {
     }
 }
 
+impl Rules {
+    /// Whether only a login message tells who is playing.
+    pub fn names_player_in_login(&self) -> bool {
+        self.player.as_ref().is_some_and(|identity| identity.is_in_login())
+    }
+
+    /// Whether a client can send its login before it has heard from a server.
+    pub fn login_comes_first(&self) -> bool {
+        match self.protocol.speaks_first() {
+            Some(Side::Server) => false,
+            Some(Side::Client) => !self.has_login_route(),
+            None => true,
+        }
+    }
+}
+
 impl Session {
+    /// The player, or the one that a login under way names. Good only for choosing a server.
+    pub fn claimed_player(&self) -> Option<Digest> {
+        let attempt = self.login.as_ref().and_then(|login| login.attempt.as_ref());
+        attempt.map_or(self.player_id, |attempt| attempt.player)
+    }
+
     pub(super) fn is_logging_in(&self) -> bool {
         self.login.as_ref().is_some_and(|login| login.attempt.is_some())
     }

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use rand::RngExt;
 
 use super::{
-    Action, Matched, Session,
+    Action, Matched, Rules, Session,
     gate::Entry,
     intake::is_request,
     lane::packet_len,
@@ -67,11 +67,16 @@ struct Item {
     written: bool,
 }
 
+impl Rules {
+    pub fn has_durable_route(&self) -> bool {
+        self.routes.iter().any(|(_, route)| route.durable.is_some())
+    }
+}
+
 impl Session {
     /// Turns to the outbox of the player that this connection has become.
     pub(super) fn open_outbox(&mut self) {
-        let wanted = !self.rules.observe
-            && self.rules.routes.iter().any(|(_, route)| route.durable.is_some());
+        let wanted = !self.rules.observe && self.rules.has_durable_route();
         let name =
             |player| Digest::of([Digest::of(["outbox"]), self.shared.scope, self.path, player]);
         let key = self.player_id.filter(|_| wanted).map(name);

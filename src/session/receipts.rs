@@ -166,6 +166,16 @@ impl Session {
         }
     }
 
+    /// Out of their envelopes.
+    pub(super) fn unacked_pushes(&self) -> Vec<Frame> {
+        let Some(receipts) = &self.receipts else { return Vec::new() };
+        let unwrap = |push| match receipts.rule.format.read(push)? {
+            Envelope::Data(_, payload) => Some(Frame::Data(payload)),
+            Envelope::Ack(_) | Envelope::Nack(_) => None,
+        };
+        receipts.unacked_pushes.values().filter_map(unwrap).collect()
+    }
+
     pub(super) fn resend_wrapped_pushes(&mut self) {
         let unacked = self.receipts.iter().flat_map(|receipts| receipts.unacked_pushes.values());
         unacked.for_each(|push| self.lanes.client.push(Frame::Data(push.clone())));

@@ -68,7 +68,13 @@ impl Session {
         self.is_redialling() && self.redial.as_ref().is_some_and(|redial| redial.tries > 0)
     }
 
-    pub(super) fn put_off_dial(&mut self, now: Instant) {
+    /// The client is not read meanwhile, or its close would overtake what it sent first.
+    pub(super) fn is_first_dial_under_way(&self) -> bool {
+        self.redial.as_ref().is_some_and(|it| it.tries == 0 && it.state == State::Dialling)
+    }
+
+    /// For a session that starts with no server. It asks for one once its client has spoken.
+    pub fn put_off_dial(&mut self, now: Instant) {
         let (close, until) = (Reason::UpstreamUnavailable.into(), now + FIRST_DIAL_PATIENCE);
         let state = State::PutOff { until: Some(now + FIRST_WORD_WAIT) };
         self.redial = Some(Box::new(Redial { close, until, tries: 0, state }));

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Every pending request keeps its own, so this bounds what they add to a session.
-const LONGEST_PAYLOAD: usize = 4096;
+pub const LONGEST_PAYLOAD: usize = 4096;
 
 #[derive(Clone, Debug)]
 pub struct Report {

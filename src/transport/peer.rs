@@ -2,7 +2,7 @@
 
 use std::task::{Context, Poll};
 
-use crate::message::{Frame, PeerEvent};
+use crate::message::{Frame, Message, PeerEvent};
 
 /// A WebSocket, a byte stream or a session's channel on a link.
 ///
@@ -23,6 +23,11 @@ pub trait Peer: Send {
     /// Writes what is buffered, and is cheap when nothing is. After a `Close`, ready once the peer
     /// can be dropped with nothing lost.
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<()>;
+
+    /// Once a link is lost, the messages that it took and the other end never confirmed.
+    fn take_unconfirmed(&mut self) -> Vec<Message> {
+        Vec::new()
+    }
 
     /// What it holds in both directions, for the memory budget.
     fn buffered_bytes(&self) -> usize {

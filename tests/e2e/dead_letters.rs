@@ -1,8 +1,10 @@
 //! What support gets to see of a request whose outcome nobody knows.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{fs, os::unix::fs::PermissionsExt, time::Duration};
 
 use crate::support::*;
+
+paired_modes!(what_goes_down_with_a_link_is_filed_at_the_origin);
 
 const RULES: &str = r#"
     protocol = "json-rpc"
@@ -16,6 +18,17 @@ pub async fn letters(sidecar: &Sidecar, count: usize) -> Vec<Value> {
     let read = || fs::read_to_string(sidecar.path(FILE)).unwrap_or_default();
     eventually(async || read().matches('\n').count() >= count).await;
     read().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// Waits until the letters that have all these fields count this many messages.
+async fn assert_counted(sidecar: &Sidecar, fields: Value, expected: u64) {
+    let fits = |letter: &&Value| fields.as_object().unwrap().iter().all(|(k, v)| letter[k] == *v);
+    let counted = async || -> u64 {
+        let letters = letters(sidecar, 1).await;
+        letters.iter().filter(fits).filter_map(|letter| letter["count"].as_u64()).sum()
+    };
+    eventually(async || counted().await >= expected).await;
+    assert_eq!(counted().await, expected, "{fields}");
 }
 
 #[tokio::test]
@@ -95,4 +108,97 @@ async fn a_notification_that_never_reached_the_server_is_filed() {
     client.send(notification("score", json!([7]))).await;
     let letter = letters(&rig.sidecar, 1).await.remove(0);
     assert_eq!([&letter["route"], &letter["outcome"]], ["score", "not_executed"]);
+}
+
+#[tokio::test]
+async fn opaque_messages_that_never_reached_the_server_are_counted() {
+    let mut rig = Rig::start(Mode::Solo, "reconnect = true\nhold = '2s'").await;
+    let (mut client, mut server) = rig.connect().await;
+    rig.server.go_down();
+    server.close(1012, "restarting").await;
+    while server.recv_frame().await.is_some() {}
+    for _ in 0..3 {
+        client.send("move").await;
+    }
+    assert_counted(&rig.sidecar, json!({ "to": "server", "outcome": "not_executed" }), 3).await;
+}
+
+#[tokio::test]
+async fn held_pushes_are_filed_when_the_hold_expires_or_overflows() {
+    for (limit, reason, gifts) in
+        [("hold = '3s'", "hold_expired", 2), ("limits.buffer = '64KiB'", "overloaded", 4)]
+    {
+        let rig = Rig::start(Mode::Solo, &format!("solo_hold = true\n{limit}\n{RULES}")).await;
+        let (client, mut server) = rig.connect_to("/?token=alice").await;
+        drop(client);
+        // The sidecar answers this only once it stands in for the client.
+        eventually(async || {
+            server.send_frame(Message::Ping("there?".into())).await;
+            tokio::time::timeout(Duration::from_millis(100), server.recv_frame()).await.is_ok()
+        })
+        .await;
+        for _ in 0..gifts {
+            server.send(notification("gift", json!(["x".repeat(20_000)]))).await;
+        }
+        let fields = json!({ "to": "client", "route": "gift", "reason": reason });
+        assert_counted(&rig.sidecar, fields, gifts).await;
+    }
+}
+
+async fn what_goes_down_with_a_link_is_filed_at_the_origin(mode: Mode) {
+    let rules = "protocol = 'json-rpc'\nhold = '3s'";
+    let rig = Rig::start(mode, rules).await;
+    let (mut client, mut server) = rig.connect().await;
+    client.send(request(7, "buy")).await;
+    server.recv().await;
+    rig.network.stall();
+    server.send(reply(7, "sword")).await;
+    // The first leave before the outage is noticed, and the rest stay with the session.
+    for _ in 0..10 {
+        server.send(notification("gift", json!([]))).await;
+        pause(100).await;
+    }
+    let lost = json!({ "to": "client", "route": "gift", "reason": "hold_expired" });
+    assert_counted(&rig.sidecar, lost, 10).await;
+    assert_counted(&rig.sidecar, json!({ "to": "client", "id": "7" }), 1).await;
+}
+
+#[tokio::test]
+async fn a_flood_is_counted_and_cannot_rotate_a_purchase_away() {
+    let rig = Rig::start(Mode::Solo, RULES).await;
+    let (mut client, _server) = rig.connect_to("/?token=alice").await;
+    for _ in 0..=1000 {
+        client.send(notification("chat", json!([]))).await;
+    }
+    assert_counted(&rig.sidecar, json!({ "route": "chat", "reason": "rate_limited" }), 1000).await;
+    assert!(letters(&rig.sidecar, 1).await.len() < 100);
+
+    let (file, half) = (rig.sidecar.path(FILE), 32 << 20);
+    fs::File::create(&file).unwrap().set_len(half).unwrap();
+    client.send(notification("chat", json!([]))).await;
+    eventually(async || file.with_added_extension("messages").exists()).await;
+    assert_eq!(file.metadata().unwrap().len(), half);
+    client.send(request(1, "buy")).await;
+    eventually(async || file.metadata().unwrap().len() > half).await;
+}
+
+#[tokio::test]
+async fn an_https_webhook_must_have_a_certificate_that_the_system_trusts() {
+    let (receiver, trusted, stranger) =
+        (Server::start(), Identity::generate().await, Identity::generate().await);
+    let top = format!("reports.webhook = 'https://localhost:{}/hook'", receiver.address().port());
+    let mut rig = Rig::with(Mode::Solo, Setup { top: &top, rules: RULES, ..Setup::WS }).await;
+    fs::copy(trusted.certificate(), rig.sidecar.path("roots.pem")).unwrap();
+    rig.sidecar.env.push(("SSL_CERT_FILE", "roots.pem"));
+    rig.restart_sidecar().await;
+    let (mut client, _server) = rig.connect().await;
+    client.send(request(1, "buy")).await;
+
+    assert!(stranger.accept(receiver.accept().await).await.is_err());
+    assert!(rig.sidecar.wait_for_log("the webhook at").await.contains("certificate"));
+    let secure = trusted.accept(receiver.accept().await).await.unwrap();
+    let mut connection = http::Connection::serve(secure);
+    let mut post = connection.next().await.unwrap();
+    let letter = letters(&rig.sidecar, 1).await.remove(0);
+    assert_eq!(http::read(post.request.body_mut()).await, letter.to_string());
 }

@@ -13,7 +13,8 @@ use crate::support::{redis::Redis, *};
 paired_modes!(
     a_resume_on_another_replica_reaches_its_session,
     a_dead_holder_ends_the_session_visibly,
-    a_resume_waits_for_the_store,
+    a_resume_needs_no_store,
+    with_the_store_and_the_holder_gone_new_sessions_open,
     a_restarted_edge_closes_its_old_sessions_on_another_replica,
 );
 
@@ -52,7 +53,7 @@ impl Fleet {
 
     async fn listed(&self) {
         let script = "for _, key in ipairs(redis.call('KEYS', '*')) do
-            if redis.call('GET', key):find('certificate') then return 'listed' end
+            if redis.call('GET', key):find('^.{\"owner') then return 'listed' end
         end";
         eventually(async || self.redis.run(&["EVAL", script, "0"]).await.trim() == "listed").await;
     }
@@ -129,16 +130,30 @@ async fn a_dead_holder_ends_the_session_visibly(mode: Mode) {
     assert_quiet(&mut client, &mut server).await;
 }
 
-async fn a_resume_waits_for_the_store(mode: Mode) {
+async fn a_resume_needs_no_store(mode: Mode) {
     let fleet = Fleet::start(mode, Setup { rules: RULES, ..Setup::WS }).await;
     let (mut client, mut server) = fleet.connect().await;
+    fleet.twin.wait_for_log("found the replica").await;
     fleet.redis.signal("STOP").await;
     fleet.move_to(fleet.twin.address("link"));
+    assert_runs(&mut client, &mut server, request(1, "look"), "a door").await;
+    let (mut client, mut server) = fleet.rig.connect().await;
+    assert_quiet(&mut client, &mut server).await;
+}
+
+async fn with_the_store_and_the_holder_gone_new_sessions_open(mode: Mode) {
+    let rules = format!("hold = '1h'\n{RULES}");
+    let mut fleet = Fleet::start(mode, Setup { rules: &rules, ..Setup::WS }).await;
+    let (mut client, _server) = fleet.connect().await;
+    fleet.twin.wait_for_log("found the replica").await;
+    fleet.redis.kill().await;
+    fleet.rig.sidecar.signal("STOP").await;
+    fleet.move_to(fleet.twin.address("link"));
     client.send(request(1, "look")).await;
-    fleet.twin.wait_for_log("the store is unavailable").await;
-    pause(1000).await;
-    fleet.redis.signal("CONT").await;
-    assert_eq!(server.recv().await, request(1, "look"));
+    assert_eq!(client.recv().await["id"], 1);
+    assert_eq!(client.recv_close().await, (1012, "tideover: session_lost".into()));
+    let (mut client, mut server) = fleet.rig.connect().await;
+    assert_quiet(&mut client, &mut server).await;
 }
 
 async fn a_restarted_edge_closes_its_old_sessions_on_another_replica(mode: Mode) {
@@ -193,6 +208,66 @@ async fn a_solo_client_returns_to_its_session_through_another_replica() {
     assert_failure(&client.recv().await, 3, "upstream_unavailable", "unknown");
     assert!(!matches!(client.recv_message().await, Some(Message::Text(_))));
     let (mut client, mut server) = fleet.rig.connect_at(twin, "/?token=alice").await;
+    assert_quiet(&mut client, &mut server).await;
+}
+
+/// A stopped process, like a machine that has vanished, closes nothing.
+#[tokio::test]
+async fn a_solo_client_hears_that_its_holder_has_vanished() {
+    let rules = format!("solo_hold = true\n{RULES}");
+    let fleet = Fleet::start(Mode::Solo, Setup { rules: &rules, ..Setup::WS }).await;
+    let (client, mut server) = fleet.connect().await;
+    drop(client);
+    let back = Socket::connect(dial(fleet.twin.address("ws")).await, "ws://game/?token=alice");
+    let mut client = back.await.unwrap().0;
+    client.send(request(1, "look")).await;
+    server.recv().await;
+    fleet.rig.sidecar.signal("STOP").await;
+    assert_failure(&client.recv().await, 1, "upstream_unavailable", "unknown");
+    assert_eq!(client.recv_close().await, (1012, "tideover: session_lost".into()));
+}
+
+/// The holder is reached only through a relay, as behind NAT.
+#[tokio::test]
+async fn replicas_use_the_addresses_in_the_file() {
+    let mut fleet = Fleet::start(Mode::Quic, Setup { rules: RULES, ..Setup::WS }).await;
+    fleet.listed().await;
+    fleet.rig.sidecar.kill().await;
+    fleet.redis.ask("FLUSHALL").await;
+    let (_reservation, port) = redis::reserve_port();
+    let nat = Relay::start(([127, 0, 0, 1], port).into()).await.unwrap();
+    let file = fleet.rig.sidecar.path("tideover.toml");
+    let table = format!("[fleet]\nlisten = '127.0.0.1:{port}'\nadvertise = '{}'", nat.address());
+    std::fs::write(&file, std::fs::read_to_string(&file).unwrap() + &table).unwrap();
+    fleet.rig.restart_sidecar().await;
+    fleet.rig.edge.as_mut().unwrap().restart().await;
+    fleet.twin.wait_for_log(&format!("found the replica at {}", nat.address())).await;
+
+    let (mut client, mut server) = fleet.connect().await;
+    fleet.move_to(fleet.twin.address("link"));
+    assert_runs(&mut client, &mut server, request(1, "look"), "a door").await;
+}
+
+/// The pause is the promise: a slow machine only makes it longer.
+#[tokio::test]
+async fn a_killed_replica_is_known_for_dead_within_five_seconds() {
+    let mut fleet = Fleet::start(Mode::Solo, Setup { rules: RULES, ..Setup::WS }).await;
+    let buy = request_with(1, "buy", json!({ "key": "k" }));
+    let (mut client, mut server) = fleet.rig.connect_to("/?token=alice").await;
+    client.send(&buy).await;
+    server.recv().await;
+    let pulses = "local count = 0
+        for _, key in ipairs(redis.call('KEYS', '*')) do
+            if redis.call('GET', key) == 'alive' then count = count + 1 end
+        end
+        return count";
+    fleet.rig.sidecar.kill().await;
+    pause(5000).await;
+    assert!(fleet.redis.run(&["EVAL", pulses, "0"]).await.trim().parse::<u8>().unwrap() <= 1);
+    let (mut client, mut server) =
+        fleet.rig.connect_at(fleet.twin.address("ws"), "/?token=alice").await;
+    client.send(&buy).await;
+    assert_eq!(client.recv().await["error"]["data"]["outcome"], "unknown");
     assert_quiet(&mut client, &mut server).await;
 }
 

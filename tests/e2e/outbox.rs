@@ -25,7 +25,8 @@ async fn stored(rig: &Rig, count: usize) {
             flags,
         )
         .ok()?;
-        let sql = "SELECT coalesce(group_concat(cast(value AS TEXT)), '') FROM records";
+        let sql = "SELECT coalesce(group_concat(cast(value AS TEXT)), '') FROM records
+                   WHERE instr(value, cast('request_id' AS BLOB))";
         let values: String = file.query_row(sql, [], |row| row.get(0)).ok()?;
         Some(values.matches("request_id").count())
     };
@@ -95,6 +96,18 @@ async fn what_is_sent_while_the_server_is_down_is_kept_until_it_expires() {
     };
     assert_eq!(payload_of("timeout"), Some(&json!(save(1, 1).to_string())));
     assert_eq!(payload_of("expired"), Some(&json!(ping.to_string())));
+}
+
+#[tokio::test]
+async fn an_expired_message_is_filed_after_a_crash_though_its_player_stays_away() {
+    let mut rig = Rig::start(Mode::Solo, &RULES.replace("1h", "12s")).await;
+    let (mut client, _server) = rig.connect_to(ALICE).await;
+    client.send(save(1, 1)).await;
+    stored(&rig, 1).await;
+    rig.restart_sidecar().await;
+    let [letter] = &letters(&rig.sidecar, 1).await[..] else { panic!("one letter") };
+    assert_eq!([&letter["route"], &letter["id"], &letter["reason"]], ["save", "1", "expired"]);
+    stored(&rig, 0).await;
 }
 
 #[tokio::test]

@@ -5,7 +5,11 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use tokio::task::JoinSet;
+use futures_util::future::select_all;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    task::JoinSet,
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::support::{http::*, *};
@@ -143,4 +147,54 @@ async fn a_name_is_tried_at_each_of_its_addresses() {
     let config =
         config(&servers, "retry.tries = 1").replace("\"ws://127.0.0.1", "\"ws://localhost");
     assert_eq!(seating(&Sidecar::start(&config).await).await, [0; PLAYERS]);
+}
+
+const LOGIN: &str = r#"
+    player = { field = "/params/token" }
+    route = [{ match = "login", login = true, accepted = { "/result" = true } }]
+"#;
+
+/// Each client sends its login and shuts its side at once, which must not cost it the message.
+#[tokio::test]
+async fn a_player_named_in_a_login_keeps_its_server() {
+    let servers: [_; 3] = std::array::from_fn(|_| Server::start());
+    let urls = servers.each_ref().map(|server| format!("tcp://{}", server.address()));
+    let sidecar = Sidecar::start(&format!(
+        "[[proxy]]\nlisten = 'tcp://127.0.0.1:0'\nupstream = {urls:?}
+         protocol = {{ preset = 'json-rpc', delimiter = \"\\n\" }}\n{LOGIN}"
+    ))
+    .await;
+    let server_of = async |player: usize| {
+        let login = request_with(1, "login", json!({ "token": format!("secret {player}") }));
+        let mut client = dial(sidecar.address("tcp")).await;
+        client.write_all(format!("{login}\n").as_bytes()).await.unwrap();
+        client.shutdown().await.unwrap();
+        let accepts = servers.iter().map(|server| Box::pin(server.accept()));
+        let ((mut server, number, _), mut heard) = (select_all(accepts).await, String::new());
+        soon(server.read_to_string(&mut heard)).await.unwrap();
+        assert_eq!(heard, format!("{login}\n"));
+        number
+    };
+    let mut used = [false; 3];
+    for player in 0..PLAYERS {
+        let first = server_of(player).await;
+        assert_eq!(server_of(player).await, first);
+        used[first] = true;
+    }
+    assert_eq!(used, [true; 3]);
+}
+
+#[tokio::test]
+async fn check_says_when_a_login_comes_too_late_to_choose_a_server() {
+    let folder = tempfile::TempDir::new().unwrap();
+    for (protocol, is_late) in [("json-rpc", false), ("signalr", true)] {
+        let config = format!(
+            "[[proxy]]\nlisten = 'ws://127.0.0.1:0'\nprotocol = '{protocol}'
+             upstream = ['ws://127.0.0.1:1', 'ws://127.0.0.1:2']\n{LOGIN}"
+        );
+        std::fs::write(folder.path().join("game.toml"), config).unwrap();
+        let output = tideover(folder.path()).args(["check", "-c", "game.toml"]).output().await;
+        let said = String::from_utf8(output.unwrap().stdout).unwrap();
+        assert!(said.starts_with("ok") && said.contains("too late") == is_late, "{said}");
+    }
 }

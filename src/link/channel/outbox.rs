@@ -8,10 +8,13 @@ use std::{
 use bytes::Bytes;
 
 use super::WINDOW;
-use crate::link::{
-    envelope::{FRAGMENT, Fragment},
-    give_back,
-    item::Kind,
+use crate::{
+    link::{
+        envelope::{FRAGMENT, Fragment},
+        give_back,
+        item::Kind,
+    },
+    message::Message,
 };
 
 /// A channel that sends more than this at once, or more than `LIGHT_RATE` for long, carries bulk
@@ -137,6 +140,24 @@ impl Outbox {
     pub fn resend_all(&mut self) {
         let slots = (self.first..).zip(&self.sent);
         self.lost = slots.filter_map(|(sequence, slot)| slot.as_ref().map(|_| sequence)).collect();
+    }
+
+    /// What is unacked of each message.
+    pub fn messages(&self) -> Vec<Message> {
+        let sent = self.sent.iter().flatten().map(|unacked| &unacked.fragment);
+        let sent = sent.map(|fragment| (fragment.kind, &fragment.bytes, fragment.more));
+        let unsent = self.unsent.iter().map(|(kind, bytes)| (*kind, bytes, false));
+        let (mut messages, mut whole) = (Vec::new(), Vec::new());
+        for (kind, bytes, more) in sent.chain(unsent) {
+            whole.extend_from_slice(bytes);
+            match kind {
+                _ if more => {}
+                Kind::Text => messages.push(Message::text(std::mem::take(&mut whole))),
+                Kind::Binary => messages.push(Message::binary(std::mem::take(&mut whole))),
+                _ => whole.clear(),
+            }
+        }
+        messages
     }
 
     pub fn clear(&mut self) {

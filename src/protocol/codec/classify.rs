@@ -7,7 +7,8 @@ use crate::{
 };
 
 impl Codec {
-    pub(super) fn classify(&self, from: Side, message: Message) -> Packet {
+    /// Reads one whole message, and remembers nothing of it.
+    pub fn classify(&self, from: Side, message: Message) -> Packet {
         let protocol = &*self.protocol;
         let mut layout_read = None;
         let mut spans = None;

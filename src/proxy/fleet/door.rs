@@ -3,9 +3,8 @@
 //! Inside TLS to the holder's own certificate, the caller sends a [`Knock`] as JSON after a 16-bit
 //! length. The holder answers with one byte, 1 if it takes the connection.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{fmt, io, sync::Arc, time::Duration};
 
-use bytes::Bytes;
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
@@ -27,23 +26,23 @@ use crate::{
     transport::{Stream, tcp, tls},
 };
 
-const VERSION: u8 = 1;
 const CERTIFIED_NAME: &str = "replica";
+/// Replicas are close to one another, and a player is waiting.
+const DIAL_TIMEOUT: Duration = Duration::from_secs(1);
 const KNOCK_TIMEOUT: Duration = Duration::from_secs(2);
 const KNOCKS_AT_ONCE: usize = 1024;
 
 pub(super) struct Door {
-    /// This replica's [`Card`], encoded.
-    pub card: Bytes,
+    pub card: Card,
     _doorkeeper: AbortOnDropHandle<()>,
 }
 
 /// How to reach one replica.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Card {
-    pub owner: u128,
-    pub host: String,
-    pub port: u16,
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Card {
+    pub(super) owner: u128,
+    host: String,
+    port: u16,
     secret: u128,
     certificate: String,
 }
@@ -93,7 +92,7 @@ impl Door {
             holdings: fleet.holdings.clone(),
         };
         Ok(Self {
-            card: [vec![VERSION], serde_json::to_vec(&card)?].concat().into(),
+            card,
             _doorkeeper: AbortOnDropHandle::new(tokio::spawn(Arc::new(doorkeeper).run(listener))),
         })
     }
@@ -128,13 +127,19 @@ impl Doorkeeper {
 }
 
 impl Card {
-    /// `None` for a card of another version.
-    pub fn decode(bytes: &[u8]) -> Option<Self> {
-        serde_json::from_slice(bytes.strip_prefix(&[VERSION])?).ok()
+    /// `None` if the replica does not hold `name`.
+    pub(super) async fn knock(&self, name: Digest, visitor: Visitor) -> io::Result<Option<Stream>> {
+        let knock = serde_json::to_vec(&Knock { secret: self.secret, name: name.0, visitor })?;
+        let ask = async {
+            let mut stream = self.connect().await?;
+            stream.write_all(&[&(knock.len() as u16).to_be_bytes(), &knock[..]].concat()).await?;
+            stream.flush().await?;
+            Ok((stream.read_u8().await? == 1).then_some(stream))
+        };
+        timeout(DIAL_TIMEOUT, ask).await?
     }
 
-    /// `None` if the replica does not hold `name`.
-    pub async fn knock(&self, name: Digest, visitor: Visitor) -> io::Result<Option<Stream>> {
+    pub(super) async fn connect(&self) -> io::Result<Stream> {
         let mut roots = RootCertStore::empty();
         roots
             .add_parsable_certificates(CertificateDer::from_pem_slice(self.certificate.as_bytes()));
@@ -144,11 +149,13 @@ impl Card {
             .with_root_certificates(roots)
             .with_no_client_auth();
         let tcp = tcp::connect((self.host.as_str(), self.port)).await?;
-        let mut stream = tls::connect(Arc::new(config), CERTIFIED_NAME, tcp).await?;
-        let knock = serde_json::to_vec(&Knock { secret: self.secret, name: name.0, visitor })?;
-        stream.write_all(&[&(knock.len() as u16).to_be_bytes(), &knock[..]].concat()).await?;
-        stream.flush().await?;
-        Ok((stream.read_u8().await? == 1).then(|| Box::new(stream) as Stream))
+        Ok(Box::new(tls::connect(Arc::new(config), CERTIFIED_NAME, tcp).await?))
+    }
+}
+
+impl fmt::Display for Card {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
     }
 }
 

@@ -2,13 +2,16 @@
 
 use std::{collections::HashMap, error::Error, sync::Arc, time::Duration};
 
-use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Fleet, Visitor};
-use crate::{message::Digest, store::Swap, transport::Stream};
+use crate::{
+    message::Digest,
+    store::{Swap, json},
+    transport::Stream,
+};
 
 /// A listing is left to expire, since its replica turns away visitors to what it no longer holds.
 const LIFETIME: Duration = Duration::from_secs(180);
@@ -61,7 +64,7 @@ impl Fleet {
         name: Digest,
         is_newest: bool,
     ) -> Result<(), Box<dyn Error + Send + Sync>> {
-        let card: &Bytes = &self.door().await?.card;
+        let card = json::encode(&self.door().await?.card);
         let mut expected = (!is_newest).then(|| card.clone());
         loop {
             match self.store.swap(key(name), expected, Some(card.clone()), LIFETIME).await? {

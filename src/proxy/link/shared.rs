@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 use crate::{
     link::{ChannelId, End},
-    message::{Frame, PeerEvent},
+    message::{Frame, Message, PeerEvent},
     transport::Peer,
 };
 
@@ -107,6 +107,10 @@ impl<E: End + Send> Peer for Channel<E> {
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         self.poll(cx, Interest::Writing, |end| end.channels().is_flushed(self.id).then_some(()))
+    }
+
+    fn take_unconfirmed(&mut self) -> Vec<Message> {
+        self.link.0.lock().end.channels().take_unconfirmed(self.id)
     }
 
     fn buffered_bytes(&self) -> usize {

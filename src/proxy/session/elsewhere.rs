@@ -11,18 +11,19 @@ use std::{
     time::{Duration, Instant},
 };
 
-use http::{HeaderMap, HeaderValue, header::SEC_WEBSOCKET_PROTOCOL, uri::PathAndQuery};
+use futures_util::FutureExt;
+use http::{HeaderMap, HeaderValue, header::SEC_WEBSOCKET_PROTOCOL};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     time::timeout,
 };
 
-use super::{room::Room, seats::Returning, task::Task};
+use super::{errands::News, room::Room, seats::Returning, task::Task};
 use crate::{
-    message::{Acceptance, Digest, Frame, Opening, PeerEvent, Upgrade},
+    message::{Acceptance, Digest, Frame, Opening, PeerEvent},
     proxy::{
         Client, Service,
-        fleet::{Holder, Listing, Visitor},
+        fleet::{self, Holder, Listing, Silence, Visitor},
     },
     session::{Route, Rules, Session, Setup},
     transport::{Peer, Stream, raw_peer, websocket},
@@ -30,6 +31,12 @@ use crate::{
 
 /// Longer than a holder takes to challenge its old client, even by a slow heartbeat.
 const PATIENCE: Duration = Duration::from_secs(60);
+
+/// The way to a session that another replica holds.
+pub(super) struct Passage {
+    peer: Box<dyn Peer>,
+    silence: Silence,
+}
 
 /// Lets the other replicas find a seat. `None` if there are none.
 pub(super) fn list(service: &Arc<Service>, seat: Digest) -> Option<Listing> {
@@ -45,13 +52,18 @@ pub(super) async fn find(
     seat: Digest,
     client: Client,
     greeted: bool,
-) -> Option<(Acceptance, Box<dyn Peer>)> {
-    let visitor = Visitor { client, is_certified: false, lossy: false };
-    let Holder::Reached(stream) = service.fleet.as_ref()?.pass(name(service, seat), visitor).await
-    else {
+) -> Option<(Acceptance, Passage)> {
+    let (fleet, visitor) =
+        (service.fleet.as_ref()?, Visitor { client, is_certified: false, lossy: false });
+    let Holder::Reached(stream, card) = fleet.pass(name(service, seat), visitor).await else {
         return None;
     };
-    timeout(PATIENCE, enter(service, stream, greeted)).await.ok()?.ok()
+    let silence = fleet.silence_of(card);
+    let (acceptance, peer) = tokio::select! {
+        entered = timeout(PATIENCE, enter(service, stream, greeted)) => entered.ok()?.ok()?,
+        () = silence.clone() => return None,
+    };
+    Some((acceptance, Passage { peer, silence }))
 }
 
 /// A session that applies no rule, since the holder does. It only answers what is pending when the
@@ -59,7 +71,7 @@ pub(super) async fn find(
 pub(super) fn go_between(
     service: &Arc<Service>,
     opening: &Opening,
-    holder: Box<dyn Peer>,
+    Passage { peer, silence }: Passage,
     client: &Client,
     room: Room,
 ) -> Box<Task> {
@@ -71,11 +83,12 @@ pub(super) fn go_between(
     let mut task = Box::new(Task::new(
         service.clone(),
         Session::new(setup, Instant::now()),
-        Some(holder),
+        Some(peer),
         client,
         room,
     ));
     task.follows_reloads = false;
+    task.errands().start(silence.map(|()| News::HolderGone));
     task
 }
 
@@ -91,9 +104,7 @@ async fn enter(
     let peer = if is_raw(service) {
         raw_peer(stream)
     } else {
-        let upgrade = Upgrade { target: PathAndQuery::from_static("/"), headers: HeaderMap::new() };
-        let limit = service.settings().rules.limits.message;
-        websocket::connect(stream, "replica", upgrade, limit).await.map_err(io::Error::other)?.1
+        fleet::upgrade(stream, service.settings().rules.limits.message).await?
     };
     let chosen = HeaderValue::try_from(subprotocol).ok().filter(|value| !value.is_empty());
     let headers = HeaderMap::from_iter(chosen.map(|value| (SEC_WEBSOCKET_PROTOCOL, value)));

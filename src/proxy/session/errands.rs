@@ -9,16 +9,13 @@ use std::{
 use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use http::StatusCode;
 
-use super::seats::Vacancy;
+use super::{elsewhere::Passage, seats::Vacancy};
 use crate::{
     message::{Claim, ClaimResult, Digest, Settlement},
     session::{Action, CallKey, LedgerUpdate, Ticket},
-    store::{Store, Swap},
+    store::Store,
     transport::Peer,
 };
-
-/// Each lost swap means that another device of the player won one, so a few are plenty.
-const SWAP_TRIES: usize = 16;
 
 pub(super) enum News {
     Claim(CallKey, Claim, ClaimResult),
@@ -26,7 +23,9 @@ pub(super) enum News {
     Dialled(Result<Box<dyn Peer>, StatusCode>),
     Seat(Option<Vacancy>),
     /// The seat is vacant on another replica, which this leads to.
-    SeatElsewhere(Box<dyn Peer>),
+    SeatElsewhere(Passage),
+    /// That replica has stopped answering.
+    HolderGone,
 }
 
 pub(super) struct Errands {
@@ -83,14 +82,10 @@ impl Drop for Errands {
 }
 
 async fn swap_in(store: &Store, update: &LedgerUpdate) -> Option<Vec<Ticket>> {
-    let mut stored = store.load(update.key).await.ok()?;
-    for _ in 0..SWAP_TRIES {
+    let apply = |stored| {
         let unix_time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let (record, tickets) = update.apply(stored.clone(), unix_time);
-        match store.swap(update.key, stored, Some(record), LedgerUpdate::LIFETIME).await.ok()? {
-            Swap::Done => return Some(tickets),
-            Swap::Found(other) => stored = other,
-        }
-    }
-    None
+        let (record, tickets) = update.apply(stored, unix_time);
+        (Some(record), tickets)
+    };
+    store.update(update.key, LedgerUpdate::LIFETIME, apply).await.ok()
 }

@@ -1,6 +1,8 @@
 //! Mirrors a session's durable outbox in the store. The task outlives the session until its last
 //! changes are written.
 
+mod reminders;
+
 use std::{
     collections::BTreeSet,
     sync::Arc,
@@ -12,21 +14,25 @@ use data_encoding::BASE64;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
+use self::reminders::Reminder;
+pub use self::reminders::follow as file_expired_messages;
 use super::registry::{Mail, Mailbox};
 use crate::{
     message::{Digest, Outcome},
     protocol::Codec,
     proxy::{Service, reports::DeadLetter},
     session::{Kept, OutboxChange},
-    store::{StoreError, Swap},
+    store::{StoreError, Swap, json},
 };
 
-const VERSION: u8 = 1;
 const RETRY: Duration = Duration::from_millis(500);
 /// How long an ended session's changes wait for a store that is away.
 const PATIENCE: Duration = Duration::from_secs(20);
-/// How long expired messages stay, so that the player's return turns them into dead letters.
+/// How long expired messages stay, for a sidecar to come and file them.
 const GRACE: Duration = Duration::from_secs(7 * 24 * 3600);
+/// An outbox is looked at this long after a message is added. Most are acked by then, and their
+/// reminder is struck. Later messages share it for the first half of that time.
+const FIRST_LOOK: Duration = Duration::from_secs(10);
 
 /// Drained between writes. The session bounds what it keeps.
 pub(super) type Changes = mpsc::UnboundedSender<OutboxChange>;
@@ -44,7 +50,8 @@ struct Stored {
 struct Mirror {
     service: Arc<Service>,
     key: Digest,
-    player: Option<Digest>,
+    player: Digest,
+    reminded: Option<Instant>,
     /// What the store held when it was last asked.
     last_seen: Option<Bytes>,
     added: Vec<Stored>,
@@ -57,24 +64,20 @@ struct Mirror {
 pub(super) fn open(
     service: &Arc<Service>,
     key: Digest,
-    player: Option<Digest>,
+    player: Digest,
     mailbox: Arc<Mailbox>,
 ) -> Changes {
     let (changes, queue) = mpsc::unbounded_channel();
-    let mirror = Mirror {
-        service: service.clone(),
-        key,
-        player,
-        last_seen: None,
-        added: Vec::new(),
-        tried: 0,
-        removed: BTreeSet::new(),
-    };
-    service.tasks.spawn(mirror.run(queue, mailbox));
+    service.tasks.spawn(Mirror::new(service, key, player).run(queue, mailbox));
     changes
 }
 
 impl Mirror {
+    fn new(service: &Arc<Service>, key: Digest, player: Digest) -> Self {
+        let (reminded, last_seen, added, tried, removed) = Default::default();
+        Self { service: service.clone(), key, player, reminded, last_seen, added, tried, removed }
+    }
+
     async fn run(
         mut self,
         mut queue: mpsc::UnboundedReceiver<OutboxChange>,
@@ -148,6 +151,11 @@ impl Mirror {
 
     /// Applies the changes to the stored outbox, which another device may change too, and gives it.
     async fn write(&mut self) -> Result<Vec<Stored>, StoreError> {
+        if !self.added.is_empty() && self.reminded.is_none_or(|at| at.elapsed() > FIRST_LOOK / 2) {
+            let (now, due) = (Instant::now(), SystemTime::now() + FIRST_LOOK);
+            Reminder { outbox: self.key, player: self.player, due }.set(&self.service).await?;
+            self.reminded = Some(now);
+        }
         self.tried = self.added.len();
         loop {
             let mut all = decode(self.last_seen.as_deref())?;
@@ -161,7 +169,7 @@ impl Mirror {
                 all.into_iter().partition(|stored| now < stored.expires);
             let longest =
                 live.iter().filter_map(|stored| stored.expires.duration_since(now).ok()).max();
-            let value = longest.map(|_| encode(&live));
+            let value = longest.map(|_| json::encode(&live));
             let ttl = longest.unwrap_or_default() + GRACE;
             match self
                 .service
@@ -183,7 +191,7 @@ impl Mirror {
     fn give_up(&self, stored: &Stored, reason: &str) {
         let saved = BASE64.decode(stored.base64.as_bytes()).unwrap_or_default();
         self.service.reports.file(DeadLetter {
-            player: self.player,
+            player: Some(self.player),
             route: &stored.route,
             id: stored.request_id.as_deref(),
             reason,
@@ -209,14 +217,7 @@ impl Stored {
     }
 }
 
-fn encode(outbox: &[Stored]) -> Bytes {
-    let mut bytes = vec![VERSION];
-    serde_json::to_writer(&mut bytes, outbox).expect("times after 1970 always serialize");
-    bytes.into()
-}
-
 fn decode(bytes: Option<&[u8]>) -> Result<Vec<Stored>, StoreError> {
-    let Some(bytes) = bytes else { return Ok(Vec::new()) };
-    let outbox = bytes.strip_prefix(&[VERSION]).and_then(|json| serde_json::from_slice(json).ok());
+    let outbox = bytes.map_or(Some(Vec::new()), json::decode);
     outbox.ok_or_else(|| StoreError::Unavailable("an outbox was written by another version".into()))
 }

@@ -220,7 +220,11 @@ impl Task {
 
     fn flush(&mut self, cx: &mut Context<'_>, side: Side) {
         let done = self.session.is_done(side);
-        self.peers[side].take_if(|peer| peer.poll_flush(cx).is_ready() && done);
+        if let Some(mut peer) = self.peers[side].take_if(|it| it.poll_flush(cx).is_ready() && done)
+            && let Some(lost) = self.session.unconfirmed(side, peer.take_unconfirmed())
+        {
+            self.service.reports.undelivered(self.session.player_id(), &lost);
+        }
     }
 
     fn is_over(&mut self, now: Instant) -> bool {

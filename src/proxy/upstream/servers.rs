@@ -74,6 +74,10 @@ impl Servers {
         self.settings.upstream[0].scheme.is_web()
     }
 
+    pub(super) fn are_several(&self) -> bool {
+        self.settings.upstream.len() > 1 || self.list().len() > 1
+    }
+
     pub(super) fn affinity(&self, player: Option<Digest>) -> Affinity {
         Affinity { player, turn: self.turns.fetch_add(1, Relaxed) }
     }

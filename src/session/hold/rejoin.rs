@@ -99,7 +99,7 @@ impl Session {
         }
     }
 
-    pub(super) fn release_pushes(&mut self, now: Instant) {
+    pub(in crate::session) fn release_pushes(&mut self, now: Instant) {
         let Some(hold) = self.hold.as_mut().filter(|h| matches!(h.state, State::Rejoining { .. }))
         else {
             return;

@@ -21,12 +21,15 @@ impl Rules {
     }
 
     /// Whether the server is dialled only once the client has spoken, so that it never sees a player
-    /// who turns out to be returning. Only the server can greet, or choose a subprotocol.
+    /// who turns out to be returning.
     pub fn dials_late(&self, opening: &Opening) -> bool {
+        self.solo_hold && self.may_dial_late(opening)
+    }
+
+    /// Only the server can greet, or choose a subprotocol.
+    pub fn may_dial_late(&self, opening: &Opening) -> bool {
         let negotiates = matches!(opening, Opening::WebSocket(it) if it.headers.contains_key(SEC_WEBSOCKET_PROTOCOL));
-        let in_login = self.player.as_ref().is_some_and(|identity| identity.is_in_login());
-        self.solo_hold
-            && in_login
+        self.names_player_in_login()
             && !negotiates
             && self.protocol.speaks_first() != Some(Side::Server)
     }

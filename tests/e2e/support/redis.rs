@@ -147,7 +147,7 @@ async fn spawn(folder: &TempDir, port: u16, flags: &[&str]) -> Child {
 }
 
 /// A socket that never listens, and so lets a server bind the same port.
-fn reserve_port() -> (TcpSocket, u16) {
+pub fn reserve_port() -> (TcpSocket, u16) {
     let socket = TcpSocket::new_v4().unwrap();
     socket.set_reuseaddr(true).unwrap();
     socket.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();

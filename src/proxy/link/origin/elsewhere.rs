@@ -6,8 +6,6 @@ use std::{
     task::{Context, Poll},
 };
 
-use http::{HeaderMap, uri::PathAndQuery};
-
 use super::{
     Hub,
     admit::{self, next_packet},
@@ -15,9 +13,9 @@ use super::{
 };
 use crate::{
     link::{Carrier, Hello, Secret},
-    message::{Digest, Frame, Message, PeerEvent, Upgrade},
+    message::{Digest, Frame, Message, PeerEvent},
     proxy::{
-        fleet::{Holder, Listing, Visitor},
+        fleet::{self, Holder, Listing, Visitor},
         link::PACKET_LIMIT,
         listener::Rejection,
     },
@@ -66,14 +64,11 @@ pub async fn greet(
         lossy: carrier == Carrier::Udp,
     };
     let stream = match fleet.pass(name, visitor).await {
-        Holder::Reached(stream) => stream,
+        Holder::Reached(stream, _) => stream,
         Holder::Nobody => return Ok(None),
         Holder::Unsure => return Err(Rejection::Gone),
     };
-    let upgrade = Upgrade { target: PathAndQuery::from_static("/"), headers: HeaderMap::new() };
-    let (_, mut holder) = websocket::connect(stream, "replica", upgrade, PACKET_LIMIT)
-        .await
-        .map_err(|_| Rejection::Gone)?;
+    let mut holder = fleet::upgrade(stream, PACKET_LIMIT).await.map_err(|_| Rejection::Gone)?;
     holder.send(Frame::Data(Message::binary(hello.encode())));
     poll_fn(|cx| holder.poll_flush(cx)).await;
     Ok(Some(holder))

@@ -7,16 +7,16 @@ use metrics::counter;
 
 use super::Task;
 use crate::{
-    message::{Digest, Frame, PeerEvent, Side},
+    message::{Digest, Frame, PeerEvent, Reason, Side},
     proxy::session::{
-        Destination, Opened, elsewhere,
+        Destination, Opened,
+        elsewhere::{self, Passage},
         errands::{Errands, News},
         outbox,
         room::Room,
         seats::Returning,
     },
     session::{Action, Dialled, OutboxChange},
-    transport::Peer,
 };
 
 impl Task {
@@ -36,8 +36,8 @@ impl Task {
                 Action::Resent => {
                     counter!("tideover_retries_total", "kind" => "request").increment(1)
                 }
-                Action::Undelivered(packet) => {
-                    self.service.reports.undelivered(self.session.player_id(), &packet)
+                Action::Undelivered(lost) => {
+                    self.service.reports.undelivered(self.session.player_id(), &lost)
                 }
                 Action::Outbox(change) => self.change_outbox(*change),
                 Action::Drop(side) => self.peers[side] = None,
@@ -76,6 +76,7 @@ impl Task {
                     now,
                 );
             }
+            News::HolderGone => self.fail(Side::Server, Reason::SessionLost, now),
             News::SeatElsewhere(holder) => {
                 if self.pass_client_to(holder, now).is_none() {
                     self.session.handle_no_seat(now);
@@ -96,8 +97,9 @@ impl Task {
     fn dial(&mut self) {
         let Some(opening) = self.opening.clone() else { return };
         let (service, client) = (self.service.clone(), self.inspection.client);
+        let player = self.session.claimed_player();
         self.errands().start(async move {
-            let opened = service.upstream.open(&opening, &client).await;
+            let opened = service.upstream.open(&opening, &client, player).await;
             News::Dialled(opened.map(|(_, server)| server).map_err(|refusal| refusal.status))
         });
     }
@@ -113,7 +115,7 @@ impl Task {
         });
     }
 
-    fn pass_client_to(&mut self, holder: Box<dyn Peer>, now: Instant) -> Option<()> {
+    fn pass_client_to(&mut self, holder: Passage, now: Instant) -> Option<()> {
         let (opening, room) = (self.opening.as_ref()?, Room::take(&self.service).ok()?);
         let (login, client) = (self.session.surrender_client(now)?, self.peers.client.take()?);
         let mut task =
@@ -127,7 +129,8 @@ impl Task {
         match (change, &self.outbox) {
             (OutboxChange::Open(key), _) => {
                 let (player, mailbox) = (self.session.player_id(), self.mailbox.clone());
-                self.outbox = Some(outbox::open(&self.service, key, player, mailbox));
+                self.outbox =
+                    player.map(|player| outbox::open(&self.service, key, player, mailbox));
             }
             (change, Some(outbox)) => drop(outbox.send(change)),
             (_, None) => {}
@@ -141,7 +144,7 @@ impl Task {
         }
     }
 
-    fn errands(&mut self) -> &mut Errands {
+    pub(in crate::proxy::session) fn errands(&mut self) -> &mut Errands {
         self.errands.get_or_insert_with(|| Box::new(Errands::new(self.service.store.clone())))
     }
 }
