@@ -23,6 +23,9 @@ pub enum Body {
     #[default]
     Bytes,
     Json,
+    /// JSON for a server that takes a key in any letter case. The exact spelling goes first.
+    #[serde(skip)]
+    CaselessJson,
     Msgpack,
     Protobuf,
 }
@@ -35,6 +38,7 @@ pub struct Member<'a> {
     pub value: Range<usize>,
 }
 
+#[derive(PartialEq)]
 pub enum Key<'a> {
     Name(Cow<'a, [u8]>),
     /// A protobuf field's number, or a MessagePack key that is a number.
@@ -53,11 +57,21 @@ impl Key<'_> {
 }
 
 impl Body {
+    pub fn is_json(self) -> bool {
+        matches!(self, Self::Json | Self::CaselessJson)
+    }
+
+    /// Whether a key that is not `segment` stands in for it.
+    pub fn takes_for(self, key: &Key, segment: &Segment) -> bool {
+        self == Self::CaselessJson
+            && matches!(key, Key::Name(name) if name.eq_ignore_ascii_case(segment.name.as_bytes()))
+    }
+
     /// Visits a container's members. Fails, perhaps after some visits, if it is not one.
     pub fn scan<'a>(self, container: &'a [u8], visit: impl FnMut(Member<'a>)) -> Option<()> {
         match self {
             Self::Bytes => None,
-            Self::Json => json::scan(container, visit),
+            Self::Json | Self::CaselessJson => json::scan(container, visit),
             Self::Msgpack => msgpack::scan(container, visit),
             Self::Protobuf => protobuf::scan(container, visit),
         }
@@ -66,12 +80,14 @@ impl Body {
     /// Follows a path down from a container.
     pub fn find<'a>(self, container: &'a [u8], path: &[Segment]) -> Option<&'a [u8]> {
         let (first, rest) = path.split_first()?;
+        if self != Self::Protobuf {
+            return self.descend(&container[self.member(container, first)??.value], rest);
+        }
+        // Protobuf merges a message that comes twice.
         let mut found = None;
         self.scan(container, |member| {
             if member.key.is(first) {
-                // Protobuf merges a message that comes twice.
-                let earlier = found.filter(|_| self == Self::Protobuf);
-                found = self.descend(&container[member.value], rest).or(earlier);
+                found = self.descend(&container[member.value], rest).or(found);
             }
         })?;
         found
@@ -85,7 +101,7 @@ impl Body {
     pub fn decode(self, value: &[u8]) -> Option<Scalar<'_>> {
         match self {
             Self::Bytes => None,
-            Self::Json => Some(json::decode(value)),
+            Self::Json | Self::CaselessJson => Some(json::decode(value)),
             Self::Msgpack => Some(msgpack::decode(value)),
             Self::Protobuf => protobuf::decode(value),
         }
@@ -95,7 +111,7 @@ impl Body {
     pub fn decode_key(self, member: &[u8]) -> Option<Scalar<'_>> {
         match self {
             Self::Bytes => None,
-            Self::Json => json::decode_key(member),
+            Self::Json | Self::CaselessJson => json::decode_key(member),
             Self::Msgpack => msgpack::decode_key(member),
             Self::Protobuf => protobuf::decode_key(member),
         }
@@ -103,8 +119,8 @@ impl Body {
 
     /// One spelling for all values that mean the same.
     pub fn normalize(self, value: Scalar<'_>) -> Scalar<'_> {
-        match (self, &value) {
-            (Self::Json, Scalar::Raw(raw)) => json::normalize(raw).unwrap_or(value),
+        match &value {
+            Scalar::Raw(raw) if self.is_json() => json::normalize(raw).unwrap_or(value),
             _ => value,
         }
     }
@@ -113,7 +129,7 @@ impl Body {
     pub fn transcode(self, text: Vec<u8>) -> Option<Vec<u8>> {
         let json = || serde_json::from_slice(&text).ok();
         match self {
-            Self::Bytes | Self::Json => Some(text),
+            Self::Bytes | Self::Json | Self::CaselessJson => Some(text),
             Self::Protobuf => protobuf::from_json(&json()?),
             Self::Msgpack => {
                 let mut out = Vec::new();
@@ -130,22 +146,35 @@ impl Body {
         new: Option<&Scalar>,
     ) -> Option<Vec<u8>> {
         let (key, rest) = path.split_first()?;
-        let mut last = None;
-        self.scan(container, |member| {
-            last = member.key.is(key).then_some(member.value).or(last.take())
-        })?;
-        let old = last.clone().map(|range| &container[range]);
+        let last = self.member(container, key)?;
+        let old = last.as_ref().map(|member| &container[member.value.clone()]);
         let value = match (rest, new) {
-            ([], None) => return self.remove(container, key),
+            ([], None) => {
+                let Some(Member { key, .. }) = last else { return Some(container.into()) };
+                return self.remove(container, &key);
+            }
             ([], Some(new)) => self.encode(key, new, old)?,
             _ => self.enclose(key, self.patch(self.contents(old?)?, rest, new)?)?,
         };
         match (last, self) {
-            (Some(range), _) => Some(splice(container, range, &value)),
-            (None, Self::Json) => json::append(container, key, &value),
+            (Some(member), _) => Some(splice(container, member.value, &value)),
+            (None, Self::Json | Self::CaselessJson) => json::append(container, key, &value),
             (None, Self::Msgpack) => msgpack::append(container, key, &value),
             (None, Self::Protobuf | Self::Bytes) => Some([container, &value].concat()),
         }
+    }
+
+    /// The member that counts for a key, if there is one. Fails if this is no container.
+    fn member<'a>(self, container: &'a [u8], key: &Segment) -> Option<Option<Member<'a>>> {
+        let (mut exact, mut respelt) = (None, None);
+        self.scan(container, |member| {
+            if member.key.is(key) {
+                exact = Some(member);
+            } else if self.takes_for(&member.key, key) {
+                respelt = Some(member);
+            }
+        })?;
+        Some(exact.or(respelt))
     }
 
     /// The container that a value is or holds.
@@ -164,20 +193,20 @@ impl Body {
     fn encode(self, key: &Segment, value: &Scalar, old: Option<&[u8]>) -> Option<Vec<u8>> {
         match self {
             Self::Bytes => None,
-            Self::Json => Some(json::encode(value)),
+            Self::Json | Self::CaselessJson => Some(json::encode(value)),
             Self::Msgpack => msgpack::encode(value),
             Self::Protobuf => Some(protobuf::encode(key.number?, value, old)),
         }
     }
 
     /// Takes out every member with this key.
-    fn remove(self, container: &[u8], key: &Segment) -> Option<Vec<u8>> {
-        if self == Self::Json {
+    fn remove(self, container: &[u8], key: &Key) -> Option<Vec<u8>> {
+        if self.is_json() {
             return json::remove(container, key);
         }
         let (mut out, mut copied, mut removed) = (Vec::new(), 0, 0);
         self.scan(container, |member| {
-            if member.key.is(key) {
+            if member.key == *key {
                 out.extend(&container[copied..member.start]);
                 (copied, removed) = (member.value.end, removed + 1);
             }

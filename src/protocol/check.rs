@@ -74,6 +74,12 @@ impl Protocol {
 
     fn check_template(&self, template: &Template, shape: &Shape) -> Result<(), DescriptionError> {
         let is_field = |name: &str| self.check_path(&FieldPath::named(name)).is_ok();
-        template.check(&self.layouts[shape.layout], is_field)
+        template.check(&self.layouts[shape.layout], is_field)?;
+        if self.engine_io && shape.kind == Kind::Reply && !template.is_list() {
+            return Err("a Socket.IO client hangs up on an ack that is not a list of arguments: \
+                        put the template in square brackets"
+                .into());
+        }
+        Ok(())
     }
 }

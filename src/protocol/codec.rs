@@ -4,6 +4,7 @@ mod batch;
 mod classify;
 mod compose;
 mod dictionary;
+mod evasion;
 mod heartbeat;
 mod patch;
 mod saved;
@@ -13,8 +14,8 @@ use std::{sync::Arc, time::Duration};
 use self::dictionary::Dictionary;
 pub use self::{dictionary::LastDictionary, heartbeat::Heartbeat};
 use super::{
-    Condition, FieldPath, Id, Kind, Packet, Piece, Protocol, Value, address::LONGEST_FIELD,
-    body::json, framer::Framer, layout::Layout, value::Scalar, view::View,
+    Condition, FieldPath, Id, Kind, Packet, Piece, Protocol, Value, body::json, framer::Framer,
+    value::Scalar, view::View,
 };
 use crate::message::{Format, Message, Opening, PerSide, Reason, Side};
 
@@ -160,31 +161,15 @@ impl Codec {
         if packet.kind == Kind::Handshake {
             return Ok(self.shake_hands(from, packet));
         }
-        if (from, packet.kind) == (Side::Client, Kind::Unknown)
-            && self.is_disguised_event(&packet.message)
-        {
-            return Err(Reason::Malformed);
+        match (from, packet.kind) {
+            (Side::Client, Kind::Unknown) if self.is_disguised(&packet.message) => {
+                Err(Reason::Malformed)
+            }
+            (Side::Client, Kind::Request) if self.has_long_address(&packet) => {
+                Err(Reason::MessageTooLarge)
+            }
+            _ => Ok(packet),
         }
-        // Passing it unread would let a long id slip past every rule.
-        let too_long = |view: View| {
-            let mut fields = view.shape.addressing().filter_map(|path| view.raw(path));
-            fields.any(|field| field.len() > LONGEST_FIELD)
-        };
-        if packet.message.bytes.len() > LONGEST_FIELD
-            && (from, packet.kind) == (Side::Client, Kind::Request)
-            && self.view(&packet).is_some_and(too_long)
-        {
-            return Err(Reason::MessageTooLarge);
-        }
-        Ok(packet)
-    }
-
-    /// Socket.IO's server takes any spelling of a number in a header, as in `42 1["buy"]`. No
-    /// client writes that, and passing it unread would let the event slip past every rule.
-    fn is_disguised_event(&self, Message { format, bytes }: &Message) -> bool {
-        let is_event = *format == Format::Text && matches!(bytes[..], [b'4', b'2' | b'5', ..]);
-        let fits = |layout: &Layout| layout.body_of(bytes).is_some_and(json::is_array);
-        self.protocol.is_engine_io() && is_event && !self.protocol.layouts.iter().any(fits)
     }
 
     /// Engine.IO sends binary data as text, in base64, where a client asks for that.

@@ -54,6 +54,8 @@ pub struct Description {
     pub(super) batches: Option<bool>,
     /// Whether the server takes a route in any letter case.
     pub(super) ignore_case: Option<bool>,
+    /// Whether the server may take a JSON key in any letter case, as Go and .NET servers do.
+    pub(super) ignore_key_case: Option<bool>,
     /// Whether the server's handshake names the routes, as Pomelo's does.
     pub(super) pomelo_dictionary: Option<bool>,
     /// False if the server must see a client's drop for the client to reconnect.
@@ -137,6 +139,7 @@ impl Description {
             messages: self.messages.into_iter().chain(base.messages).collect(),
             batches: self.batches.or(base.batches),
             ignore_case: self.ignore_case.or(base.ignore_case),
+            ignore_key_case: self.ignore_key_case.or(base.ignore_key_case),
             pomelo_dictionary: self.pomelo_dictionary.or(base.pomelo_dictionary),
             hold: self.hold.or(base.hold),
             engine_io: self.engine_io.or(base.engine_io),

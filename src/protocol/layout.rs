@@ -67,15 +67,39 @@ impl Layout {
         if at == end || (self.keys.is_empty() && !self.wants_key_name) {
             return Some(spans);
         }
+        let mut any_respelt = false;
         self.body.scan(&message[at..end], |member| {
             if self.wants_key_name && self.names_the_message(&member.key) {
                 spans.key_name = Span::new(at, member.start..member.value.end);
             }
             if let Some(position) = self.keys.iter().position(|key| member.key.is(key)) {
                 in_body[position] = Span::new(at, member.value);
+            } else if let Some(position) = self.respelt_key(&member.key) {
+                (in_body[position], any_respelt) = (Span::new(at, member.value), true);
             }
         })?;
-        Some(spans)
+        (!any_respelt || !self.is_ambiguous(message)).then_some(spans)
+    }
+
+    /// Whether it has one of `keys` both as it is spelt and in another letter case. Servers differ
+    /// on which of the two counts.
+    pub fn is_ambiguous(&self, message: &[u8]) -> bool {
+        let unframed = &message[..message.len().saturating_sub(self.trailer)];
+        let Some(body) = self.body_of(unframed) else { return false };
+        let (mut exact, mut respelt) = (0u32, 0u32);
+        let scanned = self.body.scan(body, |member| {
+            match self.keys.iter().position(|key| member.key.is(key)) {
+                Some(position) => exact |= 1 << position,
+                None => {
+                    respelt |= self.respelt_key(&member.key).map_or(0, |position| 1 << position)
+                }
+            }
+        });
+        scanned.is_some() && exact & respelt != 0
+    }
+
+    fn respelt_key(&self, found: &Key) -> Option<usize> {
+        self.keys.iter().position(|key| self.body.takes_for(found, key))
     }
 
     /// What follows the header, if the message has it.

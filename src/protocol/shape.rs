@@ -189,7 +189,11 @@ fn share_layout(
 ) -> usize {
     let mut header = description.header(from);
     header.0.extend(message.header.clone().unwrap_or_default().0);
-    let body = message.body.or(description.body).unwrap_or_default();
+    let is_caseless = from == Side::Client && description.ignore_key_case == Some(true);
+    let body = match message.body.or(description.body).unwrap_or_default() {
+        Body::Json if is_caseless => Body::CaselessJson,
+        body => body,
+    };
     let id_key: Option<Segment> = id.and_then(|id| match &id.place {
         Place::Body(path) => path.first().cloned(),
         Place::Named(_) | Place::KeyName => None,

@@ -51,6 +51,10 @@ impl Template {
         Some(Scalar::text_or_raw(&text.fill(false, values)).into_owned())
     }
 
+    pub(super) fn is_list(&self) -> bool {
+        self.body.fill(true, &|_| Value::Null).starts_with(b"[")
+    }
+
     pub(super) fn check(
         &self,
         layout: &Layout,

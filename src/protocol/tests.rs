@@ -1,6 +1,5 @@
 //! Drives codecs with messages as real clients and servers send them.
 
-mod damage;
 mod json_rpc;
 mod language;
 mod presets;

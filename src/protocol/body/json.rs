@@ -104,12 +104,12 @@ pub fn append(container: &[u8], key: &Segment, value: &[u8]) -> Option<Vec<u8>> 
 }
 
 /// Takes out every member with this key, and a comma with each.
-pub fn remove(container: &[u8], key: &Segment) -> Option<Vec<u8>> {
+pub fn remove(container: &[u8], key: &Key) -> Option<Vec<u8>> {
     let mut copied = skip_space(container, skip_space(container, 0) + 1);
     let mut out = container.get(..copied)?.to_vec();
     let mut kept_any = false;
     scan(container, |member| {
-        if !member.key.is(key) {
+        if member.key != *key {
             out.extend(&container[if kept_any { copied } else { member.start }..member.value.end]);
             kept_any = true;
         }

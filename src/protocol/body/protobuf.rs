@@ -9,6 +9,8 @@ use crate::protocol::{
 const VARINT: u64 = 0;
 const FIXED_64: u64 = 1;
 const DELIMITED: u64 = 2;
+const GROUP_START: u64 = 3;
+const GROUP_END: u64 = 4;
 const FIXED_32: u64 = 5;
 
 struct Field<'a> {
@@ -38,6 +40,7 @@ pub fn decode(value: &[u8]) -> Option<Scalar<'_>> {
     let bits = match wire_type {
         DELIMITED => return Some(Scalar::text_or_raw(data)),
         VARINT => read_varint(data)?.0,
+        GROUP_START => return None,
         _ => data.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte)),
     };
     Some(Scalar::Int((bits as i64).into()))
@@ -98,13 +101,28 @@ pub fn from_json(json: &serde_json::Value) -> Option<Vec<u8>> {
     Some(out)
 }
 
+/// Servers skip a group, an old form of nested message, so one must not hide the fields beside it.
+/// Its end is found with a counter, so depth costs no stack.
 fn field(bytes: &[u8]) -> Option<Field<'_>> {
+    let mut field = tagged(bytes).filter(|field| field.wire_type != GROUP_END)?;
+    let mut depth = usize::from(field.wire_type == GROUP_START);
+    while depth > 0 {
+        let Field { wire_type, width, .. } = tagged(&bytes[field.width..])?;
+        depth = depth + usize::from(wire_type == GROUP_START) - usize::from(wire_type == GROUP_END);
+        field.width += width;
+    }
+    Some(field)
+}
+
+/// One tag and its data.
+fn tagged(bytes: &[u8]) -> Option<Field<'_>> {
     let (tag, mut start) = read_varint(bytes)?;
     let (number, wire_type) = (tag >> 3, tag & 7);
     let length = match wire_type {
         VARINT => read_varint(&bytes[start..])?.1,
         FIXED_64 => 8,
         FIXED_32 => 4,
+        GROUP_START | GROUP_END => 0,
         DELIMITED => {
             let (length, width) = read_varint(&bytes[start..])?;
             start += width;

@@ -4,13 +4,8 @@ use super::Codec;
 use crate::{
     message::{Failure, Format, Message},
     protocol::{
-        Address, FieldPath, Kind, Packet, Template, Value,
-        body::{Body, json},
-        path::Place,
-        shape::Shape,
-        template::Values,
-        value::Scalar,
-        view::merge_bits,
+        Address, FieldPath, Kind, Packet, Template, Value, body::json, path::Place, shape::Shape,
+        template::Values, value::Scalar, view::merge_bits,
     },
 };
 
@@ -109,7 +104,7 @@ impl Codec {
         let body = self.protocol.layouts[self.protocol.shapes[to.shape?].layout].body;
         Some(match value {
             // A template is JSON, and these bytes are not.
-            Scalar::Raw(_) if body != Body::Json => Scalar::Text(value.to_text().into()),
+            Scalar::Raw(_) if !body.is_json() => Scalar::Text(value.to_text().into()),
             _ => value,
         })
     }

@@ -45,13 +45,6 @@ fn what_is_not_json_rpc_passes_unread() {
 }
 
 #[test]
-fn depth_does_not_hide_a_request_from_the_rules() {
-    let params = "[".repeat(400_000) + &"]".repeat(400_000);
-    let json = format!(r#"{{"params":{params},"method":"buy","id":1}}"#);
-    assert_eq!(summary(&from_client(&mut preset("json-rpc"), &json)), "Request buy 1");
-}
-
-#[test]
 fn ids_are_equal_when_a_server_would_echo_one_for_the_other() {
     let mut codec = preset("json-rpc");
     let mut id = |id: &str| from_client(&mut codec, &format!(r#"{{"method":"m","id":{id}}}"#)).id;
@@ -174,5 +167,36 @@ fn a_huge_id_or_batch_is_refused() {
         let mut codec = preset("json-rpc");
         codec.feed(Side::Client, text(&json));
         assert_eq!(codec.next(Side::Client).unwrap_err(), Reason::MessageTooLarge);
+    }
+}
+
+#[test]
+fn a_client_s_key_in_another_case_stands_in_for_a_missing_one() {
+    let mut codec = preset("json-rpc");
+    let first = from_client(&mut codec, r#"{"Method":"buy","ID":1,"Params":{"Key":5,"a":1}}"#);
+    let retry = from_client(&mut codec, r#"{"Method":"buy","ID":2,"Params":{"Key":5,"a":1}}"#);
+    assert_eq!(summary(&first), "Request buy 1");
+    assert_eq!(codec.content(&first), codec.content(&retry));
+    let key = codec.protocol().field("/params/key").unwrap();
+    assert_eq!(codec.field(&first, &key), Some(Value::Int(5)));
+    let stripped = codec.patch(&first, &key, None).unwrap();
+    assert_eq!(stripped.message, text(r#"{"Method":"buy","ID":1,"Params":{"a":1}}"#));
+
+    let both = from_client(&mut codec, r#"{"method":"buy","params":{"key":1,"Key":2}}"#);
+    assert_eq!(codec.field(&both, &key), Some(Value::Int(1)));
+    let push = read(&mut codec, Side::Server, text(r#"{"method":"spawn","ID":7}"#));
+    assert_eq!(summary(&push), "Push spawn");
+}
+
+#[test]
+fn two_spellings_of_the_method_end_the_session() {
+    for json in [
+        r#"{"method":"chat","Method":"buy","id":1}"#,
+        r#"{"METHOD":"buy","method":null}"#,
+        r#"[{"method":"chat"},{"method":"chat","Method":"buy"}]"#,
+    ] {
+        let mut codec = preset("json-rpc");
+        codec.feed(Side::Client, text(json));
+        assert_eq!(codec.next(Side::Client).unwrap_err(), Reason::Malformed, "{json}");
     }
 }

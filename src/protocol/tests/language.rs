@@ -147,3 +147,39 @@ fn an_empty_websocket_message_is_not_lost_in_a_framer() {
         assert_eq!(read(&mut preset(name), Side::Client, message.clone()).message, message);
     }
 }
+
+#[test]
+fn depth_costs_no_stack_and_hides_no_field() {
+    const DEPTH: usize = 100_000;
+    let nest = |open: &[u8], core: &[u8], close: &[u8]| {
+        [&open.repeat(DEPTH), core, &close.repeat(DEPTH)].concat()
+    };
+    let mut messages_in_messages = Vec::new();
+    for _ in 0..DEPTH {
+        let mut head = vec![0x0a];
+        header::write_varint(messages_in_messages.len() as u64, &mut head);
+        messages_in_messages.extend(head.iter().rev());
+    }
+    messages_in_messages.reverse();
+    let cases = [
+        ("json", [b"[0,", &nest(br#"{"a":["#, b"", b"]}")[..], br#","buy"]"#].concat()),
+        ("msgpack", [b"\x93\x00", &nest(b"\x81\x01\x91", b"\xc0", b"")[..], b"\xa3buy"].concat()),
+        ("protobuf", [&messages_in_messages[..], b"\x12\x03buy"].concat()),
+        ("protobuf", [&nest(b"\x0b", b"", b"\x0c")[..], b"\x12\x03buy"].concat()),
+    ];
+    let read_all = || {
+        for (body, bytes) in cases {
+            let mut codec =
+                websocket(&format!("header = 'id:u8'\nbody = '{body}'\nroute = '/2'\n{REQUESTS}"));
+            let message = Message::binary([&[7], &bytes[..]].concat());
+            let request = read(&mut codec, Side::Client, message);
+            assert_eq!(summary(&request), "Request buy 7", "{body}");
+            let deep = codec.protocol().field("/1").unwrap();
+            let stripped = codec.patch(&request, &deep, None).unwrap();
+            codec.field(&request, &deep);
+            assert!(stripped.message.bytes.len() < 20, "{body}");
+        }
+    };
+    let small_stack = std::thread::Builder::new().stack_size(256 << 10);
+    small_stack.spawn(read_all).unwrap().join().unwrap();
+}

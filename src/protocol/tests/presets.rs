@@ -155,6 +155,8 @@ fn nakama_reads_json_and_protobuf_alike() {
         > | {"rpc":{"id":"Buy"},"cid":"2"}          | Request rpc.buy "2"
         > | {"cid":"3","match_join":{}}             | Request match_join "3"
         > | {"match_data_send":{"op_code":"24"}}    | Notification match_data_send.24
+        > | {"cid":"3","matchJoin":{}}              | Request match_join "3"
+        > | {"matchDataSend":{"opCode":"24"}}       | Notification match_data_send.24
         < | {"cid":"2","rpc":{}}                    | Reply rpc "2"
         < | {"match_data":{"op_code":"1"}}          | Push match_data.1"#;
     assert_reads(&mut codec, text, json);
