@@ -85,8 +85,8 @@ fn check(source: &Source) -> Outcome {
     let list = |endpoints: &[Endpoint]| {
         endpoints.iter().map(Endpoint::to_string).collect::<Vec<_>>().join(", ")
     };
-    for Proxy { listen, upstream, rules, .. } in &config.proxies {
-        let routes = rules.routes.iter().count();
+    for Proxy { listen, upstream, rules, http, .. } in &config.proxies {
+        let routes = rules.routes.iter().count() + http.routes.iter().count();
         println!("ok: {} -> {} (routes: {routes})", list(listen), list(upstream));
         let is_address = |server: &Endpoint| server.host.parse::<std::net::IpAddr>().is_ok();
         let is_lone = matches!(&upstream[..], [server] if is_address(server));

@@ -27,6 +27,7 @@ mod state;
 mod tests;
 mod tls;
 mod units;
+mod wording;
 
 use std::{fs::File, io::Read, path::Path, time::Duration};
 

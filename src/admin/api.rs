@@ -42,8 +42,9 @@ pub async fn answer(request: &Request<()>, services: &[Arc<Service>]) -> Respons
 
 async fn list_sessions(services: &[Arc<Service>], query: &str) -> Answer {
     let query = Query::parse(query, &["player", "address", "after"])?;
-    let (player, address) = (query.player()?, query.get("address", |text| text.parse().ok())?);
-    let after = query.get("after", |text| text.parse().ok())?.unwrap_or(0);
+    let (player, address) =
+        (query.player()?, query.get("address", "an IP address", |text| text.parse().ok())?);
+    let after = query.session("after")?.unwrap_or(0);
     let mut snapshots = collect(|reply| {
         let command = Command::Describe { requests: 0, reply };
         services.iter().for_each(|service| service.sessions.tell_all(&command));
@@ -85,10 +86,10 @@ fn end_session(services: &[Arc<Service>], number: &str) -> Answer {
 
 fn find_requests(services: &[Arc<Service>], query: &str) -> Answer {
     let query = Query::parse(query, &["player", "session", "id"])?;
-    let (player, session) = (query.player()?, query.get("session", |text| text.parse().ok())?);
+    let (player, session) = (query.player()?, query.session("session")?);
     // As a number, as a string, and as an HTTP key.
-    let forms = |id: &str| Some([id.to_owned(), format!("{id:?}"), Digest::of([id]).to_string()]);
-    let ids = query.get("id", forms)?;
+    let forms = |id: &String| [id.clone(), format!("{id:?}"), Digest::of([id]).to_string()];
+    let ids = query.0.get("id").map(forms);
     let wanted = |entry: &Entry| {
         is_player(entry.player, player)
             && (session.is_none() || session == entry.session)
@@ -103,8 +104,8 @@ fn find_requests(services: &[Arc<Service>], query: &str) -> Answer {
 fn set_trace(services: &[Arc<Service>], query: &str) -> Answer {
     let query = Query::parse(query, &["player", "sample"])?;
     let share = |text: &str| text.parse().ok().filter(|share| (0.0..=1.0).contains(share));
-    let trace =
-        Trace { player: query.player()?, sample: query.get("sample", share)?.unwrap_or(0.0) };
+    let sample = query.get("sample", "a share from 0 to 1", share)?.unwrap_or(0.0);
+    let trace = Trace { player: query.player()?, sample };
     services.iter().for_each(|service| service.journal.set_trace(trace));
     Ok(json!({ "player": query.0.get("player"), "sample": trace.sample }))
 }
@@ -172,13 +173,22 @@ impl Query {
         Err((StatusCode::BAD_REQUEST, format!("the parameters here are {}", known.join(", "))))
     }
 
-    fn get<T>(&self, name: &str, parse: impl FnOnce(&str) -> Option<T>) -> Answer<Option<T>> {
-        let invalid = || (StatusCode::BAD_REQUEST, format!("`{name}` has no valid value"));
+    fn get<T>(
+        &self,
+        name: &str,
+        kind: &str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Answer<Option<T>> {
+        let invalid = || (StatusCode::BAD_REQUEST, format!("`{name}` must be {kind}"));
         self.0.get(name).map(|text| parse(text).ok_or_else(invalid)).transpose()
     }
 
-    /// The 16 hex digits that stand for a player in the log and in these answers.
+    fn session(&self, name: &str) -> Answer<Option<u64>> {
+        self.get(name, "a session's number", |text| text.parse().ok())
+    }
+
     fn player(&self) -> Answer<Option<u64>> {
-        self.get("player", |text| u64::from_str_radix(text, 16).ok().filter(|_| text.len() == 16))
+        let hash = |text: &str| u64::from_str_radix(text, 16).ok().filter(|_| text.len() == 16);
+        self.get("player", "the 16 hex digits that /sessions and the log show, not a secret", hash)
     }
 }

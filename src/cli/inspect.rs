@@ -12,7 +12,7 @@ use std::{
 use humantime::format_duration;
 
 use self::capture::Connection;
-use super::Outcome;
+use super::{Outcome, source::DEFAULT_FILE};
 use crate::{
     config::Config,
     message::{Cause, Failure, Format, Message, Opening, Side, Upgrade},
@@ -28,7 +28,7 @@ const EXCERPT: usize = 60;
 #[derive(clap::Args)]
 pub struct Inspect {
     /// The configuration file
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, value_name = "FILE", env = "TIDEOVER_CONFIG", default_value = DEFAULT_FILE)]
     config: PathBuf,
     /// Which [[proxy]] to use, counted from 1 [default: the first with a protocol]
     #[arg(long, value_name = "N")]

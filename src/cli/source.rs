@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::Outcome;
 use crate::config::Config;
 
-const DEFAULT_FILE: &str = "tideover.toml";
+pub const DEFAULT_FILE: &str = "tideover.toml";
 
 #[derive(clap::Args)]
 pub struct Source {

@@ -1,10 +1,12 @@
-//! Says where in the file a mistake is, and what was probably meant.
+//! Says where in the file a mistake is.
 
 use std::{borrow::Cow, fmt, ops::Deref, path::Path};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 use toml::de::{DeTable, DeValue};
+
+use super::wording::{look_alike, reword};
 
 /// One line: `file:line:column: cause`. It quotes no secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -38,18 +40,17 @@ impl Mistake {
         Self { offset: None, within: Vec::new(), cause: cause.to_string() }
     }
 
-    /// Names the look-alikes that come with text pasted from a web page or a word processor.
     pub fn in_syntax(error: toml::de::Error, text: &str) -> Self {
+        let culprit = error.span().and_then(|span| text.get(span)).unwrap_or_default();
         let mistake = Self::from(error);
         let before = mistake.offset.and_then(|offset| text.get(..offset)).unwrap_or_default();
         let line = text.lines().nth(before.matches('\n').count()).unwrap_or_default();
-        let hint = line.chars().find_map(|letter| match letter {
-            '“' | '”' | '‘' | '’' => Some("curly quotes"),
-            _ if letter.is_whitespace() && !letter.is_ascii() => Some("a no-break or wide space"),
-            _ => None,
-        });
-        let Some(hint) = hint else { return mistake };
-        Self { cause: format!("{}; this line has {hint}", mistake.cause), ..mistake }
+        let cause = match look_alike(line, &mistake.cause) {
+            _ if mistake.cause == "duplicate key" => format!("`{culprit}` is set twice"),
+            Some(hint) => format!("{}; this line has {hint}", mistake.cause),
+            None => return mistake,
+        };
+        Self { cause, ..mistake }
     }
 
     pub fn locate(self, file: &Path, text: &str) -> ConfigError {
@@ -95,31 +96,6 @@ impl From<toml::de::Error> for Mistake {
             offset: error.span().map(|span| span.start),
             ..Self::anywhere(reword(error.message()))
         }
-    }
-}
-
-/// Puts serde's messages in TOML's terms. They quote the name found and then the names expected.
-fn reword(message: &str) -> String {
-    let quoted: Vec<_> = message.split('`').skip(1).step_by(2).collect();
-    match (message.split(" `").next(), quoted.split_first()) {
-        (Some("unknown field"), Some((found, known))) => unknown("key", found, known),
-        (Some("unknown variant"), Some((found, known))) => unknown("value", found, known),
-        (Some("missing field"), Some((key, _))) => format!("this table needs the key `{key}`"),
-        _ => message.to_owned(),
-    }
-}
-
-/// Suggests the nearest of the `known` names, or lists them all if none is near.
-pub(super) fn unknown(what: &str, found: &str, known: &[&str]) -> String {
-    let lower = found.to_lowercase();
-    let nearest = known
-        .iter()
-        .map(|name| (strsim::jaro_winkler(&lower, name), name))
-        .filter(|(likeness, _)| *likeness > 0.8)
-        .max_by(|a, b| a.0.total_cmp(&b.0));
-    match nearest {
-        Some((_, name)) => format!("unknown {what} `{found}`; did you mean `{name}`?"),
-        None => format!("unknown {what} `{found}`; expected one of `{}`", known.join("`, `")),
     }
 }
 

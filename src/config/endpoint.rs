@@ -5,7 +5,7 @@ use std::{fmt, net::SocketAddr, str::FromStr};
 use http::uri::Authority;
 use serde::Deserialize;
 
-use super::diagnostic::unknown;
+use super::wording::unknown;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Scheme {
@@ -94,7 +94,9 @@ impl Endpoint {
         };
         let host = authority.host().trim_matches(['[', ']']).to_lowercase();
         match port {
-            Some(port) if !host.is_empty() => Ok(Self { scheme, host, port }),
+            Some(port) if !host.is_empty() && !host.contains('*') => {
+                Ok(Self { scheme, host, port })
+            }
             _ => Err(malformed()),
         }
     }

@@ -62,6 +62,12 @@ impl JwtTable {
 
     fn key(&self, folder: &Path) -> Result<DecodingKey, String> {
         let path = match (&self.secret, self.key_file(folder)) {
+            // Whoever has the public key could then sign for any player.
+            (Some(secret), None) if secret.expose().contains("-----BEGIN") => {
+                return Err(
+                    "`secret` holds a PEM key: put it in a file, and name that in `key`".into()
+                );
+            }
             (Some(secret), None) => {
                 let key = DecodingKey::from_secret(secret.expose().as_bytes());
                 return key.map_err(|error| format!("this `secret` cannot be used: {error}"));
@@ -70,6 +76,13 @@ impl JwtTable {
             _ => return Err("`jwt` takes exactly one of `secret` and `key`".into()),
         };
         let pem = std::fs::read(&path).map_err(|error| format!("{}: {error}", path.display()))?;
+        // A private RSA key would be taken, and then verify no token.
+        if memchr::memmem::find(&pem, b"PRIVATE KEY-----").is_some() {
+            let path = path.display();
+            return Err(format!(
+                "{path} holds a private key: `openssl pkey -pubout` gives the public one"
+            ));
+        }
         [DecodingKey::from_rsa_pem, DecodingKey::from_ec_pem, DecodingKey::from_ed_pem]
             .into_iter()
             .find_map(|read| read(&pem).ok())

@@ -8,7 +8,10 @@ use serde::{
     de::{self, value::MapAccessDeserializer},
 };
 
-use super::diagnostic::{At, Mistake, unknown};
+use super::{
+    diagnostic::{At, Mistake},
+    wording::unknown,
+};
 use crate::protocol::{Description, Protocol};
 
 pub(super) struct ProtocolKey(Description);

@@ -192,8 +192,9 @@ impl ProxyTable {
                          protocol = { preset = \"json-rpc\", delimiter = \"\\n\" }";
             forbid(&self.protocol, cause)?;
         } else if protocol.has_requests() && !protocol.has_error_reply() && self.error.is_none() {
-            let cause = "this protocol has no error reply of its own: give the proxy an `error` \
-                         template in the game's convention, as in error = '[{\"error\":\"{reason}\"}]'";
+            let cause = "this protocol has no error reply of its own: in a configuration file, give \
+                         the [[proxy]] an `error` template in the game's convention, as in \
+                         error = '[{\"error\":\"{reason}\"}]'";
             forbid(&self.protocol, cause)?;
         }
         Ok(protocol)

@@ -2,9 +2,10 @@
 
 use super::{
     Scheme,
-    diagnostic::{At, Mistake, forbid, unknown},
+    diagnostic::{At, Mistake, forbid},
     proxy::ProxyTable,
     route::RouteTable,
+    wording::unknown,
 };
 use crate::session::{Identity, PlayerSource, Rules};
 

@@ -152,6 +152,9 @@ fn in_order<R>(
 
 impl RouteTable {
     fn build(&self, protocol: &Protocol, fallback: &Route) -> Result<Route, Mistake> {
+        if self.pattern.trim().is_empty() {
+            return Err(self.pattern.mistake("`match` is empty: write a route's name, or \"*\""));
+        }
         if protocol.is_opaque() {
             let why = "needs a `protocol` on its proxy: the default, \"opaque\", reads no messages";
             forbid(&self.dedup, &format!("`dedup` {why}"))?;

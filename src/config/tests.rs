@@ -99,6 +99,29 @@ fn a_file_saved_on_windows_reads_the_same() {
 fn a_pasted_look_alike_is_named() {
     refused(proxy("hold = “5s”"), 4, "curly quotes");
     refused(proxy("hold =\u{a0}'5s'"), 4, "no-break");
+    refused(proxy(r#"tls.trust = "C:\certs\ca.pem""#), 4, "'single quotes'");
+    refused(proxy(r#"tls.trust = "C:\Users\ca.pem""#), 4, "'single quotes'");
+}
+
+#[test]
+fn a_key_in_the_wrong_place_is_told_its_own() {
+    refused(route("player = { query = 'a' }"), 7, "right under [[proxy]]");
+    refused(route("hold = '5s'"), 7, "right under [[proxy]]");
+    refused(proxy("rate = '5/s'"), 4, "under a [[proxy.route]]");
+    refused(proxy("state = 'memory'"), 4, "at the top of the file");
+    refused(proxy("message = '1MiB'"), 4, "`limits");
+    refused(proxy("[[route]]"), 4, "[[proxy.route]]");
+    refused(proxy("listen = 'ws://a'"), 4, "`listen` is set twice");
+}
+
+#[test]
+fn a_token_key_of_the_wrong_kind_is_refused() {
+    let private = rcgen::KeyPair::generate().unwrap().serialize_pem();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, private).unwrap();
+    let jwt = |keys: &str| proxy(&format!("player = {{ query = 'a', jwt = {{ {keys} }} }}"));
+    refused(jwt(&format!("key = '{}'", file.path().display())), 4, "holds a private key");
+    refused(jwt("secret = '-----BEGIN PUBLIC KEY-----'"), 4, "name that in `key`");
 }
 
 #[test]
@@ -140,6 +163,7 @@ fn an_ambiguous_or_impossible_quantity_is_named() {
     refused(proxy("limits.sessions = -1"), 4, "whole number");
     refused(parse(&format!("state = 'redis:6379'\n{PROXY}")), 1, "start it with redis://");
     refused(route("rate = 5"), 7, "not a rate");
+    refused(route("rate = '0.5/s'"), 7, "\"1/10s\"");
     refused(route("rate = '5/0s'"), 7, "above zero");
 }
 
@@ -155,6 +179,7 @@ fn a_contradiction_is_named() {
     refused(proxy("tls = { cert = 'a' }"), 4, "go together");
     refused(proxy("player = { query = 'a', cookie = 'b' }"), 4, "exactly one");
     refused(route("dedup = { by = 'field' }"), 7, "go together");
+    refused(route("[[proxy.route]]\nmatch = ' '"), 8, "`match` is empty");
     refused(route("release = { '/error/code' = 1 }"), 7, "needs `dedup`");
     refused(route("[[proxy.route]]\nmatch = 'buy.gem'"), 8, "`buy*` comes before it");
 }
@@ -164,8 +189,16 @@ fn addresses_are_read_strictly() {
     let read = |text: &str| text.parse::<Endpoint>().map(|endpoint| endpoint.to_string());
     assert_eq!(read("wss://game.example").unwrap(), "wss://game.example:443");
     assert_eq!(read("tcp://[::1]:0").unwrap(), "tcp://[::1]:0");
-    for text in ["a:1", "tcp://a", "ws://:1", "ws://a:70000", "ws://a:x", "ws://::1:7", "ws://a/b"]
-    {
+    for text in [
+        "a:1",
+        "tcp://a",
+        "ws://:1",
+        "ws://*:1",
+        "ws://a:70000",
+        "ws://a:x",
+        "ws://::1:7",
+        "ws://a/b",
+    ] {
         assert!(read(text).is_err(), "{text}");
     }
 }
@@ -216,6 +249,7 @@ fn a_bad_description_is_refused_at_its_line() {
 fn a_protocol_is_refused_where_it_could_not_work() {
     refused(proxy("protocol = 'socket.io'"), 4, "`error` template");
     assert!(proxy("protocol = 'socket.io'\nerror = '[\"{reason}\"]'").is_ok());
+    refused(proxy("protocol = 'socket.io'\nerror = '{}'"), 5, "square brackets");
     let tcp =
         "[[proxy]]\nlisten = 'tcp://[::]:1'\nupstream = 'tcp://[::1]:2'\nprotocol = 'json-rpc'";
     refused(parse(tcp), 4, "raw TCP needs");

@@ -129,12 +129,16 @@ impl TryFrom<Quantity> for Frequency {
 
     fn try_from(quantity: Quantity) -> Result<Self, String> {
         let text = quantity.text();
-        let (number, per) = text
-            .split_once('/')
-            .ok_or_else(|| format!("`{text}` is not a rate, such as \"5/s\" or \"1/10s\""))?;
+        let no_rate = || {
+            format!(
+                "`{text}` is not a rate: a whole number in a time, such as \"5/s\" or \"1/10s\""
+            )
+        };
+        let (number, per) = text.split_once('/').ok_or_else(no_rate)?;
+        let count = count(number.trim()).map_err(|_| no_rate())?;
         let per = per.trim();
         let one = if per.starts_with(char::is_alphabetic) { "1" } else { "" };
-        Ok(Self(Rate { count: count(number.trim())?, period: period(&format!("{one}{per}"))? }))
+        Ok(Self(Rate { count, period: period(&format!("{one}{per}"))? }))
     }
 }
 

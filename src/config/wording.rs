@@ -1,0 +1,60 @@
+//! Says what was probably meant, where the TOML parser or serde only says what is wrong.
+
+use schemars::{JsonSchema, schema_for};
+
+use super::{file::FileTable, limits::LimitsTable, proxy::ProxyTable, route::RouteTable};
+
+/// Puts serde's messages in TOML's terms. They quote the name found and then the names expected.
+pub(super) fn reword(message: &str) -> String {
+    let quoted: Vec<_> = message.split('`').skip(1).step_by(2).collect();
+    match (message.split(" `").next(), quoted.split_first()) {
+        (Some("unknown field"), Some((found, known))) => match home_of(found) {
+            Some(home) => format!("`{found}` is in the wrong table: it goes {home}"),
+            None => unknown("key", found, known),
+        },
+        (Some("unknown variant"), Some((found, known))) => unknown("value", found, known),
+        (Some("missing field"), Some((key, _))) => format!("this table needs the key `{key}`"),
+        _ => message.replace("invalid type: ", "found "),
+    }
+}
+
+/// Suggests the nearest of the `known` names, or lists them all if none is near.
+pub(super) fn unknown(what: &str, found: &str, known: &[&str]) -> String {
+    let lower = found.to_lowercase();
+    let nearest = known
+        .iter()
+        .map(|name| (strsim::jaro_winkler(&lower, name), name))
+        .filter(|(likeness, _)| *likeness > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0));
+    match nearest {
+        Some((_, name)) => format!("unknown {what} `{found}`; did you mean `{name}`?"),
+        None => format!("unknown {what} `{found}`; expected one of `{}`", known.join("`, `")),
+    }
+}
+
+/// Names what comes with text pasted from a web page, a word processor or Windows.
+pub(super) fn look_alike(line: &str, cause: &str) -> Option<&'static str> {
+    line.chars().find_map(|letter| match letter {
+        '“' | '”' | '‘' | '’' => Some("curly quotes"),
+        '\\' if cause.contains("escape") || cause.contains("unicode") => {
+            Some("a backslash, which stands for itself only in 'single quotes'")
+        }
+        _ if letter.is_whitespace() && !letter.is_ascii() => Some("a no-break or wide space"),
+        _ => None,
+    })
+}
+
+/// A key belongs to the header above it, so one that is added at the end of a file often strays.
+fn home_of(key: &str) -> Option<&'static str> {
+    fn has<Table: JsonSchema>(key: &str) -> bool {
+        schema_for!(Table).get("properties").is_some_and(|keys| keys.get(key).is_some())
+    }
+    match key {
+        "route" => Some("in a header of its own, [[proxy.route]]"),
+        _ if has::<ProxyTable>(key) => Some("right under [[proxy]], before the next header"),
+        _ if has::<RouteTable>(key) => Some("under a [[proxy.route]]"),
+        _ if has::<FileTable>(key) => Some("at the top of the file, before any header"),
+        _ if has::<LimitsTable>(key) => Some("in the proxy's `limits = { … }`"),
+        _ => None,
+    }
+}
