@@ -1,0 +1,89 @@
+//! What comes back from a store or from another replica, and the tokens that name players.
+
+use std::{sync::LazyLock, time::Duration};
+
+use bytes::Bytes;
+use data_encoding::BASE64URL_NOPAD;
+use jsonwebtoken::{Algorithm, EncodingKey};
+use serde_json::Value as Json;
+use tideover::{
+    message::{Claim, ClaimResult, Digest, Settlement},
+    protocol::Codec,
+    session::Identity,
+    store::Store,
+};
+
+use crate::{RUNTIME, Target, proxy, seeds_of};
+
+pub const RECORDS: Target = Target { name: "records", check: read_records, seeds: record_seeds };
+pub const TOKENS: Target = Target { name: "tokens", check: verify, seeds: token_seeds };
+
+const CLAIM: Claim =
+    Claim { key: Digest([1; 32]), fingerprint: Digest([2; 32]), window: Duration::from_secs(60) };
+
+fn record_seeds() -> Vec<Vec<u8>> {
+    let stored = |settlement| {
+        RUNTIME.block_on(async {
+            let store = Store::memory(1 << 20);
+            store.claim(CLAIM).await;
+            store.settle(CLAIM, settlement);
+            store.flush().await;
+            store.load(CLAIM.key).await.unwrap().unwrap().to_vec()
+        })
+    };
+    let settlements =
+        [Settlement::Replied("sold".into()), Settlement::Unknown, Settlement::Released];
+    [settlements.map(stored).into(), seeds_of(&[b"\0\0\0\0\x02{}\x01\0\0\0\0"])].concat()
+}
+
+fn read_records(input: &[u8]) {
+    let bytes = Bytes::copy_from_slice(input);
+    for message in Codec::saved_messages(bytes.clone()).unwrap_or_default() {
+        assert!(message.bytes.len() < input.len());
+    }
+    RUNTIME.block_on(async {
+        let store = Store::memory(1 << 20);
+        store.swap(CLAIM.key, None, Some(bytes), CLAIM.window).await.unwrap();
+        match store.claim(CLAIM).await {
+            ClaimResult::Replied(reply) => {
+                let is_for_this = input.windows(32).any(|bytes| bytes == CLAIM.fingerprint.0);
+                assert!(is_for_this && input.ends_with(&reply));
+            }
+            ClaimResult::Running | ClaimResult::Unavailable => panic!("the key is stuck"),
+            _ => {}
+        }
+    });
+}
+
+fn token_seeds() -> Vec<Vec<u8>> {
+    seeds_of(&[
+        r#"{"sub":"ann","exp":4000000000}"#,
+        r#"{"sub":7,"nbf":1.5}"#,
+        r#"{"sub":"","aud":[]}"#,
+    ])
+}
+
+/// A token names the player in its claim or nobody, and nobody unless it is signed.
+fn verify(claims: &[u8]) {
+    static IDENTITY: LazyLock<Identity> = LazyLock::new(|| {
+        proxy("player = { query = 'token', jwt = { secret = 'key' } }")
+            .rules
+            .player
+            .clone()
+            .unwrap()
+    });
+    let subject = |algorithm: &str, key: &[u8]| {
+        let header = format!(r#"{{"alg":"{algorithm}"}}"#);
+        let text = [header.as_bytes(), claims].map(|part| BASE64URL_NOPAD.encode(part)).join(".");
+        let key = EncodingKey::from_secret(key).unwrap();
+        let signature =
+            jsonwebtoken::crypto::sign(text.as_bytes(), &key, Algorithm::HS256).unwrap();
+        IDENTITY.verifier.as_ref()?.subject(&format!("{text}.{signature}"))
+    };
+    assert_eq!([subject("HS256", b"other"), subject("none", b"key")], [None, None]);
+    if let Some(name) = subject("HS256", b"key") {
+        let claim = &serde_json::from_slice::<Json>(claims).unwrap()["sub"];
+        let number = claim.as_number().map(ToString::to_string);
+        assert!(!name.is_empty() && claim.as_str().or(number.as_deref()) == Some(&name));
+    }
+}
