@@ -71,6 +71,10 @@ impl HttpRules {
         find(method).into_iter().chain(as_get).min()
     }
 
+    pub fn timeout(&self, method: &Method, path: &str) -> Option<Duration> {
+        self.get(self.find(method, path)).1.timeout
+    }
+
     /// The label and the route at a position, or else the fallback's.
     pub fn get(&self, position: Option<usize>) -> (&str, &HttpRoute) {
         position.and_then(|position| self.routes.get(position)).unwrap_or(("other", &self.fallback))
@@ -128,9 +132,13 @@ pub(super) fn pattern(text: &str) -> Option<String> {
     (is_method && path.starts_with(['/', '*'])).then(|| name(method, path))
 }
 
+fn name(method: &str, path: &str) -> String {
+    format!("{} {}", method.to_ascii_uppercase(), even_path(path))
+}
+
 /// Servers take many spellings of a path for the same one, so none of them may slip past a rule:
 /// escapes, letter case, dot segments, `;` parameters and slashes of either kind are evened out.
-fn name(method: &str, path: &str) -> String {
+pub fn even_path(path: &str) -> String {
     let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy().to_lowercase();
     let mut segments = Vec::new();
     for segment in path.split(['/', '\\']) {
@@ -141,7 +149,7 @@ fn name(method: &str, path: &str) -> String {
             _ => segments.push(segment),
         }
     }
-    format!("{} /{}", method.to_ascii_uppercase(), segments.join("/").replace(' ', "%20"))
+    format!("/{}", segments.join("/").replace(' ', "%20"))
 }
 
 pub(super) fn pointer(text: &str) -> Result<String, String> {

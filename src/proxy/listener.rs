@@ -19,6 +19,8 @@ pub(super) enum Rejection {
     ProxyHeader,
     Tls,
     HandshakeTime,
+    /// There was no room for a request head that came in pieces.
+    Memory,
     /// The client left first.
     Gone,
 }
@@ -31,6 +33,7 @@ impl Rejection {
             Self::ProxyHeader => "proxy_header",
             Self::Tls => "tls",
             Self::HandshakeTime => "handshake_time",
+            Self::Memory => "memory",
             Self::Gone => return,
         };
         tracing::debug!(%address, reason, "refused a connection");
@@ -56,7 +59,8 @@ async fn serve(
     seat: Arc<Seat>,
 ) {
     let patience = service.settings().limits.handshake;
-    let handshake = handshake(&service, socket, address, scheme, seat.clone());
+    // Boxed, since an HTTP connection keeps this task for as long as it is open.
+    let handshake = Box::pin(handshake(&service, socket, address, scheme, seat.clone()));
     let greeted = tokio::time::timeout(patience, handshake).await;
     match greeted.unwrap_or(Err(Rejection::HandshakeTime)) {
         Ok((stream, client)) if scheme.is_web() => {
@@ -64,7 +68,8 @@ async fn serve(
         }
         Ok((stream, client)) => {
             let peer = raw_peer(stream);
-            if let Ok((_, opened)) = session::open(&service, Opening::Stream, client).await {
+            let opening = Box::pin(session::open(&service, Opening::Stream, client));
+            if let Ok((_, opened)) = opening.await {
                 service.tasks.spawn(opened.run(peer));
             }
         }

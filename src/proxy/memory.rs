@@ -51,6 +51,10 @@ impl Memory {
         self.used.load(Relaxed) >= self.limit.load(Relaxed) / 5 * 4
     }
 
+    pub(super) fn is_full(&self) -> bool {
+        self.used.load(Relaxed) >= self.limit.load(Relaxed)
+    }
+
     pub(super) fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
         let mut charge = Charge { memory: self.clone(), bytes: 0 };
         charge.set(bytes);

@@ -51,6 +51,7 @@ pub async fn open(
     {
         return Ok((vacancy.acceptance(), Opened(Destination::Held(vacancy, client))));
     }
+    super::http::pay_for_upgrade(service, &opening, &client).await?;
     let room = Room::take(service).map_err(Problem::from)?;
     if let Some(seat) = seat
         && let Some((acceptance, holder)) =

@@ -5,9 +5,9 @@ mod pool;
 mod server;
 mod servers;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use http::StatusCode;
+use http::{Method, StatusCode};
 use tokio::sync::watch;
 
 pub(super) use self::pool::{Lease, Pool};
@@ -127,14 +127,14 @@ impl Upstream {
             Plan::Direct(servers) if servers.speak_http() => servers.lease(player, client).await,
             Plan::Direct(_) => Err(Failure::not_executed(Cause::UpstreamUnavailable)),
             Plan::Link(edge) => {
-                if let Some(lease) = own.take().await {
+                if let Some(lease) = own.take() {
                     return Ok(lease);
                 }
-                let opened = edge.open(&Opening::Http, client).await;
+                let opened = Box::pin(edge.open(&Opening::Http, client)).await;
                 let (Acceptance { terms, .. }, peer) =
                     opened.map_err(|_| Failure::not_executed(Cause::UpstreamUnavailable))?;
                 let stream = Box::new(PeerStream::new(peer));
-                Lease::over(stream, &edge.upstream()[0], terms.map(Into::into), Some(own)).await
+                Lease::over(stream, &edge.upstream()[0], terms.map(Into::into), Some(own))
             }
         }
     }
@@ -158,7 +158,7 @@ async fn open_websocket(
     client: &Client,
     player: Option<Digest>,
 ) -> Result<(Acceptance, Box<dyn Peer>), Refusal> {
-    let config::Proxy { rules, trusted, .. } = &*servers.settings;
+    let config::Proxy { rules, http, trusted, .. } = &*servers.settings;
     // Otherwise an edge could name `X-Forwarded-For` in `Connection`, and have it removed.
     strip_hop_headers(&mut upgrade.headers);
     let player =
@@ -167,8 +167,8 @@ async fn open_websocket(
         servers.dial(servers.affinity(player), client).await.map_err(Problem::from)?;
     client.introduce(&mut upgrade.headers, trusted);
     let host = server.endpoint.authority();
+    let patience = http.timeout(&Method::GET, upgrade.target.path()).unwrap_or(Duration::MAX);
     let handshake = websocket::connect(stream, &host, upgrade, rules.limits.message);
-    let patience = rules.fallback.timeout.unwrap_or(std::time::Duration::MAX);
     let cause = match tokio::time::timeout(patience, handshake).await {
         Ok(Ok(opened)) => return Ok(opened),
         Ok(Err(UpgradeError::Refused(refusal))) => return Err(*refusal),

@@ -1,16 +1,31 @@
 //! HTTP/1 as a go-between speaks it: what comes in goes out the same, less one hop's headers.
 
+pub mod head;
+mod inbound;
+pub mod outbound;
+mod wire;
+
 use http::{
-    HeaderMap, HeaderName,
+    HeaderMap, HeaderName, HeaderValue,
     header::{CONNECTION, CONTENT_LENGTH, TE, TRANSFER_ENCODING, UPGRADE},
 };
 use hyper::{client, server};
 use hyper_util::rt::TokioTimer;
 
+pub use self::inbound::Inbound;
+
 /// hyper's default of 100 would refuse messages that the game's own ends accept.
 const MOST_HEADERS: usize = 256;
 /// Bounds a response's head, and what is read ahead for a slow client.
-const RESPONSE_BUFFER: usize = 128 * 1024;
+const RESPONSE_BUFFER: usize = 64 * 1024;
+static HOP_HEADERS: [HeaderName; 6] = [
+    CONNECTION,
+    TE,
+    TRANSFER_ENCODING,
+    UPGRADE,
+    HeaderName::from_static("keep-alive"),
+    HeaderName::from_static("proxy-connection"),
+];
 
 pub fn server() -> server::conn::http1::Builder {
     let mut builder = server::conn::http1::Builder::new();
@@ -25,23 +40,35 @@ pub fn server() -> server::conn::http1::Builder {
 
 pub fn client() -> client::conn::http1::Builder {
     let mut builder = client::conn::http1::Builder::new();
-    builder.preserve_header_case(true).title_case_headers(true).max_headers(MOST_HEADERS);
-    builder.max_buf_size(RESPONSE_BUFFER);
+    builder
+        .preserve_header_case(true)
+        .title_case_headers(true)
+        .max_headers(MOST_HEADERS)
+        .max_buf_size(RESPONSE_BUFFER)
+        // A proxy mends these two (RFC 9112, sections 5.1 and 5.2).
+        .allow_spaces_after_header_name_in_responses(true)
+        .allow_obsolete_multiline_headers_in_responses(true);
     builder
 }
 
 /// Removes the headers that describe one connection (RFC 9110, section 7.6.1).
 pub fn strip_hop_headers(headers: &mut HeaderMap) {
+    if !headers.keys().any(|name| HOP_HEADERS.contains(name)) {
+        return;
+    }
     if headers.contains_key(TRANSFER_ENCODING) {
         headers.remove(CONTENT_LENGTH);
     }
     let named: Vec<HeaderName> =
         tokens(headers, CONNECTION).filter_map(|name| name.parse().ok()).collect();
-    let legacy = ["keep-alive", "proxy-connection"].map(HeaderName::from_static);
-    for name in [CONNECTION, TE, TRANSFER_ENCODING, UPGRADE].into_iter().chain(legacy).chain(named)
-    {
+    for name in HOP_HEADERS.iter().chain(&named) {
         headers.remove(name);
     }
+}
+
+/// A copy that shares nothing. A parsed value keeps the whole of hyper's buffer alive.
+pub fn detached(value: &HeaderValue) -> HeaderValue {
+    HeaderValue::from_bytes(value.as_bytes()).expect("the bytes of a header value")
 }
 
 /// Whether a request's body has no transfer coding but `chunked`. Servers disagree on where any
@@ -66,8 +93,6 @@ pub fn has_token(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use http::HeaderValue;
-
     use super::*;
 
     #[test]

@@ -68,4 +68,11 @@ impl Peer for Transport {
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         self.attend(cx).poll_flush(cx)
     }
+
+    fn buffered_bytes(&self) -> usize {
+        match self {
+            Self::Polling(polling) => polling.buffered_bytes(),
+            Self::WebSocket(socket) => socket.buffered_bytes(),
+        }
+    }
 }

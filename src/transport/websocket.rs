@@ -1,34 +1,45 @@
 //! WebSocket handshakes. The peers that they give answer neither pings nor closes by themselves.
 
 mod framing;
-mod spelling;
+mod offer;
+
+use std::sync::LazyLock;
 
 use bytes::Bytes;
 use http::{
-    HeaderMap, HeaderValue, Request, Response, StatusCode,
+    Extensions, HeaderMap, HeaderValue, Request, Response, StatusCode,
     header::{
         CONNECTION, CONTENT_LENGTH, HOST, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_EXTENSIONS,
         SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION, UPGRADE,
     },
-    uri::PathAndQuery,
 };
 use http_body_util::{BodyExt, Empty, Limited};
-use hyper::{body::Incoming, service::service_fn, upgrade::OnUpgrade};
+use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio_tungstenite::tungstenite::{
-    self,
-    handshake::{client::generate_key, derive_accept_key, server::create_response_with_body},
+    handshake::{client::generate_key, derive_accept_key},
     protocol::Role,
 };
 
-use self::{framing::WebSocket, spelling::AS_IN_THE_RFC};
+use self::framing::WebSocket;
+pub use self::offer::{Offer, Switch, is_offer};
 use super::{
     Peer, Stream,
-    http::{client, has_token, server, strip_hop_headers},
+    http::{Inbound, client, detached, has_token, head, strip_hop_headers, tokens},
     socket::Socket,
 };
 use crate::message::{Acceptance, Refusal, Upgrade};
+
+/// Ample for an upgrade that only sidecars ask for.
+const LONGEST_HEAD: usize = 16 * 1024;
+
+/// Header names have no case, but hand-written WebSocket code often looks for the RFC's spelling.
+static AS_IN_THE_RFC: LazyLock<Extensions> = LazyLock::new(|| {
+    let sample = "HTTP/1.1 101 Switching Protocols\r\nSec-WebSocket-Accept:\r\n\
+        Sec-WebSocket-Key:\r\nSec-WebSocket-Protocol:\r\nSec-WebSocket-Version:\r\n\r\n";
+    head::read(sample.into()).expect("a well-formed head").into_parts().0.extensions
+});
 
 #[derive(Debug, thiserror::Error)]
 pub enum UpgradeError {
@@ -71,11 +82,12 @@ pub async fn connect(
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
             return Err(refusal(response, limit).await);
         }
-        let expected = derive_accept_key(key.as_bytes());
-        if response.headers().get(SEC_WEBSOCKET_ACCEPT).is_none_or(|key| key != &expected) {
-            return Err(UpgradeError::Failed("wrong Sec-WebSocket-Accept".into()));
-        }
-        let peer = peer(hyper::upgrade::on(&mut response), Role::Client, limit).await?;
+        verify(response.headers(), &key).map_err(|fault| UpgradeError::Failed(fault.into()))?;
+        let upgraded = hyper::upgrade::on(&mut response).await?;
+        let parts = upgraded.downcast::<TokioIo<Stream>>().expect("the stream that was given");
+        let framing = WebSocket::new(Role::Client, limit);
+        let peer: Box<dyn Peer> =
+            Box::new(Socket::new(parts.io.into_inner(), &parts.read_buf, framing));
         Ok((Acceptance { headers: end_to_end(response.into_parts().0.headers), terms: None }, peer))
     };
     let drive = async {
@@ -86,67 +98,50 @@ pub async fn connect(
     tokio::select! { result = exchange => result, never = drive => never }
 }
 
+/// What RFC 6455 asks of a 101. The subprotocol is left for the client to judge.
+fn verify(headers: &HeaderMap, key: &str) -> Result<(), &'static str> {
+    let expected = derive_accept_key(key.as_bytes());
+    if !has_token(headers, UPGRADE, "websocket") || !has_token(headers, CONNECTION, "upgrade") {
+        return Err("the 101 lacks its Upgrade or Connection header");
+    }
+    if headers.get(SEC_WEBSOCKET_ACCEPT).is_none_or(|key| key != &expected) {
+        return Err("wrong Sec-WebSocket-Accept");
+    }
+    if tokens(headers, SEC_WEBSOCKET_EXTENSIONS).any(|extension| !extension.is_empty()) {
+        return Err("the server chose an extension that was not offered");
+    }
+    Ok(())
+}
+
 /// Accepts an upgrade on a stream that serves nothing else.
 pub async fn accept(
     stream: Stream,
     limit: usize,
 ) -> Result<(Upgrade, Box<dyn Peer>), UpgradeError> {
+    let mut inbound = Inbound::new(stream, LONGEST_HEAD);
+    while !inbound.has_head() {
+        inbound.read().await.map_err(|error| UpgradeError::Failed(error.into()))?;
+    }
     let accepted = Mutex::new(None);
-    let service = service_fn(|request| {
-        std::future::ready(Offer::read(request).map(|(upgrade, offer)| {
-            let (response, switch) = offer.accept(HeaderMap::new());
-            *accepted.lock() = Some((upgrade, switch));
-            response.map(|()| Empty::<Bytes>::new())
-        }))
-    });
-    server().serve_connection(TokioIo::new(stream), service).with_upgrades().await?;
-    let accepted = accepted.into_inner();
-    let (upgrade, switch) = accepted.ok_or(UpgradeError::Failed("no request came".into()))?;
+    let respond = |request| {
+        let response = match Offer::read(request) {
+            Some((upgrade, offer)) => {
+                let (response, switch) = offer.accept(HeaderMap::new());
+                *accepted.lock() = Some((upgrade, switch));
+                response
+            }
+            None => {
+                let mut refusal = Response::new(());
+                *refusal.status_mut() = StatusCode::BAD_REQUEST;
+                refusal
+            }
+        };
+        std::future::ready(response.map(|()| Empty::<Bytes>::new()))
+    };
+    inbound.serve(respond).await;
+    let unasked = || UpgradeError::Failed("the request was not for a WebSocket".into());
+    let (upgrade, switch) = accepted.into_inner().ok_or_else(unasked)?;
     Ok((upgrade, switch.peer(limit).await?))
-}
-
-/// Whether a request asks for a WebSocket, validly or not.
-pub fn is_offer(headers: &HeaderMap) -> bool {
-    has_token(headers, UPGRADE, "websocket")
-}
-
-/// A client's request for an upgrade, not yet answered.
-pub struct Offer {
-    response: Response<()>,
-    switch: Switch,
-}
-
-impl Offer {
-    /// The request must come from a connection served over a `TokioIo<Stream>`.
-    pub fn read(mut request: Request<Incoming>) -> Result<(Upgrade, Self), tungstenite::Error> {
-        let response = create_response_with_body(&request, || ())?;
-        let switch = Switch(hyper::upgrade::on(&mut request));
-        let (head, _) = request.into_parts();
-        let target = head.uri.into_parts().path_and_query.unwrap_or(PathAndQuery::from_static("/"));
-        Ok((Upgrade { target, headers: end_to_end(head.headers) }, Self { response, switch }))
-    }
-
-    /// The 101 to send, with these headers added.
-    pub fn accept(mut self, headers: HeaderMap) -> (Response<()>, Switch) {
-        self.response.headers_mut().extend(end_to_end(headers));
-        self.response.extensions_mut().clone_from(&AS_IN_THE_RFC);
-        (self.response, self.switch)
-    }
-}
-
-/// A connection that becomes a WebSocket once its 101 is written.
-pub struct Switch(OnUpgrade);
-
-impl Switch {
-    pub async fn peer(self, limit: usize) -> hyper::Result<Box<dyn Peer>> {
-        peer(self.0, Role::Server, limit).await
-    }
-}
-
-/// Takes the stream back from hyper, so that none of its buffers outlives the handshake.
-async fn peer(upgrade: OnUpgrade, role: Role, limit: usize) -> hyper::Result<Box<dyn Peer>> {
-    let parts = upgrade.await?.downcast::<TokioIo<Stream>>().expect("served over a Stream");
-    Ok(Box::new(Socket::new(parts.io.into_inner(), &parts.read_buf, WebSocket::new(role, limit))))
 }
 
 async fn refusal(response: Response<Incoming>, limit: usize) -> UpgradeError {
@@ -174,5 +169,7 @@ fn end_to_end(mut headers: HeaderMap) -> HeaderMap {
     ] {
         headers.remove(name);
     }
+    // A session may keep these for its whole life.
+    headers.values_mut().for_each(|value| *value = detached(value));
     headers
 }

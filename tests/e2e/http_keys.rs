@@ -204,6 +204,46 @@ async fn players_behind_one_site_password_keep_their_own_replies() {
 }
 
 #[tokio::test]
+async fn players_who_share_a_cookie_or_token_never_get_each_others_replies() {
+    let mut shop = Shop::start("").await;
+    let key = ("idempotency-key", "1");
+    for text in ["ann's", "bob's"] {
+        shop.assert_runs(buy_at("/buy", "sword", &[key, ("cookie", "SERVERID=a")]), 200, text)
+            .await;
+    }
+    for (path, name, ann, bob) in
+        [("/buy", "x-player-token", "ann", "bob"), ("/sell", "cookie", "sid=ann", "sid=bob")]
+    {
+        let buy = |who| buy_at(path, "sword", &[key, ("authorization", "Bearer app"), (name, who)]);
+        shop.assert_runs(buy(ann), 200, "ann's").await;
+        assert_problem(&shop.answered(buy(bob)).await, 422, "conflict", "not_executed");
+        assert_replayed(&shop.answered(buy(ann)).await, 200, "ann's");
+    }
+}
+
+#[tokio::test]
+async fn a_repeat_is_known_after_other_cookies_have_changed() {
+    let mut shop = Shop::start("").await;
+    for key in ["1", UUID] {
+        let buy = |cookie| buy_at("/buy", "sword", &[("idempotency-key", key), ("cookie", cookie)]);
+        shop.assert_runs(buy("session=anns-own-secret; seen=1"), 200, "ann's").await;
+        shop.assert_runs(buy("session=bobs-own-secret; seen=1"), 200, "bob's").await;
+        let repeat = buy("AWSALB=x; seen=2; session=anns-own-secret");
+        assert_replayed(&shop.answered(repeat).await, 200, "ann's");
+    }
+}
+
+#[tokio::test]
+async fn a_key_with_another_query_or_spelling_neither_runs_nor_replays() {
+    let mut shop = Shop::start("").await;
+    let buy = |target| buy_at(target, "sword", &[("idempotency-key", UUID)]);
+    shop.assert_runs(buy("/buy?count=1"), 200, "one").await;
+    for target in ["/buy?count=2", "/buy", "/buy/?count=1", "/%42uy?count=1"] {
+        assert_problem(&shop.answered(buy(target)).await, 422, "conflict", "not_executed");
+    }
+}
+
+#[tokio::test]
 async fn a_route_may_require_or_ignore_the_key() {
     let mut shop = Shop::start(
         "route = [

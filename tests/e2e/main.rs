@@ -12,6 +12,7 @@ mod dedup;
 mod fleet;
 mod front_door;
 mod http_keys;
+mod http_pressure;
 mod http_wire;
 mod limits;
 mod observe;

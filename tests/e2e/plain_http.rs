@@ -14,6 +14,7 @@ every_mode!(
     a_refused_connect_is_retried,
     an_idempotent_route_is_retried,
     routes_have_timeouts_and_rates,
+    routes_apply_to_upgrades,
     one_listener_takes_requests_and_upgrades,
 );
 paired_modes!(a_request_comes_through_a_cut, a_request_given_up_in_an_outage_is_never_sent);
@@ -24,6 +25,7 @@ const RULES: &str = "
         { match = 'GET /map', idempotent = true },
         { match = 'POST /slow', timeout = '1s' },
         { match = 'POST /once', rate = '1/h' },
+        { match = 'GET /play', rate = '1/h', timeout = '1s' },
     ]";
 
 async fn start(mode: Mode) -> (Rig, Client) {
@@ -204,6 +206,18 @@ async fn routes_have_timeouts_and_rates(mode: Mode) {
     let mut answer = client.send(post("/once", body(""))).await;
     assert_eq!(answer.status(), 429);
     assert_eq!(problem(&mut answer).await["outcome"], "not_executed");
+}
+
+async fn routes_apply_to_upgrades(mode: Mode) {
+    let (rig, mut client) = start(mode).await;
+    let answer = client.start(get_upgrade("/play")).await;
+    let _ignored = accept(&rig).await;
+    assert_eq!(answer.await.unwrap().status(), 504);
+    for request in [get_upgrade("/PLAY/"), get("/play")] {
+        let mut answer = Client::connect(rig.address()).await.send(request).await;
+        assert_eq!(problem(&mut answer).await["reason"], "rate_limited");
+    }
+    rig.connect_to("/other").await;
 }
 
 async fn problem(answer: &mut hyper::Response<hyper::body::Incoming>) -> Value {

@@ -6,15 +6,17 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::{HeaderMap, StatusCode};
 use http_body_util::{BodyExt, BodyStream, Full, StreamBody, combinators::UnsyncBoxBody};
-use hyper::body::Frame;
+use hyper::body::{Body as _, Frame, Incoming};
 
 use crate::{
     message::Reason,
     proxy::{Problem, memory::Charge, memory::Memory},
 };
 
-/// What an HTTP connection or a request with a task of its own counts for, besides bodies.
-pub(super) const OVERHEAD: usize = 32 * 1024;
+/// What a request with a task of its own counts for, besides bodies.
+const OVERHEAD: usize = 32 * 1024;
+/// A body up to this long fits the buffers that its request already counts for.
+const SHORT: u64 = 8 * 1024;
 
 pub(in crate::proxy) type Body = UnsyncBoxBody<Bytes, hyper::Error>;
 
@@ -31,12 +33,22 @@ pub(super) fn joined(bodies: impl futures_util::Stream<Item = Body> + Send + 'st
     StreamBody::new(bodies.flat_map(BodyStream::new)).boxed_unsync()
 }
 
-/// Keeps `guard` for as long as the body lives.
-pub(super) fn keeping(
-    body: impl hyper::body::Body<Data = Bytes, Error = hyper::Error> + Send + 'static,
-    guard: impl Send + 'static,
-) -> Body {
-    body.map_err(move |error| (&guard, error).1).boxed_unsync()
+/// An empty body that keeps `charge` until it has been sent.
+pub(super) fn keeping(charge: Charge) -> Body {
+    Body::default().map_err(move |error| (&charge, error).1).boxed_unsync()
+}
+
+/// hyper's buffers grow with the pieces that they carry, and stay full for a slow reader.
+pub(super) fn metered(body: Incoming, memory: &Arc<Memory>) -> Body {
+    if body.size_hint().upper().is_some_and(|length| length <= SHORT) {
+        return body.boxed_unsync();
+    }
+    let mut charge = memory.charge(0);
+    let count = move |frame: &Frame<Bytes>| {
+        let buffers = 3 * frame.data_ref().map_or(0, Bytes::len);
+        charge.set(buffers.max(charge.bytes()));
+    };
+    body.inspect_frame(count).boxed_unsync()
 }
 
 /// A request's body.
@@ -59,7 +71,7 @@ impl Payload {
         limit: usize,
         memory: &Arc<Memory>,
     ) -> Result<Self, Problem> {
-        if hyper::body::Body::size_hint(&body).lower() > limit as u64 {
+        if body.size_hint().lower() > limit as u64 {
             return Ok(Self::Streamed(body));
         }
         let (mut bytes, mut trailers) = (Vec::new(), None);
@@ -71,7 +83,8 @@ impl Payload {
                 Ok(data) => bytes.extend_from_slice(&data),
                 Err(frame) => trailers = frame.into_trailers().ok(),
             }
-            if !charge.set(OVERHEAD + bytes.len()) {
+            charge.set(OVERHEAD + bytes.len());
+            if bytes.len() as u64 > SHORT && memory.is_full() {
                 return Err(Reason::Overloaded.into());
             }
             if bytes.len() > limit {

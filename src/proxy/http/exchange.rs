@@ -5,6 +5,7 @@ mod observe;
 
 use std::{
     net::IpAddr,
+    pin::{Pin, pin},
     sync::{
         Arc, OnceLock,
         atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
@@ -14,19 +15,22 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
-use http::{
-    HeaderName, Request, Response,
-    header::{AUTHORIZATION, COOKIE},
-    request::Parts,
-};
+use http::{Request, Response, request::Parts};
 use hyper::body::Incoming;
 
-use super::{Body, Connection, body::Payload, guarded, keys, last, patience::Patience};
+pub(super) use self::observe::count_observed;
+use super::{
+    Body, Connection,
+    body::{Payload, metered},
+    caller::{Caller, Key},
+    guarded, keys, last,
+    patience::Patience,
+    toll::Toll,
+};
 use crate::{
     config::{self, HttpRoute},
-    message::{Cause, Digest, Failure, Outcome, Reason},
-    proxy::{Problem, Service, gate::subscriber},
-    session::OverRate,
+    message::{Cause, Digest, Failure, Outcome},
+    proxy::{Problem, Service},
 };
 
 /// What an edge adds to its origin's timeout, so that the origin's own answer comes first.
@@ -62,6 +66,7 @@ impl Exchange {
         request: Request<Incoming>,
     ) -> BoxFuture<'static, Response<Body>> {
         let (head, body) = request.into_parts();
+        let body = metered(body, &connection.service.memory);
         let (patience, body) = Patience::watch(body, connection.service.stopping.clone());
         let settings = connection.service.settings();
         let source = settings.rules.player.as_ref().zip(head.uri.path_and_query());
@@ -78,25 +83,17 @@ impl Exchange {
             address,
             started: Instant::now(),
         };
-        let draining = exchange.service().draining.is_cancelled().then_some(Reason::ShuttingDown);
-        if let Some(reason) =
-            draining.or(exchange.connection.is_surplus.then_some(Reason::Overloaded))
-        {
-            return std::future::ready(last(exchange.conclude(Err(reason.into())))).boxed();
+        if let Err(reason) = exchange.connection.take_work() {
+            std::future::ready(last(exchange.conclude(Err(reason.into())))).boxed()
+        } else if exchange.settings.is_edge() {
+            async move { exchange.conclude(exchange.relay(body).await) }.boxed()
+        } else if exchange.settings.rules.observe {
+            async move { exchange.conclude(exchange.observe(body).await) }.boxed()
+        } else if keys::apply_to(&exchange) {
+            guarded::start(exchange, body)
+        } else {
+            async move { exchange.conclude(exchange.pass(body).await) }.boxed()
         }
-        let (relays, observes) = (exchange.settings.is_edge(), exchange.settings.rules.observe);
-        if !relays && !observes && keys::apply_to(&exchange) {
-            return guarded::start(exchange, body);
-        }
-        async move {
-            let answer = match (relays, observes) {
-                (true, _) => exchange.relay(body).await,
-                (_, true) => exchange.observe(body).await,
-                _ => exchange.pass(body).await,
-            };
-            exchange.conclude(answer)
-        }
-        .boxed()
     }
 
     pub(super) fn service(&self) -> &Service {
@@ -111,26 +108,18 @@ impl Exchange {
         self.settings.http.get(self.position).0
     }
 
-    /// What tells this caller from the others, if anything does.
+    pub(super) fn caller(&self) -> Caller<'_> {
+        Caller { player: self.player, headers: &self.head.headers }
+    }
+
     pub(super) fn credential(&self) -> Option<Digest> {
-        let header = |name: HeaderName| {
-            let values = || self.head.headers.get_all(&name).iter().map(|value| value.as_bytes());
-            let given = values().any(|value| !value.is_empty());
-            given.then(|| Digest::of([name.as_str().as_bytes()].into_iter().chain(values())))
-        };
-        let scheme = self.head.headers.get(AUTHORIZATION).and_then(|it| it.as_bytes().get(..6));
-        let is_basic = scheme.is_some_and(|scheme| scheme.eq_ignore_ascii_case(b"basic "));
-        self.player.or_else(|| match (header(AUTHORIZATION), header(COOKIE)) {
-            // Often one password for a whole site or app, with the player in a cookie.
-            (Some(password), Some(cookie)) if is_basic => Some(Digest::of([password, cookie])),
-            (authorization, cookie) => authorization.or(cookie),
-        })
+        self.caller().credential(Key::Guessable)
     }
 
     /// Runs `work` within the route's timeout.
     pub(super) async fn in_time<T>(
         &self,
-        work: impl Future<Output = Result<T, Problem>>,
+        work: Pin<&mut impl Future<Output = Result<T, Problem>>>,
     ) -> Result<T, Problem> {
         let result = self.patience.bound(self.route().timeout, work).await;
         result.map_err(|cause| self.failure(cause))?
@@ -153,46 +142,34 @@ impl Exchange {
         Ok(payload)
     }
 
-    /// Takes a token from the caller's bucket for this route, or says how long it is until one.
-    pub(super) fn take_token(&self) -> Result<(), Duration> {
-        let Some((limit, position)) = self.route().rate.zip(self.position) else { return Ok(()) };
-        let anonymous = || Digest::of(["address", &subscriber(self.address).to_string()]);
-        let (caller, now) = (self.credential().unwrap_or_else(anonymous), Instant::now());
-        self.service().http_callers.get(caller, now).take(position, limit.rate, now)
+    fn toll(&self) -> Option<Toll<'_>> {
+        Toll::of(self.service(), &self.settings.http, self.position, self.caller(), self.address)
     }
 
     pub(super) async fn pay(&self) -> Result<(), Problem> {
-        let delays = self.route().rate.is_some_and(|limit| limit.over == OverRate::Delay);
-        while let Err(wait) = self.take_token() {
-            let due = self.started.elapsed() + wait;
-            let in_time = self.route().timeout.is_none_or(|timeout| due < timeout);
-            if !delays || !in_time {
-                return Err(self.failure(Cause::RateLimited).retry_after(wait));
-            }
-            tokio::time::sleep(wait).await;
-        }
-        Ok(())
+        let Some(toll) = self.toll() else { return Ok(()) };
+        toll.pay().await
     }
 
     /// A request that has no duplicates. It lasts only as long as its client waits.
     async fn pass(&self, body: Body) -> Result<Answer, Problem> {
-        let work = async {
+        let work = pin!(async {
             self.pay().await?;
             let resendable = self.route().idempotent;
             let payload = if resendable { self.read(body).await? } else { Payload::Streamed(body) };
             self.forward(payload).await
-        };
+        });
         self.in_time(work).await.map(Answer::Replied)
     }
 
     /// On an edge, the rules are the origin's to apply.
     async fn relay(&self, body: Body) -> Result<Answer, Problem> {
         let lease = self.lease().await?;
-        let timeout = lease.origin().and_then(|rules| {
-            rules.get(rules.find(&self.head.method, self.head.uri.path())).1.timeout
-        });
+        let (method, path) = (&self.head.method, self.head.uri.path());
+        let timeout = lease.origin().and_then(|rules| rules.timeout(method, path));
         let timeout = timeout.map(|timeout| timeout.saturating_add(EDGE_SLACK));
-        match self.patience.bound(timeout, self.send(lease, self.request(body))).await {
+        let sending = pin!(self.send(lease, self.request(body)));
+        match self.patience.bound(timeout, sending).await {
             Ok(Ok(response)) => Ok(Answer::Replied(response)),
             Ok(Err(_)) => Err(self.failure(Cause::UpstreamUnavailable)),
             Err(cause) => Err(self.failure(cause)),

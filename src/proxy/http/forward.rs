@@ -2,17 +2,15 @@
 
 use std::{sync::atomic::Ordering::Relaxed, time::Instant};
 
-use bytes::Bytes;
 use http::{
     HeaderMap, HeaderValue, Request, Response, StatusCode, Version,
     header::{CONNECTION, CONTENT_LENGTH, RETRY_AFTER, TE, TRANSFER_ENCODING},
 };
-use http_body_util::BodyExt;
-use hyper::body::{Body as _, Frame, Incoming};
+use hyper::body::Body as _;
 
 use super::{
     Body,
-    body::{Payload, keeping},
+    body::{Payload, metered},
     exchange::Exchange,
 };
 use crate::{
@@ -24,7 +22,7 @@ use crate::{
 /// Kept connections that the server has closed are found out one by one, but not without end.
 const MOST_UNWRITTEN: u32 = 8;
 
-pub(super) enum SendError {
+pub(super) enum Unanswered {
     Unwritten(Box<Request<Body>>),
     /// The server may have seen the request.
     Broken,
@@ -60,10 +58,11 @@ impl Exchange {
         let mut request = self.request(body);
         self.connection.client.introduce(request.headers_mut(), &self.settings.trusted);
         for _ in 0..MOST_UNWRITTEN {
-            match self.send(self.lease().await?, request).await {
+            let lease = self.lease().await?;
+            match self.send(lease, request).await {
                 Ok(response) => return Ok(response),
-                Err(SendError::Unwritten(returned)) => request = *returned,
-                Err(SendError::Broken) => break,
+                Err(Unanswered::Unwritten(returned)) => request = returned,
+                Err(Unanswered::Broken) => break,
             }
         }
         Err(self.failure(Cause::UpstreamUnavailable))
@@ -75,8 +74,8 @@ impl Exchange {
         lease.await.map_err(|failure| self.failure(failure.cause))
     }
 
-    /// The request as the next hop gets it.
-    pub(super) fn request(&self, body: Body) -> Request<Body> {
+    /// The request as the next hop gets it. Boxed, or each future on its way would hold a copy.
+    pub(super) fn request(&self, body: Body) -> Box<Request<Body>> {
         let mut head = self.head.clone();
         head.version = Version::HTTP_11;
         head.uri = head.uri.path_and_query().cloned().map(Into::into).unwrap_or_default();
@@ -94,38 +93,30 @@ impl Exchange {
             head.headers.insert(TE, HeaderValue::from_static("trailers"));
             head.headers.insert(CONNECTION, HeaderValue::from_static("TE"));
         }
-        Request::from_parts(head, body)
+        Box::new(Request::from_parts(head, body))
     }
 
     pub(super) async fn send(
         &self,
-        mut lease: Lease,
-        request: Request<Body>,
-    ) -> Result<Response<Body>, SendError> {
+        lease: Lease,
+        request: Box<Request<Body>>,
+    ) -> Result<Response<Body>, Unanswered> {
         self.sent.fetch_add(1, Relaxed);
         match lease.send(request).await {
+            // No upgrade was asked for, so what follows cannot be passed on.
+            Ok(response) if response.status().is_informational() => Err(Unanswered::Broken),
             Ok(mut response) => {
                 *response.version_mut() = Version::HTTP_11;
                 pass_on(response.headers_mut());
-                Ok(response.map(|body| keeping(self.metered(body), lease)))
+                Ok(response.map(|body| metered(body, &self.service().memory)))
             }
-            Err(mut error) => {
-                tracing::debug!("a request failed: {}", error.error());
-                let request = error.take_message().ok_or(SendError::Broken)?;
+            Err(error) => {
+                tracing::debug!("a request failed: {error}");
+                let request = error.unwritten.ok_or(Unanswered::Broken)?;
                 self.sent.fetch_sub(1, Relaxed);
-                Err(SendError::Unwritten(Box::new(request)))
+                Err(Unanswered::Unwritten(request))
             }
         }
-    }
-
-    /// hyper's buffers grow with the pieces that they carry, and stay full for a slow client.
-    fn metered(&self, body: Incoming) -> Body {
-        let mut charge = self.service().memory.charge(0);
-        let count = move |frame: &Frame<Bytes>| {
-            let buffers = 2 * frame.data_ref().map_or(0, Bytes::len);
-            charge.set(buffers.max(charge.bytes()));
-        };
-        body.inspect_frame(count).boxed_unsync()
     }
 }
 

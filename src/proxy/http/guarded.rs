@@ -71,7 +71,7 @@ async fn admit(
     reply: &mut Reply,
 ) -> Result<Admission, Problem> {
     let key = keys::key(exchange)?;
-    let Payload::Whole(whole) = exchange.in_time(exchange.read(body)).await? else {
+    let Payload::Whole(whole) = exchange.in_time(pin!(exchange.read(body))).await? else {
         return Err(keys::too_large());
     };
     for claim in keys::claims(exchange, key, &whole.bytes) {
@@ -101,7 +101,7 @@ async fn admit(
         held.settlement = settlement;
         return Err(failure.into());
     }
-    exchange.in_time(exchange.pay()).await?;
+    exchange.in_time(pin!(exchange.pay())).await?;
     Ok(Admission::Run(whole))
 }
 
@@ -109,12 +109,15 @@ async fn admit(
 async fn contend(exchange: &Exchange, claim: Claim, reply: &mut Reply) -> ClaimResult {
     let store = &exchange.service().store;
     match store.claim(claim).await {
-        ClaimResult::Running => tokio::select! {
-            result = exchange.patience.bound(exchange.route().timeout, store.wait(claim)) => {
-                result.unwrap_or(ClaimResult::Running)
+        ClaimResult::Running => {
+            let settled = pin!(store.wait(claim));
+            tokio::select! {
+                result = exchange.patience.bound(exchange.route().timeout, settled) => {
+                    result.unwrap_or(ClaimResult::Running)
+                }
+                () = reply.closed() => ClaimResult::Running,
             }
-            () = reply.closed() => ClaimResult::Running,
-        },
+        }
         result => result,
     }
 }
@@ -135,7 +138,7 @@ async fn execute(exchange: &Exchange, whole: Whole, mut held: Held, reply: Reply
         held.settlement = Settlement::Unknown;
     }
     let mut forwarding = pin!(exchange.forward(Payload::Whole(whole)));
-    let in_time = exchange.patience.bound(exchange.route().timeout, &mut forwarding).await;
+    let in_time = exchange.patience.bound(exchange.route().timeout, forwarding.as_mut()).await;
     let deadline = Instant::now() + LATE;
     let (result, is_late) = match in_time {
         Ok(result) => (result, false),

@@ -1,43 +1,48 @@
 //! A request's timeout. It runs from the last piece of the body, so an upload may take its time.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::Pin, sync::Arc, time::Duration};
 
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
-use tokio::{sync::watch, time::Instant};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::Body;
 use crate::message::Cause;
 
 pub(super) struct Patience {
-    progress: Arc<watch::Sender<Instant>>,
+    progress: Arc<Mutex<Instant>>,
     stopping: CancellationToken,
 }
 
 impl Patience {
-    pub(super) fn watch(body: Incoming, stopping: CancellationToken) -> (Self, Body) {
-        let progress = Arc::new(watch::Sender::new(Instant::now()));
+    pub(super) fn watch(body: Body, stopping: CancellationToken) -> (Self, Body) {
+        let progress = Arc::new(Mutex::new(Instant::now()));
         let patience = Self { progress: progress.clone(), stopping };
-        let body = body.inspect_frame(move |_| _ = progress.send_replace(Instant::now()));
-        (patience, body.boxed_unsync())
+        (patience, body.inspect_frame(move |_| *progress.lock() = Instant::now()).boxed_unsync())
     }
 
-    /// The work's result, unless the time of the request or of the process runs out first.
+    /// The work's result, unless the time of the request or of the process runs out first. The work
+    /// is borrowed, since each future that took it by value would double its size.
     pub(super) async fn bound<T>(
         &self,
         timeout: Option<Duration>,
-        work: impl Future<Output = T>,
+        work: Pin<&mut impl Future<Output = T>>,
     ) -> Result<T, Cause> {
-        let work = self.stopping.run_until_cancelled(work);
-        let mut work = std::pin::pin!(async { work.await.ok_or(Cause::ShuttingDown) });
-        let Some(timeout) = timeout else { return work.await };
-        loop {
-            let waited = self.progress.borrow().elapsed();
-            let left = timeout.checked_sub(waited).ok_or(Cause::Timeout)?;
-            if let Ok(result) = tokio::time::timeout(left, &mut work).await {
-                return result;
+        let overdue = async {
+            while let Some(left) = self.left_of(timeout.unwrap_or(Duration::MAX)) {
+                sleep(left).await;
             }
+        };
+        tokio::select! {
+            biased;
+            result = work => Ok(result),
+            () = self.stopping.cancelled() => Err(Cause::ShuttingDown),
+            () = overdue => Err(Cause::Timeout),
         }
+    }
+
+    fn left_of(&self, timeout: Duration) -> Option<Duration> {
+        timeout.checked_sub(self.progress.lock().elapsed())
     }
 }

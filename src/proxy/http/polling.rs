@@ -12,16 +12,17 @@ use http::{
         ORIGIN, VARY, X_CONTENT_TYPE_OPTIONS,
     },
 };
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::{Body, Connection, Exchange, last, refuse};
+use super::{Body, Connection, Exchange, body::Payload, last, refuse};
 use crate::{
     message::{Opening, PeerEvent, Reason, Refusal, Upgrade},
     proxy::{Service, session},
     transport::{
+        http::detached,
         polling::{self, Door},
         websocket::{self, Offer},
     },
@@ -148,10 +149,8 @@ async fn ask_cors(
         ACCESS_CONTROL_EXPOSE_HEADERS,
         VARY,
     ] {
-        // Copied, since the originals keep the whole of hyper's buffer alive.
-        let copies =
-            answer.headers().get_all(&name).iter().map(|value| value.as_bytes().try_into());
-        cors.extend(copies.flatten().map(|value: HeaderValue| (name.clone(), value)));
+        let values = answer.headers().get_all(&name).iter();
+        cors.extend(values.map(|value| (name.clone(), detached(value))));
     }
     cors
 }
@@ -174,10 +173,11 @@ async fn post(connection: &Connection, poller: &Poller, body: Incoming) -> Respo
     let permit = poller.posting.try_acquire();
     let reading = async {
         permit.as_ref().map_err(|_| PeerEvent::Failed(Reason::Malformed))?;
-        match Limited::new(body, limit).collect().await {
-            Ok(body) => Ok(body.to_bytes()),
-            Err(error) if error.is::<LengthLimitError>() => Err(TOO_LARGE),
-            Err(_) => Err(polling::GONE),
+        match Payload::read(body.boxed_unsync(), limit, &connection.service.memory).await {
+            Ok(Payload::Whole(whole)) => Ok(whole),
+            Ok(Payload::Streamed(_)) => Err(TOO_LARGE),
+            Err(problem) if problem.status.is_client_error() => Err(polling::GONE),
+            Err(_) => Err(PeerEvent::Failed(Reason::Overloaded)),
         }
     };
     let body = tokio::select! {
@@ -185,7 +185,7 @@ async fn post(connection: &Connection, poller: &Poller, body: Incoming) -> Respo
         () = poller.door.closed() => return last(error(UNKNOWN_SESSION)),
     };
     match body {
-        Ok(body) => payload(poller.door.post(body).await.map(|()| "ok".into())),
+        Ok(whole) => payload(poller.door.post(whole.bytes.clone()).await.map(|()| "ok".into())),
         Err(end) => {
             let mut response = last(error(BAD_REQUEST));
             if end == TOO_LARGE {
@@ -198,7 +198,7 @@ async fn post(connection: &Connection, poller: &Poller, body: Incoming) -> Respo
 }
 
 fn upgrade(connection: &Connection, door: Door, request: Request<Incoming>) -> Response<Body> {
-    let Ok((_, offer)) = Offer::read(request) else { return last(error(BAD_REQUEST)) };
+    let Some((_, offer)) = Offer::read(request) else { return last(error(BAD_REQUEST)) };
     let (response, switch) = offer.accept(HeaderMap::new());
     let settings = connection.service.settings();
     let limit = settings.rules.limits.message;

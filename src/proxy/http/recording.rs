@@ -1,13 +1,9 @@
 //! Keeps a copy of a response while it streams to its client, and plays a copy back.
 //!
-//! A copy is the status, a line for each header, an empty line and the body.
+//! A copy is the response as HTTP/1.1 would carry it, less chunks and trailers.
 
 use bytes::Bytes;
-use http::{
-    HeaderName, HeaderValue, Response, StatusCode,
-    header::{TRAILER, TRANSFER_ENCODING},
-    response::Parts,
-};
+use http::{HeaderName, HeaderValue, Response, StatusCode};
 use http_body_util::BodyExt;
 use tokio::{
     sync::mpsc,
@@ -15,7 +11,7 @@ use tokio::{
 };
 
 use super::{Body, body};
-use crate::{config::HttpRoute, message::Settlement, proxy::memory::Charge};
+use crate::{config::HttpRoute, message::Settlement, proxy::memory::Charge, transport::http::head};
 
 const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 /// The statuses by which a server says that it did not process a request.
@@ -40,7 +36,7 @@ impl Recording {
         let (head, source) = response.into_parts();
         let (client, mut pieces) = mpsc::unbounded_channel();
         let body = body::joined(futures_util::stream::poll_fn(move |cx| pieces.poll_recv(cx)));
-        let recording = Self { status: head.status, copy: save_head(&head), source, client };
+        let recording = Self { status: head.status, copy: head::write(&head), source, client };
         (recording, Response::from_parts(head, body))
     }
 
@@ -56,7 +52,7 @@ impl Recording {
         let start = self.copy.len();
         let is_whole = self.read(limit, deadline, &mut charge).await;
         // A slow client's backlog counts until it has been taken.
-        let _ = self.client.send(body::keeping(Body::default(), charge));
+        let _ = self.client.send(body::keeping(charge));
         let body = if is_whole { &self.copy[start..] } else { &[] };
         if NOT_PROCESSED.contains(&self.status) || route.releases(self.status, body) {
             return Settlement::Released;
@@ -84,25 +80,8 @@ impl Recording {
     }
 }
 
-fn save_head(head: &Parts) -> Vec<u8> {
-    let mut copy = format!("{}\n", head.status.as_str()).into_bytes();
-    for (name, value) in &head.headers {
-        if name != TRANSFER_ENCODING && name != TRAILER {
-            copy.extend([name.as_str().as_bytes(), b":", value.as_bytes(), b"\n"].concat());
-        }
-    }
-    copy.push(b'\n');
-    copy
-}
-
 pub(super) fn replay(copy: Bytes) -> Option<Response<Body>> {
-    let end = memchr::memmem::find(&copy, b"\n\n")?;
-    let mut lines = copy[..end].split(|&byte| byte == b'\n');
-    let mut response = Response::builder().status(lines.next()?);
-    for line in lines {
-        let colon = memchr::memchr(b':', line)?;
-        response = response.header(&line[..colon], &line[colon + 1..]);
-    }
-    response.headers_mut()?.insert(REPLAYED, HeaderValue::from_static("true"));
-    response.body(body::full(copy.slice(end + 2..))).ok()
+    let mut response = head::read(copy)?;
+    response.headers_mut().insert(REPLAYED, HeaderValue::from_static("true"));
+    Some(response.map(body::full))
 }

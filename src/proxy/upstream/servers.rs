@@ -131,15 +131,16 @@ impl Servers {
     ) -> Result<Lease, Failure> {
         let affinity = self.affinity(player);
         if let Some(server) = self.pick(affinity)
-            && let Some(lease) = server.pool.take().await
+            && let Some(lease) = server.pool.take()
         {
             self.budget.record_first_try();
             return Ok(lease);
         }
-        let (server, stream) = self.dial(affinity, client).await?;
+        // Boxed, or every request would have room for a TLS handshake.
+        let (server, stream) = Box::pin(self.dial(affinity, client)).await?;
         // A PROXY header ties its connection to one client.
         let pool = self.settings.proxy_protocol.send.is_none().then_some(&server.pool);
-        Lease::over(stream, &server.endpoint, None, pool).await
+        Lease::over(stream, &server.endpoint, None, pool)
     }
 
     pub(super) fn list(&self) -> Arc<[Arc<Server>]> {

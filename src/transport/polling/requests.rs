@@ -212,4 +212,8 @@ impl Peer for Polling {
         }
         if has_news && self.end.is_none() { Poll::Pending } else { Poll::Ready(()) }
     }
+
+    fn buffered_bytes(&self) -> usize {
+        self.outbox_bytes
+    }
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::{Answer, Exchange};
 use crate::{
-    message::{Cause, ClaimResult, Settlement},
+    message::{Cause, ClaimResult, Digest, Settlement},
     proxy::{
         Problem,
         http::{Body, body::Payload, keys},
@@ -21,20 +21,14 @@ impl Exchange {
             true => self.would_intercept(bytes.cloned()).await,
             false => None,
         };
+        let is_over_rate = || self.toll().is_some_and(|toll| toll.take().is_err());
         let intercepted =
-            intercepted.or_else(|| self.take_token().err().map(|_| Cause::RateLimited.label()));
+            intercepted.or_else(|| is_over_rate().then(|| Cause::RateLimited.label()));
         let sent = Instant::now();
         let response = self.deliver(payload.into()).await;
         let is_late = self.route().timeout.is_some_and(|timeout| sent.elapsed() > timeout);
         let outcome = intercepted.or(is_late.then_some(Cause::Timeout.label()));
-        let route = self.label().to_owned();
-        if let Some(outcome) = outcome {
-            let player = self.player.map(tracing::field::display);
-            tracing::info!(route, player, "observed: {outcome}");
-        }
-        let outcome = outcome.unwrap_or("replied");
-        metrics::counter!("tideover_observed_total", "route" => route, "outcome" => outcome)
-            .increment(1);
+        count_observed(self.label(), self.player, outcome);
         response.map(Answer::Replied)
     }
 
@@ -56,4 +50,19 @@ impl Exchange {
         }
         None
     }
+}
+
+/// `outcome` is what the rules would have made of a request, unless they would have let it be.
+pub(in crate::proxy::http) fn count_observed(
+    route: &str,
+    player: Option<Digest>,
+    outcome: Option<&'static str>,
+) {
+    if let Some(outcome) = outcome {
+        let player = player.map(tracing::field::display);
+        tracing::info!(route, player, "observed: {outcome}");
+    }
+    let (route, outcome) = (route.to_owned(), outcome.unwrap_or("replied"));
+    metrics::counter!("tideover_observed_total", "route" => route, "outcome" => outcome)
+        .increment(1);
 }

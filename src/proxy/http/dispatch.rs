@@ -1,0 +1,106 @@
+//! Tells what a request is: malformed, a polling client's, an upgrade or a plain one.
+
+use std::{future::ready, net::IpAddr, sync::Arc};
+
+use futures_util::FutureExt;
+use http::{
+    HeaderValue, Method, Request, Response, StatusCode,
+    header::{HOST, SEC_WEBSOCKET_VERSION},
+};
+use hyper::body::Incoming;
+
+use super::{Body, Connection, Exchange, last, polling, refuse};
+use crate::{
+    message::{Opening, Reason, Refusal},
+    proxy::{Problem, listener::Rejection, session},
+    transport::{
+        http::is_plainly_framed,
+        websocket::{self, Offer},
+    },
+};
+
+impl Connection {
+    /// Not `async`: hyper drops the future unpolled if the client has left, and a keyed request has
+    /// to start all the same.
+    pub(super) fn respond(
+        self: &Arc<Self>,
+        mut request: Request<Incoming>,
+    ) -> impl Future<Output = Response<Body>> {
+        let response = match check(&mut request).and_then(|()| self.admit(&request)) {
+            Err(problem) => ready(last(refuse(problem))).boxed(),
+            Ok(address) if polling::claims(&self.service, &request) => {
+                polling::respond(self.clone(), address, request).boxed()
+            }
+            Ok(_) if websocket::is_offer(request.headers()) => {
+                let upgrade = self.clone().upgrade(request);
+                upgrade.map(|answer| answer.unwrap_or_else(|refusal| last(refuse(refusal)))).boxed()
+            }
+            Ok(address) => Exchange::start(self.clone(), address, request),
+        };
+        response.map(|response| self.mark_if_last(response))
+    }
+
+    /// The address that the request is from.
+    fn admit(&self, request: &Request<Incoming>) -> Result<IpAddr, Problem> {
+        let settings = self.service.settings();
+        let address = self.client.behind_proxies(request.headers(), &settings.trusted);
+        let most = settings.limits.connections_per_address;
+        if address != self.client.address.ip()
+            && self.seat.as_ref().is_some_and(|seat| !seat.assign(address, most))
+        {
+            Rejection::ConnectionsPerAddress.count(self.client.address);
+            return Err(Reason::Overloaded.into());
+        }
+        Ok(address)
+    }
+
+    async fn upgrade(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+    ) -> Result<Response<Body>, Refusal> {
+        let (upgrade, offer) = Offer::read(request).ok_or_else(|| {
+            let detail = "This is not a valid request for a WebSocket of version 13.";
+            let mut refusal = Refusal::from(malformed(StatusCode::BAD_REQUEST, detail));
+            refusal.headers.insert(SEC_WEBSOCKET_VERSION, 13.into());
+            refusal
+        })?;
+        let opening = Opening::WebSocket(upgrade);
+        let (acceptance, opened) = session::open(&self.service, opening, self.client).await?;
+        let (response, switch) = offer.accept(acceptance.headers);
+        let tasks = self.service.tasks.clone();
+        let limit = self.service.settings().rules.limits.message;
+        self.service.tasks.spawn(async move {
+            if let Ok(peer) = switch.peer(limit).await {
+                // In a task of its own, the session carries nothing of the handshake.
+                tasks.spawn(opened.run(peer));
+            }
+        });
+        Ok(response.map(|()| Body::default()))
+    }
+}
+
+/// Refuses what the sidecar and the server could read differently. A target that is a whole URL
+/// overrules `Host` (RFC 9112, section 3.2.2).
+fn check(request: &mut Request<Incoming>) -> Result<(), Problem> {
+    if request.method() == Method::CONNECT {
+        return Err(malformed(StatusCode::NOT_IMPLEMENTED, "The sidecar opens no tunnels."));
+    }
+    if !is_plainly_framed(request.headers()) {
+        let detail = "The only Transfer-Encoding of a request is `chunked`.";
+        return Err(malformed(StatusCode::NOT_IMPLEMENTED, detail));
+    }
+    if request.headers().get_all(HOST).iter().nth(1).is_some() {
+        return Err(malformed(StatusCode::BAD_REQUEST, "A request has one Host header at most."));
+    }
+    if let Some(authority) = request.uri().authority() {
+        let is_url = request.uri().scheme().is_some() && !authority.as_str().contains('@');
+        let host = HeaderValue::from_str(authority.as_str()).ok().filter(|_| is_url);
+        let detail = "The target is neither a path nor a URL without a user.";
+        request.headers_mut().insert(HOST, host.ok_or(malformed(StatusCode::BAD_REQUEST, detail))?);
+    }
+    Ok(())
+}
+
+fn malformed(status: StatusCode, detail: &'static str) -> Problem {
+    Problem::refused(status, "malformed", detail)
+}
