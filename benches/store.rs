@@ -17,7 +17,7 @@ use std::{
 use futures_util::future::join_all;
 use rig::{
     alarm::Alarm,
-    figures::{Samples, median},
+    figures::Samples,
     table::{markdown, number},
 };
 use support::{Server, Sidecar, dial, redis::Redis};
@@ -27,9 +27,12 @@ use tokio::{
 };
 
 const CONNECTIONS: usize = 256;
-const STORED: [usize; 2] = [100_000, 1_000_000];
-const ROUNDS: usize = 5;
-const REQUESTS_PER_ROUND: usize = 20_000;
+const FEW: usize = 100_000;
+const MANY: usize = 1_000_000;
+/// Measuring adds records, so the small store is made anew for each pass.
+const PASSES: usize = 4;
+const ROUNDS_PER_PASS: usize = 4;
+const REQUESTS_PER_ROUND: usize = 25_000;
 const PACED_REQUESTS: u32 = 3000;
 const PACE: Duration = Duration::from_millis(1);
 
@@ -42,7 +45,6 @@ const RECEIPT: &str =
 struct Trial {
     sidecar: Sidecar,
     _redis: Option<Redis>,
-    rates: Vec<f64>,
 }
 
 impl Trial {
@@ -53,7 +55,11 @@ impl Trial {
         let proxy = format!("listen = 'http://127.0.0.1:0'\nupstream = 'http://{shop}'");
         let sidecar = Sidecar::start(&format!("state = '{state}'\n[[proxy]]\n{proxy}")).await;
         flat_out(sidecar.address("http"), records).await;
-        Self { sidecar, _redis: redis, rates: Vec::new() }
+        Self { sidecar, _redis: redis }
+    }
+
+    fn address(&self) -> SocketAddr {
+        self.sidecar.address("http")
     }
 }
 
@@ -67,39 +73,57 @@ async fn main() {
             tokio::spawn(sell(server.accept_whenever().await));
         }
     });
-    let direct = paced(shop).await.quantile(0.5).unwrap();
-
-    let heading = ["store", "records", "requests a second", "ms added at the median", "p99 ms"];
+    let heading = [
+        "store",
+        "records",
+        "requests a second",
+        "standard error",
+        "ms added at the median",
+        "p99 ms",
+    ];
     let mut rows = vec![heading.map(String::from).to_vec()];
     for store in ["sqlite", "redis"] {
-        if !wanted.is_empty() && !wanted.iter().any(|name| name == store) {
-            continue;
-        }
-        let mut trials = Vec::new();
-        for records in STORED {
-            eprintln!("{store}: storing {records} records");
-            trials.push(Trial::fill(store, shop, records).await);
-        }
-        // In turns, so that both sizes meet the same noise.
-        for _ in 0..ROUNDS {
-            for trial in &mut trials {
-                trial.rates.push(flat_out(trial.sidecar.address("http"), REQUESTS_PER_ROUND).await);
-            }
-        }
-        for (trial, records) in trials.into_iter().zip(STORED) {
-            let mut latency = paced(trial.sidecar.address("http")).await;
-            let added = latency.quantile(0.5).map(|ms| ms - direct);
-            let figures =
-                [Some(records as f64), median(trial.rates), added, latency.quantile(0.99)];
-            rows.push(
-                [store.into()]
-                    .into_iter()
-                    .chain(figures.map(|figure| number(figure.unwrap())))
-                    .collect(),
-            );
+        if wanted.is_empty() || wanted.iter().any(|name| name == store) {
+            rows.extend(compare(store, shop).await);
         }
     }
     print!("{}", markdown(&rows));
+}
+
+/// A row for each size.
+async fn compare(store: &str, shop: SocketAddr) -> Vec<Vec<String>> {
+    eprintln!("{store}: storing records");
+    let large = Trial::fill(store, shop, MANY).await;
+    let mut small = Vec::new();
+    for _ in 0..PASSES {
+        small.push(Trial::fill(store, shop, FEW).await);
+    }
+    eprintln!("{store}: measuring");
+    let mut rates = [Vec::new(), Vec::new()];
+    for small in &small {
+        // In turns, and each first as often as the other, so that both meet the same noise.
+        for size in [0, 1, 1, 0].into_iter().cycle().take(2 * ROUNDS_PER_PASS) {
+            rates[size].push(flat_out([small, &large][size].address(), REQUESTS_PER_ROUND).await);
+        }
+    }
+    let direct = paced(shop).await.quantile(0.5).unwrap();
+    let mut rows = Vec::new();
+    for ((trial, records), rates) in [(&small[0], FEW), (&large, MANY)].into_iter().zip(rates) {
+        let mut latency = paced(trial.address()).await;
+        let [median, p99] = [0.5, 0.99].map(|share| latency.quantile(share).unwrap());
+        let (rate, error) = overall(&rates);
+        let figures = [records as f64, rate, error, median - direct, p99];
+        rows.push([store.into()].into_iter().chain(figures.map(number)).collect());
+    }
+    rows
+}
+
+/// The rate over all rounds, and its standard error. A median would hide a checkpoint's stall.
+fn overall(rates: &[f64]) -> (f64, f64) {
+    let rounds = rates.len() as f64;
+    let rate = rounds / rates.iter().map(|rate| rate.recip()).sum::<f64>();
+    let variance = rates.iter().map(|round| (round - rate).powi(2)).sum::<f64>() / (rounds - 1.0);
+    (rate, (variance / rounds).sqrt())
 }
 
 /// Requests a second, with each connection sending its next as soon as it has an answer.

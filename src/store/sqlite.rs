@@ -1,6 +1,8 @@
 //! A backend in a local file. One thread writes, and commits all waiting calls together.
 
+mod checkpoints;
 mod file;
+mod index;
 mod table;
 
 use std::{
@@ -44,8 +46,8 @@ struct Writer {
     path: PathBuf,
     limit: u64,
     database: Option<Database>,
-    /// Once the file proves damaged, nothing more is written to it.
-    damage: Option<StoreError>,
+    /// Once the file proves damaged or not ours, nothing more is written to it.
+    refusal: Option<StoreError>,
 }
 
 impl Store {
@@ -59,9 +61,13 @@ impl Sqlite {
     /// Checks the folder's file if there is one. Otherwise the first call makes both.
     pub fn open(folder: &Path, limit: u64) -> Result<Self, StoreError> {
         let mut writer =
-            Writer { path: folder.join(FILE_NAME), limit, database: None, damage: None };
-        if writer.path.exists() {
-            writer.commit(&[])?;
+            Writer { path: folder.join(FILE_NAME), limit, database: None, refusal: None };
+        if writer.path.exists()
+            && let Err(error) = writer.commit(&[])
+        {
+            // A disk that is full or read-only must not keep the rest of the traffic out.
+            writer.refusal.clone().map_or(Ok(()), Err)?;
+            tracing::error!("the store is unavailable: {error}");
         }
         let (jobs, queue) = mpsc::channel(QUEUE);
         thread::Builder::new()
@@ -102,12 +108,12 @@ impl Writer {
     }
 
     fn commit(&mut self, jobs: &[Job]) -> Result<Vec<Result<Swap, StoreError>>, StoreError> {
-        self.damage.clone().map_or(Ok(()), Err)?;
+        self.refusal.clone().map_or(Ok(()), Err)?;
         self.transact(jobs).map_err(|cause| {
             // Closing rolls back. The next call opens the file afresh.
             self.database = None;
             let error = StoreError::unavailable(format_args!("{}: {cause}", self.path.display()));
-            self.damage = matches!(cause, FileError::Damaged(_)).then(|| error.clone());
+            self.refusal = cause.is_final().then(|| error.clone());
             error
         })
     }
@@ -117,7 +123,8 @@ impl Writer {
             Some(database) => database,
             none => none.insert(Database::open(&self.path)?),
         };
-        let mut table = Table::begin(&database.connection, self.limit)?;
+        let limit = self.limit.saturating_sub(database.checkpoints.excess_log());
+        let mut table = Table::begin(&database.connection, &mut database.index, limit)?;
         let results = jobs.iter().map(|job| match &job.call {
             Call::Load(key) => Ok(Ok(Swap::Found(table.load(*key)?))),
             Call::Swap(change) => Ok(table.swap(change)?.ok_or(StoreError::Full)),

@@ -1,36 +1,26 @@
-//! Makes, recognises and syncs the database file.
+//! Makes and recognises the database file.
 
-use std::{
-    io,
-    path::Path,
-    sync::mpsc::{self, RecvTimeoutError},
-    thread,
-    time::Duration,
-};
+use std::{io, path::Path};
 
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior, config::DbConfig};
 
-use super::table::SCHEMA;
+use super::{checkpoints::Checkpoints, index, index::Index, table};
 use crate::store::private;
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"tide");
 const SCHEMA_VERSION: i32 = 1;
-/// How much a power cut can lose.
-const SYNC_EVERY: Duration = Duration::from_secs(1);
 
-/// A commit reaches the kernel, which outlives a crash, but does not wait for the disk. The writer
-/// folds the log into the file itself only when the syncing thread has let it grow long.
+/// A commit reaches the kernel, which outlives a crash, but does not wait for the disk.
 const SETTINGS: &str = "
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = NORMAL;
     PRAGMA cache_size = -32768;
-    PRAGMA wal_autocheckpoint = 16384;
-    PRAGMA journal_size_limit = 83886080;
     PRAGMA temp_store = MEMORY;";
 
 pub struct Database {
     pub connection: Connection,
-    _stops_syncing_when_dropped: mpsc::Sender<()>,
+    pub index: Index,
+    pub checkpoints: Checkpoints,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -49,6 +39,13 @@ pub enum FileError {
     Other(rusqlite::Error),
 }
 
+impl FileError {
+    /// Whether waiting cannot mend it.
+    pub fn is_final(&self) -> bool {
+        matches!(self, Self::Newer(_) | Self::Foreign | Self::Damaged(_))
+    }
+}
+
 impl From<rusqlite::Error> for FileError {
     fn from(error: rusqlite::Error) -> Self {
         match error.sqlite_error_code() {
@@ -65,15 +62,8 @@ impl Database {
         let mut connection = connect(path)?;
         adopt(&mut connection)?;
         connection.execute_batch(SETTINGS)?;
-
-        let (syncer, (stop, stopped)) = (connect(path)?, mpsc::channel());
-        thread::Builder::new().name("store-sync".into()).spawn(move || {
-            while stopped.recv_timeout(SYNC_EVERY) == Err(RecvTimeoutError::Timeout) {
-                // A disk that fails here fails the writer too, which reports it.
-                let _ = syncer.execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
-            }
-        })?;
-        Ok(Self { connection, _stops_syncing_when_dropped: stop })
+        let checkpoints = Checkpoints::start(&connection, connect(path)?, path)?;
+        Ok(Self { connection, index: Index::new(), checkpoints })
     }
 }
 
@@ -105,7 +95,8 @@ fn adopt(connection: &mut Connection) -> Result<(), FileError> {
         (APPLICATION_ID, SCHEMA_VERSION, _) => Ok(()),
         (APPLICATION_ID, version, _) => Err(FileError::Newer(version)),
         (0, 0, 0) => {
-            transaction.execute_batch(SCHEMA)?;
+            transaction.execute_batch(table::SCHEMA)?;
+            transaction.execute_batch(index::SCHEMA)?;
             transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
             transaction.pragma_update(None, "user_version", SCHEMA_VERSION)?;
             Ok(transaction.commit()?)

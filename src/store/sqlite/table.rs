@@ -2,33 +2,33 @@
 
 use std::time::SystemTime;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use rusqlite::{Connection, OptionalExtension, Params, Result};
 
+use super::index::Index;
 use crate::{
     message::Digest,
     store::{Swap, backend::Change},
 };
 
-/// Rows lie in order of arrival, so a commit's writes share pages. Keys are random, and indexing
-/// only their first bytes keeps the one scattered structure small enough to stay cached.
+/// Rows lie in order of arrival, so a commit's writes share pages. The [`Index`] relies on ids that
+/// count up without a gap, and on rows that leave only by expiring: a removed value is `NULL`.
 pub const SCHEMA: &str = "
     CREATE TABLE records (
-        id         INTEGER PRIMARY KEY,
-        prefix     INTEGER NOT NULL,
+        id         INTEGER PRIMARY KEY AUTOINCREMENT,
         key        BLOB    NOT NULL,
         expires_ms INTEGER NOT NULL,
-        value      BLOB    NOT NULL
+        value      BLOB
     ) STRICT;
-    CREATE INDEX records_by_prefix ON records (prefix);
     CREATE INDEX records_by_expiry ON records (expires_ms);";
 
-const PAGE_SIZE: u64 = 4096;
+pub const PAGE_SIZE: u64 = 4096;
 /// Roughly what a row and its index entries take beside the value.
 const OVERHEAD: u64 = 96;
 
 pub struct Table<'a> {
     connection: &'a Connection,
+    index: &'a mut Index,
     now_ms: i64,
     used: u64,
     limit: u64,
@@ -38,10 +38,11 @@ pub struct Table<'a> {
 type Row = (Option<i64>, Option<Bytes>);
 
 impl<'a> Table<'a> {
-    pub fn begin(connection: &'a Connection, limit: u64) -> Result<Self> {
-        let mut table = Self { connection, now_ms: 0, used: 0, limit };
+    pub fn begin(connection: &'a Connection, index: &'a mut Index, limit: u64) -> Result<Self> {
+        let mut table = Self { connection, index, now_ms: 0, used: 0, limit };
         table.execute("BEGIN IMMEDIATE", [])?;
         table.now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
+        table.index.catch_up(connection)?;
         table.measure()?;
         Ok(table)
     }
@@ -71,29 +72,33 @@ impl<'a> Table<'a> {
         }
         let expires_ms = self.now_ms + change.ttl.as_millis() as i64;
         match (id, change.new.as_deref()) {
-            (None, None) => 0,
-            (Some(id), None) => self.execute("DELETE FROM records WHERE id = ?", [id])?,
-            (Some(id), Some(new)) => self.execute(
-                "UPDATE records SET expires_ms = ?, value = ? WHERE id = ?",
-                (expires_ms, new, id),
-            )?,
-            (None, Some(new)) => self.execute(
-                "INSERT INTO records (prefix, key, expires_ms, value) VALUES (?, ?, ?, ?)",
-                (prefix(change.key), change.key.0, expires_ms, new),
-            )?,
-        };
+            (None, None) => {}
+            (Some(id), new) => {
+                let update = "UPDATE records SET expires_ms = ?, value = ? WHERE id = ?";
+                self.execute(update, (expires_ms, new, id))?;
+            }
+            (None, Some(new)) => {
+                let insert = "INSERT INTO records (key, expires_ms, value) VALUES (?, ?, ?)";
+                self.execute(insert, (change.key.0, expires_ms, new))?;
+                let row = (self.connection.last_insert_rowid(), change.key, expires_ms);
+                self.index.add(self.connection, row, self.now_ms)?;
+            }
+        }
         self.used += OVERHEAD + change.new.as_ref().map_or(0, Bytes::len) as u64;
         Ok(Some(Swap::Done))
     }
 
     fn find(&self, key: Digest) -> Result<Row> {
-        let mut select = self.connection.prepare_cached(
-            "SELECT id, iif(expires_ms > ?, value, NULL) FROM records WHERE prefix = ? AND key = ?",
-        )?;
-        let row = select.query_row((self.now_ms, prefix(key), key.0), |row| {
-            Ok((row.get(0)?, row.get::<_, Option<Vec<u8>>>(1)?.map(Bytes::from)))
-        });
-        Ok(row.optional()?.unwrap_or_default())
+        for id in self.index.candidates(self.connection, key)? {
+            let mut select = self.connection.prepare_cached(
+                "SELECT iif(expires_ms > ?, value, NULL) FROM records WHERE id = ? AND key = ?",
+            )?;
+            let value = select.query_row((self.now_ms, id, key.0), |row| row.get(0));
+            if let Some::<Option<Vec<u8>>>(value) = value.optional()? {
+                return Ok((Some(id), value.map(Bytes::from)));
+            }
+        }
+        Ok((None, None))
     }
 
     fn sweep(&self, at_most: i64) -> Result<usize> {
@@ -117,8 +122,4 @@ impl<'a> Table<'a> {
     fn execute(&self, sql: &str, parameters: impl Params) -> Result<usize> {
         self.connection.prepare_cached(sql)?.execute(parameters)
     }
-}
-
-fn prefix(key: Digest) -> i32 {
-    key.0.as_slice().get_i32()
 }

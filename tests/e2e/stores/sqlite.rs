@@ -3,8 +3,10 @@
 use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
 use tempfile::TempDir;
+use tideover::store::StoreError;
 
 use super::*;
+use crate::support::eventually;
 
 const LIMIT: u64 = 1 << 20;
 
@@ -31,8 +33,7 @@ async fn a_folder_that_cannot_be_made_is_named_and_tried_again() {
     assert!(error.contains("a file/state") && error.contains("writable folder"), "{error}");
     assert_eq!(store.claim(claim("first")).await, ClaimResult::Unavailable);
     fs::remove_file(&obstacle).unwrap();
-    crate::support::eventually(async || store.claim(claim("first")).await == ClaimResult::Won)
-        .await;
+    eventually(async || store.claim(claim("first")).await == ClaimResult::Won).await;
 }
 
 #[tokio::test]
@@ -48,6 +49,31 @@ async fn a_full_file_is_bounded_and_still_replays_after_a_restart() {
     let restarted = Store::sqlite(folder.path(), LIMIT / 2).unwrap();
     assert_eq!(restarted.claim(claim("early")).await, ClaimResult::Replied(sword()));
     assert_eq!(restarted.claim(claim("late")).await, ClaimResult::Unavailable);
+}
+
+#[test]
+fn a_file_that_cannot_be_opened_just_now_does_not_stop_the_start() {
+    let folder = TempDir::new().unwrap();
+    fs::create_dir(folder.path().join("state.db")).unwrap();
+    assert!(Store::sqlite(folder.path(), LIMIT).is_ok());
+}
+
+#[tokio::test]
+async fn a_reader_that_stays_cannot_make_the_log_fill_the_disk() {
+    let folder = TempDir::new().unwrap();
+    let store = Store::sqlite(folder.path(), 16 * LIMIT).unwrap();
+    complete(&store, claim("early")).await;
+    let backup = rusqlite::Connection::open(folder.path().join("state.db")).unwrap();
+    backup.execute_batch("BEGIN; SELECT count(*) FROM records").unwrap();
+    let is_full = async || {
+        // It expires at once, so only the log grows.
+        let (key, value) = (claim("churn").key, Some(vec![7; 1 << 20].into()));
+        store.swap(key, None, value, Duration::ZERO).await == Err(StoreError::Full)
+    };
+    eventually(is_full).await;
+    assert_eq!(store.claim(claim("early")).await, ClaimResult::Replied(sword()));
+    drop(backup);
+    eventually(async || store.claim(claim("late")).await == ClaimResult::Won).await;
 }
 
 #[test]
