@@ -17,7 +17,7 @@ pub enum Backend {
     #[cfg(feature = "server")]
     Sqlite(Sqlite),
     #[cfg(feature = "server")]
-    Redis(Box<Redis>),
+    Redis(Redis),
 }
 
 /// One compare-and-swap.

@@ -7,13 +7,18 @@ use std::{
     io,
     net::{IpAddr, UdpSocket},
     sync::Arc,
+    time::Duration,
 };
 
 use bytes::Bytes;
 use redis::{Cmd, ConnectionAddr, FromRedisValue, cmd};
-use tokio::{net::lookup_host, sync::Mutex};
+use tokio::{net::lookup_host, sync::watch, time::sleep};
+use tokio_util::task::AbortOnDropHandle;
 
-use self::{address::Address, connection::Connection};
+use self::{
+    address::Address,
+    connection::{Connection, is_full},
+};
 use super::{
     Store, StoreError, Swap,
     backend::{Backend, Change},
@@ -30,47 +35,56 @@ if found then redis.call('DEL', KEYS[1]) end
 if ARGV[2] ~= '' then redis.call('SET', KEYS[1], ARGV[2]:sub(2), 'PX', ARGV[3]) end
 return {1, false}";
 
+const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
+
 pub struct Redis {
-    address: Address,
-    connection: Mutex<Option<Arc<Connection>>>,
+    address: Arc<Address>,
+    connection: watch::Receiver<Current>,
+    _connector: AbortOnDropHandle<()>,
 }
+
+/// `None` until the first try at connecting has ended.
+type Current = Option<Result<Arc<Connection>, StoreError>>;
 
 impl Store {
     /// Connects in the background, and again whenever it has to.
     pub fn redis(url: &str) -> Result<Self, StoreError> {
-        let store = Self::new(Backend::Redis(Box::new(Redis::new(url)?)));
+        let (address, (current, connection)) = (Arc::new(parse(url)?), watch::channel(None));
+        let connector = tokio::spawn(stay_connected(address.clone(), current));
+        let redis = Redis { address, connection, _connector: AbortOnDropHandle::new(connector) };
+        let store = Self::new(Backend::Redis(redis));
         store.start_upkeep();
         Ok(store)
     }
 
     pub fn check_redis_url(url: &str) -> Result<(), StoreError> {
-        Redis::new(url).map(drop)
+        parse(url).map(drop)
     }
 }
 
 impl Redis {
-    /// Only reads the URL. Calls connect as they need to.
-    pub fn new(url: &str) -> Result<Self, StoreError> {
-        let address = Address::parse(url).map_err(|cause| {
-            StoreError::unavailable(format_args!("the Redis URL in `state`: {cause}"))
-        })?;
-        Ok(Self { address, connection: Mutex::default() })
-    }
-
     pub async fn load(&self, key: Digest) -> Result<Option<Bytes>, StoreError> {
         self.query(cmd("GET").arg(name(key))).await
     }
 
     pub async fn swap(&self, change: Change) -> Result<Swap, StoreError> {
+        let (name, ttl_ms) = (name(change.key), change.ttl.as_millis().max(1) as u64);
+        // Most claims are of new keys, which need no script. A full Redis refuses even the look.
+        if let (None, Some(new)) = (&change.expected, &change.new) {
+            match self
+                .query(cmd("SET").arg(&name).arg(&**new).arg("NX").arg("PX").arg(ttl_ms))
+                .await
+            {
+                Ok(true) => return Ok(Swap::Done),
+                Ok(false) | Err(StoreError::Full) => {}
+                Err(error) => return Err(error),
+            }
+        }
         let marked =
             |value: Option<Bytes>| value.map_or_else(Vec::new, |value| [b"+", &*value].concat());
         let mut eval = cmd("EVAL");
-        eval.arg(SWAP)
-            .arg(1)
-            .arg(name(change.key))
-            .arg(marked(change.expected))
-            .arg(marked(change.new));
-        let (done, found) = self.query(eval.arg(change.ttl.as_millis().max(1) as u64)).await?;
+        eval.arg(SWAP).arg(1).arg(name).arg(marked(change.expected)).arg(marked(change.new));
+        let (done, found) = self.query(eval.arg(ttl_ms)).await?;
         Ok(if done { Swap::Done } else { Swap::Found(found) })
     }
 
@@ -89,32 +103,48 @@ impl Redis {
     }
 
     async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, StoreError> {
-        let connection = self.connection().await?;
-        let error = match connection.query(command).await {
-            Ok(value) => return Ok(value),
-            Err(error) if error.code() == Some("OOM") => return Err(StoreError::Full),
-            Err(error) => error,
+        let current = self.connection.borrow().clone();
+        let connection = match current {
+            Some(current) => current,
+            None => self.first_connection().await,
         };
-        // Whatever went wrong, the primary may have moved, so the next call looks for it afresh.
-        if !connection.heals_itself() {
-            self.connection.lock().await.take_if(|current| Arc::ptr_eq(current, &connection));
-        }
-        Err(self.failure(error))
+        connection?.query(command).await.map_err(|error| failure(&self.address, &error))
     }
 
-    async fn connection(&self) -> Result<Arc<Connection>, StoreError> {
-        let mut slot = self.connection.lock().await;
-        if let Some(connection) = &*slot {
-            return Ok(connection.clone());
-        }
-        let connection =
-            Box::pin(Connection::open(&self.address)).await.map_err(|error| self.failure(error))?;
-        Ok(slot.insert(Arc::new(connection)).clone())
+    async fn first_connection(&self) -> Result<Arc<Connection>, StoreError> {
+        let mut connection = self.connection.clone();
+        let first = connection.wait_for(Option::is_some).await.map_err(StoreError::unavailable)?;
+        first.clone().expect("waited for")
     }
+}
 
-    fn failure(&self, error: redis::RedisError) -> StoreError {
-        StoreError::unavailable(format_args!("Redis at {}: {error}", self.address))
+/// A connection serves until the next is open, since the fault may lie with one shard or a sentinel.
+/// No caller's deadline can cut a slow look-up or handshake short.
+async fn stay_connected(address: Arc<Address>, current: watch::Sender<Current>) {
+    loop {
+        let next_try = sleep(RECONNECT_PAUSE);
+        match Connection::open(&address).await.map(Arc::new) {
+            Ok(connection) => {
+                current.send_replace(Some(Ok(connection.clone())));
+                connection.outdated().await;
+            }
+            Err(_) if matches!(&*current.borrow(), Some(Ok(old)) if !old.is_broken()) => {}
+            Err(error) => drop(current.send_replace(Some(Err(failure(&address, &error))))),
+        }
+        next_try.await;
     }
+}
+
+fn parse(url: &str) -> Result<Address, StoreError> {
+    let explain = |cause| StoreError::Unavailable(format!("the Redis URL in `state`: {cause}"));
+    Address::parse(url).map_err(explain)
+}
+
+fn failure(address: &Address, error: &redis::RedisError) -> StoreError {
+    if is_full(error) {
+        return StoreError::Full;
+    }
+    StoreError::Unavailable(format!("Redis at {address}: {error}"))
 }
 
 fn name(key: Digest) -> Vec<u8> {

@@ -5,16 +5,17 @@
 use std::{fmt, fs};
 
 use redis::{
-    ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo, TlsCertificates, io::tcp::TcpSettings,
+    ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo, TlsCertificates,
+    io::tcp::TcpSettings,
 };
 
 const SENTINEL_PORT: u16 = 26379;
+const OPTIONS: &str = "the options are `trust` with rediss, and `sentinel_user` and `sentinel_password` with +sentinel";
 
 pub struct Address {
     pub topology: Topology,
     /// The data nodes, or the sentinels with the data nodes' credentials.
     pub nodes: Vec<ConnectionInfo>,
-    pub secure: bool,
     /// Stands in for the system's roots.
     pub trust: Option<TlsCertificates>,
 }
@@ -72,7 +73,7 @@ impl Address {
             Ok(node.set_tcp_settings(TcpSettings::default().set_nodelay(true)))
         };
         let nodes = hosts.split(',').map(node).collect::<Result<_, String>>()?;
-        let mut address = Self { topology, nodes, secure: scheme == "rediss", trust: None };
+        let mut address = Self { topology, nodes, trust: None };
         // Unlike in a form, `+` stands for itself: generated passwords often have one.
         for (name, value) in url::form_urlencoded::parse(options.replace('+', "%2B").as_bytes()) {
             address.set(&name, &value)?;
@@ -81,14 +82,21 @@ impl Address {
     }
 
     fn set(&mut self, option: &str, value: &str) -> Result<(), String> {
+        let is_secure = matches!(self.nodes[0].addr(), ConnectionAddr::TcpTls { .. });
         match (option, &mut self.topology) {
-            ("trust", _) if self.secure => {
-                let roots = fs::read(value).map_err(|error| format!("cannot read its `trust` file: {error}"))?;
+            ("trust", _) if is_secure => {
+                let roots = fs::read(value);
+                let roots =
+                    roots.map_err(|error| format!("cannot read its `trust` file: {error}"))?;
                 self.trust = Some(TlsCertificates { client_tls: None, root_cert: Some(roots) });
             }
-            ("sentinel_user", Topology::Sentinel { credentials, .. }) => *credentials = credentials.clone().set_username(value),
-            ("sentinel_password", Topology::Sentinel { credentials, .. }) => *credentials = credentials.clone().set_password(value),
-            _ => return Err("the options are `trust` with rediss, and `sentinel_user` and `sentinel_password` with +sentinel".into()),
+            ("sentinel_user", Topology::Sentinel { credentials, .. }) => {
+                *credentials = credentials.clone().set_username(value);
+            }
+            ("sentinel_password", Topology::Sentinel { credentials, .. }) => {
+                *credentials = credentials.clone().set_password(value);
+            }
+            _ => return Err(OPTIONS.into()),
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::support::{
-    redis::{PASSWORD, Redis},
+    redis::{Guard, PASSWORD, Redis},
     *,
 };
 
@@ -37,7 +37,7 @@ async fn a_settlement_waits_out_a_restart() {
 
 #[tokio::test]
 async fn a_sentinel_failover_is_followed() {
-    let ([mut primary, replica, _sentinel], url) = Redis::with_sentinel().await;
+    let ([mut primary, replica, _sentinel], url) = Redis::with_sentinel(&Guard::default()).await;
     let store = Store::redis(&url).unwrap();
     complete(&store, claim("before")).await;
     let reader = Store::redis(&replica.url()).unwrap();
@@ -48,9 +48,58 @@ async fn a_sentinel_failover_is_followed() {
     assert_eq!(store.claim(claim("before")).await, ClaimResult::Replied(sword()));
 }
 
+/// Left alone, the old primary would take writes until the sentinel turns it into a replica.
+#[tokio::test]
+async fn a_primary_that_was_replaced_is_left_while_it_still_answers() {
+    let ([old, new, sentinel], url) = Redis::with_sentinel(&Guard::default()).await;
+    let store = Store::redis(&url).unwrap();
+    complete(&store, claim("before")).await;
+    old.ask("ACL SETUSER default -replicaof -slaveof -client|kill").await;
+    sentinel.wait_for("SENTINEL FAILOVER game", "OK").await;
+    new.wait_for("ROLE", "master").await;
+    let (reader, mut number) = (Store::redis(&new.url()).unwrap(), 0);
+    eventually(async || {
+        number += 1;
+        store.claim(claim(number)).await;
+        reader.load(claim(number).key).await.is_ok_and(|record| record.is_some())
+    })
+    .await;
+    assert!(old.ask("ROLE").await.starts_with("master"));
+}
+
+#[tokio::test]
+async fn a_cluster_failover_is_followed_after_a_crash() {
+    a_cluster_failover_is_followed("KILL", Guard::strict()).await;
+}
+
+/// A stopped node, like a machine that has vanished, closes no connection.
+#[tokio::test]
+async fn a_cluster_failover_is_followed_after_silence() {
+    a_cluster_failover_is_followed("STOP", Guard::default()).await;
+}
+
+async fn a_cluster_failover_is_followed(signal: &str, guard: Guard) {
+    let (nodes, url) = Redis::cluster(&guard).await;
+    let (replica, store) = (nodes[0].add_replica(&nodes).await, Store::redis(&url).unwrap());
+    let claims = |when| (0..30).map(move |number| claim(format!("{when} {number}")));
+    for claim in claims("before") {
+        complete(&store, claim).await;
+    }
+    replica.wait_for("DBSIZE", &nodes[0].ask("DBSIZE").await).await;
+    for node in nodes.iter().chain([&replica]) {
+        node.ask("CONFIG SET cluster-node-timeout 3000").await;
+    }
+    nodes[0].signal(signal).await;
+    replica.wait_for("ROLE", "master").await;
+    for (before, after) in claims("before").zip(claims("after")) {
+        eventually(async || store.claim(after).await == ClaimResult::Won).await;
+        eventually(async || store.claim(before).await == ClaimResult::Replied(sword())).await;
+    }
+}
+
 #[tokio::test]
 async fn a_cluster_is_found_again_after_all_of_it_restarts() {
-    let (mut nodes, url) = Redis::cluster().await;
+    let (mut nodes, url) = Redis::cluster(&Guard::default()).await;
     let store = Store::redis(&url).unwrap();
     complete(&store, claim("before")).await;
     for node in &mut nodes {
@@ -65,8 +114,8 @@ async fn a_cluster_is_found_again_after_all_of_it_restarts() {
 
 #[tokio::test]
 async fn a_wrong_password_or_certificate_is_never_ready() {
-    let (plain, (_secure, url)) = (Redis::start("").await, Redis::with_tls().await);
-    let untrusted = url.split_once('?').unwrap().0.to_owned();
+    let (plain, secure) = (Redis::start("").await, Redis::guarded(&Guard::strict(), "").await);
+    let untrusted = secure.url().split_once('?').unwrap().0.to_owned();
     for (url, cause) in
         [(plain.url().replace(PASSWORD, "hunter3"), "WRONGPASS"), (untrusted, "certificate")]
     {

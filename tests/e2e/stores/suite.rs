@@ -7,7 +7,10 @@ use tempfile::TempDir;
 use tideover::store::Swap;
 
 use super::*;
-use crate::support::{redis::Redis, *};
+use crate::support::{
+    redis::{Guard, Redis},
+    *,
+};
 
 #[tokio::test]
 async fn memory() {
@@ -31,19 +34,19 @@ async fn redis() {
 
 #[tokio::test]
 async fn redis_over_tls() {
-    let (_server, url) = Redis::with_tls().await;
+    let server = Redis::guarded(&Guard::strict(), "").await;
+    several_processes(|| Store::redis(&server.url()).unwrap()).await;
+}
+
+#[tokio::test]
+async fn redis_sentinel_over_tls() {
+    let (_servers, url) = Redis::with_sentinel(&Guard::strict()).await;
     several_processes(|| Store::redis(&url).unwrap()).await;
 }
 
 #[tokio::test]
-async fn redis_sentinel() {
-    let (_servers, url) = Redis::with_sentinel().await;
-    several_processes(|| Store::redis(&url).unwrap()).await;
-}
-
-#[tokio::test]
-async fn redis_cluster() {
-    let (nodes, url) = Redis::cluster().await;
+async fn redis_cluster_over_tls() {
+    let (nodes, url) = Redis::cluster(&Guard::strict()).await;
     several_processes(|| Store::redis(&url).unwrap()).await;
     assert_ne!(nodes[2].ask("DBSIZE").await.trim(), "0");
 }

@@ -3,7 +3,10 @@
 use std::{
     fs,
     net::{Ipv4Addr, TcpStream},
+    path::PathBuf,
     process::Stdio,
+    slice,
+    sync::Arc,
 };
 
 use tempfile::TempDir;
@@ -19,45 +22,76 @@ pub const PASSWORD: &str = "hunter2-is-secret";
 /// Killed when dropped.
 pub struct Redis {
     pub port: u16,
+    /// Where the nodes of a cluster talk to one another.
+    bus: u16,
+    guard: Guard,
     child: Child,
     folder: TempDir,
-    /// Keeps the port ours across restarts.
-    _reservation: TcpSocket,
+    /// Keep the ports ours across restarts.
+    _reservations: [TcpSocket; 2],
+}
+
+/// What servers ask of a client besides [`PASSWORD`].
+#[derive(Clone, Default)]
+pub struct Guard {
+    /// Holds the one certificate of all the servers, which then speak only TLS.
+    tls: Option<Arc<TempDir>>,
+}
+
+impl Guard {
+    /// TLS, and a user with no more rights than the manual lists.
+    pub fn strict() -> Self {
+        let folder = TempDir::new().unwrap();
+        let keys = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+        fs::write(folder.path().join("cert.pem"), keys.cert.pem()).unwrap();
+        fs::write(folder.path().join("key.pem"), keys.signing_key.serialize_pem()).unwrap();
+        Self { tls: Some(Arc::new(folder)) }
+    }
+
+    fn certificate(&self) -> Option<PathBuf> {
+        self.tls.as_ref().map(|folder| folder.path().join("cert.pem"))
+    }
+
+    fn settings(&self, port: u16) -> String {
+        let Some(cert) = self.certificate() else { return format!("port {port}") };
+        format!(
+            "port 0\ntls-port {port}\ntls-auth-clients no\ntls-replication yes\ntls-cluster yes
+             tls-cert-file {cert:?}\ntls-ca-cert-file {cert:?}\ntls-key-file {:?}",
+            cert.with_file_name("key.pem")
+        )
+    }
+
+    fn url(&self, kind: &str, servers: &[Redis], path: &str, options: &[&str]) -> String {
+        let hosts: Vec<_> = servers.iter().map(|it| format!("127.0.0.1:{}", it.port)).collect();
+        let trust = self.certificate().map(|cert| format!("trust={}", cert.display()));
+        let (scheme, user) = if trust.is_some() { ("rediss", "game") } else { ("redis", "") };
+        let options: Vec<_> = options.iter().copied().chain(trust.as_deref()).collect();
+        let url = format!("{scheme}{kind}://{user}:{PASSWORD}@{}{path}", hosts.join(","));
+        if options.is_empty() { url } else { format!("{url}?{}", options.join("&")) }
+    }
 }
 
 impl Redis {
     /// `settings` are lines of `redis.conf`. The server asks for [`PASSWORD`].
     pub async fn start(settings: &str) -> Self {
-        Self::launch(|port| format!("port {port}\n{settings}"), &[]).await
+        Self::guarded(&Guard::default(), settings).await
+    }
+
+    pub async fn guarded(guard: &Guard, settings: &str) -> Self {
+        let rights = "~tideover:* +get +set +del +eval +info +select +ping +asking +cluster|slots";
+        let user = format!("user game on >{PASSWORD} {rights}");
+        Self::launch(guard, &format!("{user}\nrepl-diskless-sync-delay 0\n{settings}"), &[]).await
     }
 
     pub fn url(&self) -> String {
-        format!("redis://:{PASSWORD}@127.0.0.1:{}", self.port)
-    }
-
-    /// A server that speaks only TLS, and its URL.
-    pub async fn with_tls() -> (Self, String) {
-        let (files, keys) = (
-            TempDir::new().unwrap(),
-            rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap(),
-        );
-        let pem = files.path().join("both.pem");
-        fs::write(&pem, keys.cert.pem() + &keys.signing_key.serialize_pem()).unwrap();
-        let settings =
-            format!("port 0\ntls-auth-clients no\ntls-cert-file {pem:?}\ntls-key-file {pem:?}");
-        let server = Self::launch(|port| format!("tls-port {port}\n{settings}"), &[]).await;
-        let trust = server.folder.path().join("trust.pem");
-        fs::write(&trust, keys.cert.pem()).unwrap();
-        let url =
-            format!("{}?trust={}", server.url().replace("redis:", "rediss:"), trust.display());
-        (server, url)
+        self.guard.url("", slice::from_ref(self), "", &[])
     }
 
     /// A primary, its replica and a sentinel, and their URL.
-    pub async fn with_sentinel() -> ([Self; 3], String) {
-        let primary = Self::start("repl-diskless-sync-delay 0").await;
-        let replica = Self::start(&format!("replicaof 127.0.0.1 {}", primary.port)).await;
-        eventually(async || replica.ask("INFO replication").await.contains("link_status:up")).await;
+    pub async fn with_sentinel(guard: &Guard) -> ([Self; 3], String) {
+        let primary = Self::guarded(guard, "").await;
+        let replica = Self::guarded(guard, &format!("replicaof 127.0.0.1 {}", primary.port)).await;
+        replica.wait_for("INFO replication", "link_status:up").await;
         let watch = format!(
             "sentinel monitor game 127.0.0.1 {} 1
              sentinel auth-pass game {PASSWORD}
@@ -65,38 +99,51 @@ impl Redis {
              sentinel failover-timeout game 5000",
             primary.port
         );
-        let sentinel = Self::launch(|port| format!("port {port}\n{watch}"), &["--sentinel"]).await;
-        eventually(async || sentinel.ask("SENTINEL replicas game").await.contains("status\nok"))
-            .await;
-        let url = format!(
-            "{}/game?sentinel_password={PASSWORD}",
-            sentinel.url().replace("redis:", "redis+sentinel:")
-        );
+        let sentinel = Self::launch(guard, &watch, &["--sentinel"]).await;
+        sentinel.wait_for("SENTINEL replicas game", "status\nok").await;
+        let password = format!("sentinel_password={PASSWORD}");
+        let url = guard.url("+sentinel", slice::from_ref(&sentinel), "/game", &[&password]);
         ([primary, replica, sentinel], url)
     }
 
     /// Three primaries, and a URL that names two of them.
-    pub async fn cluster() -> (Vec<Self>, String) {
-        let (mut nodes, mut buses) = (Vec::<Self>::new(), Vec::new());
+    pub async fn cluster(guard: &Guard) -> (Vec<Self>, String) {
+        let mut nodes = Vec::<Self>::new();
         for slots in ["0 5000", "5001 11000", "11001 16383"] {
-            let (reservation, bus) = reserve_port();
-            buses.push(reservation);
-            let node = Self::start(&format!("cluster-enabled yes\ncluster-port {bus}")).await;
+            let node = Self::join(guard, &nodes).await;
             node.ask(&format!("CLUSTER ADDSLOTSRANGE {slots}")).await;
-            for earlier in &nodes {
-                earlier.ask(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", node.port)).await;
-            }
             nodes.push(node);
         }
         for node in &nodes {
-            eventually(async || node.ask("CLUSTER INFO").await.contains("cluster_state:ok")).await;
+            node.wait_for("CLUSTER INFO", "cluster_state:ok").await;
         }
-        let url = format!(
-            "{},127.0.0.1:{}",
-            nodes[0].url().replace("redis:", "redis+cluster:"),
-            nodes[1].port
-        );
+        let url = guard.url("+cluster", &nodes[..2], "", &[]);
         (nodes, url)
+    }
+
+    /// A replica of this node of a cluster, which all the `nodes` know.
+    pub async fn add_replica(&self, nodes: &[Self]) -> Self {
+        let replica = Self::join(&self.guard, nodes).await;
+        let id = self.ask("CLUSTER MYID").await;
+        replica.wait_for(&format!("CLUSTER REPLICATE {}", id.trim()), "OK").await;
+        replica.wait_for("INFO replication", "link_status:up").await;
+        for node in nodes {
+            node.wait_for("CLUSTER NODES", "slave").await;
+        }
+        replica
+    }
+
+    async fn join(guard: &Guard, nodes: &[Self]) -> Self {
+        let node = Self::guarded(guard, "cluster-enabled yes").await;
+        for earlier in nodes {
+            earlier.ask(&format!("CLUSTER MEET 127.0.0.1 {} {}", node.port, node.bus)).await;
+        }
+        node
+    }
+
+    /// Repeats a command until its answer has this text.
+    pub async fn wait_for(&self, command: &str, text: &str) {
+        eventually(async || self.ask(command).await.contains(text)).await;
     }
 
     /// What `redis-cli` prints for a command.
@@ -106,8 +153,11 @@ impl Redis {
 
     pub async fn run(&self, words: &[&str]) -> String {
         let mut cli = Command::new("redis-cli");
-        cli.env("REDISCLI_AUTH", PASSWORD).args(["-p", &self.port.to_string()]).args(words);
-        String::from_utf8_lossy(&cli.output().await.unwrap().stdout).into()
+        cli.env("REDISCLI_AUTH", PASSWORD).args(["-p", &self.port.to_string()]);
+        if let Some(cert) = self.guard.certificate() {
+            cli.args(["--tls", "--cacert"]).arg(cert);
+        }
+        String::from_utf8_lossy(&cli.args(words).output().await.unwrap().stdout).into()
     }
 
     pub async fn signal(&self, name: &str) {
@@ -123,13 +173,17 @@ impl Redis {
         self.child = spawn(&self.folder, self.port, &[]).await;
     }
 
-    async fn launch(settings: impl Fn(u16) -> String, flags: &[&str]) -> Self {
-        let (folder, (_reservation, port)) = (TempDir::new().unwrap(), reserve_port());
-        let common =
-            format!("bind 127.0.0.1\nrequirepass {PASSWORD}\nmasterauth {PASSWORD}\nsave \"\"");
-        fs::write(folder.path().join("redis.conf"), format!("{common}\n{}\n", settings(port)))
-            .unwrap();
-        Self { port, child: spawn(&folder, port, flags).await, folder, _reservation }
+    async fn launch(guard: &Guard, settings: &str, flags: &[&str]) -> Self {
+        let [(first, port), (second, bus)] = [reserve_port(), reserve_port()];
+        let config = format!(
+            "bind 127.0.0.1\nrequirepass {PASSWORD}\nmasterauth {PASSWORD}\nsave \"\"
+             cluster-port {bus}\n{}\n{settings}\n",
+            guard.settings(port)
+        );
+        let folder = TempDir::new().unwrap();
+        fs::write(folder.path().join("redis.conf"), config).unwrap();
+        let child = spawn(&folder, port, flags).await;
+        Self { port, bus, guard: guard.clone(), child, folder, _reservations: [first, second] }
     }
 }
 
