@@ -2,7 +2,7 @@
 
 mod backing;
 mod client;
-mod fleet;
+pub mod fleet;
 mod gate;
 pub mod http;
 mod journal;

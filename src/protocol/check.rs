@@ -19,11 +19,6 @@ impl Protocol {
         Ok(condition)
     }
 
-    /// An error reply's body.
-    pub fn template(&self, text: &str) -> Result<Template, DescriptionError> {
-        self.error_template(&Template::try_from(toml::Value::from(text))?)
-    }
-
     /// The template, if an error can be written from it.
     pub fn error_template(&self, template: &Template) -> Result<Template, DescriptionError> {
         let mut fault = None;

@@ -3,6 +3,7 @@
 mod batch;
 mod classify;
 mod compose;
+mod content;
 mod dictionary;
 mod evasion;
 mod heartbeat;

@@ -13,6 +13,12 @@ use crate::message::{Cause, Failure, Message, Reason, Upgrade};
 
 const LIMIT: usize = 1 << 20;
 
+impl Protocol {
+    fn template(&self, body: &str) -> Result<Template, DescriptionError> {
+        self.error_template(&toml::Value::from(body).try_into().unwrap())
+    }
+}
+
 fn codec_for(description: &str, opening: &Opening) -> Codec {
     let protocol = Protocol::new(toml::from_str(description).unwrap()).unwrap();
     Arc::new(protocol).codec(opening, LIMIT)

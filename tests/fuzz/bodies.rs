@@ -45,6 +45,7 @@ fn agrees_with_serde(input: &[u8]) {
     let parse = |bytes: &[u8]| serde_json::from_slice::<Json>(bytes).ok();
     // serde_json gives some keys that start with a dollar a meaning of its own.
     let document = parse(input).filter(|_| !input.contains(&b'$'));
+    let content = codec.content(&packet);
     for pointer in ["/a", "/b", "/a/b", "/a/0", "/0/1", "/1/a"] {
         let path = PROTOCOL.field(pointer).unwrap();
         let ours = codec.field(&packet, &path).unwrap_or(Value::Null);
@@ -56,6 +57,10 @@ fn agrees_with_serde(input: &[u8]) {
 
         let (parent, key) = pointer.rsplit_once('/').unwrap();
         for (patched, new) in [(set, Some(json!(7))), (stripped, None)] {
+            // What counts as the same content is the same to a server.
+            if let Some(patched) = patched.as_ref().filter(|it| codec.content(it) == content) {
+                assert_eq!(parse(&patched.message.bytes).as_ref(), Some(document));
+            }
             let mut expected = document.clone();
             let Some(Json::Object(members)) = expected.pointer_mut(parent) else { continue };
             match new {

@@ -1,10 +1,8 @@
 //! Changes fields of packets by splicing, so that their other bytes stay.
 
-use std::borrow::Cow;
-
 use super::Codec;
 use crate::{
-    message::{Digest, Message},
+    message::Message,
     protocol::{
         Address, FieldPath, Packet, Value, header::Encoding, path::Place, shape::Shape,
         value::Scalar, view::View,
@@ -40,17 +38,6 @@ impl Codec {
             _ => Value::Text(format!("tideover-{serial}").into()),
         };
         self.patch(request, path, Some(&id))
-    }
-
-    /// Stands for all of a request but its id.
-    pub fn content(&self, request: &Packet) -> Digest {
-        let shape = self.view(request).map(|view| view.shape);
-        let fields = shape.iter().flat_map(|shape| shape.id.iter().chain(&shape.echo));
-        let blank = fields.fold(Cow::Borrowed(request), |packet, path| {
-            self.patch(&packet, path, Some(&Value::Int(0))).map_or(packet, Cow::Owned)
-        });
-        let messages = std::iter::once(&blank.message).chain(&request.attachments);
-        Digest::of(messages.map(|message| &message.bytes))
     }
 
     /// Sets, adds or (for `None`) strips a field, and makes lengths right.

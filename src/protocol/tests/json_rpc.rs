@@ -109,6 +109,30 @@ fn content_ignores_the_id_and_nothing_else() {
 }
 
 #[test]
+fn content_ignores_spacing_and_the_order_of_keys() {
+    let mut codec = preset("json-rpc");
+    let mut content = |json: &str| {
+        let request = from_client(&mut codec, json);
+        codec.content(&request)
+    };
+    let buy = |params: &str| format!(r#"{{"method":"buy","id":1,"params":{params}}}"#);
+    assert_eq!(
+        content(&buy(r#"[{"a":1,"b":"x y"}]"#)),
+        content(r#" { "params" : [ {"b" : "x y", "a": 1} ], "id": 22, "method": "buy" } "#),
+    );
+    for (one, other) in [
+        ("[1,2]", "[2,1]"),
+        ("[[1],2]", "[[1,2]]"),
+        ("[]", "{}"),
+        (r#"["x y"]"#, r#"["xy"]"#),
+        (r#"{"a":1,"a":2}"#, r#"{"a":2,"a":1}"#),
+        ("[100000000000000000001]", "[100000000000000000002]"),
+    ] {
+        assert_ne!(content(&buy(one)), content(&buy(other)), "{one}");
+    }
+}
+
+#[test]
 fn patches_set_add_and_strip() {
     let mut codec = preset("json-rpc");
     let path = codec.protocol().field("/params/seq").unwrap();
