@@ -88,6 +88,18 @@ fn every_key_is_in_the_manual() {
 }
 
 #[test]
+fn an_error_can_name_what_a_guard_expected() {
+    route("error = '{\"error\":[{sequence},{resource},{current}]}'").unwrap();
+}
+
+#[test]
+fn a_player_s_hash_is_the_one_that_the_manual_works_out() {
+    let identity = proxy("player = { query = 'token' }").unwrap().rules.player.clone().unwrap();
+    let player = identity.identify(&"/?token=s3cret-token".parse().unwrap(), &Default::default());
+    assert!(include_str!("../../docs/operations.md").contains(&player.unwrap().to_string()));
+}
+
+#[test]
 fn a_file_saved_on_windows_reads_the_same() {
     let windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
     assert_eq!(format!("{:?}", parse(&windows(EXAMPLE))), format!("{:?}", parse(EXAMPLE)));

@@ -15,8 +15,17 @@ use super::{
 };
 
 /// What a template can name besides the request's fields.
-const PLACEHOLDERS: [&str; 7] =
-    ["reason", "outcome", "details", "id", "route", "reply_route", "current"];
+const PLACEHOLDERS: &[&str] = &[
+    "reason",
+    "outcome",
+    "details",
+    "id",
+    "route",
+    "reply_route",
+    "sequence",
+    "resource",
+    "current",
+];
 
 /// A body as text, or a table of `body` and the values of header fields.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
