@@ -23,11 +23,11 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
+pub use self::{door::Knock, listing::Listing, silence::Silence};
 use self::{
     door::{Card, Door},
     listing::Holdings,
 };
-pub use self::{listing::Listing, silence::Silence};
 use super::{Client, StartError};
 use crate::{
     config,

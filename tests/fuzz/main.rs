@@ -40,6 +40,7 @@ const TARGETS: &[Target] = &[
     link::PACKETS,
     messages::FRAMERS,
     messages::MESSAGES,
+    records::HAND_OVERS,
     records::RECORDS,
     records::TOKENS,
     sessions::ENVELOPES,

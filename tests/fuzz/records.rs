@@ -5,17 +5,20 @@ use std::{sync::LazyLock, time::Duration};
 use bytes::Bytes;
 use data_encoding::BASE64URL_NOPAD;
 use jsonwebtoken::{Algorithm, EncodingKey};
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 use tideover::{
     message::{Claim, ClaimResult, Digest, Settlement},
     protocol::Codec,
+    proxy::fleet::Knock,
     session::Identity,
     store::Store,
+    transport::http::head,
 };
 
 use crate::{RUNTIME, Target, proxy, seeds_of};
 
 pub const RECORDS: Target = Target { name: "records", check: read_records, seeds: record_seeds };
+pub const HAND_OVERS: Target = Target { name: "fleet", check: knock, seeds: knock_seeds };
 pub const TOKENS: Target = Target { name: "tokens", check: verify, seeds: token_seeds };
 
 const CLAIM: Claim =
@@ -33,13 +36,18 @@ fn record_seeds() -> Vec<Vec<u8>> {
     };
     let settlements =
         [Settlement::Replied("sold".into()), Settlement::Unknown, Settlement::Released];
-    [settlements.map(stored).into(), seeds_of(&[b"\0\0\0\0\x02{}\x01\0\0\0\0"])].concat()
+    let packet = &b"\0\0\0\0\x02{}\x01\0\0\0\0"[..];
+    let response = b"HTTP/1.1 201 Made\r\nLocation: /a\r\ncontent-length: 4\r\n\r\nsold";
+    [settlements.map(stored).into(), seeds_of(&[packet, response])].concat()
 }
 
 fn read_records(input: &[u8]) {
     let bytes = Bytes::copy_from_slice(input);
     for message in Codec::saved_messages(bytes.clone()).unwrap_or_default() {
         assert!(message.bytes.len() < input.len());
+    }
+    if let Some(response) = head::read(bytes.clone()) {
+        assert!(input.ends_with(response.body()));
     }
     RUNTIME.block_on(async {
         let store = Store::memory(1 << 20);
@@ -53,6 +61,24 @@ fn read_records(input: &[u8]) {
             _ => {}
         }
     });
+}
+
+fn knock_seeds() -> Vec<Vec<u8>> {
+    let client =
+        json!({ "address": "[::1]:1", "dialled": "[::1]:2", "secure": true, "linked": false });
+    let visitor = json!({ "client": client, "is_certified": false, "lossy": true });
+    let knock = json!({ "secret": 7, "name": vec![1; 32], "visitor": visitor }).to_string();
+    let knock = serde_json::from_str::<Knock>(&knock).unwrap().encode().unwrap();
+    vec![[&knock[..], b"GET /"].concat()]
+}
+
+/// A knock leaves the connection behind it whole, and can be said again.
+fn knock(input: &[u8]) {
+    let mut rest = input;
+    let Ok(knock) = RUNTIME.block_on(Knock::read(&mut rest)) else { return };
+    assert_eq!(rest, &input[2 + usize::from(u16::from_be_bytes([input[0], input[1]]))..]);
+    let said = knock.encode().unwrap();
+    assert_eq!(RUNTIME.block_on(Knock::read(&mut &said[..])).unwrap().encode().unwrap(), said);
 }
 
 fn token_seeds() -> Vec<Vec<u8>> {

@@ -12,7 +12,7 @@ use rustls::{
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     sync::Semaphore,
     time::timeout,
@@ -47,8 +47,9 @@ pub struct Card {
     certificate: String,
 }
 
+/// What a replica says to have a connection taken over.
 #[derive(Serialize, Deserialize)]
-struct Knock {
+pub struct Knock {
     secret: u128,
     name: [u8; 32],
     visitor: Visitor,
@@ -112,9 +113,7 @@ impl Doorkeeper {
 
     async fn answer(&self, tcp: TcpStream) -> io::Result<()> {
         let mut stream = tls::accept(self.tls.clone(), tcp).await?;
-        let mut knock = vec![0; stream.read_u16().await?.into()];
-        stream.read_exact(&mut knock).await?;
-        let knock: Knock = serde_json::from_slice(&knock)?;
+        let knock = Knock::read(&mut stream).await?;
         let is_replica = bool::from(knock.secret.to_be_bytes().ct_eq(&self.secret.to_be_bytes()));
         let host = self.holdings.host(&Digest(knock.name)).filter(|_| is_replica);
         stream.write_u8(host.is_some().into()).await?;
@@ -126,13 +125,27 @@ impl Doorkeeper {
     }
 }
 
+impl Knock {
+    /// Takes no byte of the connection that follows it.
+    pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Self> {
+        let mut json = vec![0; stream.read_u16().await?.into()];
+        stream.read_exact(&mut json).await?;
+        Ok(serde_json::from_slice(&json)?)
+    }
+
+    pub fn encode(&self) -> io::Result<Vec<u8>> {
+        let json = serde_json::to_vec(self)?;
+        Ok([&(json.len() as u16).to_be_bytes(), &json[..]].concat())
+    }
+}
+
 impl Card {
     /// `None` if the replica does not hold `name`.
     pub(super) async fn knock(&self, name: Digest, visitor: Visitor) -> io::Result<Option<Stream>> {
-        let knock = serde_json::to_vec(&Knock { secret: self.secret, name: name.0, visitor })?;
+        let knock = Knock { secret: self.secret, name: name.0, visitor }.encode()?;
         let ask = async {
             let mut stream = self.connect().await?;
-            stream.write_all(&[&(knock.len() as u16).to_be_bytes(), &knock[..]].concat()).await?;
+            stream.write_all(&knock).await?;
             stream.flush().await?;
             Ok((stream.read_u8().await? == 1).then_some(stream))
         };
