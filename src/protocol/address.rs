@@ -1,5 +1,7 @@
 //! What must be remembered of a request in order to answer it.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::{FieldPath, Id, Packet, Protocol, value::Scalar, view};
@@ -15,7 +17,7 @@ pub struct Address {
     pub(super) shape: Option<usize>,
     pub(super) format: Format,
     /// The route and then the shape's kept fields, as they were sent, each after its length.
-    parts: SmallVec<[u8; 64]>,
+    parts: Arc<[u8]>,
 }
 
 /// In place of a length, for a field that is missing or too long.
@@ -23,16 +25,16 @@ const ABSENT: u16 = u16::MAX;
 
 impl Address {
     pub(super) fn new(request: &Packet, view: Option<view::View>) -> Self {
-        let mut parts = SmallVec::new();
+        let mut parts = SmallVec::<[u8; 128]>::new();
         let fields = view.iter().flat_map(|view| view.shape.kept.iter().map(|path| view.raw(path)));
         for part in std::iter::once(Some(request.route())).chain(fields) {
             let part = part.filter(|part| part.len() <= LONGEST_FIELD);
             parts.extend_from_slice(&part.map_or(ABSENT, |part| part.len() as u16).to_le_bytes());
             parts.extend_from_slice(part.unwrap_or_default());
         }
-        let shape = request.reading.as_ref().map(|(shape, _)| *shape);
+        let shape = request.reading.as_ref().map(|reading| reading.shape);
         let id = request.id.clone().unwrap_or_else(|| Id::new(&Scalar::Null, None));
-        Self { id, shape, format: request.message.format, parts }
+        Self { id, shape, format: request.message.format, parts: parts[..].into() }
     }
 
     pub fn id(&self) -> &Id {

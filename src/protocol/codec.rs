@@ -143,10 +143,10 @@ impl Codec {
     }
 
     fn view<'a>(&'a self, packet: &'a Packet) -> Option<View<'a>> {
-        let (shape, spans) = packet.reading.as_ref()?;
-        let shape = self.protocol.shapes.get(*shape)?;
+        let reading = packet.reading.as_ref()?;
+        let shape = self.protocol.shapes.get(reading.shape)?;
         let layout = &self.protocol.layouts[shape.layout];
-        Some(View { shape, layout, message: &packet.message.bytes, spans })
+        Some(View { shape, layout, message: &packet.message.bytes, spans: &reading.spans })
     }
 
     fn is_read(&self, wanted: Option<Format>, format: Format) -> bool {

@@ -1,12 +1,10 @@
 //! One of the game's messages, and what was read from it.
 
-use std::fmt;
-
 use schemars::JsonSchema;
 use serde::Deserialize;
 use smallvec::SmallVec;
 
-use super::{layout::Spans, value::Scalar};
+use super::{Id, layout::Spans};
 use crate::message::Message;
 
 /// Short enough to live on the stack in all but odd cases.
@@ -32,11 +30,6 @@ pub enum Kind {
     Unknown,
 }
 
-/// What ties a reply to its request: the id within its scope or, in a protocol with no ids, the
-/// reply's route. Two spellings of one value, such as `1.0` and `1`, are the same id.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Id(ShortBytes);
-
 /// One message as it is on the wire, framing included.
 #[derive(Clone, Debug)]
 pub struct Packet {
@@ -45,13 +38,19 @@ pub struct Packet {
     pub message: Message,
     /// Binary messages that follow this one and belong to it.
     pub attachments: Vec<Message>,
-    pub(super) route: ShortBytes,
-    /// The position of its shape in the protocol, and where its fields are.
-    pub(super) reading: Option<(usize, Spans)>,
+    /// Boxed, since a packet is moved many times and this is seldom looked at.
+    pub(super) reading: Option<Box<Reading>>,
 }
 
 #[derive(Clone, Debug)]
-#[expect(clippy::large_enum_variant, reason = "the large variant is the usual one")]
+pub(super) struct Reading {
+    /// The position of its shape in the protocol.
+    pub shape: usize,
+    pub spans: Spans,
+    pub route: ShortBytes,
+}
+
+#[derive(Clone, Debug)]
 pub enum Piece {
     One(Packet),
     Batch { whole: Message, members: Vec<Packet> },
@@ -89,52 +88,14 @@ impl Piece {
     }
 }
 
-impl Id {
-    pub(super) fn new(id: &Scalar, scope: Option<&Scalar>) -> Self {
-        let mut key = ShortBytes::new();
-        if let Some(scope) = scope {
-            scope.write_key(&mut key);
-            // No text holds this byte, so the scope's end is never in doubt.
-            key.push(0xff);
-        }
-        id.write_key(&mut key);
-        Self(key)
-    }
-
-    pub fn as_bytes(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl fmt::Display for Id {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (position, part) in self.0.splitn(2, |&byte| byte == 0xff).enumerate() {
-            f.write_str(if position == 0 { "" } else { " " })?;
-            match part {
-                [b'\'', text @ ..] => write!(f, "{:?}", String::from_utf8_lossy(text))?,
-                [b'0'] | [] => f.write_str("null")?,
-                [_, text @ ..] => write!(f, "{}", text.escape_ascii())?,
-            }
-        }
-        Ok(())
-    }
-}
-
-impl fmt::Debug for Id {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Id({self})")
-    }
-}
-
 impl Packet {
     /// A message that passes unread.
     pub fn unknown(message: Message) -> Self {
-        let (attachments, route) = Default::default();
-        Self { kind: Kind::Unknown, id: None, message, attachments, route, reading: None }
+        Self { kind: Kind::Unknown, id: None, message, attachments: Vec::new(), reading: None }
     }
 
     /// Empty if it has none.
     pub fn route(&self) -> &[u8] {
-        &self.route
+        self.reading.as_ref().map_or(&[], |reading| &reading.route)
     }
 }

@@ -35,7 +35,9 @@ impl Session {
         let dedup = route.dedup.as_ref().filter(|_| packet.kind != Kind::Unknown)?;
         let content = self.codec.content(packet);
         let name = match &dedup.by {
-            DedupBy::Id => Digest::of([b"id", packet.id.as_ref()?.as_bytes(), content.as_ref()]),
+            DedupBy::Id => {
+                Digest::of([b"id", &packet.id.as_ref()?.to_bytes()[..], content.as_ref()])
+            }
             DedupBy::Content => content,
             DedupBy::Field(path) => {
                 Digest::of([b"field", packet.route(), &self.codec.field(packet, path)?.to_bytes()])

@@ -273,5 +273,5 @@ impl Session {
 }
 
 fn echo_of(packet: &Packet) -> Bytes {
-    packet.id.as_ref().map(|id| Bytes::copy_from_slice(id.as_bytes())).unwrap_or_default()
+    packet.id.as_ref().map(|id| id.to_bytes()).unwrap_or_default()
 }

@@ -1,11 +1,11 @@
 //! The requests that await an answer, found by key, by the id that the server sees, and by time.
 
 use std::{
-    collections::{BTreeSet, HashMap, VecDeque, hash_map::Entry},
+    collections::{BTreeSet, VecDeque, hash_map::Entry},
     time::Instant,
 };
 
-use rustc_hash::FxHashMap;
+use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::{
@@ -128,8 +128,8 @@ impl Call {
 /// A call is changed by taking it out and putting it back, which keeps the indexes true.
 #[derive(Debug, Default)]
 pub(super) struct Pending {
-    calls: FxHashMap<CallKey, Box<Call>>,
-    /// Equal ids are answered first in, first out. Clients choose them, so this hash is a keyed one.
+    calls: HashMap<CallKey, Box<Call>>,
+    /// Equal ids are answered first in, first out.
     by_id: HashMap<Id, SmallVec<[CallKey; 2]>>,
     wakes: BTreeSet<(Instant, CallKey)>,
     /// The wake of the call taken last. It stays in `wakes`, since most calls come back with it.

@@ -137,6 +137,7 @@ fn skip_past(json: &[u8], at: usize, mark: u8) -> Option<usize> {
     (*json.get(at)? == mark).then(|| skip_space(json, at + 1))
 }
 
+#[inline(always)]
 fn skip_value(json: &[u8], at: usize) -> Option<usize> {
     let rest = json.get(at..)?;
     let word = |word: &[u8]| rest.starts_with(word).then_some(at + word.len());
@@ -156,12 +157,10 @@ fn skip_value(json: &[u8], at: usize) -> Option<usize> {
 }
 
 /// The end of the string that opens at `at`, and whether it may have escapes.
-#[inline]
+#[inline(always)]
 fn skip_string(json: &[u8], at: usize) -> Option<(usize, bool)> {
-    /// Keys and most values end before a block would have paid for itself.
-    const SHORT: usize = 24;
-    match json.get(at + 1..)?.iter().take(SHORT).position(|byte| matches!(byte, b'"' | b'\\')) {
-        Some(length) if json[at + 1 + length] == b'"' => Some((at + length + 2, false)),
-        _ => Some((at + skip::end_of_value(&json[at..])?, true)),
+    match skip::short_text(json.get(at + 1..)?) {
+        Some(length) => Some((at + length + 2, false)),
+        None => Some((at + skip::end_of_value(&json[at..])?, true)),
     }
 }

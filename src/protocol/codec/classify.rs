@@ -3,7 +3,12 @@
 use super::Codec;
 use crate::{
     message::{Message, Side},
-    protocol::{Id, Kind, Packet, layout::Spans, packet::ShortBytes, value::Scalar, view::View},
+    protocol::{
+        Id, Kind, Packet,
+        packet::{Reading, ShortBytes},
+        value::Scalar,
+        view::View,
+    },
 };
 
 impl Codec {
@@ -25,7 +30,8 @@ impl Codec {
             if shape.when.holds(&view)
                 && let Some((id, route)) = self.identify(&view)
             {
-                return self.packet(position, spans.clone(), message, id, route);
+                let reading = Reading { shape: position, spans: spans.clone(), route };
+                return self.packet(message, id, Box::new(reading));
             }
         }
         Packet::unknown(message)
@@ -38,7 +44,7 @@ impl Codec {
         let spans = layout.read(&message.bytes)?;
         let view = View { shape, layout, message: &message.bytes, spans: &spans };
         let (id, route) = self.identify(&view).unwrap_or_default();
-        Some(self.packet(position, spans, message, id, route))
+        Some(self.packet(message, id, Box::new(Reading { shape: position, spans, route })))
     }
 
     /// The id and the route. Fails if the shape needs an id and the message has none.
@@ -63,15 +69,8 @@ impl Codec {
         Some((Some(Id::new(&Scalar::text_or_raw(reply_route), None)), route))
     }
 
-    fn packet(
-        &self,
-        shape: usize,
-        spans: Spans,
-        message: Message,
-        id: Option<Id>,
-        route: ShortBytes,
-    ) -> Packet {
-        let kind = self.protocol.shapes[shape].kind;
-        Packet { kind, id, message, attachments: Vec::new(), route, reading: Some((shape, spans)) }
+    fn packet(&self, message: Message, id: Option<Id>, reading: Box<Reading>) -> Packet {
+        let kind = self.protocol.shapes[reading.shape].kind;
+        Packet { kind, id, message, attachments: Vec::new(), reading: Some(reading) }
     }
 }

@@ -77,7 +77,7 @@ impl Codec {
         let view = self.view(handshake).filter(|_| self.protocol.dictionary.is_some())?;
         let body = decompress_to_vec_zlib_with_limit(view.body(), self.message_limit).ok()?;
         let bytes = splice(view.message, view.spans.body.range(), &body);
-        self.read_as(handshake.reading.as_ref()?.0, Message::binary(bytes))
+        self.read_as(handshake.reading.as_ref()?.shape, Message::binary(bytes))
     }
 }
 

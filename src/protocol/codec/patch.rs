@@ -50,7 +50,7 @@ impl Codec {
         let view = self.view(packet)?;
         let bytes = self.protocol.framing[view.shape.from].seal(view.patch(path, value)?)?;
         let message = Message { format: packet.message.format, bytes: bytes.into() };
-        let patched = self.read_as(packet.reading.as_ref()?.0, message)?;
+        let patched = self.read_as(packet.reading.as_ref()?.shape, message)?;
         Some(Packet { attachments: packet.attachments.clone(), ..patched })
     }
 

@@ -3,6 +3,8 @@
 //! A block becomes masks with one bit for each byte, so that strings and escapes are told from
 //! brackets by arithmetic and not by a branch for each byte. The method is simdjson's.
 
+use std::num::NonZero;
+
 use wide::u8x16;
 
 const BLOCK: usize = 64;
@@ -43,6 +45,20 @@ pub fn end_of_value(json: &[u8]) -> Option<usize> {
         at += BLOCK;
     }
     None
+}
+
+/// How much of `text` comes before its first quote, if that is near and no backslash is nearer.
+/// Keys and most values end before a block would have paid for itself.
+#[inline(always)]
+pub fn short_text(text: &[u8]) -> Option<usize> {
+    let length = match text.first_chunk() {
+        Some(&lane) => {
+            let is = |byte| u8x16::from_array(lane).simd_eq(u8x16::splat(byte));
+            NonZero::new((is(b'"') | is(b'\\')).to_bitmask())?.trailing_zeros() as usize
+        }
+        None => text.iter().position(|byte| matches!(byte, b'"' | b'\\'))?,
+    };
+    (text[length] == b'"').then_some(length)
 }
 
 struct Block([u8x16; 4]);
