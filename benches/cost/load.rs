@@ -20,6 +20,7 @@ use tokio_tungstenite::tungstenite::Message;
 use crate::http::Poster;
 use crate::rig::game::{self, Call, Padding};
 use crate::shape::Front;
+use crate::speech::Speech;
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -29,11 +30,12 @@ pub struct Load {
     hz: Option<f64>,
     in_flight: u32,
     size: usize,
+    pub speech: Speech,
 }
 
 impl Default for Load {
     fn default() -> Self {
-        Self { players: 200, hz: None, in_flight: 1, size: 130 }
+        Self { players: 200, hz: None, in_flight: 1, size: 130, speech: Speech::Game }
     }
 }
 
@@ -94,13 +96,14 @@ impl Crowd {
     /// Connects a player, who then waits for `start`.
     pub async fn connect(&self, player: u32, door: SocketAddr) -> Result<Player> {
         let (stream, shared) = (game::dial(door).await?.0, self.shared.clone());
+        let path = format!("/?token=secret-of-{player}");
         Ok(match self.front {
             Front::Http => Box::pin(play(Poster::new(stream).await?, player, shared)),
             Front::Tls => {
                 let stream = tls::connect(self.tls.clone(), "localhost", stream).await?;
-                Box::pin(play(game::upgrade(stream, "/").await?, player, shared))
+                Box::pin(play(game::upgrade(stream, &path).await?, player, shared))
             }
-            _ => Box::pin(play(game::upgrade(stream, "/").await?, player, shared)),
+            _ => Box::pin(play(game::upgrade(stream, &path).await?, player, shared)),
         })
     }
 
@@ -142,7 +145,7 @@ impl Crowd {
 
 /// Returns only with an error.
 async fn play(mut server: impl Exchange, player: u32, shared: Arc<Shared>) -> Result<()> {
-    let Load { players, hz, in_flight, size } = shared.load;
+    let Load { players, hz, in_flight, size, speech } = shared.load;
     let start = *shared.start.wait().await;
     let mut turns = hz.map(|hz| {
         let period = Duration::from_secs_f64(1.0 / hz);
@@ -153,10 +156,11 @@ async fn play(mut server: impl Exchange, player: u32, shared: Arc<Shared>) -> Re
         if let Some(turns) = &mut turns {
             turns.tick().await;
         }
-        let requests = ids.clone().map(|id| Call { player, id }.request(size, &shared.padding));
+        let requests =
+            ids.clone().map(|id| speech.request(Call { player, id }, size, &shared.padding));
         let replies = server.exchange(requests.collect()).await?;
         for (reply, id) in replies.iter().zip(ids.clone()) {
-            ensure!(Call::read(reply) == Some(Call { player, id }), "a wrong reply: {reply}");
+            ensure!(speech.answers(reply, Call { player, id }), "a wrong reply: {reply}");
         }
         shared.answered[player as usize].fetch_add(in_flight.into(), Relaxed);
         ids = ids.end..ids.end + in_flight;

@@ -7,6 +7,7 @@ mod proxy;
 #[path = "../rig/mod.rs"]
 mod rig;
 mod shape;
+mod speech;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -19,7 +20,7 @@ use serde::Serialize;
 
 use proxy::Proxy;
 use rig::contender::Launcher;
-use rig::figures::Figures;
+use rig::figures::{Figures, median};
 use rig::table::{markdown, number};
 use rig::target::Verdict;
 use shape::Shape;
@@ -38,6 +39,9 @@ struct Options {
     /// How long to measure each; the figure is the median of its three thirds
     #[arg(short, long, default_value_t = 3, value_parser = value_parser!(u16).range(1..))]
     seconds: u16,
+    /// How often contenders that are compared take turns; the figure is the median
+    #[arg(short, long, default_value_t = 3, value_parser = value_parser!(u16).range(1..))]
+    rounds: u16,
     /// The binary to measure
     #[arg(long, default_value = env!("CARGO_BIN_EXE_tideover"))]
     tideover: PathBuf,
@@ -74,16 +78,8 @@ fn main() -> Result<()> {
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
 
     let mut rows = Vec::new();
-    for (&(shape, contender), count) in runs.iter().zip(1..) {
-        eprint!("[{count}/{}] {} {contender}: ", runs.len(), shape.name);
-        match measure::run(&launcher, shape, contender, Duration::from_secs(options.seconds.into()))
-        {
-            Ok(figures) => {
-                eprintln!("{}", rig::figures::describe(&figures, |_, _| true));
-                rows.push(Row { shape: &shape.name, contender, figures });
-            }
-            Err(error) => eprintln!("FAILED: {error:#}"),
-        }
+    for runs in runs.chunk_by(|a, b| a.0.name == b.0.name) {
+        rows.extend(take_turns(&launcher, runs, &options));
     }
 
     let verdicts: Vec<_> = shapes.iter().flat_map(|shape| judge(shape, &rows)).collect();
@@ -92,6 +88,40 @@ fn main() -> Result<()> {
     rig::publish(&options.out, &report, &json)?;
     anyhow::ensure!(rows.len() == runs.len(), "{} runs failed", runs.len() - rows.len());
     Ok(())
+}
+
+/// Runs one shape's contenders in turn, so that a slow spell of the machine falls on all of them.
+/// One that fails has no row.
+fn take_turns<'a>(
+    launcher: &Launcher,
+    runs: &[(&'a Shape, Proxy)],
+    options: &Options,
+) -> Vec<Row<'a>> {
+    let time = Duration::from_secs(options.seconds.into());
+    let rounds = if runs.len() > 1 { options.rounds } else { 1 };
+    let mut results = vec![Some(Vec::new()); runs.len()];
+    for _ in 0..rounds {
+        for (&(shape, contender), result) in runs.iter().zip(&mut results) {
+            eprint!("{} {contender}: ", shape.name);
+            match measure::run(launcher, shape, contender, time) {
+                Ok(figures) => {
+                    eprintln!("{}", rig::figures::describe(&figures, |_, _| true));
+                    result.iter_mut().for_each(|rounds| rounds.push(figures.clone()));
+                }
+                Err(error) => {
+                    eprintln!("FAILED: {error:#}");
+                    *result = None;
+                }
+            }
+        }
+    }
+    let row = |(&(shape, contender), rounds): (&(&'a Shape, _), Option<Vec<Figures>>)| {
+        let rounds = rounds?;
+        let middle = |&figure| Some((figure, median(rounds.iter().map(|round| round[&figure]))?));
+        let figures = rounds[0].keys().filter_map(middle).collect();
+        Some(Row { shape: &shape.name, contender, figures })
+    };
+    runs.iter().zip(results).filter_map(row).collect()
 }
 
 fn judge(shape: &Shape, rows: &[Row]) -> Vec<Verdict> {

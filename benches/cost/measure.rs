@@ -32,9 +32,10 @@ pub fn run(launcher: &Launcher, shape: &Shape, proxy: Proxy, time: Duration) -> 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         let listener = game::listen(GAME)?;
+        let speech = shape.load.speech;
         match shape.front {
             Front::Http => tokio::spawn(crate::http::serve(listener)),
-            _ => tokio::spawn(game::serve(listener, |_| ())),
+            _ => tokio::spawn(game::serve(listener, move |request| speech.reply(request))),
         };
         let processes = proxy.start(launcher, shape)?;
         let mut run = Run { launcher, shape, proxy, processes };

@@ -100,7 +100,7 @@ const fn local(port: u16) -> SocketAddr {
 
 fn solo(shape: &Shape) -> String {
     let (listen, upstream, protocol, rest) = match shape.front {
-        Front::WebSocket => ("ws", "ws", "json-rpc", ""),
+        Front::WebSocket => ("ws", "ws", shape.load.speech.preset(), ""),
         Front::Tls => {
             ("wss", "ws", "json-rpc", "tls = { cert = '../cert.pem', key = '../key.pem' }\n")
         }
@@ -108,7 +108,7 @@ fn solo(shape: &Shape) -> String {
         Front::Http => ("http", "http", "opaque", ""),
     };
     let (listen, upstream) = (format!("{listen}://{DOOR}"), format!("{upstream}://{GAME}"));
-    let mut config = proxy_config(&listen, &upstream, protocol) + rest;
+    let mut config = proxy_config(&listen, &upstream, protocol) + rest + &shape.proxy + "\n";
     for number in 0..shape.unmatched_routes {
         let wildcard = if number % 2 == 0 { ".*" } else { "" };
         config += &format!("[[proxy.route]]\nmatch = 'move{number}{wildcard}'\ntimeout = '5s'\n");

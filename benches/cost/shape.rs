@@ -16,6 +16,9 @@ pub struct Shape {
     #[serde(default)]
     pub front: Front,
     pub then: Option<Event>,
+    /// More keys for the `[[proxy]]`.
+    #[serde(default)]
+    pub proxy: String,
     /// The rules of the route that every request matches.
     #[serde(default)]
     pub route: String,

@@ -107,14 +107,17 @@ pub fn listen(address: SocketAddr) -> Result<TcpListener> {
     Ok(socket.listen(4096)?)
 }
 
-/// Answers every request, and tells `ran` of each.
-pub async fn serve(listener: TcpListener, ran: impl Fn(Call) + Clone + Send + 'static) {
+/// Sends back whatever `answer` makes of each message.
+pub async fn serve(
+    listener: TcpListener,
+    answer: impl Fn(Message) -> Option<Message> + Clone + Send + 'static,
+) {
     while let Ok((stream, _)) = listener.accept().await {
-        tokio::spawn(session(stream, ran.clone()));
+        tokio::spawn(session(stream, answer.clone()));
     }
 }
 
-async fn session(stream: TcpStream, ran: impl Fn(Call)) -> Result<()> {
+async fn session(stream: TcpStream, answer: impl Fn(Message) -> Option<Message>) -> Result<()> {
     stream.set_nodelay(true)?;
     let mut download = false;
     #[allow(clippy::result_large_err, reason = "tungstenite sets the type")]
@@ -132,13 +135,7 @@ async fn session(stream: TcpStream, ran: impl Fn(Call)) -> Result<()> {
         }
     }
     let (replies, requests) = socket.split();
-    let answer = move |request| {
-        future::ok(Call::read(&request).map(|call| {
-            ran(call);
-            reply(request)
-        }))
-    };
-    Ok(requests.try_filter_map(answer).forward(replies).await?)
+    Ok(requests.try_filter_map(move |request| future::ok(answer(request))).forward(replies).await?)
 }
 
 /// Connects as soon as something listens. Also returns when the attempt that got through began.

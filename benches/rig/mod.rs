@@ -4,6 +4,7 @@
 
 pub mod alarm;
 pub mod contender;
+pub mod dialects;
 pub mod download;
 pub mod figures;
 pub mod game;

@@ -79,7 +79,10 @@ impl<'a> Trial<'a> {
         let ran = Arc::new(Mutex::new(Vec::new()));
         let ledger = ran.clone();
         let listener = wire.server.within(|| game::listen(game))?;
-        tokio::spawn(game::serve(listener, move |call| ledger.lock().unwrap().push(call)));
+        tokio::spawn(game::serve(listener, move |request| {
+            ledger.lock().unwrap().push(Call::read(&request)?);
+            Some(game::reply(request))
+        }));
         let Door { address: front, process } =
             wire.server.within(|| launcher.server_side(contender, game, FRONT_PORT))?;
         let processes = Vec::from_iter(process);
