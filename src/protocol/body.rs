@@ -48,9 +48,10 @@ pub enum Key<'a> {
 }
 
 impl Key<'_> {
+    #[inline]
     pub fn is(&self, segment: &Segment) -> bool {
         match self {
-            Key::Name(name) => **name == *segment.name.as_bytes(),
+            Key::Name(name) => segment.is_named(name),
             Key::Number(number) | Key::Position(number) => segment.number == Some(*number),
         }
     }
@@ -62,6 +63,7 @@ impl Body {
     }
 
     /// Whether a key that is not `segment` stands in for it.
+    #[inline]
     pub fn takes_for(self, key: &Key, segment: &Segment) -> bool {
         self == Self::CaselessJson
             && matches!(key, Key::Name(name) if name.eq_ignore_ascii_case(segment.name.as_bytes()))
@@ -94,10 +96,12 @@ impl Body {
     }
 
     /// Follows a path down from a value.
+    #[inline]
     pub fn descend<'a>(self, value: &'a [u8], path: &[Segment]) -> Option<&'a [u8]> {
         if path.is_empty() { Some(value) } else { self.find(self.contents(value)?, path) }
     }
 
+    #[inline]
     pub fn decode(self, value: &[u8]) -> Option<Scalar<'_>> {
         match self {
             Self::Bytes => None,
@@ -118,6 +122,7 @@ impl Body {
     }
 
     /// One spelling for all values that mean the same.
+    #[inline]
     pub fn normalize(self, value: Scalar<'_>) -> Scalar<'_> {
         match &value {
             Scalar::Raw(raw) if self.is_json() => json::normalize(raw).unwrap_or(value),

@@ -112,9 +112,10 @@ impl Layout {
 
     /// The position in `keys` of the value that holds all of this path. In protobuf the rest of a
     /// path may lie in an earlier copy of its first field.
+    #[inline]
     pub fn noted_key(&self, path: &[Segment]) -> Option<usize> {
         let is_whole = path.len() == 1 || self.body != Body::Protobuf;
-        self.keys.iter().position(|key| *key == path[0]).filter(|_| is_whole)
+        self.keys.iter().position(|key| key.is_named(path[0].name.as_bytes())).filter(|_| is_whole)
     }
 
     pub fn names_the_message(&self, key: &Key) -> bool {

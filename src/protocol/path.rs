@@ -56,6 +56,12 @@ impl Segment {
     pub fn new(name: String) -> Self {
         Self { number: name.parse().ok(), name }
     }
+
+    /// Names are short and mostly differ at once, so a loop beats a call to `memcmp`.
+    #[inline]
+    pub fn is_named(&self, name: &[u8]) -> bool {
+        self.name.len() == name.len() && self.name.bytes().zip(name).all(|(a, b)| a == *b)
+    }
 }
 
 impl FromStr for FieldPath {

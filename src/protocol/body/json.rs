@@ -45,6 +45,11 @@ pub fn is_array(json: &[u8]) -> bool {
 
 pub fn decode(value: &[u8]) -> Scalar<'_> {
     let decoded = match value {
+        [b'0'..=b'9', ..] if value.len() < 19 && value.iter().all(u8::is_ascii_digit) => {
+            // The usual id, read without 128-bit arithmetic.
+            let number = value.iter().fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0'));
+            Some(Scalar::Int(number.into()))
+        }
         b"null" => Some(Scalar::Null),
         b"true" => Some(Scalar::Bool(true)),
         b"false" => Some(Scalar::Bool(false)),
