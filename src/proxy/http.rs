@@ -21,7 +21,7 @@ use std::{
 };
 
 use http::{HeaderValue, Response, StatusCode, header::CONNECTION};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use self::exchange::Exchange;
 pub(super) use self::{body::Body, polling::Pollers, toll::pay_for_upgrade};
@@ -33,6 +33,8 @@ use crate::{
 
 /// Longer than the minute for which balancers keep an idle connection, so that they close first.
 const KEEP_ALIVE: Duration = Duration::from_secs(75);
+/// How long a client may lag behind its response while memory is tight.
+const LAG: Duration = Duration::from_secs(2);
 /// What a connection counts for between requests, and with one under way.
 const RESTING: usize = 2 * 1024;
 const BUSY: usize = 40 * 1024;
@@ -45,7 +47,7 @@ struct Connection {
     pool: Arc<Pool>,
     /// A drain waits for it, and ends it. One that comes during a drain may be a player's return.
     is_older_than_drain: bool,
-    /// It has had a plain request passed on, and so counts among those who are playing.
+    /// It has been served before, so the last of the memory is for it too.
     is_playing: AtomicBool,
 }
 
@@ -80,10 +82,13 @@ pub(super) async fn serve_seated(
         }
         charge.set(BUSY + inbound.buffered_bytes());
         // Boxed, so that a resting connection's task has no room for hyper.
-        let serving = Box::pin(inbound.serve(|request| connection.respond(request)));
+        let serving = Box::pin(
+            inbound.serve(|request| connection.respond(request), || connection.bear_lag()),
+        );
         let Some(rested) = serving.await else { return };
         (inbound, patience, overdue) = (rested, KEEP_ALIVE, Rejection::Gone);
         charge.set(RESTING + inbound.buffered_bytes());
+        connection.is_playing.store(true, Relaxed);
     }
 }
 
@@ -111,16 +116,21 @@ impl Connection {
         Ok(())
     }
 
-    /// Says whether a plain request may start.
-    fn take_work(&self) -> Result<(), Reason> {
-        if self.service.draining.is_cancelled() {
-            return Err(Reason::ShuttingDown);
+    /// A client that falls behind its response keeps hyper's buffers full, until they are needed.
+    async fn bear_lag(&self) {
+        loop {
+            sleep(LAG).await;
+            let _room_for_a_newcomer = self.service.memory.charge(2 * BUSY);
+            if self.service.memory.is_tight() {
+                return Rejection::Memory.count(self.client.address);
+            }
         }
-        if !self.has_room() {
-            return Err(Reason::Overloaded);
-        }
-        self.is_playing.store(true, Relaxed);
-        Ok(())
+    }
+
+    /// Why a plain request may not start.
+    fn objection(&self) -> Option<Reason> {
+        let draining = self.service.draining.is_cancelled().then_some(Reason::ShuttingDown);
+        draining.or((!self.has_room()).then_some(Reason::Overloaded))
     }
 
     fn has_room(&self) -> bool {

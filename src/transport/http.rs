@@ -14,10 +14,11 @@ use hyper_util::rt::TokioTimer;
 
 pub use self::inbound::Inbound;
 
-/// hyper's default of 100 would refuse messages that the game's own ends accept.
-const MOST_HEADERS: usize = 256;
-/// Bounds a response's head, and what is read ahead for a slow client.
-const RESPONSE_BUFFER: usize = 64 * 1024;
+/// hyper's default of 100 would refuse messages that the game's own ends accept. Each parse fills
+/// 32 bytes for each, and at 256 those would share, and make resident, the pages of its buffers.
+const MOST_HEADERS: usize = 200;
+/// What hyper buffers in each direction. It also bounds a response's head.
+pub const BUFFER: usize = 64 * 1024;
 static HOP_HEADERS: [HeaderName; 6] = [
     CONNECTION,
     TE,
@@ -44,7 +45,7 @@ pub fn client() -> client::conn::http1::Builder {
         .preserve_header_case(true)
         .title_case_headers(true)
         .max_headers(MOST_HEADERS)
-        .max_buf_size(RESPONSE_BUFFER)
+        .max_buf_size(BUFFER)
         // A proxy mends these two (RFC 9112, sections 5.1 and 5.2).
         .allow_spaces_after_header_name_in_responses(true)
         .allow_obsolete_multiline_headers_in_responses(true);

@@ -138,7 +138,7 @@ pub async fn accept(
         };
         std::future::ready(response.map(|()| Empty::<Bytes>::new()))
     };
-    inbound.serve(respond).await;
+    inbound.serve(respond, std::future::pending).await;
     let unasked = || UpgradeError::Failed("the request was not for a WebSocket".into());
     let (upgrade, switch) = accepted.into_inner().ok_or_else(unasked)?;
     Ok((upgrade, switch.peer(limit).await?))

@@ -6,10 +6,14 @@ use futures_util::future::select_all;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
+    task::JoinSet,
     time::timeout,
 };
 
-use crate::support::{http::*, *};
+use crate::{
+    pressure::is_refused,
+    support::{http::*, *},
+};
 
 every_mode!(large_bodies_wait_for_a_slow_reader);
 
@@ -75,6 +79,30 @@ async fn keyed_bodies_that_never_end_are_shed() {
 }
 
 #[tokio::test]
+async fn readers_that_lag_are_shed() {
+    let mut crowded = Crowded::start("").await;
+    let (address, mut crowd) = (crowded.rig.sidecar.address("ws"), Vec::new());
+    for _ in 0..60 {
+        let mut client = dial(address).await;
+        client.write_all(b"GET /atlas HTTP/1.1\r\n\r\n").await.unwrap();
+        let mut server = crowded.rig.server.accept().await;
+        soon(server.read_u8()).await.unwrap();
+        crowd.push((client, server));
+    }
+    let mut downloads = JoinSet::new();
+    for (client, mut server) in crowd {
+        downloads.spawn(async move {
+            let mut endless = b"HTTP/1.1 200 OK\r\n\r\n".chain(tokio::io::repeat(0));
+            tokio::io::copy(&mut endless, &mut server).await.unwrap_err();
+            client
+        });
+    }
+    soon(downloads.join_next()).await.unwrap().unwrap();
+    eventually(async || !is_refused(&crowded.rig, get("/")).await).await;
+    crowded.assert_unharmed().await;
+}
+
+#[tokio::test]
 async fn a_body_that_stalls_ends_at_the_timeout() {
     let mut crowded = Crowded::start("route = [{ match = 'POST /up', timeout = '1s' }]").await;
     let mut client = dial(crowded.rig.address()).await;
@@ -121,7 +149,7 @@ async fn large_bodies_wait_for_a_slow_reader(mode: Mode) {
     let mut client = dial(rig.address()).await;
     client.write_all(format!("POST / HTTP/1.1\r\n{length}").as_bytes()).await.unwrap();
     let mut server = rig.server.accept().await;
-    soon(server.readable()).await.unwrap();
+    soon(server.read_u8()).await.unwrap();
     server.write_all(format!("HTTP/1.1 200 OK\r\n{length}").as_bytes()).await.unwrap();
     let (up, down) = tokio::join!(flood(&mut client), flood(&mut server));
     let growth = memory().saturating_sub(baseline);

@@ -175,6 +175,20 @@ async fn a_replay_is_spelled_as_the_reply_was(mode: Mode) {
 }
 
 #[tokio::test]
+async fn an_old_client_learns_that_its_body_broke_off() {
+    let rig = Rig::with(Mode::Solo, Setup::HTTP).await;
+    let mut client = dial(rig.sidecar.address("http")).await;
+    client.write_all(b"GET /save HTTP/1.0\r\n\r\n").await.unwrap();
+    let mut server = rig.server.accept().await;
+    read_head(&mut server).await;
+    let response = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n";
+    server.write_all(response).await.unwrap();
+    read_until(&mut client, "half").await;
+    drop(server);
+    assert!(soon(client.read(&mut [0])).await.is_err());
+}
+
+#[tokio::test]
 async fn a_request_names_one_host() {
     let rig = Rig::with(Mode::Solo, Setup::HTTP).await;
     for request in [

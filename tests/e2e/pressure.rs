@@ -21,7 +21,7 @@ async fn hoard(client: &mut Socket, sent: usize) {
 }
 
 /// Whether a request on a new connection is turned away before it reaches the server.
-async fn is_refused(rig: &Rig, request: hyper::Request<Body>) -> bool {
+pub async fn is_refused(rig: &Rig, request: hyper::Request<Body>) -> bool {
     let mut client = Client::connect(rig.sidecar.address("ws")).await;
     tokio::select! {
         answer = client.send(request) => answer.status() == 503,

@@ -8,9 +8,11 @@ use http::{HeaderMap, StatusCode};
 use http_body_util::{BodyExt, BodyStream, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::body::{Body as _, Frame, Incoming};
 
+use super::Connection;
 use crate::{
     message::Reason,
     proxy::{Problem, memory::Charge, memory::Memory},
+    transport::http::BUFFER,
 };
 
 /// What a request with a task of its own counts for, besides bodies.
@@ -45,7 +47,9 @@ pub(super) fn metered(body: Incoming, memory: &Arc<Memory>) -> Body {
     }
     let mut charge = memory.charge(0);
     let count = move |frame: &Frame<Bytes>| {
-        let buffers = 3 * frame.data_ref().map_or(0, Bytes::len);
+        // One piece is being read, one is handed over, and up to 16 wait to be written.
+        let piece = frame.data_ref().map_or(0, Bytes::len);
+        let buffers = 2 * piece + (16 * piece).min(BUFFER);
         charge.set(buffers.max(charge.bytes()));
     };
     body.inspect_frame(count).boxed_unsync()
@@ -69,13 +73,13 @@ impl Payload {
     pub(super) async fn read(
         mut body: Body,
         limit: usize,
-        memory: &Arc<Memory>,
+        connection: &Connection,
     ) -> Result<Self, Problem> {
         if body.size_hint().lower() > limit as u64 {
             return Ok(Self::Streamed(body));
         }
         let (mut bytes, mut trailers) = (Vec::new(), None);
-        let mut charge = memory.charge(OVERHEAD);
+        let mut charge = connection.service.memory.charge(OVERHEAD);
         let broken =
             |_| Problem::refused(StatusCode::BAD_REQUEST, "malformed", "The body broke off.");
         while let Some(frame) = body.frame().await {
@@ -84,7 +88,7 @@ impl Payload {
                 Err(frame) => trailers = frame.into_trailers().ok(),
             }
             charge.set(OVERHEAD + bytes.len());
-            if bytes.len() as u64 > SHORT && memory.is_full() {
+            if bytes.len() as u64 > SHORT && !connection.has_room() {
                 return Err(Reason::Overloaded.into());
             }
             if bytes.len() > limit {

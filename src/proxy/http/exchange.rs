@@ -83,7 +83,7 @@ impl Exchange {
             address,
             started: Instant::now(),
         };
-        if let Err(reason) = exchange.connection.take_work() {
+        if let Some(reason) = exchange.connection.objection() {
             std::future::ready(last(exchange.conclude(Err(reason.into())))).boxed()
         } else if exchange.settings.is_edge() {
             async move { exchange.conclude(exchange.relay(body).await) }.boxed()
@@ -133,7 +133,7 @@ impl Exchange {
 
     pub(super) async fn read(&self, body: Body) -> Result<Payload, Problem> {
         let limit = self.settings.rules.limits.message;
-        let payload = Payload::read(body, limit, &self.service().memory).await?;
+        let payload = Payload::read(body, limit, &self.connection).await?;
         if let Payload::Whole(whole) = &payload
             && self.service().reports.has_payloads
         {

@@ -1,7 +1,12 @@
 //! Engine.IO clients that start on HTTP long-polling. Polling ends here, and the server gets a
 //! WebSocket from the start, so the session's rules apply from the first request.
 
-use std::{borrow::Cow, collections::HashMap, net::IpAddr, sync::Arc};
+use std::{
+    borrow::Cow,
+    collections::HashMap,
+    net::IpAddr,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use bytes::Bytes;
 use http::{
@@ -70,6 +75,7 @@ pub(super) async fn respond(
     let Some(poller) = connection.service.pollers.0.lock().get(&*id).cloned() else {
         return error(UNKNOWN_SESSION);
     };
+    connection.is_playing.store(true, Relaxed);
     if websocket::is_offer(request.headers()) {
         return upgrade(&connection, poller.door.clone(), request);
     }
@@ -173,7 +179,7 @@ async fn post(connection: &Connection, poller: &Poller, body: Incoming) -> Respo
     let permit = poller.posting.try_acquire();
     let reading = async {
         permit.as_ref().map_err(|_| PeerEvent::Failed(Reason::Malformed))?;
-        match Payload::read(body.boxed_unsync(), limit, &connection.service.memory).await {
+        match Payload::read(body.boxed_unsync(), limit, connection).await {
             Ok(Payload::Whole(whole)) => Ok(whole),
             Ok(Payload::Streamed(_)) => Err(TOO_LARGE),
             Err(problem) if problem.status.is_client_error() => Err(polling::GONE),

@@ -67,10 +67,12 @@ impl Recording {
         {
             let Some(frame) = next else { return true };
             let is_broken = frame.is_err();
-            if let Some(data) = frame.as_ref().ok().and_then(|frame| frame.data_ref()) {
-                self.copy.extend_from_slice(data);
-            }
-            let _ = self.client.send(body::single(frame));
+            let record = |data: Bytes| {
+                self.copy.extend_from_slice(&data);
+                // However short, the original keeps one of hyper's buffers until the client reads.
+                Bytes::copy_from_slice(&data)
+            };
+            let _ = self.client.send(body::single(frame.map(|frame| frame.map_data(record))));
             if is_broken {
                 return false;
             }

@@ -24,15 +24,13 @@ use percent_encoding::{AsciiSet, percent_encode};
 use tokio::io::{AsyncRead, ReadBuf};
 
 use super::{
-    server,
-    wire::{Progress, Wire},
+    BUFFER, server,
+    wire::{Progress, Wait, Wire},
 };
 use crate::transport::{Stream, close_gently};
 
 /// What one system call reads of a head.
 const PIECE: usize = 8 * 1024;
-/// What hyper buffers in each direction, unless a request's head may be longer.
-const BUFFER: usize = 64 * 1024;
 /// What browsers escape in a URL, while some game engines do not. `Uri` cannot hold them.
 const UNESCAPED: &AsciiSet = &AsciiSet::EMPTY.add(b'"').add(b'<').add(b'>').add(b'`');
 
@@ -43,6 +41,14 @@ pub struct Inbound {
     /// How much of `unread` has been searched for the end of a head.
     searched: usize,
     longest_head: usize,
+}
+
+enum Fate {
+    Keep,
+    /// Gently, since an early refusal leaves the rest of its request unread.
+    Close,
+    /// To an HTTP/1.0 client, a plain close would pass for the end of the body.
+    Reset,
 }
 
 impl Inbound {
@@ -89,12 +95,18 @@ impl Inbound {
     }
 
     /// Serves the request whose head has come, and any that are pipelined behind it. Returns the
-    /// connection if it is ready for more.
+    /// connection if it is ready for more. While the client lags behind its response, `patience`
+    /// runs, and if that ends, so does the connection.
     ///
     /// A request carries a hook by which hyper's client passes 1xx responses back to this one.
-    pub async fn serve<B, F>(mut self, respond: impl Fn(Request<Incoming>) -> F) -> Option<Self>
+    pub async fn serve<B, F, P>(
+        mut self,
+        respond: impl Fn(Request<Incoming>) -> F,
+        patience: impl Fn() -> P,
+    ) -> Option<Self>
     where
         F: Future<Output = Response<B>>,
+        P: Future<Output = ()>,
         B: Body<Data = Bytes, Error: std::error::Error + Send + Sync> + 'static,
     {
         escape_target(&mut self.unread);
@@ -110,18 +122,29 @@ impl Inbound {
             .max_buf_size(longest_head.max(BUFFER))
             .serve_connection(TokioIo::new(wire), handler)
             .with_upgrades();
-        let ended = poll_fn(|cx| match Pin::new(&mut serving).poll(cx) {
-            Poll::Pending => progress.poll_rest(cx).map(|()| None),
-            Poll::Ready(ended) => Poll::Ready(Some(ended)),
+        let mut lag = None;
+        let fate = poll_fn(|cx| match serving.poll_unpin(cx) {
+            Poll::Ready(Err(error)) if !error.is_parse() => Poll::Ready(Fate::Reset),
+            Poll::Ready(_) => Poll::Ready(Fate::Close),
+            Poll::Pending => match progress.wait(cx) {
+                Wait::NextRequest => Poll::Ready(Fate::Keep),
+                Wait::Reader => {
+                    let lag = lag.get_or_insert_with(|| Box::pin(patience()));
+                    lag.poll_unpin(cx).map(|()| Fate::Reset)
+                }
+                Wait::Exchange => {
+                    lag = None;
+                    Poll::Pending
+                }
+            },
         })
         .await;
         let parts = serving.into_parts()?;
         let (stream, unread) = parts.io.into_inner().into_parts(&parts.read_buf);
-        match ended {
-            None => return Some(Self { stream, unread, searched: 0, longest_head }),
-            Some(Err(error)) if !error.is_parse() => {}
-            // An early refusal leaves the rest of its request unread.
-            Some(_) => close_gently(stream),
+        match fate {
+            Fate::Keep => return Some(Self { stream, unread, searched: 0, longest_head }),
+            Fate::Close => close_gently(stream),
+            Fate::Reset => stream.reset_on_drop(),
         }
         None
     }

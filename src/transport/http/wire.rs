@@ -38,6 +38,15 @@ struct State {
     waker: Option<Waker>,
 }
 
+pub(super) enum Wait {
+    /// For more of a request or its response.
+    Exchange,
+    /// For the client to take what has been written.
+    Reader,
+    /// All is answered and written.
+    NextRequest,
+}
+
 impl Progress {
     pub(super) fn begin<B>(&self, request: &mut Request<B>) {
         let mut state = self.0.lock();
@@ -55,14 +64,14 @@ impl Progress {
         self.0.lock().answered += 1;
     }
 
-    /// Ready when hyper has written all its responses, and only waits for another request.
-    pub(super) fn poll_rest(&self, cx: &Context<'_>) -> Poll<()> {
+    /// Why hyper is waiting.
+    pub(super) fn wait(&self, cx: &Context<'_>) -> Wait {
         let mut state = self.0.lock();
         if state.awaits_head && !state.is_writing {
-            return Poll::Ready(());
+            return Wait::NextRequest;
         }
         state.waker = Some(cx.waker().clone());
-        Poll::Pending
+        if state.is_writing { Wait::Reader } else { Wait::Exchange }
     }
 
     fn inform(&self, turn: u64, status: StatusCode, mut headers: HeaderMap) {
