@@ -143,9 +143,9 @@ impl Protocol {
         self.shapes(Side::Client, Kind::Request).next().is_some()
     }
 
-    /// False where replies are matched by their routes, in order.
-    pub fn has_ids(&self) -> bool {
-        self.shapes(Side::Client, Kind::Request).any(|shape| shape.id.is_some())
+    /// Whether replies carry no id, and are matched by their routes, in order.
+    pub fn matches_by_order(&self) -> bool {
+        self.has_requests() && self.shapes(Side::Client, Kind::Request).all(|it| it.id.is_none())
     }
 
     /// Whether an error can be written with no template from the configuration.

@@ -9,6 +9,7 @@ mod answers;
 mod balances;
 mod batch;
 mod cache;
+mod clearance;
 mod closing;
 mod courier;
 mod dedup;
@@ -22,6 +23,8 @@ mod intake;
 mod lane;
 mod ledger;
 mod login;
+mod namespaces;
+mod order;
 mod outbox;
 mod pending;
 mod player;
@@ -29,6 +32,7 @@ mod receipts;
 mod redial;
 mod report;
 mod retry;
+mod room;
 mod rules;
 mod script;
 mod sequence;
@@ -70,6 +74,7 @@ use self::{
     hold::Hold,
     lane::{Input, Lane},
     login::Login,
+    order::Order,
     outbox::Outbox,
     pending::Pending,
     receipts::Receipts,
@@ -92,6 +97,8 @@ pub struct Session {
     stream: bool,
     linked: PerSide<bool>,
     origin_timeouts: Option<Box<RouteTable<Option<Duration>>>>,
+    /// The origin tells duplicates by their ids, so this edge must not change any.
+    keeps_ids: bool,
     player_id: Option<Digest>,
     player: Option<Player>,
     /// The path that the client opened. One player's requests to two paths are no duplicates.
@@ -108,12 +115,15 @@ pub struct Session {
 
     pending: Pending,
     batches: Batches,
+    /// Only where replies carry no id.
+    order: Option<Box<Order>>,
     cache: ReplyCache,
     claims_held: usize,
     last_serial: u32,
     /// Once an id's reservation has been dropped, a reply to no known call may be a second answer.
     forgot_a_call: bool,
-    overloaded_at: Option<Instant>,
+    /// When a session that is full may next look for requests to give up on.
+    next_review: Option<Instant>,
     over_rate: bool,
 
     /// Only where a side can be away.
@@ -193,16 +203,14 @@ impl Session {
 
     pub fn handle_timeout(&mut self, now: Instant) {
         self.wake_calls(now);
-        self.cache.expire(now);
+        self.cache.sweep(now);
         self.resend_overdue(now);
         self.expire_hold(now);
         self.expire_redial(now);
         self.gate.throttled_until.take_if(|until| *until <= now);
+        self.next_review.take_if(|review| *review <= now);
         self.advance(now);
         self.originate_heartbeats(now);
-        if self.overloaded_at.is_some_and(|at| at <= now) {
-            self.end(Reason::Overloaded, now);
-        }
     }
 
     /// The next frame for a side. Call it only when the frame would leave at once: from here on, a
@@ -237,9 +245,9 @@ impl Session {
     pub fn poll_timeout(&self) -> Option<Instant> {
         earliest([
             self.pending.next_wake().map(|(wake, _)| wake),
-            self.cache.next_expiry(),
+            self.cache.next_sweep(),
             self.gate.throttled_until,
-            self.overloaded_at,
+            self.next_review,
             self.next_heartbeat(),
             self.login.as_ref().and_then(|login| login.deadline()),
             self.courier.as_ref().and_then(|courier| courier.deadline()),
@@ -299,7 +307,10 @@ impl Session {
     fn queued(&self, to: Side) -> usize {
         self.lanes[to].bytes()
             + match to {
-                Side::Client => self.batches.bytes(),
+                Side::Client => {
+                    self.batches.bytes()
+                        + self.order.as_ref().map_or(0, |order| order.queued_bytes())
+                }
                 Side::Server => self.gate.bytes(),
             }
     }

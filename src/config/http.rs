@@ -86,7 +86,7 @@ impl HttpRules {
             pattern: pattern.to_owned(),
             timeout: route.timeout,
         });
-        Terms { timeout: self.fallback.timeout, routes: routes.collect() }
+        Terms { timeout: self.fallback.timeout, keeps_ids: false, routes: routes.collect() }
     }
 }
 

@@ -30,6 +30,10 @@ pub(super) fn check(proxy: &ProxyTable, rules: &Rules) -> Result<(), Mistake> {
     if proxy.endpoints().any(|endpoint| endpoint.scheme.is_stream()) {
         check_stream(proxy, rules, in_login)?;
     }
+    if rules.protocol.matches_by_order() {
+        let cause = "`server_envelopes` needs request ids: a resend upsets the order of replies";
+        forbid(&proxy.server_envelopes, cause)?;
+    }
     if rules.observe {
         forbid_active(proxy, "cannot be observed, since it changes what the two sides send")?;
     }

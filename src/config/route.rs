@@ -14,6 +14,7 @@ use super::{
     units::{Frequency, Period, Timeout},
 };
 use crate::{
+    message::Digest,
     policy,
     protocol::{Protocol, Template},
     session::{Dedup, DedupBy, Held, OverRate, RateLimit, Route},
@@ -235,7 +236,9 @@ impl RouteTable {
             Some(Word(Excess::Delay)) => OverRate::Delay,
             Some(Word(Excess::Close)) => OverRate::Close,
         };
-        Ok(Some(RateLimit { rate, over }))
+        let when = self.when.as_deref().map(ToString::to_string).unwrap_or_default();
+        let bucket = Digest::of([self.pattern.trim(), &when]).short();
+        Ok(Some(RateLimit { rate, over, bucket }))
     }
 
     fn dedup(&self, protocol: &Protocol) -> Result<Option<Dedup>, Mistake> {

@@ -179,6 +179,7 @@ fn read_headers(reader: &mut Reader) -> Option<HeaderMap> {
 
 fn put_terms(out: &mut Vec<u8>, terms: &Terms) {
     put_timeout(out, terms.timeout);
+    out.push(terms.keeps_ids.into());
     for route in &terms.routes {
         out.put_counted(route.pattern.as_bytes());
         put_timeout(out, route.timeout);
@@ -186,7 +187,8 @@ fn put_terms(out: &mut Vec<u8>, terms: &Terms) {
 }
 
 fn read_terms(reader: &mut Reader) -> Option<Terms> {
-    let mut terms = Terms { timeout: read_timeout(reader)?, routes: Vec::new() };
+    let (timeout, keeps_ids) = (read_timeout(reader)?, reader.byte()? != 0);
+    let mut terms = Terms { timeout, keeps_ids, routes: Vec::new() };
     while !reader.is_empty() {
         let pattern = str::from_utf8(reader.counted()?).ok()?.to_owned();
         terms.routes.push(RouteTerms { pattern, timeout: read_timeout(reader)? });
@@ -214,7 +216,7 @@ mod tests {
         let cookies = ["a=1", "b=2"].map(|text| (SET_COOKIE, HeaderValue::from_static(text)));
         let headers = HeaderMap::from_iter(cookies);
         let route = RouteTerms { pattern: "shop.*".into(), timeout: Some(Duration::from_secs(2)) };
-        let terms = Some(Terms { timeout: None, routes: vec![route] });
+        let terms = Some(Terms { timeout: None, keeps_ids: true, routes: vec![route] });
         let target = "/play?a=1&a=2".parse().unwrap();
         let frames = [
             Frame::Data(Message::text("é")),

@@ -44,6 +44,8 @@ pub struct Refusal {
 pub struct Terms {
     /// For requests that match no route. `None` is never.
     pub timeout: Option<Duration>,
+    /// The origin tells duplicates by their ids, so the edge must not change any.
+    pub keeps_ids: bool,
     /// The first match wins.
     pub routes: Vec<RouteTerms>,
 }

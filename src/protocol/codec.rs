@@ -138,6 +138,12 @@ impl Codec {
         Id::new(&Scalar::text_or_raw(packet.route()), scope.as_ref())
     }
 
+    /// Its namespace, in a protocol that has them.
+    pub fn scope(&self, packet: &Packet) -> Option<Id> {
+        let view = self.view(packet)?;
+        Some(Id::new(&view.get(view.shape.scope.as_ref()?)?, None))
+    }
+
     pub fn holds(&self, packet: &Packet, condition: &Condition) -> bool {
         self.view(packet).is_some_and(|view| condition.holds(&view))
     }

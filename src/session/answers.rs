@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     message::{Cause, Failure, Outcome, Settlement, Side},
-    protocol::{Packet, Value},
+    protocol::{Address, Packet, Value},
 };
 
 /// The least time for which a timed-out request counts as running. Past it, or past its dedup
@@ -16,6 +16,19 @@ use crate::{
 const LATE_REPLY_WAIT: Duration = Duration::from_secs(60);
 
 impl Session {
+    /// Ends a call with its reply.
+    pub(super) fn conclude(
+        &mut self,
+        key: CallKey,
+        mut call: Box<Call>,
+        reply: Packet,
+        now: Instant,
+    ) {
+        self.record_reply(&mut call, &reply, now);
+        self.answer_callers(&mut call, reply, now);
+        self.retire(key, call, now);
+    }
+
     pub(super) fn answer_callers(&mut self, call: &mut Call, reply: Packet, now: Instant) {
         while let Some(caller) = call.callers.pop_front() {
             // Many small duplicates must not turn one large reply into a flood.
@@ -26,7 +39,8 @@ impl Session {
             let verdict = if caller.duplicate { Verdict::Replayed } else { Verdict::Answered };
             self.report(call, &caller, verdict, now);
             let own = !caller.duplicate && call.tries == 1;
-            if own && call.plain && call.callers.is_empty() {
+            let is_addressed = || call.wire_id.as_ref() == caller.address.as_ref().map(Address::id);
+            if own && call.callers.is_empty() && (call.plain || is_addressed()) {
                 return self.answer(&caller, Some(reply), None, Source::Server);
             }
             let answer = caller.address.as_ref().map(|to| self.codec.readdress(&reply, to));
@@ -97,28 +111,47 @@ impl Session {
             }
             if expired {
                 self.stop_waiting(&mut call, now);
-            } else if timed_out && call.may_be_answered && call.callers.is_empty() {
-                // Keeping its place too would cost every later request its reply.
-                call.replies_due = 0;
-            } else if timed_out && call.tries > 0 && call.expires_at.is_none() {
-                call.expires_at = Some(now + self.late_reply_wait(&call));
+            } else if timed_out && call.tries > 0 {
+                self.await_late_reply(&mut call, now);
             }
             self.retire(key, call, now);
         }
     }
 
-    pub(super) fn late_reply_wait(&self, call: &Call) -> Duration {
-        match &call.record {
+    /// Fails a call's callers ahead of their time. Its reply may still come.
+    pub(super) fn give_up_on_call(
+        &mut self,
+        key: CallKey,
+        mut call: Box<Call>,
+        failure: Failure,
+        now: Instant,
+    ) {
+        self.fail_callers(&mut call, failure, now);
+        call.spend = None;
+        self.await_late_reply(&mut call, now);
+        self.retire(key, call, now);
+    }
+
+    pub(super) fn await_late_reply(&self, call: &mut Call, now: Instant) {
+        let wait = match &call.record {
+            _ if self.order.is_some() => LATE_REPLY_WAIT,
             Some(record) => record.claim.window.max(LATE_REPLY_WAIT),
             None => call.route.timeout.unwrap_or(LATE_REPLY_WAIT),
-        }
+        };
+        call.expires_at.get_or_insert(now + wait);
+    }
+
+    /// The call whose reply would be the next under this request's id.
+    pub(super) fn rival_of(&self, request: &Packet) -> Option<&Call> {
+        self.pending.get(self.pending.holder_of(request.id.as_ref()?)?)
     }
 
     fn stop_waiting(&mut self, call: &mut Call, now: Instant) {
         call.expires_at = None;
-        self.settle(call, Settlement::Released, now);
-        // Replies that carry no id are matched by order, which a missing one would shift for good.
-        if !self.rules.protocol.has_ids() {
+        if self.order.is_none() {
+            self.settle(call, Settlement::Released, now);
+        } else if !self.linked.server {
+            // Keeping its place would give each later request the next one's reply.
             call.replies_due = 0;
         }
     }
@@ -134,6 +167,10 @@ impl Session {
         call.stage = Stage::Written;
         (call.request, call.resend_at) = (None, None);
         self.pending.put(key, call);
+        // Order needs every place kept, and an origin frees each id by its answer.
+        if self.order.is_some() || self.keeps_ids {
+            return;
+        }
         let surplus = self.pending.surplus_abandoned(self.rules.limits.pending);
         if let Some((key, call)) = surplus.and_then(|key| Some((key, self.pending.take(key)?))) {
             self.forgot_a_call = true;
@@ -146,6 +183,9 @@ impl Session {
         let settlement = if call.tries == 0 { Settlement::Released } else { Settlement::Unknown };
         self.settle(&mut call, settlement, now);
         if let Some(id) = call.wire_id {
+            if let Some(order) = self.order.as_mut().filter(|_| !call.replied) {
+                order.take_unproven(&id);
+            }
             self.pending.release_id(id, key);
         }
     }

@@ -94,6 +94,10 @@ impl Session {
             return;
         }
         let answer = answer.map(|answer| self.stamp(answer, caller.stamp));
+        if let (Some(turn), Some(order), Some(to)) = (caller.turn, &mut self.order, &caller.address)
+        {
+            return order.answer(to.id(), turn, answer, |it| self.lanes.client.push_packet(it));
+        }
         let batches = &mut self.batches;
         let Some((key, batch)) = caller.batch.and_then(|k| Some((k, batches.open.get_mut(&k)?)))
         else {

@@ -1,20 +1,26 @@
 //! A session's own records: which requests are running, and how recent ones ended.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Instant,
+    collections::{BTreeMap, VecDeque},
+    time::{Duration, Instant},
 };
 
-use super::pending::CallKey;
+use foldhash::HashMap;
+
+use super::{lane::IDLE_CAPACITY, pending::CallKey};
 use crate::message::{Claim, ClaimResult, Digest, Settlement};
 
-/// About what a record costs in the two trees, without its reply.
+/// About what a record costs in the table and its queue, without its reply.
 const RECORD_OVERHEAD: usize = 192;
+/// A lookup expires records itself. The timer only frees their memory, so it takes many at a time.
+const SWEEP_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(super) struct ReplyCache {
-    records: BTreeMap<Digest, (Digest, State)>,
-    expiries: BTreeSet<(Instant, Digest)>,
+    /// Each with its fingerprint.
+    records: HashMap<Digest, (Digest, State)>,
+    /// By window, since records with equal ones expire in the order that they were settled.
+    expiries: BTreeMap<Duration, VecDeque<(Instant, Digest)>>,
     reply_bytes: usize,
 }
 
@@ -25,7 +31,8 @@ pub(super) enum State {
 }
 
 impl ReplyCache {
-    pub fn find(&self, claim: &Claim) -> Option<State> {
+    pub fn find(&mut self, claim: &Claim, now: Instant) -> Option<State> {
+        self.expire(now);
         let (fingerprint, state) = self.records.get(&claim.key)?;
         let same = *fingerprint == claim.fingerprint;
         Some(if same { state.clone() } else { State::Settled(ClaimResult::Conflict) })
@@ -48,7 +55,7 @@ impl ReplyCache {
             Settlement::Released => return self.remove(claim.key),
         };
         self.records.insert(claim.key, (claim.fingerprint, State::Settled(result)));
-        self.expiries.insert((now + claim.window, claim.key));
+        self.expiries.entry(claim.window).or_default().push_back((now + claim.window, claim.key));
     }
 
     pub fn remove(&mut self, key: Digest) {
@@ -57,18 +64,31 @@ impl ReplyCache {
         }
     }
 
-    pub fn expire(&mut self, now: Instant) {
-        while let Some(&(_, key)) = self.expiries.first().filter(|(at, _)| *at <= now) {
-            self.expiries.pop_first();
-            self.remove(key);
+    pub fn sweep(&mut self, now: Instant) {
+        self.expire(now);
+        self.expiries.retain(|_, queue| !queue.is_empty());
+        if self.records.is_empty()
+            || self.records.capacity() > IDLE_CAPACITY + 4 * self.records.len()
+        {
+            self.records.shrink_to_fit();
+            self.expiries.values_mut().for_each(VecDeque::shrink_to_fit);
         }
     }
 
-    pub fn next_expiry(&self) -> Option<Instant> {
-        self.expiries.first().map(|(at, _)| *at)
+    pub fn next_sweep(&self) -> Option<Instant> {
+        let firsts = self.expiries.values().filter_map(VecDeque::front);
+        firsts.map(|(expiry, _)| *expiry).min().map(|expiry| expiry + SWEEP_DELAY)
     }
 
     pub fn bytes(&self) -> usize {
         self.reply_bytes + self.records.len() * RECORD_OVERHEAD
+    }
+
+    fn expire(&mut self, now: Instant) {
+        let is_due = |(expiry, _): &mut (Instant, Digest)| *expiry <= now;
+        while let Some((_, key)) = self.expiries.values_mut().find_map(|it| it.pop_front_if(is_due))
+        {
+            self.remove(key);
+        }
     }
 }

@@ -112,7 +112,6 @@ impl Session {
     }
 
     fn begin_closing(&mut self, by: Side, close: &Close, reason: Option<Reason>, now: Instant) {
-        self.overloaded_at = None;
         self.release_pushes(now);
         let closing = self.closing.get_or_insert_with(|| {
             Box::new(Closing {

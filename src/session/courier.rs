@@ -260,7 +260,7 @@ impl Session {
             let Some(mut call) = self.pending.take(key) else { continue };
             call.tries += 1;
             // The server may repeat its reply, which the client must not get twice.
-            call.replies_due = if self.rules.protocol.has_ids() { call.replies_due + 1 } else { 1 };
+            call.replies_due += 1;
             call.plain = false;
             self.pending.put(key, call);
         }
@@ -292,11 +292,8 @@ impl Session {
             }));
         }
         for key in parcel.calls {
-            let Some(mut call) = self.pending.take(key) else { continue };
-            self.fail_callers(&mut call, failure, now);
-            call.spend = None;
-            call.expires_at = call.expires_at.or(Some(now + self.late_reply_wait(&call)));
-            self.retire(key, call, now);
+            let Some(call) = self.pending.take(key) else { continue };
+            self.give_up_on_call(key, call, failure, now);
         }
     }
 }

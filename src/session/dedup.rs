@@ -43,20 +43,21 @@ impl Session {
                 Digest::of([b"field", packet.route(), &self.codec.field(packet, path)?.to_bytes()])
             }
         };
-        Some(self.record(name, content, dedup.window, !matches!(dedup.by, DedupBy::Id)))
+        Some(self.record(packet, name, content, dedup.window, !matches!(dedup.by, DedupBy::Id)))
     }
 
     /// A `lasting` record follows the player, if there is one, to other connections to this path.
     pub(super) fn record(
         &self,
+        packet: &Packet,
         name: Digest,
         fingerprint: Digest,
         window: Duration,
         lasting: bool,
     ) -> Record {
-        let key =
-            self.player_id.map_or(name, |id| Digest::of([self.shared.scope, self.path, id, name]));
-        let home = if lasting && self.player_id.is_some() { Home::Store } else { Home::Session };
+        let player = self.player_behind(packet);
+        let key = player.map_or(name, |id| Digest::of([self.shared.scope, self.path, id, name]));
+        let home = if lasting && player.is_some() { Home::Store } else { Home::Session };
         Record { claim: Claim { key, fingerprint, window }, home }
     }
 
@@ -67,8 +68,7 @@ impl Session {
         now: Instant,
     ) -> Option<Box<Call>> {
         let Some(record) = call.record.as_deref() else { return Some(call) };
-        self.cache.expire(now);
-        match self.cache.find(&record.claim) {
+        match self.cache.find(&record.claim, now) {
             Some(State::Running(key)) => self.join(key, call, now),
             Some(State::Settled(result)) => self.answer_from_record(&mut call, result, now),
             None if self.cache.bytes() >= self.rules.limits.cache => {

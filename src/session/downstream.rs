@@ -69,6 +69,7 @@ impl Session {
             script.hear_server(&packet, &self.codec);
             self.watch_goodbye(&packet, &self.route_of(&packet));
         }
+        self.watch_namespaces(Side::Server, &packet, now);
         let packet = self.watch_login(packet, None, now);
         self.watch_balances(&packet);
         Some(packet)
@@ -98,15 +99,9 @@ impl Session {
             call.spend = None;
             self.watch_balances(&packet);
         }
-        self.record_reply(&mut call, &packet, now);
-        let doubtful = call.callers.is_empty() && !self.rules.protocol.has_ids();
-        let reply_route = call.wire_id.as_ref().filter(|_| doubtful).cloned();
-        self.answer_callers(&mut call, packet, now);
-        self.retire(key, call, now);
-        let next = reply_route.and_then(|route| self.pending.holder_of(&route));
-        if let Some((key, mut call)) = next.and_then(|key| Some((key, self.pending.take(key)?))) {
-            call.may_be_answered = true;
-            self.pending.put(key, call);
+        match self.order {
+            Some(_) => self.take_in_order(key, call, packet, now),
+            None => self.conclude(key, call, packet, now),
         }
     }
 

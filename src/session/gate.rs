@@ -6,10 +6,10 @@ use std::{collections::VecDeque, time::Instant};
 use super::{
     Matched, Session,
     lane::{ITEM_OVERHEAD, packet_len, release_if_drained},
-    pending::{Call, CallKey, Stage},
+    pending::{Call, CallKey, Caller, Stage},
 };
 use crate::{
-    message::{Frame, Message, Settlement},
+    message::{Cause, Failure, Frame, Message, Settlement},
     protocol::{Kind, Packet},
 };
 
@@ -145,6 +145,7 @@ impl Session {
     fn is_cleared(&mut self, entry: &mut Entry, now: Instant) -> bool {
         match entry.call.map(|key| self.pending.get(key).map(|call| call.stage)) {
             Some(Some(Stage::Claiming)) => return false,
+            Some(Some(Stage::Queued)) if self.awaits_id(&entry.packet) => return false,
             None | Some(Some(Stage::Queued)) => {}
             // It will be skipped, and needs no token.
             Some(None | Some(Stage::Following | Stage::Written)) => return true,
@@ -153,6 +154,11 @@ impl Session {
         self.gate.throttled_until = wait.map(|wait| now + wait);
         entry.throttle.take_if(|_| wait.is_none());
         wait.is_none()
+    }
+
+    /// An edge that may not change an id waits for the origin's answer, which frees it.
+    fn awaits_id(&self, request: &Packet) -> bool {
+        self.keeps_ids && self.rival_of(request).is_some_and(|rival| rival.callers.is_empty())
     }
 
     /// Notes that an entry goes to the server now, unless its call no longer wants that.
@@ -164,6 +170,12 @@ impl Session {
         let Some(key) = call else { return Some(packet) };
         self.pending.get(key).filter(|call| call.stage == Stage::Queued)?;
         let mut call = self.pending.take(key)?;
+        if self.is_out_of_step(&packet) {
+            let failure = Failure { cause: Cause::Busy, outcome: call.outcome() };
+            self.give_up_on_call(key, call, failure, now);
+            self.flush_batches();
+            return None;
+        }
         call.stage = Stage::Written;
         call.tries += 1;
         if packet.kind != Kind::Request || packet.id.is_none() {
@@ -185,12 +197,15 @@ impl Session {
     fn reserve_id(&mut self, key: CallKey, call: &mut Call, mut request: Packet) -> Packet {
         call.plain =
             call.record.is_none() && !call.route.idempotent && call.route.durable.is_none();
-        for _ in 0..RENUMBER_TRIES {
-            let holder = request.id.as_ref().and_then(|id| self.pending.holder_of(id));
-            let Some(holder) = holder.and_then(|key| self.pending.get(key)) else { break };
+        for tries in 0..RENUMBER_TRIES {
             // Left as it is, a client's own repeat can still be caught by a server that checks ids.
-            let present = holder.callers.iter().any(|caller| caller.connection == self.connection);
-            if self.rules.observe || (call.plain && holder.plain && present) {
+            let is_harmless = |holder: &Call| {
+                let is_present = |caller: &Caller| caller.connection == self.connection;
+                call.plain && holder.plain && holder.callers.iter().any(is_present)
+            };
+            // Any id of the client's may be that of a call which has been forgotten.
+            let is_unused = tries > 0 || !self.forgot_a_call;
+            if self.rules.observe || self.rival_of(&request).map_or(is_unused, is_harmless) {
                 break;
             }
             self.last_serial = self.last_serial.wrapping_add(1);

@@ -123,14 +123,14 @@ impl Session {
         hold.state = State::Detached { until: now + self.rules.hold };
         let unsent = self.lanes.client.detach(now);
         unsent.into_iter().for_each(|push| hold.keep(push, None));
-        if hold.challenge_ends.take().is_some() {
-            self.actions.push_back(Action::Challenged { vacant: true });
-        }
+        let was_challenged = hold.challenge_ends.take().is_some();
         self.connection += 1;
         self.batches = Default::default();
+        self.order.iter_mut().for_each(|order| order.forget_client());
         self.discard_unread();
         self.replace_heartbeats_of(Side::Client);
         self.actions.push_back(Action::Drop(Side::Client));
+        self.actions.extend(was_challenged.then_some(Action::Challenged { vacant: true }));
         true
     }
 

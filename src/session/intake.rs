@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{
-    Action, Matched, OverRate, Session,
+    Action, Matched, Session,
     batch::BatchKey,
     dedup::{Home, Record},
     gate::Entry,
@@ -19,9 +19,6 @@ use crate::{
 /// How much longer than its origin an edge waits, so that the origin's answer comes first whenever
 /// the link works.
 const EDGE_MARGIN: Duration = Duration::from_secs(1);
-/// At the limit of pending requests the client is paused, which is all that a long pipeline needs.
-/// If not one of them is answered for this long, the session ends.
-const FULL_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Session {
     /// Admits the messages that the codec holds, as far as the limits allow.
@@ -71,16 +68,9 @@ impl Session {
             self.withhold_from_server(piece.packets().iter().cloned());
         }
         self.codec.discard(Side::Client);
-        (self.parked, self.unread, self.overloaded_at) = (None, false, None);
+        (self.parked, self.unread) = (None, false);
         self.discard_tickets();
         self.end_payload();
-    }
-
-    fn lacks_room(&mut self, now: Instant) -> bool {
-        let full = self.pending.callers() >= self.rules.limits.pending;
-        let patience = self.overloaded_at.unwrap_or(now + FULL_PATIENCE);
-        self.overloaded_at = (full && self.lanes.server.away.is_none()).then_some(patience);
-        full || self.is_flooded(Side::Client)
     }
 
     /// Whether a message needs something first: the verdict on a login, a held session to return
@@ -158,6 +148,7 @@ impl Session {
         let caller = self.caller(&packet, &route, batch, now);
         let packet = self.absorb_repeat(packet, &route, &caller, now)?;
         self.watch_goodbye(&packet, &route);
+        self.watch_namespaces(Side::Client, &packet, now);
         let login = self.is_login(&packet, &route).then(|| route.clone());
         let ruled = matches!(packet.kind, Kind::Request | Kind::Notification | Kind::Unknown);
         let route = if ruled { route } else { Matched::fallback(&self.rules) };
@@ -192,6 +183,12 @@ impl Session {
                 self.envelope_record(&packet).or_else(|| self.record_for(&packet, &call.route));
             (packet, record)
         };
+        let needs_player =
+            || record.is_some() || call.route.sequenced || (request && call.route.follows_player());
+        if self.is_player_in_doubt() && !login && needs_player() {
+            self.fail_callers(&mut call, Failure::unknown(Cause::Busy), now);
+            return None;
+        }
         call.record = record.map(Box::new);
         let mut call = self.absorb_duplicate(call, now)?;
         let stored = record.filter(|record| record.home == Home::Store);
@@ -231,7 +228,9 @@ impl Session {
         now: Instant,
     ) -> Caller {
         let request = is_request(packet);
+        let order = self.order.as_mut().filter(|_| request && batch.is_none());
         Caller {
+            turn: order.zip(packet.id.as_ref()).map(|(order, route)| order.enrol(route)),
             address: request.then(|| self.codec.address(packet)),
             started: now,
             deadline: self.timeout(packet, route).filter(|_| request).map(|wait| now + wait),
@@ -257,39 +256,6 @@ impl Session {
             Some(timeouts) => Some((*timeouts.find(request.route(), |_| true)?.1)? + EDGE_MARGIN),
             None => route.timeout,
         }
-    }
-
-    /// Applies the rules that come after dedup. A call that fails one has been answered.
-    pub(super) fn clear_to_run(&mut self, call: &mut Call, now: Instant) -> bool {
-        let request = call.callers.iter().any(|caller| caller.address.is_some());
-        let (cause, details) = if self.draining && request {
-            (Cause::ShuttingDown, Vec::new())
-        } else if self.throttle(&call.route).is_none() && self.take_token(&call.route, now).is_err()
-        {
-            let closes = call.route.rate.is_some_and(|limit| limit.over == OverRate::Close);
-            self.over_rate |= closes && !self.rules.observe;
-            (Cause::RateLimited, Vec::new())
-        } else {
-            let Some(spend) = &mut call.spend else { return true };
-            let Err(objection) = spend.begin(self.player.get_or_insert_default()) else {
-                return true;
-            };
-            objection
-        };
-        while let Some(caller) = call.callers.pop_front() {
-            self.fail(call, caller, Failure::not_executed(cause), &details, now);
-        }
-        false
-    }
-
-    /// The route, if its messages wait for their token at the head of the queue.
-    pub(super) fn throttle(&self, route: &Matched) -> Option<Matched> {
-        (route.rate?.over == OverRate::Delay && !self.rules.observe).then(|| route.clone())
-    }
-
-    pub(super) fn take_token(&mut self, route: &Matched, now: Instant) -> Result<(), Duration> {
-        let Some((limit, position)) = route.rate.zip(route.position()) else { return Ok(()) };
-        self.player.get_or_insert_default().take(position, limit.rate, now)
     }
 }
 

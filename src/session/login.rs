@@ -5,10 +5,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Matched, Rules, Session, pending::CallKey};
+use super::{Matched, Rules, Session, namespaces::Namespaces, pending::CallKey};
 use crate::{
     message::{Digest, Side},
-    protocol::{Kind, Packet, Piece},
+    protocol::{Id, Kind, Packet, Piece},
 };
 
 /// How long messages wait behind a login whose route has no timeout.
@@ -20,7 +20,12 @@ pub(super) struct Login {
     /// The player that the upgrade request named.
     presented: Option<Digest>,
     attempt: Option<Attempt>,
+    /// The last attempt, if it has timed out.
+    overdue: Option<Attempt>,
+    /// The server may have accepted a login that timed out.
+    in_doubt: bool,
     accepted: bool,
+    namespaces: Namespaces,
     /// The server's first handshake message is its greeting, and answers nothing.
     awaits_greeting: bool,
 }
@@ -29,6 +34,7 @@ pub(super) struct Login {
 struct Attempt {
     player: Option<Digest>,
     route: Matched,
+    namespace: Option<Id>,
     /// If the login is a request.
     call: Option<CallKey>,
     until: Instant,
@@ -43,7 +49,10 @@ impl Login {
             by_route,
             presented,
             attempt: None,
+            overdue: None,
+            in_doubt: false,
             accepted: false,
+            namespaces: Namespaces::default(),
             awaits_greeting: first == Some(Side::Server),
         })
     }
@@ -80,6 +89,35 @@ impl Session {
         self.login.as_ref().is_some_and(|login| login.attempt.is_some())
     }
 
+    /// Whether the server may take the connection for a player whose records it does not have. A
+    /// duplicate would then pass as new.
+    pub(super) fn is_player_in_doubt(&self) -> bool {
+        self.login.as_ref().is_some_and(|login| login.in_doubt)
+    }
+
+    /// The player whose records a message of the client's may use.
+    pub(super) fn player_behind(&self, packet: &Packet) -> Option<Digest> {
+        let player = self.player_id?;
+        let Some(login) = self.login.as_ref().filter(|login| !login.by_route) else {
+            return Some(player);
+        };
+        let namespace = self.codec.scope(packet);
+        namespace.is_none_or(|it| login.namespaces.has_accepted(&it, player)).then_some(player)
+    }
+
+    pub(super) fn watch_namespaces(&mut self, from: Side, packet: &Packet, now: Instant) {
+        let is_news =
+            packet.kind == Kind::Handshake || (from, packet.kind) == (Side::Server, Kind::Goodbye);
+        let Some(namespace) = is_news.then(|| self.codec.scope(packet)).flatten() else { return };
+        let player = self.player_of(packet);
+        let Some(Login { namespaces, .. }) = self.login.as_deref_mut() else { return };
+        if from == Side::Client {
+            return namespaces.hear_client(namespace, player);
+        }
+        namespaces.hear_server(&namespace, packet.kind);
+        self.resend_kept(now);
+    }
+
     pub(super) fn is_login(&self, packet: &Packet, route: &Matched) -> bool {
         match &self.login {
             Some(login) if login.by_route => route.login,
@@ -113,9 +151,10 @@ impl Session {
         now: Instant,
     ) {
         let until = now + route.timeout.unwrap_or(LONGEST_LOGIN);
-        let attempt = Attempt { player: self.player_of(packet), route, call, until };
+        let (player, namespace) = (self.player_of(packet), self.codec.scope(packet));
+        let attempt = Attempt { player, route, namespace, call, until };
         if let Some(login) = &mut self.login {
-            login.attempt = Some(attempt);
+            (login.attempt, login.overdue) = (Some(attempt), None);
         }
     }
 
@@ -131,7 +170,13 @@ impl Session {
         if packet.kind == Kind::Handshake && std::mem::take(&mut login.awaits_greeting) {
             return packet;
         }
-        let Some(attempt) = login.attempt.as_ref().filter(|a| a.call == call) else {
+        let is_answered = |attempt: &&Attempt| {
+            let is_its_own =
+                |namespace| attempt.namespace.as_ref().is_none_or(|it| *it == namespace);
+            attempt.call == call && self.codec.scope(&packet).is_none_or(is_its_own)
+        };
+        let Some(attempt) = login.attempt.as_ref().or(login.overdue.as_ref()).filter(is_answered)
+        else {
             return packet;
         };
         let holds = attempt.route.accepted.as_ref().map(|rule| self.codec.holds(&packet, rule));
@@ -143,7 +188,9 @@ impl Session {
             _ if call.is_none() && holds == Some(true) => true,
             _ => return packet,
         };
-        let player = login.attempt.take().and_then(|attempt| attempt.player);
+        let player = attempt.player;
+        login.in_doubt &= !accepted && login.overdue.is_none();
+        (login.attempt, login.overdue) = (None, None);
         login.accepted |= accepted;
         self.script.iter_mut().for_each(|script| script.end_login(accepted.then_some(&packet)));
         if !accepted {
@@ -162,6 +209,9 @@ impl Session {
         // The server may yet accept it. If it names someone else, nobody knows who is playing now,
         // and the script stays unfinished until a login gets its verdict.
         if attempt.player != self.player_id {
+            if attempt.call.is_none_or(|key| self.pending.get(key).is_some()) {
+                (login.in_doubt, login.overdue) = (attempt.player.is_some(), Some(attempt));
+            }
             self.identify(None, now);
         } else if self.player_id.is_some() {
             self.script.iter_mut().for_each(|script| script.end_login(None));

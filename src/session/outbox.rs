@@ -170,7 +170,8 @@ impl Session {
 
     /// For how long a message is kept. One that is not safe to repeat is not.
     fn durability(&self, packet: &Packet, route: &Matched) -> Option<Duration> {
-        route.durable.filter(|_| route.idempotent || self.is_enveloped(packet))
+        let is_safe = || route.idempotent || self.is_enveloped(packet);
+        route.durable.filter(|_| is_safe() && self.player_behind(packet).is_some())
     }
 
     fn is_enveloped(&self, packet: &Packet) -> bool {

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::{
-    Matched, balances::Spend, batch::BatchKey, dedup::Record, lane::packet_len,
+    Matched, balances::Spend, batch::BatchKey, dedup::Record, lane::packet_len, order::Turn,
     receipts::ReceiptKey,
 };
 use crate::{
@@ -39,9 +39,6 @@ pub(super) struct Call {
     pub plain: bool,
     pub streaming: bool,
     pub replied: bool,
-    /// Replies are matched by order, and the last went to a request that had timed out. If the
-    /// server had dropped that request, it was this one's.
-    pub may_be_answered: bool,
     pub spend: Option<Box<Spend>>,
     pub record: Option<Box<Record>>,
     /// Kept only while it may have to be queued again.
@@ -69,6 +66,7 @@ pub(super) struct Caller {
     pub started: Instant,
     pub deadline: Option<Instant>,
     pub batch: Option<BatchKey>,
+    pub turn: Option<Turn>,
     pub receipt: Option<ReceiptKey>,
     /// The sequence number for its answer.
     pub stamp: Option<u64>,
@@ -97,7 +95,6 @@ impl Call {
             plain: false,
             streaming: false,
             replied: false,
-            may_be_answered: false,
             spend: None,
             record: None,
             request: None,
@@ -193,15 +190,12 @@ impl Pending {
     }
 
     pub fn reserve_id(&mut self, id: Id, key: CallKey) {
-        let holders = self.by_id.entry(id).or_default();
-        if let Err(place) = holders.binary_search(&key) {
-            holders.insert(place, key);
-        }
+        self.by_id.entry(id).or_default().push(key);
     }
 
     pub fn release_id(&mut self, id: Id, key: CallKey) {
         let Entry::Occupied(mut holders) = self.by_id.entry(id) else { return };
-        if let Ok(place) = holders.get().binary_search(&key) {
+        if let Some(place) = holders.get().iter().position(|holder| *holder == key) {
             holders.get_mut().remove(place);
         }
         if holders.get().is_empty() {
@@ -213,7 +207,7 @@ impl Pending {
         }
     }
 
-    /// The oldest call that the server knows under this id.
+    /// The first call that was written under this id.
     pub fn holder_of(&self, id: &Id) -> Option<CallKey> {
         self.by_id.get(id)?.first().copied()
     }

@@ -8,7 +8,7 @@ use std::{
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::balances::Balance;
+use super::{RateLimit, balances::Balance};
 use crate::{
     message::Digest,
     policy::{Bucket, Rate},
@@ -22,20 +22,24 @@ pub struct Player(Arc<Mutex<PlayerState>>);
 pub(super) struct PlayerState {
     /// By resource.
     pub balances: BTreeMap<String, Balance>,
-    /// By the route's position.
-    buckets: BTreeMap<usize, (Bucket, Rate)>,
+    /// By `RateLimit::bucket`.
+    buckets: BTreeMap<u64, (Bucket, Rate)>,
     /// The last outage: when it ended, and how long it was.
     outage: Option<(Instant, Duration)>,
 }
 
 impl Player {
     /// Takes a token from a route's bucket, or says how long it is until there is one.
-    pub fn take(&self, route: usize, rate: Rate, now: Instant) -> Result<(), Duration> {
+    pub fn take(
+        &self,
+        RateLimit { rate, bucket, .. }: RateLimit,
+        now: Instant,
+    ) -> Result<(), Duration> {
         let mut state = self.0.lock();
         // A backlog arrives right after its outage. Credit is not kept for a later burst.
         let outage = state.outage.filter(|&(end, length)| now <= end + length);
         let since = outage.and_then(|(end, length)| end.checked_sub(length)).unwrap_or(now);
-        let entry = state.buckets.entry(route).or_insert((Bucket::full(since), rate));
+        let entry = state.buckets.entry(bucket).or_insert((Bucket::full(since), rate));
         entry.1 = rate;
         match outage {
             Some((end, length)) => entry.0.credit_outage(rate, length, end),
@@ -94,21 +98,22 @@ impl Directory {
     }
 }
 
-/// A panic ends one session. The counters that it held are still good enough for the others.
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::session::OverRate;
 
     const RATE: Rate = Rate { count: 1, period: Duration::from_secs(1) };
+    const LIMIT: RateLimit = RateLimit { rate: RATE, over: OverRate::Refuse, bucket: 0 };
 
     #[test]
     fn a_player_is_forgotten_only_once_its_buckets_are_full() {
         let (players, start) = (Players::default(), Instant::now());
         let id = |n: u32| Digest::of([n.to_be_bytes()]);
         for n in 0..100 {
-            assert!(players.get(id(n), start).take(0, RATE, start).is_ok());
+            assert!(players.get(id(n), start).take(LIMIT, start).is_ok());
         }
-        assert!((0..100).all(|n| players.get(id(n), start).take(0, RATE, start).is_err()));
+        assert!((0..100).all(|n| players.get(id(n), start).take(LIMIT, start).is_err()));
         (100..1000).for_each(|n| drop(players.get(id(n), start + RATE.period)));
         assert!(players.0.lock().players.len() < 10);
     }

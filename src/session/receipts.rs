@@ -115,7 +115,7 @@ impl Session {
         let content = self.codec.content(packet);
         let parts =
             [b"envelope", receipt.id.as_bytes(), &receipt.messages.to_be_bytes(), content.as_ref()];
-        Some(self.record(Digest::of(parts), content, receipts.rule.window, true))
+        Some(self.record(packet, Digest::of(parts), content, receipts.rule.window, true))
     }
 
     pub(super) fn finish_receipt(&mut self, key: Option<ReceiptKey>, failure: Option<Failure>) {

@@ -137,7 +137,8 @@ impl Session {
             let resendable = call.request.as_deref().filter(|_| call.route.idempotent).cloned();
             match resendable {
                 _ if call.tries == 0 => {}
-                _ if unacked => call.replies_due = 0,
+                // A kept envelope goes out again even after its timeout, and draws a reply.
+                _ if unacked => call.replies_due = call.route.durable.is_some().into(),
                 Some(request) if self.shared.retry_budget.spend(now) => {
                     (call.stage, call.replies_due, call.resend_at) = (Stage::Queued, 0, None);
                     self.actions.push_back(Action::Resent);

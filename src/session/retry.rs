@@ -18,7 +18,7 @@ impl Session {
             return;
         };
         // Where replies carry no id, one more of them would be taken for the next request's.
-        if !self.rules.protocol.has_ids() {
+        if self.order.is_some() {
             return;
         }
         if call.tries == 1 {

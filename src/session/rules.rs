@@ -113,6 +113,8 @@ pub struct ServerEnvelopes {
 pub struct RateLimit {
     pub rate: Rate,
     pub over: OverRate,
+    /// Stands for what the route matches, so that its tokens stay with it when a reload moves it.
+    pub bucket: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -219,7 +221,10 @@ impl Rules {
             }
         }
         routes.reverse();
-        Terms { timeout: self.fallback.timeout, routes }
+        let by_id = |route: &Route| matches!(route.dedup, Some(Dedup { by: DedupBy::Id, .. }));
+        let keeps_ids =
+            !self.protocol.matches_by_order() && self.routes.iter().any(|(_, route)| by_id(route));
+        Terms { timeout: self.fallback.timeout, keeps_ids, routes }
     }
 }
 

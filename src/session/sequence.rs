@@ -53,6 +53,9 @@ impl Session {
         if state.busy || !state.tickets.is_empty() {
             return state.busy;
         }
+        if requests.iter().any(|request| self.player_behind(request).is_none()) {
+            return false;
+        }
         let attempts = requests.iter().filter_map(|request| self.attempt(request)).collect();
         let update = self.ledger_update(false, attempts);
         update.map(|update| self.actions.push_back(Action::Ledger(Box::new(update)))).is_some()

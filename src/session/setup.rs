@@ -52,6 +52,7 @@ impl Session {
         let (holds, reconnects) = (rules.solo_hold && !linked.client, rules.reconnect);
         let may_be_away = linked.client || linked.server || holds || reconnects;
         let mut rng = SmallRng::seed_from_u64(seed);
+        let keeps_ids = terms.as_ref().is_some_and(|terms| terms.keeps_ids);
         let origin_timeouts = terms.map(|terms| {
             let routes = terms.routes.into_iter().map(|route| (route.pattern, route.timeout));
             Box::new(routes.chain([("*".to_owned(), terms.timeout)]).collect())
@@ -61,6 +62,7 @@ impl Session {
             stream: upgrade.is_none(),
             heartbeats: may_be_away.then(|| Box::new(Heartbeats::new(now))),
             login: Login::new(&rules, presented).map(Box::new),
+            order: rules.protocol.matches_by_order().then(Box::default),
             sequencing: None,
             outbox: None,
             reports_payloads: false,
@@ -81,6 +83,7 @@ impl Session {
             rng,
             linked,
             origin_timeouts,
+            keeps_ids,
             player_id: None,
             player: None,
             path: Digest::of(upgrade.map(|upgrade| upgrade.target.path())),
@@ -98,7 +101,7 @@ impl Session {
             claims_held: 0,
             last_serial: 0,
             forgot_a_call: false,
-            overloaded_at: None,
+            next_review: None,
             over_rate: false,
             draining: false,
             closing: None,

@@ -13,7 +13,7 @@ every_mode!(
     an_oversized_message_ends_its_session,
     a_huge_length_is_refused_before_its_bytes,
     a_broken_frame_ends_its_session,
-    too_many_pending_requests_end_their_session,
+    old_requests_make_way_at_the_limit_of_pending_ones,
     oversized_headers_are_refused,
     a_handshake_that_never_ends_is_dropped,
     a_slow_reader_stalls_only_its_own_sender,
@@ -82,7 +82,7 @@ async fn a_broken_frame_ends_its_session(mode: Mode) {
     watched.assert_unharmed().await;
 }
 
-async fn too_many_pending_requests_end_their_session(mode: Mode) {
+async fn old_requests_make_way_at_the_limit_of_pending_ones(mode: Mode) {
     let mut watched = Watched::start(mode, "pending = 3").await;
     let (mut client, mut server) = watched.rig.connect().await;
     for id in 1..=3 {
@@ -90,12 +90,8 @@ async fn too_many_pending_requests_end_their_session(mode: Mode) {
         server.recv().await;
     }
     client.send(request(4, "buy")).await;
-    let answers = client.recv_sorted(4).await;
-    assert!(answers[..3].iter().all(|answer| answer["error"]["data"]["outcome"] == "unknown"));
-    assert_failure(&answers[3], 4, "overloaded", "not_executed");
-    for mut end in [client, server] {
-        assert_eq!(end.recv_close().await, (1013, "tideover: overloaded".into()));
-    }
+    assert_failure(&client.recv().await, 1, "overloaded", "unknown");
+    assert_eq!(server.recv().await, request(4, "buy"));
     watched.assert_unharmed().await;
 }
 

@@ -13,11 +13,7 @@ use crate::support::*;
 const IN_HOUSE: &str = include_str!("../../docs/examples/in-house.toml");
 const LEAF: &str = include_str!("../../docs/examples/leaf.toml");
 
-every_mode!(
-    the_in_house_example_works,
-    the_leaf_example_works,
-    order_recovers_from_a_request_that_the_server_ignored
-);
+every_mode!(the_in_house_example_works, the_leaf_example_works);
 
 struct Wire(TcpStream);
 
@@ -87,30 +83,15 @@ async fn the_leaf_example_works(mode: Mode) {
     server.pass(&leaf(r#"{"Tick":{}}"#), &mut client).await;
     client.expect(&leaf(r#"{"BuyResult":{"Error":"timeout"}}"#)).await;
 
-    // The late reply is not taken for the next request's, and answers a retry of its own.
-    client.pass(&shield, &mut server).await;
-    server.send(&[&got_sword[..], &got_shield].concat()).await;
-    client.expect(&got_shield).await;
+    // The next request's reply could not be told from the late one, which answers a retry.
+    client.send(&shield).await;
+    client.expect(&leaf(r#"{"BuyResult":{"Error":"busy"}}"#)).await;
+    server.send(&got_sword).await;
     client.send(&sword).await;
     client.expect(&got_sword).await;
+    client.pass(&shield, &mut server).await;
+    server.pass(&got_shield, &mut client).await;
     client.pass(&leaf(r#"{"Move":{}}"#), &mut server).await;
-}
-
-async fn order_recovers_from_a_request_that_the_server_ignored(mode: Mode) {
-    let (_rig, mut client, mut server) = connect(mode, LEAF).await;
-    let buy = |item: u8| leaf(&format!(r#"{{"Buy":{{"Item":{item}}}}}"#));
-    let result = |item: u8| leaf(&format!(r#"{{"BuyResult":{item}}}"#));
-    let timeout = leaf(r#"{"BuyResult":{"Error":"timeout"}}"#);
-    client.pass(&buy(1), &mut server).await;
-    client.expect(&timeout).await;
-
-    // This reply cannot be told from a late one to the first.
-    client.pass(&buy(2), &mut server).await;
-    server.send(&result(2)).await;
-    client.expect(&timeout).await;
-
-    client.pass(&buy(3), &mut server).await;
-    server.pass(&result(3), &mut client).await;
 }
 
 const PROXY: &str = "[[proxy]]\nlisten = 'ws://127.0.0.1:0'\nupstream = 'ws://127.0.0.1:1'\n";

@@ -22,7 +22,6 @@ use crate::{
 pub(super) struct Toll<'a> {
     payers: &'a Players,
     payer: Digest,
-    position: usize,
     limit: RateLimit,
     timeout: Option<Duration>,
 }
@@ -37,16 +36,16 @@ impl<'a> Toll<'a> {
         address: IpAddr,
     ) -> Option<Self> {
         let route = rules.get(position).1;
-        let (limit, position) = route.rate.zip(position)?;
+        let limit = route.rate?;
         let anonymous = || Digest::of(["address", &subscriber(address).to_string()]);
         let payer = caller.credential(Key::Guessable).unwrap_or_else(anonymous);
-        Some(Self { payers: &service.http_callers, payer, position, limit, timeout: route.timeout })
+        Some(Self { payers: &service.http_callers, payer, limit, timeout: route.timeout })
     }
 
     /// Takes a token from the payer's bucket, or says how long it is until there is one.
     pub(super) fn take(&self) -> Result<(), Duration> {
         let now = Instant::now();
-        self.payers.get(self.payer, now).take(self.position, self.limit.rate, now)
+        self.payers.get(self.payer, now).take(self.limit, now)
     }
 
     /// Waits for a token if the route delays, and one comes within its timeout.
