@@ -2,13 +2,18 @@
 //! the origin, a store and a server. Each seed picks the features and the faults; then the faults
 //! stop, and everything must settle.
 
+mod alarm;
+mod features;
 mod judge;
 mod player;
 mod plug;
 mod scenario;
 mod server;
 mod sidecar;
+mod socket;
 mod store;
+mod streams;
+mod words;
 
 use std::panic::catch_unwind;
 
@@ -34,7 +39,13 @@ fn the_seeds_reach_every_mechanism() {
         "wrong_sequence",
         "stale_balance",
         "busy",
+        "conflict",
+        "already_executed",
+        "overloaded",
+        "shutting_down",
+        "rejected",
         "resent",
+        "outbox outlived its session",
         "link resumed",
         "client returned",
         "server dialled again",
@@ -47,7 +58,7 @@ fn the_seeds_reach_every_mechanism() {
 fn a_broken_mechanism_is_caught() {
     for (sabotage, promise) in [
         (Sabotage::StoreForgets, "promise 2"),
-        (Sabotage::OutboxLeaks, "promise 3"),
+        (Sabotage::LinkLeaks, "promise 3"),
         (Sabotage::TimerStops, "promise 1"),
     ] {
         let complaint = |seed| catch_unwind(|| Scenario::new(seed, Some(sabotage)).play()).err();

@@ -11,6 +11,7 @@ use rand::{RngExt, SeedableRng, rngs::SmallRng};
 use tideover::{
     link::*,
     message::{Acceptance, Opening, Reason, Refusal},
+    policy::earliest,
 };
 
 use crate::network::{Conditions, Network};
@@ -65,7 +66,7 @@ pub struct World {
     connections: Vec<Connection>,
     carriers: BTreeMap<Host, usize>,
     dials: Vec<(Instant, usize, Carrier)>,
-    deadlines: BTreeMap<Host, Instant>,
+    deadlines: Vec<(Host, Instant)>,
     touched: BTreeSet<Host>,
     woken: BTreeSet<Port>,
     openings: VecDeque<(Port, Opening)>,
@@ -88,7 +89,7 @@ impl World {
             connections: Vec::new(),
             carriers: BTreeMap::new(),
             dials: Vec::new(),
-            deadlines: BTreeMap::new(),
+            deadlines: Vec::new(),
             touched: BTreeSet::new(),
             woken: BTreeSet::new(),
             openings: VecDeque::new(),
@@ -109,6 +110,10 @@ impl World {
 
     pub fn end(&mut self, host: Host) -> &mut dyn End {
         self.touched.insert(host);
+        self.untouched(host)
+    }
+
+    fn untouched(&mut self, host: Host) -> &mut dyn End {
         match host {
             Host::Edge(edge) => &mut self.edges[edge].0,
             Host::Origin(link) => &mut self.links[link],
@@ -165,20 +170,28 @@ impl World {
         if !self.woken.is_empty() || !self.openings.is_empty() {
             return;
         }
-        let arrivals = self.networks.iter().filter_map(Network::next_arrival);
         let streams = self.carriers.values().flat_map(|&id| &self.connections[id].streams);
-        let next = arrivals
-            .chain(streams.filter_map(|stream| Some(stream.front()?.0)))
-            .chain(self.dials.iter().map(|dial| dial.0))
-            .chain(self.deadlines.values().copied());
-        self.now = next.fold(until, Instant::min).max(self.now);
+        let on_streams = streams.filter_map(|stream| Some(stream.front()?.0)).min();
+        let next = earliest([
+            on_streams,
+            self.networks[UP].next_arrival(),
+            self.networks[DOWN].next_arrival(),
+            self.dials.iter().map(|dial| dial.0).min(),
+            self.deadlines.iter().map(|deadline| deadline.1).min(),
+        ]);
+        self.now = next.map_or(until, |next| next.min(until)).max(self.now);
+        if next.is_none_or(|next| next > self.now) {
+            return;
+        }
 
-        let due = self.deadlines.iter().filter(|&(_, &deadline)| deadline <= self.now);
-        self.touched.extend(due.map(|(&host, _)| host));
+        let due = self.deadlines.iter().filter(|(_, deadline)| *deadline <= self.now);
+        self.touched.extend(due.map(|(host, _)| *host));
         self.finish_dials();
         for direction in [UP, DOWN] {
             self.deliver_datagrams(direction);
-            self.deliver_streams(direction);
+            if on_streams.is_some() {
+                self.deliver_streams(direction);
+            }
         }
         self.settle();
     }
@@ -186,24 +199,24 @@ impl World {
     fn settle(&mut self) {
         while let Some(&host) = self.touched.first() {
             let now = self.now;
-            self.end(host).handle_timeout(now);
+            self.untouched(host).handle_timeout(now);
             match host {
                 Host::Edge(edge) => self.obey(edge),
                 Host::Origin(link) => self.tend(link),
             }
-            while let Some(packet) = self.end(host).poll_transmit(now) {
+            while let Some(packet) = self.untouched(host).poll_transmit(now) {
                 self.transmit(host, Some(packet));
             }
-            while let Some(id) = self.end(host).channels().poll_woken() {
+            while let Some(id) = self.untouched(host).channels().poll_woken() {
                 self.woken.insert((host, id));
             }
-            self.deadlines.remove(&host);
-            if let Some(deadline) = self.end(host).poll_timeout() {
+            self.deadlines.retain(|(other, _)| *other != host);
+            if let Some(deadline) = self.untouched(host).poll_timeout() {
                 assert!(deadline > now, "{host:?} would spin");
                 // A real timer is up to a tick late, and a nearer deadline is met by yielding.
                 let is_imminent = deadline < now + Duration::from_micros(50);
                 let late = if is_imminent { 0 } else { self.rng.random_range(0..1000) };
-                self.deadlines.insert(host, deadline + Duration::from_micros(late));
+                self.deadlines.push((host, deadline + Duration::from_micros(late)));
             }
             self.touched.remove(&host);
         }

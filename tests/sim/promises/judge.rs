@@ -1,114 +1,183 @@
 //! What the players meant and what the server did, and the promises between the two.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
 
-use serde_json::Value;
+use tideover::{
+    message::{Failure, Outcome},
+    session::{Report, Verdict},
+};
 
-/// One thing that a player wants done, however many requests it takes.
-pub struct Wish {
-    pub player: usize,
-    pub method: &'static str,
-    pub copies: usize,
-    /// Copies that were answered `not_executed`.
-    refused: usize,
-    arrivals: usize,
-    runs: Vec<u64>,
-}
+use super::{
+    features::{CHAT_INTERVAL, Features, TAP_WINDOW},
+    streams::Streams,
+    words::{Details, Method, Success},
+};
 
-#[derive(Default)]
+/// How long after the server's answer to a login a slow store may begin the new epoch.
+const EPOCH_LAG: Duration = Duration::from_secs(1);
+
 pub struct Judge {
-    pub wishes: Vec<Wish>,
-    /// For each client connection, the moves that it sent and that the server got.
-    pub moves: Vec<Stream>,
-    /// For each server connection, the same of its pushes.
-    pub pushes: Vec<Stream>,
-    /// The server connection that each client connection last heard from.
-    pub pairs: BTreeMap<usize, usize>,
+    pub streams: Streams,
+    /// What has happened at least once.
+    pub events: BTreeSet<&'static str>,
+    features: Features,
+    accounts: BTreeMap<usize, Account>,
+    /// `unknown` errors that a sidecar has reported and no client has heard, by route and reason.
+    reported: BTreeMap<(String, String), usize>,
     runs: u64,
 }
 
-/// Numbered messages from one connection.
-pub struct Stream {
-    pub sent: u64,
-    pub received: u64,
-    /// The configuration gives up promise 3 here, so only order and uniqueness are checked.
-    pub may_lose: bool,
+#[derive(Default)]
+struct Account {
+    wishes: Vec<Wish>,
+    /// When the server answers its logins.
+    logins: Vec<Instant>,
+    /// An edge's outages earn tokens for all of a player's devices.
+    has_edge: bool,
+    /// When the last chat that passed was sent.
+    last_chat: Option<Instant>,
 }
 
-impl Stream {
-    pub fn new(may_lose: bool) -> Self {
-        Self { sent: 0, received: 0, may_lose }
-    }
-
-    pub fn receive(&mut self, number: u64) {
-        let in_turn = number == self.received + 1 || (self.may_lose && number > self.received);
-        assert!(in_turn, "promise 3: message {number} came after {}", self.received);
-        self.received = number;
-    }
-
-    pub fn check_complete(&self) {
-        let Self { sent, received, may_lose } = *self;
-        assert!(may_lose || sent == received, "promise 3: {received} of {sent} messages arrived");
-    }
-}
-
-/// A numbered message in a spelling that no serializer would keep. Some need many fragments.
-pub fn numbered(method: &str, connection: usize, number: u64) -> String {
-    let padding = "x".repeat(if number.is_multiple_of(23) { 9000 } else { 0 });
-    format!(
-        r#"{{ "params":[{connection} ,{number}, 1.50,"\u0041{padding}"],"method" :"{method}"}}"#
-    )
-}
-
-/// The connection and the number in such a message.
-pub fn read_numbered(method: &str, text: &str, message: &Value) -> (usize, u64) {
-    let [connection, number] = [0, 1].map(|at| message["params"][at].as_u64().unwrap());
-    let sent = numbered(method, connection as usize, number);
-    assert!(text == sent, "promise 4: {sent} arrived as {text}");
-    (connection as usize, number)
+/// One thing that a player wants done, however many requests it takes.
+pub struct Wish {
+    pub method: Method,
+    pub made: Instant,
+    pub copies: usize,
+    pub arrivals: usize,
+    /// A store has held it, so it must reach the server.
+    pub is_kept: bool,
+    /// It draws on its player's bucket, which no return to a held session fills.
+    is_metered: bool,
+    /// Copies that were answered `not_executed`.
+    refused: usize,
+    runs: Vec<(u64, Instant)>,
 }
 
 impl Judge {
-    pub fn wish(&mut self, player: usize, method: &'static str) -> usize {
-        self.wishes.push(Wish { player, method, copies: 0, refused: 0, arrivals: 0, runs: vec![] });
-        self.wishes.len() - 1
+    pub fn new(features: Features) -> Self {
+        let (events, accounts, reported) = Default::default();
+        Self { streams: Streams::new(features), events, features, accounts, reported, runs: 0 }
     }
 
-    pub fn arrive(&mut self, wish: usize, player: usize) {
-        let wish = &mut self.wishes[wish];
-        assert!(
-            wish.player == player,
-            "promise 5: {player}'s session carried {}'s request",
-            wish.player
-        );
-        wish.arrivals += 1;
+    pub fn make_wish(
+        &mut self,
+        account: usize,
+        method: Method,
+        is_paired: bool,
+        made: Instant,
+    ) -> usize {
+        let Account { wishes, has_edge, .. } = self.accounts.entry(account).or_default();
+        *has_edge |= is_paired;
+        wishes.push(Wish {
+            method,
+            made,
+            copies: 0,
+            arrivals: 0,
+            is_kept: false,
+            is_metered: self.features.has_player && !self.features.solo_hold,
+            refused: 0,
+            runs: Vec::new(),
+        });
+        wishes.len() - 1
     }
 
-    /// Gives the run a number, which its reply carries.
-    pub fn run(&mut self, number: usize) -> u64 {
-        self.runs += 1;
-        let Wish { method, runs, .. } = &mut self.wishes[number];
-        assert!(runs.is_empty() || *method == "look", "promise 2: {method} {number} ran twice");
-        runs.push(self.runs);
-        self.runs
+    pub fn wish(&mut self, account: usize, number: usize) -> &mut Wish {
+        let wish = self.accounts.get_mut(&account).and_then(|it| it.wishes.get_mut(number));
+        wish.unwrap_or_else(|| panic!("promise 5: {account} never wished for {number}"))
     }
 
-    pub fn answer(&mut self, number: usize, answer: &Value) {
-        let wish = &mut self.wishes[number];
-        wish.refused += usize::from(answer["error"]["data"]["outcome"] == "not_executed");
-        if let Some(result) = answer.get("result") {
-            assert!(result["player"] == wish.player, "promise 5: {} got {answer}", wish.player);
-            let is_its_own = wish.runs.iter().any(|&run| result["run"] == run);
-            assert!(is_its_own, "promise 1: {} {number} got {answer}", wish.method);
+    pub fn log_in(&mut self, account: usize, answered: Instant) {
+        self.accounts.entry(account).or_default().logins.push(answered);
+    }
+
+    /// Rate buckets die with the origin.
+    pub fn forget_rates(&mut self) {
+        for account in self.accounts.values_mut() {
+            account.last_chat = None;
+            account.wishes.iter_mut().for_each(|wish| wish.is_metered = false);
         }
     }
 
-    pub fn check_refusals(&self) {
-        for (number, Wish { method, copies, refused, arrivals, .. }) in
-            self.wishes.iter().enumerate()
-        {
-            let was_told_no = refused == copies;
-            assert!(!was_told_no || *arrivals == 0, "promise 1: {method} {number} was executed");
+    /// Gives the run a number, which its reply carries.
+    pub fn run(&mut self, account: usize, number: usize, now: Instant) -> u64 {
+        self.runs += 1;
+        let Account { wishes, logins, has_edge, last_chat } =
+            self.accounts.get_mut(&account).unwrap();
+        let Wish { method, made, runs, is_metered, .. } = &mut wishes[number];
+        let may_run = |&(_, last): &(u64, Instant)| match method {
+            Method::Look => true,
+            Method::Save | Method::Note => {
+                self.features.is_durable() && !self.features.server_envelopes
+            }
+            Method::Tap => !self.features.client_envelopes && now >= last + TAP_WINDOW,
+            // Once in each epoch.
+            Method::Battle if self.features.server_issues => {
+                runs.len() <= logins.iter().filter(|&&at| at + EPOCH_LAG >= *made).count()
+            }
+            _ => false,
+        };
+        assert!(
+            runs.last().is_none_or(may_run),
+            "promise 2: {account}'s {method:?} {number} ran twice"
+        );
+        runs.push((self.runs, now));
+        if *method == Method::Chat && *is_metered && !*has_edge {
+            let earliest = last_chat.replace(*made).map(|last| last.min(*made) + CHAT_INTERVAL);
+            assert!(earliest.is_none_or(|it| it <= now), "{account}'s chat {number} beat its rate");
+        }
+        self.runs
+    }
+
+    pub fn hear_success(&mut self, account: usize, number: usize, price: u64, result: Success) {
+        assert!(result.account == account, "promise 5: {account} got {result:?}");
+        assert!(result.price == price, "promise 1: {account} offered {price} and got {result:?}");
+        self.check_run(account, number, result.run);
+    }
+
+    pub fn check_run(&mut self, account: usize, number: usize, run: u64) {
+        let Wish { method, runs, .. } = self.wish(account, number);
+        let is_its_own = runs.iter().any(|(own, _)| *own == run);
+        assert!(
+            is_its_own,
+            "promise 1: {account}'s {method:?} {number} got the reply of run {run}"
+        );
+    }
+
+    pub fn hear_error(&mut self, account: usize, number: usize, error: &Details) {
+        let wish = self.wish(account, number);
+        if error.outcome == "not_executed" {
+            wish.refused += 1;
+            return;
+        }
+        let key = (format!("{:?}", wish.method), error.reason.to_owned());
+        let unheard = self.reported.get_mut(&key).filter(|count| **count > 0);
+        *unheard.unwrap_or_else(|| panic!("{key:?} ended unknown with no report")) -= 1;
+    }
+
+    pub fn take_report(&mut self, report: &Report) {
+        self.events.insert(report.verdict.label());
+        let Verdict::Failed(Failure { cause, outcome }) = report.verdict else { return };
+        match &report.address {
+            Some(to) if outcome == Outcome::Unknown => {
+                let route = String::from_utf8_lossy(to.route()).into_owned();
+                *self.reported.entry((route, cause.label().to_owned())).or_default() += 1;
+            }
+            None if report.route.position().is_none() => self.streams.excuse_a_move(),
+            _ => {}
+        }
+    }
+
+    pub fn check_wishes(&self) {
+        for (account, Account { wishes, .. }) in &self.accounts {
+            for (number, wish) in wishes.iter().enumerate() {
+                let Wish { method, copies, refused, arrivals, is_kept, .. } = *wish;
+                let name = format_args!("{account}'s {method:?} {number}");
+                assert!(refused < copies || arrivals == 0, "promise 1: {name} was executed");
+                assert!(!is_kept || arrivals > 0, "promise 3: {name} was kept and never sent");
+            }
         }
     }
 }

@@ -1,4 +1,5 @@
-//! The store's contract, with delays and outages. Records outlive the sidecar, and never expire.
+//! The store's contract, with delays, outages and lost answers. Records outlive the sidecar, and
+//! none is old enough to expire.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -8,71 +9,158 @@ use std::{
 use bytes::Bytes;
 use tideover::{
     message::{Claim, ClaimResult, Digest, Settlement},
-    session::{Action, Session},
+    protocol::Codec,
+    session::{Action, Kept, OutboxChange, Session},
 };
 
-const LATENCY: Duration = Duration::from_millis(8);
+use super::{
+    judge::Judge,
+    words::{self, Method},
+};
+
+/// How long a session's task waits before it asks again.
+const RETRY: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
 pub struct Store {
-    pub is_down: bool,
+    pub health: Health,
     pub forgets: bool,
     records: BTreeMap<Digest, (Digest, ClaimResult)>,
     ledgers: BTreeMap<Digest, Bytes>,
+    outboxes: BTreeMap<Digest, Vec<(u64, Bytes, Instant)>>,
+    /// Writes that nobody waits for, and that die with the sidecar.
+    unwritten: VecDeque<(Instant, Write)>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Health {
+    #[default]
+    Well,
+    Slow,
+    /// It does what it is asked, and the answer is lost.
+    Mute,
+    Down,
+}
+
+enum Write {
+    Settle(Claim, Settlement),
+    Outbox(Digest, OutboxChange),
 }
 
 /// What one session has asked, and when each answer is due.
 #[derive(Default)]
-pub struct Questions(VecDeque<(Instant, Action)>);
+pub struct Questions {
+    asked: Vec<(Instant, Action)>,
+    outbox: Option<Digest>,
+}
 
 impl Questions {
-    pub fn ask(&mut self, now: Instant, action: Action) {
-        self.0.push_back((now + LATENCY, action));
-    }
-
     pub fn next_answer(&self) -> Option<Instant> {
-        self.0.iter().map(|(due, _)| *due).min()
+        self.asked.iter().map(|(due, _)| *due).min()
     }
 }
 
 impl Store {
+    pub fn ask(&mut self, questions: &mut Questions, action: Action, now: Instant) {
+        let due = now + Duration::from_millis(if self.health == Health::Slow { 600 } else { 8 });
+        let write = match action {
+            Action::Settle(claim, settlement) => Write::Settle(claim, settlement),
+            Action::Outbox(change) => match *change {
+                OutboxChange::Open(key) => {
+                    questions.outbox = Some(key);
+                    return questions.asked.push((due, Action::Outbox(change)));
+                }
+                change => Write::Outbox(questions.outbox.unwrap(), change),
+            },
+            question => return questions.asked.push((due, question)),
+        };
+        self.unwritten.push_back((due, write));
+    }
+
     pub fn answer(&mut self, questions: &mut Questions, session: &mut Session, now: Instant) {
-        let (due, later) = std::mem::take(&mut questions.0).into_iter().partition(|q| q.0 <= now);
-        questions.0 = later;
-        for (_, question) in due {
-            match question {
-                Action::Claim(call, claim) => {
-                    session.handle_claim(call, claim, self.claim(claim), now)
-                }
-                Action::Wait(call, claim) => match self.claim(claim) {
-                    ClaimResult::Running => questions.ask(now + 10 * LATENCY, question),
-                    result => session.handle_claim(call, claim, result, now),
-                },
-                Action::Ledger(_) if self.is_down => session.handle_ledger(None, now),
-                Action::Ledger(update) => {
-                    let (record, tickets) =
-                        update.apply(self.ledgers.remove(&update.key), Duration::ZERO);
-                    self.ledgers.insert(update.key, record);
-                    session.handle_ledger(Some(tickets), now);
-                }
-                other => panic!("not for the store: {other:?}"),
+        while let Some(position) = questions.asked.iter().position(|(due, _)| *due <= now) {
+            let (_, question) = questions.asked.remove(position);
+            if !self.answer_one(&question, session, now) {
+                questions.asked.push((now + RETRY, question));
             }
         }
     }
 
+    /// Says whether the question is settled.
+    fn answer_one(&mut self, question: &Action, session: &mut Session, now: Instant) -> bool {
+        let is_heard = matches!(self.health, Health::Well | Health::Slow);
+        match question {
+            &Action::Claim(call, claim) | &Action::Wait(call, claim) => {
+                let result = self.claim(claim);
+                if result == ClaimResult::Running && matches!(question, Action::Wait(..)) {
+                    return false;
+                }
+                session.handle_claim(call, claim, result, now);
+            }
+            Action::Ledger(_) if self.health == Health::Down => session.handle_ledger(None, now),
+            Action::Ledger(update) => {
+                let (record, tickets) =
+                    update.apply(self.ledgers.remove(&update.key), Duration::ZERO);
+                self.ledgers.insert(update.key, record);
+                session.handle_ledger(is_heard.then_some(tickets), now);
+            }
+            Action::Outbox(change) => {
+                let OutboxChange::Open(key) = **change else { unreachable!() };
+                session.handle_outbox(key, is_heard.then(|| self.load(key, now)), now);
+                return is_heard;
+            }
+            other => panic!("not for the store: {other:?}"),
+        }
+        true
+    }
+
     fn claim(&mut self, claim: Claim) -> ClaimResult {
-        match self.records.get(&claim.key).filter(|_| !self.forgets) {
-            _ if self.is_down => ClaimResult::Unavailable,
-            Some((fingerprint, _)) if *fingerprint != claim.fingerprint => ClaimResult::Conflict,
-            Some((_, result)) => result.clone(),
-            None => {
+        match (self.records.get(&claim.key).filter(|_| !self.forgets), self.health) {
+            (None, Health::Mute) => {
+                self.records.insert(claim.key, (claim.fingerprint, ClaimResult::Unknown));
+                ClaimResult::Unavailable
+            }
+            (_, Health::Down | Health::Mute) => ClaimResult::Unavailable,
+            (Some((fingerprint, _)), _) if *fingerprint != claim.fingerprint => {
+                ClaimResult::Conflict
+            }
+            (Some((_, result)), _) => result.clone(),
+            (None, _) => {
                 self.records.insert(claim.key, (claim.fingerprint, ClaimResult::Running));
                 ClaimResult::Won
             }
         }
     }
 
-    pub fn settle(&mut self, claim: Claim, settlement: Settlement) {
+    fn load(&self, key: Digest, now: Instant) -> Vec<Kept> {
+        let live = self.outboxes.get(&key).into_iter().flatten().filter(|it| now < it.2);
+        live.map(|(id, saved, end)| Kept { id: *id, saved: saved.clone(), time_left: *end - now })
+            .collect()
+    }
+
+    pub fn catch_up(&mut self, judge: &mut Judge, now: Instant) {
+        let is_up = self.health != Health::Down;
+        while let Some((due, write)) = self.unwritten.pop_front_if(|it| is_up && it.0 <= now) {
+            match write {
+                Write::Settle(claim, settlement) => self.settle(claim, settlement),
+                Write::Outbox(key, OutboxChange::Add(Kept { id, saved, time_left }, ..)) => {
+                    let message = &Codec::saved_messages(saved.clone()).unwrap()[0];
+                    let words = &words::read(str::from_utf8(&message.bytes).unwrap())[0];
+                    let params = words.params.unwrap();
+                    // A note may expire.
+                    judge.wish(params.account.unwrap(), params.wish).is_kept =
+                        words.method == Some(Method::Save);
+                    self.outboxes.entry(key).or_default().push((id, saved, due + time_left));
+                }
+                Write::Outbox(key, OutboxChange::Remove(id)) => {
+                    self.outboxes.entry(key).or_default().retain(|it| it.0 != id);
+                }
+                Write::Outbox(_, OutboxChange::Open(_)) => unreachable!(),
+            }
+        }
+    }
+
+    fn settle(&mut self, claim: Claim, settlement: Settlement) {
         let old = self.records.remove(&claim.key).map(|(_, result)| result);
         assert!(self.forgets || old == Some(ClaimResult::Running), "settled {old:?}");
         let result = match settlement {
@@ -84,9 +172,15 @@ impl Store {
         self.records.insert(claim.key, (claim.fingerprint, result));
     }
 
-    /// The claims that a killed sidecar held. Gives their number.
-    pub fn orphan_claims(&mut self) -> usize {
+    /// The sidecar is gone, with its last writes. Gives the number of claims that it held.
+    pub fn lose_sidecar(&mut self) -> usize {
+        self.unwritten.clear();
         let running = self.records.values_mut().filter(|(_, it)| *it == ClaimResult::Running);
         running.map(|(_, result)| *result = ClaimResult::Unknown).count()
+    }
+
+    /// The messages in all outboxes that have not expired.
+    pub fn kept(&self, now: Instant) -> usize {
+        self.outboxes.keys().map(|&key| self.load(key, now).len()).sum()
     }
 }

@@ -1,0 +1,31 @@
+//! Sessions that outlive one side's connection.
+
+use tideover::message::{Close, Frame, Side};
+
+use super::{Case, JSON_RPC, reply, request};
+
+#[test]
+fn what_a_lost_connection_left_waiting_is_not_the_next_ones() {
+    let settings = "player = { query = 'token' }\nsolo_hold = true\nlimits = { pending = 1 }";
+    let mut case = Case::new(&[JSON_RPC, settings].concat());
+    case.client_says(&request(1, "first"));
+    case.client_says(&request(2, "paused"));
+    case.hear(Side::Client, Frame::Close(Close::Abrupt));
+    assert!(case.session.handle_return(None, case.now));
+    case.server_says(&reply(1));
+    case.server_got(&["first"]);
+    case.client_got(&[]);
+}
+
+#[test]
+fn the_reply_to_a_kept_request_that_timed_out_during_a_restart_is_not_delivered() {
+    let settings = "player = { query = 'token' }\nreconnect = true\nserver_envelopes = {}
+        route = [{ match = 'save', timeout = '1ms', durable = '1h' }]";
+    let mut case = Case::new(&[JSON_RPC, settings].concat());
+    case.client_says(&request(1, "save"));
+    case.hear(Side::Server, Frame::Close(Close::Abrupt));
+    case.wait(1);
+    let resent: serde_json::Value = serde_json::from_str(&case.sent.server[1]).unwrap();
+    case.server_says(&reply(resent["payload"]["id"].as_u64().unwrap() as u32));
+    case.client_got(&["timeout"]);
+}

@@ -1,0 +1,66 @@
+//! When a connection is a player, and has that player's records.
+
+use super::{Case, JSON_RPC, reply, request};
+
+const SOCKET_IO: &str = r#"
+    protocol = 'socket.io'
+    error = '["{reason}"]'
+    route = [{ match = 'buy', dedup = { by = 'content' } }]
+"#;
+
+fn socket_io(secret: &str) -> Case {
+    let mut case = Case::new(&format!("player = {{ {secret} }}{SOCKET_IO}"));
+    case.server_says(r#"0{"sid":"a"}"#);
+    case
+}
+
+#[test]
+fn a_namespace_that_lets_anyone_in_opens_no_records_of_another() {
+    let mut case = socket_io("query = 'token'");
+    case.client_says("40/lobby,");
+    case.server_says("40/lobby,{}");
+    case.client_says("40/shop,");
+    case.server_says("44/shop,{}");
+    case.client_says(r#"42/shop,1["buy"]"#);
+    assert_eq!(case.claims, 0);
+
+    case.client_says("40/shop,");
+    case.server_says("40/shop,{}");
+    case.client_says(r#"42/shop,2["buy"]"#);
+    assert_eq!(case.claims, 1);
+}
+
+#[test]
+fn a_namespace_accepts_only_the_secret_that_it_was_shown() {
+    let mut case = socket_io("field = '/token'");
+    case.client_says(r#"40/shop,{"token":"ann"}"#);
+    case.client_says("40/lobby,");
+    case.server_says("40/lobby,{}");
+    assert_eq!(case.session.player_id(), None);
+    case.server_says("40/shop,{}");
+    assert!(case.session.player_id().is_some());
+
+    case.client_says(r#"40/bank,{"token":"bob"}"#);
+    case.server_says("40/bank,{}");
+    case.client_says(r#"42/bank,1["buy"]"#);
+    assert_eq!(case.claims, 0);
+}
+
+#[test]
+fn a_retry_behind_a_login_that_timed_out_does_not_pass_as_new() {
+    let settings = "timeout = '2s'\nplayer = { query = 'token' }\nroute = [
+        { match = 'login', login = true, accepted = { '/result' = { present = true } } },
+        { match = 'buy', dedup = { by = 'content' } },
+    ]";
+    let mut case = Case::new(&[JSON_RPC, settings].concat());
+    case.client_says(&request(1, "login"));
+    case.client_says(&request(2, "buy"));
+    case.wait(3);
+    case.server_got(&["login"]);
+    case.client_got(&["timeout", r#""reason":"busy","outcome":"unknown""#]);
+
+    case.server_says(&reply(1));
+    case.client_says(&request(3, "buy"));
+    case.server_got(&["buy"]);
+    assert_eq!(case.claims, 1);
+}
