@@ -66,8 +66,9 @@ async fn hear(input: &[u8], piece: usize) -> Vec<PeerEvent> {
         let mut nowhere = tokio::io::sink();
         tokio::join!(speak, tokio::io::copy(&mut hearing, &mut nowhere))
     });
-    let (_, mut peer) = websocket::accept(Box::new(server), LIMIT).await.unwrap();
     let mut events = Vec::new();
+    // A client that hangs up before its first frame may never be accepted.
+    let Ok((_, mut peer)) = websocket::accept(Box::new(server), LIMIT).await else { return events };
     while !matches!(events.last(), Some(PeerEvent::Frame(Frame::Close(_)) | PeerEvent::Failed(_))) {
         events.push(poll_fn(|cx| peer.poll_event(cx, true)).await);
     }
