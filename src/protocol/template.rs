@@ -149,9 +149,13 @@ impl Text {
             match part {
                 Part::Literal(text) => out.extend(text.bytes()),
                 Part::Placeholder { name, .. } if !as_json => values(name).write_text(&mut out),
-                Part::Placeholder { name, in_quotes: false } => {
-                    out.extend(json::encode(&values(name)))
-                }
+                Part::Placeholder { name, in_quotes: false } => match values(name) {
+                    // Bytes from a header or a binary body are no JSON, even if they look like it.
+                    Value::Raw(raw) if str::from_utf8(&raw).is_err() => {
+                        out.extend(json::quote(&String::from_utf8_lossy(&raw)).bytes());
+                    }
+                    value => out.extend(json::encode(&value)),
+                },
                 Part::Placeholder { name, in_quotes: true } => {
                     let quoted = json::quote(&values(name).to_text());
                     out.extend(&quoted.as_bytes()[1..quoted.len() - 1]);

@@ -91,7 +91,7 @@ fn is_same(ours: &Value, theirs: &Json) -> bool {
 }
 
 fn text_seeds() -> Vec<Vec<u8>> {
-    seeds_of(&["buy", "a\",\"3\":\"b", "\\\n\0é{reason}"])
+    seeds_of(&[&b"buy"[..], b"a\",\"3\":\"b", b"\\\n\0\xc3\xa9{reason}", b"\"\xe1\"", b"[\xff]"])
 }
 
 /// A client's text comes out of an error as it went in, and adds no field.

@@ -96,17 +96,11 @@ impl Codec {
     /// The value of a placeholder that names a part of the request.
     fn echoed<'a>(&'a self, to: &'a Address, name: &str) -> Option<Scalar<'a>> {
         let reply_route = self.protocol.routes.reply_to(to.route()).map(str::as_bytes);
-        let value = match name {
-            "route" => Scalar::text_or_raw(to.route()),
-            "reply_route" => Scalar::text_or_raw(reply_route.unwrap_or(to.route())),
-            _ => to.get(&self.protocol, &FieldPath::named(name))?,
-        };
-        let body = self.protocol.layouts[self.protocol.shapes[to.shape?].layout].body;
-        Some(match value {
-            // A template is JSON, and these bytes are not.
-            Scalar::Raw(_) if !body.is_json() => Scalar::Text(value.to_text().into()),
-            _ => value,
-        })
+        match name {
+            "route" => Some(Scalar::text_or_raw(to.route())),
+            "reply_route" => Some(Scalar::text_or_raw(reply_route.unwrap_or(to.route()))),
+            _ => to.get(&self.protocol, &FieldPath::named(name)),
+        }
     }
 
     /// An answer's id or a part of its route: from the table of replies, or else as in the request.

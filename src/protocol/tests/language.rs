@@ -82,6 +82,13 @@ fn an_error_takes_its_header_from_the_request_and_the_reply_shape() {
 }
 
 #[test]
+fn an_error_repeats_a_binary_header_field_byte_for_byte() {
+    let mut codec = stream("header = 'length:u8 id:u8 tag:bytes2'\nerror = { tag = '{tag}' }");
+    let request = read(&mut codec, Side::Client, binary("03 07 fffe"));
+    assert_eq!(timeout(&codec, &request, None).message, request.message);
+}
+
+#[test]
 fn with_no_id_the_table_of_replies_decides() {
     let mut codec = stream("header = 'route:u32 length:u32'\nreplies = { 1 = '2' }\nerror = 'no'");
     let request = read(&mut codec, Side::Client, binary("00000001 00000000"));
