@@ -22,7 +22,7 @@ use tideover::{
     config::{Config, Proxy},
     message::{Opening, Upgrade},
 };
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Builder;
 
 struct Target {
     name: &'static str,
@@ -68,8 +68,10 @@ static CHOSEN: LazyLock<&Target> = LazyLock::new(|| {
     std::process::exit(0)
 });
 
-static RUNTIME: LazyLock<Runtime> =
-    LazyLock::new(|| Builder::new_current_thread().enable_time().build().unwrap());
+/// On a runtime of its own, so that no task outlives its input.
+fn block_on<T>(future: impl Future<Output = T>) -> T {
+    Builder::new_current_thread().enable_time().build().unwrap().block_on(future)
+}
 
 /// Text never has this byte.
 const SEPARATOR: u8 = 0xfe;

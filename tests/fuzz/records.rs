@@ -15,7 +15,7 @@ use tideover::{
     transport::http::head,
 };
 
-use crate::{RUNTIME, Target, proxy, seeds_of};
+use crate::{Target, block_on, proxy, seeds_of};
 
 pub const RECORDS: Target = Target { name: "records", check: read_records, seeds: record_seeds };
 pub const HAND_OVERS: Target = Target { name: "fleet", check: knock, seeds: knock_seeds };
@@ -26,7 +26,7 @@ const CLAIM: Claim =
 
 fn record_seeds() -> Vec<Vec<u8>> {
     let stored = |settlement| {
-        RUNTIME.block_on(async {
+        block_on(async {
             let store = Store::memory(1 << 20);
             store.claim(CLAIM).await;
             store.settle(CLAIM, settlement);
@@ -49,7 +49,7 @@ fn read_records(input: &[u8]) {
     if let Some(response) = head::read(bytes.clone()) {
         assert!(input.ends_with(response.body()));
     }
-    RUNTIME.block_on(async {
+    block_on(async {
         let store = Store::memory(1 << 20);
         store.swap(CLAIM.key, None, Some(bytes), CLAIM.window).await.unwrap();
         match store.claim(CLAIM).await {
@@ -75,10 +75,10 @@ fn knock_seeds() -> Vec<Vec<u8>> {
 /// A knock leaves the connection behind it whole, and can be said again.
 fn knock(input: &[u8]) {
     let mut rest = input;
-    let Ok(knock) = RUNTIME.block_on(Knock::read(&mut rest)) else { return };
+    let Ok(knock) = block_on(Knock::read(&mut rest)) else { return };
     assert_eq!(rest, &input[2 + usize::from(u16::from_be_bytes([input[0], input[1]]))..]);
     let said = knock.encode().unwrap();
-    assert_eq!(RUNTIME.block_on(Knock::read(&mut &said[..])).unwrap().encode().unwrap(), said);
+    assert_eq!(block_on(Knock::read(&mut &said[..])).unwrap().encode().unwrap(), said);
 }
 
 fn token_seeds() -> Vec<Vec<u8>> {

@@ -13,7 +13,7 @@ use tokio_tungstenite::tungstenite::{
     protocol::{Role, WebSocketConfig},
 };
 
-use crate::{RUNTIME, Target, seeds_of};
+use crate::{Target, block_on, seeds_of};
 
 pub const WEBSOCKET: Target = Target { name: "websocket", check: frame, seeds: frame_seeds };
 pub const PROXY_HEADERS: Target = Target { name: "proxy", check: greet, seeds: header_seeds };
@@ -34,8 +34,8 @@ fn frame_seeds() -> Vec<Vec<u8>> {
 
 /// The messages are those that tungstenite reads, however the bytes arrive.
 fn frame(input: &[u8]) {
-    let events = RUNTIME.block_on(hear(input, 4096));
-    assert_eq!(RUNTIME.block_on(hear(input, 3)), events, "it matters how bytes arrive");
+    let events = block_on(hear(input, 4096));
+    assert_eq!(block_on(hear(input, 3)), events, "it matters how bytes arrive");
     let ours = events.into_iter().filter_map(|event| match event {
         PeerEvent::Frame(Frame::Data(message)) => Some(message),
         _ => None,
@@ -86,7 +86,7 @@ fn header_seeds() -> Vec<Vec<u8>> {
 fn greet(input: &[u8]) {
     let read = |bytes: &[u8]| {
         let mut stream = Cursor::new(bytes);
-        let addresses = RUNTIME.block_on(proxy_header::read(&mut stream)).ok()?;
+        let addresses = block_on(proxy_header::read(&mut stream)).ok()?;
         Some((addresses, stream.position()))
     };
     let Some((addresses, length)) = read(input) else { return };
