@@ -120,6 +120,9 @@ impl Session {
     }
 
     pub(super) fn flush_batches(&mut self) {
+        if self.batches.due.is_empty() && self.batches.followers.is_empty() {
+            return;
+        }
         while let Some(answers) = self.batches.take_due() {
             if let Some(message) = self.rejoin(None, &[], &answers) {
                 self.lanes.client.push(Frame::Data(message));

@@ -1,7 +1,7 @@
 //! The requests that await an answer, found by key, by the id that the server sees, and by time.
 
 use std::{
-    collections::{BTreeSet, VecDeque, hash_map::Entry},
+    collections::{BTreeMap, BTreeSet, VecDeque, btree_map::Entry},
     time::Instant,
 };
 
@@ -126,8 +126,9 @@ impl Call {
 #[derive(Debug, Default)]
 pub(super) struct Pending {
     calls: HashMap<CallKey, Box<Call>>,
-    /// Equal ids are answered first in, first out.
-    by_id: HashMap<Id, SmallVec<[CallKey; 2]>>,
+    /// Equal ids are answered first in, first out. Ids mostly rise, so a tree keeps those in
+    /// use side by side in memory.
+    by_id: BTreeMap<Id, SmallVec<[CallKey; 1]>>,
     wakes: BTreeSet<(Instant, CallKey)>,
     /// The wake of the call taken last. It stays in `wakes`, since most calls come back with it.
     stale_wake: Option<(Instant, CallKey)>,
@@ -163,7 +164,9 @@ impl Pending {
         if let Some(stale) = std::mem::replace(&mut self.stale_wake, wake) {
             self.wakes.remove(&stale);
         }
-        self.abandoned.remove(&key);
+        if call.callers.is_empty() {
+            self.abandoned.remove(&key);
+        }
         self.callers -= call.callers.len();
         self.kept_bytes -= call.kept_bytes();
         Some(call)
@@ -203,7 +206,6 @@ impl Pending {
         }
         if self.calls.is_empty() && self.calls.capacity() > super::lane::IDLE_CAPACITY {
             self.calls.shrink_to_fit();
-            self.by_id.shrink_to_fit();
         }
     }
 
