@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::{FieldPath, Id, Packet, Protocol, value::Scalar, view};
 use crate::message::Format;
 
@@ -25,16 +23,19 @@ const ABSENT: u16 = u16::MAX;
 
 impl Address {
     pub(super) fn new(request: &Packet, view: Option<view::View>) -> Self {
-        let mut parts = SmallVec::<[u8; 128]>::new();
-        let fields = view.iter().flat_map(|view| view.shape.kept.iter().map(|path| view.raw(path)));
-        for part in std::iter::once(Some(request.route())).chain(fields) {
+        let mut parts = Vec::with_capacity(64);
+        let mut keep = |part: Option<&[u8]>| {
             let part = part.filter(|part| part.len() <= LONGEST_FIELD);
             parts.extend_from_slice(&part.map_or(ABSENT, |part| part.len() as u16).to_le_bytes());
             parts.extend_from_slice(part.unwrap_or_default());
+        };
+        keep(Some(request.route()));
+        if let Some(view) = view {
+            view.shape.kept.iter().for_each(|path| keep(view.raw(path)));
         }
         let shape = request.reading.as_ref().map(|reading| reading.shape);
         let id = request.id.clone().unwrap_or_else(|| Id::new(&Scalar::Null, None));
-        Self { id, shape, format: request.message.format, parts: parts[..].into() }
+        Self { id, shape, format: request.message.format, parts: parts.into() }
     }
 
     pub fn id(&self) -> &Id {

@@ -53,9 +53,9 @@ impl Layout {
     }
 
     /// Fails if the message does not have this layout. A body that nothing asks about is not read.
-    pub fn read(&self, message: &[u8]) -> Option<Spans> {
+    pub fn read(&self, message: &[u8], spans: &mut Spans) -> Option<()> {
         let end = u32::try_from(message.len().checked_sub(self.trailer)?).ok()? as usize;
-        let mut spans = Spans::default();
+        *spans = Spans::default();
         let (in_header, in_body) = spans.fields.split_at_mut(self.header.0.len());
         let mut at = 0;
         for (step, span) in self.header.0.iter().zip(in_header) {
@@ -65,7 +65,7 @@ impl Layout {
         }
         spans.body = Span::new(0, at..end);
         if at == end || (self.keys.is_empty() && !self.wants_key_name) {
-            return Some(spans);
+            return Some(());
         }
         let mut any_respelt = false;
         self.body.scan(&message[at..end], |member| {
@@ -78,7 +78,7 @@ impl Layout {
                 (in_body[position], any_respelt) = (Span::new(at, member.value), true);
             }
         })?;
-        (!any_respelt || !self.is_ambiguous(message)).then_some(spans)
+        (!any_respelt || !self.is_ambiguous(message)).then_some(())
     }
 
     /// Whether it has one of `keys` both as it is spelt and in another letter case. Servers differ

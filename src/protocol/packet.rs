@@ -42,7 +42,7 @@ pub struct Packet {
     pub(super) reading: Option<Box<Reading>>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Reading {
     /// The position of its shape in the protocol.
     pub shape: usize,

@@ -34,12 +34,14 @@ impl Routes {
     }
 
     /// Joins the route's fields with dots. A name may stand for all of that, or for the first field.
-    pub fn read(&self, view: &View, learnt: Option<&Table>) -> ShortBytes {
-        let mut route = ShortBytes::new();
+    pub fn read(&self, view: &View, learnt: Option<&Table>, route: &mut ShortBytes) {
+        route.clear();
         let mut first = None;
         for part in view.shape.route.iter().filter_map(|path| view.get(path)) {
-            route.extend(first.map(|_| b'.'));
-            part.write_text(&mut route);
+            if first.is_some() {
+                route.push(b'.');
+            }
+            part.write_text(route);
             first.get_or_insert(route.len());
         }
         let name =
@@ -48,13 +50,12 @@ impl Routes {
         if let Some((name, length)) =
             first.and_then(|first| named(route.len()).or_else(|| named(first)))
         {
-            let code = std::mem::replace(&mut route, ShortBytes::from_slice(name.as_bytes()));
+            let code = std::mem::replace(route, ShortBytes::from_slice(name.as_bytes()));
             route.extend_from_slice(&code[length..]);
         }
         if self.ignore_case {
             route.make_ascii_lowercase();
         }
-        route
     }
 
     pub fn pattern(&self, text: &str) -> String {

@@ -100,6 +100,7 @@ impl<'a> View<'a> {
 }
 
 /// The value in a field's bytes, spelled as it was sent.
+#[inline]
 pub fn decode<'a>(
     shape: &Shape,
     layout: &Layout,

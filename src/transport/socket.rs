@@ -24,6 +24,8 @@ use crate::message::{Close, Frame, PeerEvent, Reason};
 
 /// The most that one system call reads, and the output at which a batch is cut short.
 const BATCH: usize = 64 * 1024;
+/// A second frame before a flush suggests more, so the output grows to this in one step.
+const BURST: usize = 4 * 1024;
 
 thread_local! {
     /// Where every socket of this thread reads to.
@@ -181,6 +183,9 @@ impl<F: Framing> Peer for Socket<F> {
         let last = frame == Frame::HalfClose || self.closed == Some(Ending::Orderly);
         if F::ENDS_WITH_STREAM && last {
             self.output.state = Writing::Ending;
+        }
+        if !self.output.bytes.is_empty() {
+            self.output.bytes.reserve(BURST.saturating_sub(self.output.bytes.len()));
         }
         self.framing.encode(frame, &mut self.output.bytes);
         self.output.due = true;

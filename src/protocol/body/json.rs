@@ -43,6 +43,7 @@ pub fn is_array(json: &[u8]) -> bool {
     json.get(skip_space(json, 0)) == Some(&b'[')
 }
 
+#[inline]
 pub fn decode(value: &[u8]) -> Scalar<'_> {
     let decoded = match value {
         [b'0'..=b'9', ..] if value.len() < 19 && value.iter().all(u8::is_ascii_digit) => {

@@ -15,23 +15,26 @@ impl Codec {
     /// Reads one whole message, and remembers nothing of it.
     pub fn classify(&self, from: Side, message: Message) -> Packet {
         let protocol = &*self.protocol;
-        let mut layout_read = None;
-        let mut spans = None;
+        if protocol.shapes.is_empty() {
+            return Packet::unknown(message);
+        }
+        let mut reading = Box::<Reading>::default();
+        let (mut layout_read, mut fits) = (None, false);
         for (position, shape) in protocol.shapes.iter().enumerate() {
             if shape.from != from || !self.is_read(shape.format, message.format) {
                 continue;
             }
             let layout = &protocol.layouts[shape.layout];
-            if layout_read != Some(shape.layout) {
-                (layout_read, spans) = (Some(shape.layout), layout.read(&message.bytes));
+            if layout_read.replace(shape.layout) != Some(shape.layout) {
+                fits = layout.read(&message.bytes, &mut reading.spans).is_some();
             }
-            let Some(spans) = &spans else { continue };
-            let view = View { shape, layout, message: &message.bytes, spans };
-            if shape.when.holds(&view)
-                && let Some((id, route)) = self.identify(&view)
+            let view = View { shape, layout, message: &message.bytes, spans: &reading.spans };
+            if fits
+                && shape.when.holds(&view)
+                && let Some(id) = self.identify(&view, &mut reading.route)
             {
-                let reading = Reading { shape: position, spans: spans.clone(), route };
-                return self.packet(message, id, Box::new(reading));
+                reading.shape = position;
+                return self.packet(message, id, reading);
             }
         }
         Packet::unknown(message)
@@ -41,32 +44,32 @@ impl Codec {
     pub(super) fn read_as(&self, position: usize, message: Message) -> Option<Packet> {
         let shape = &self.protocol.shapes[position];
         let layout = &self.protocol.layouts[shape.layout];
-        let spans = layout.read(&message.bytes)?;
-        let view = View { shape, layout, message: &message.bytes, spans: &spans };
-        let (id, route) = self.identify(&view).unwrap_or_default();
-        Some(self.packet(message, id, Box::new(Reading { shape: position, spans, route })))
+        let mut reading = Box::new(Reading { shape: position, ..Reading::default() });
+        layout.read(&message.bytes, &mut reading.spans)?;
+        let view = View { shape, layout, message: &message.bytes, spans: &reading.spans };
+        let id = self.identify(&view, &mut reading.route).flatten();
+        Some(self.packet(message, id, reading))
     }
 
-    /// The id and the route. Fails if the shape needs an id and the message has none.
-    fn identify(&self, view: &View) -> Option<(Option<Id>, ShortBytes)> {
+    /// Gives the id and notes the route. Fails if the shape needs an id and the message has none.
+    fn identify(&self, view: &View, route: &mut ShortBytes) -> Option<Option<Id>> {
         let (shape, routes) = (view.shape, &self.protocol.routes);
         let learnt = self.dictionary.as_ref().map(|dictionary| &dictionary.names);
+        routes.read(view, learnt, route);
         if let Some(path) = &shape.id {
             let is_one_way = matches!(shape.kind, Kind::Notification | Kind::Push);
-            let id = view.get(path).filter(|_| !is_one_way);
-            if id.is_none() && shape.needs_id() {
-                return None;
-            }
+            let Some(id) = view.get(path).filter(|_| !is_one_way) else {
+                return (!shape.needs_id()).then_some(None);
+            };
             let scope = shape.scope.as_ref().and_then(|scope| view.get(scope));
-            return Some((id.map(|id| Id::new(&id, scope.as_ref())), routes.read(view, learnt)));
+            return Some(Some(Id::new(&id, scope.as_ref())));
         }
-        let route = routes.read(view, learnt);
         let reply_route = match shape.kind {
-            Kind::Request => routes.reply_to(&route)?.as_bytes(),
-            Kind::Reply | Kind::StreamItem => routes.is_reply(&route).then_some(&route[..])?,
-            _ => return Some((None, route)),
+            Kind::Request => routes.reply_to(route)?.as_bytes(),
+            Kind::Reply | Kind::StreamItem => routes.is_reply(route).then_some(&route[..])?,
+            _ => return Some(None),
         };
-        Some((Some(Id::new(&Scalar::text_or_raw(reply_route), None)), route))
+        Some(Some(Id::new(&Scalar::text_or_raw(reply_route), None)))
     }
 
     fn packet(&self, message: Message, id: Option<Id>, reading: Box<Reading>) -> Packet {
