@@ -12,7 +12,10 @@ use rustls::{
         WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
-    crypto::CryptoProvider,
+    crypto::{
+        CryptoProvider,
+        ring::{self, kx_group},
+    },
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     server::WebPkiClientVerifier,
 };
@@ -53,7 +56,7 @@ pub fn server_config(identity: Identity, clients: Option<&Path>) -> Result<Serve
         .expect("ring supports the default versions")
         .with_client_cert_verifier(verifier)
         .with_single_cert(certificates(identity.cert)?, private_key(identity.key)?)
-        .map_err(blame(identity.key))
+        .map_err(blame_key(identity))
 }
 
 /// A server is trusted if its certificate is in `trust`, whatever name was dialled, or is issued
@@ -67,7 +70,10 @@ pub fn client_config(
     let issued = WebPkiServerVerifier::builder_with_provider(roots(issuers), provider())
         .build()
         .map_err(|error| trust.map_or(TlsError::NoRoots, |path| blame(path)(error)))?;
-    let builder = ClientConfig::builder_with_provider(provider())
+    // For a server that insists on it.
+    let mut offered = Arc::unwrap_or_clone(provider());
+    offered.kx_groups.push(kx_group::SECP384R1);
+    let builder = ClientConfig::builder_with_provider(offered.into())
         .with_safe_default_protocol_versions()
         .expect("ring supports the default versions")
         .dangerous()
@@ -77,9 +83,9 @@ pub fn client_config(
         }));
     match identity {
         None => Ok(builder.with_no_client_auth()),
-        Some(Identity { cert, key }) => builder
-            .with_client_auth_cert(certificates(cert)?, private_key(key)?)
-            .map_err(blame(key)),
+        Some(identity) => builder
+            .with_client_auth_cert(certificates(identity.cert)?, private_key(identity.key)?)
+            .map_err(blame_key(identity)),
     }
 }
 
@@ -102,24 +108,38 @@ impl Io for TlsStream<TcpStream> {
     }
 }
 
+/// It leaves out P-384. A rustls server that has it picks it whenever the client lists it, as most
+/// do, which costs a second hello and many times the processor time of X25519.
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, and keeps the edge small")]
 pub fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
+    Arc::new(CryptoProvider { kx_groups, ..ring::default_provider() })
 }
 
 fn blame<E: ToString>(path: &Path) -> impl Fn(E) -> TlsError {
     move |cause| TlsError::File { path: path.to_owned(), cause: cause.to_string() }
 }
 
+fn blame_key(Identity { cert, key }: Identity) -> impl Fn(rustls::Error) -> TlsError {
+    move |error| match error {
+        rustls::Error::InconsistentKeys(_) => {
+            blame(key)(format!("it is not the key of {}", cert.display()))
+        }
+        error => blame(key)(error.to_string()),
+    }
+}
+
+/// A file that was pasted from YAML is indented.
 fn read_pem(path: &Path) -> Result<String, TlsError> {
-    let text = std::fs::read_to_string(path).map_err(blame(path))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    let bytes = std::fs::read(path).map_err(blame(path))?;
+    let text = String::from_utf8_lossy(&bytes);
+    Ok(text.trim_start_matches('\u{feff}').lines().flat_map(|line| [line.trim(), "\n"]).collect())
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
     let found: Vec<_> = CertificateDer::pem_slice_iter(read_pem(path)?.as_bytes())
         .collect::<Result<_, _>>()
-        .map_err(blame(path))?;
+        .map_err(|_| blame(path)("its PEM is cut short, damaged or has lost its line breaks"))?;
     if found.is_empty() {
         return Err(blame(path)("it holds no PEM certificate"));
     }
