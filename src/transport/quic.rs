@@ -1,25 +1,22 @@
 //! QUIC datagrams, as a [`Peer`] whose messages may be lost, doubled or reordered.
-//!
-//! QUIC gives the link its encryption and its change of address. Resends, congestion control and
-//! liveness are the link's own, so QUIC's are switched off or made as quiet as they can be.
+//! QUIC gives the link its encryption and its change of address.
+
+mod runtime;
+mod socket;
+mod tuning;
 
 use std::{
-    any::Any,
     io,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     sync::Arc,
     task::{Context, Poll, ready},
-    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
 use quinn::{
-    AckFrequencyConfig, Connection, Endpoint, EndpointConfig, TokioRuntime, TransportConfig,
-    congestion::{Controller, ControllerFactory},
+    Connection, Endpoint, TokioRuntime,
     crypto::rustls::{QuicClientConfig, QuicServerConfig},
 };
-use quinn_proto::RandomConnectionIdGenerator;
-use socket2::{Domain, Socket, Type};
 use tokio_util::sync::ReusableBoxFuture;
 
 use super::Peer;
@@ -28,41 +25,46 @@ use crate::message::{Close, Frame, Message, PeerEvent};
 const ALPN: &[u8] = b"tideover";
 /// Enough to tell an origin's connections apart. An edge has a socket for each, and needs none.
 const CONNECTION_ID: usize = 4;
-/// Asked of the kernel, which may grant less.
-const SOCKET_BUFFER: usize = 4 << 20;
 /// Handshakes that have not been looked at yet.
-const BACKLOG: usize = 8192;
-/// Twice the link's own largest window, so that only a peer that withholds QUIC's acks reaches it.
-const WINDOW: u64 = 8 << 20;
+const BACKLOG: usize = 4096;
+/// What one of those may send meanwhile: the rest of a long TLS hello, or a repeat of a short one.
+const BACKLOG_BYTES: u64 = 2400;
 /// How many turns [`Datagrams::poll_ready`] gives QUIC's task to send what it has.
 const PATIENCE: u8 = 32;
 
 pub struct Listener(Endpoint);
 
+/// What a listener shakes hands with.
+#[derive(Clone)]
+pub struct Acceptor(Arc<quinn::ServerConfig>);
+
 /// A connection that has not shaken hands yet.
 pub struct Incoming(quinn::Incoming);
 
 impl Listener {
-    /// It accepts nothing until [`Listener::set_tls`].
-    pub fn bind(address: SocketAddr) -> io::Result<Self> {
-        endpoint(address, CONNECTION_ID).map(Self)
+    pub fn bind(address: SocketAddr, acceptor: &Acceptor) -> io::Result<Self> {
+        let (config, server) = (tuning::endpoint(CONNECTION_ID), Some((*acceptor.0).clone()));
+        let (socket, runtime) = (socket::bind(address)?, Arc::new(runtime::ReadFirst::default()));
+        Endpoint::new_with_abstract_socket(config, server, socket, runtime).map(Self)
     }
 
-    /// Applies to connections from now on.
-    pub fn set_tls(&self, tls: &rustls::ServerConfig) {
+    /// `None` if the socket has failed.
+    pub async fn accept(&self) -> Option<Incoming> {
+        self.0.accept().await.map(Incoming)
+    }
+}
+
+impl Acceptor {
+    pub fn new(tls: &rustls::ServerConfig) -> Self {
         let mut tls = tls.clone();
         tls.alpn_protocols = vec![ALPN.into()];
         // A session outlives its connections by other means, so tickets would be wasted bytes.
         tls.send_tls13_tickets = 0;
         let crypto = QuicServerConfig::try_from(tls).expect("ring has QUIC's initial cipher suite");
         let mut config = quinn::ServerConfig::with_crypto(Arc::new(crypto));
-        config.transport_config(transport()).max_incoming(BACKLOG);
-        self.0.set_server_config(Some(config));
-    }
-
-    /// `None` if the socket has failed.
-    pub async fn accept(&self) -> Option<Incoming> {
-        self.0.accept().await.map(Incoming)
+        config.transport_config(tuning::transport());
+        config.max_incoming(BACKLOG).incoming_buffer_size(BACKLOG_BYTES);
+        Self(Arc::new(config))
     }
 }
 
@@ -82,8 +84,9 @@ impl Incoming {
         None
     }
 
-    pub async fn accept(self) -> io::Result<Datagrams> {
-        Ok(Datagrams::new(self.0.await?))
+    /// The acceptor need not be the one that the listener was bound with.
+    pub async fn accept(self, acceptor: Acceptor) -> io::Result<Datagrams> {
+        Ok(Datagrams::new(self.0.accept_with(acceptor.0)?.await?))
     }
 }
 
@@ -97,10 +100,12 @@ pub async fn connect(
     tls.alpn_protocols = vec![ALPN.into()];
     let crypto = QuicClientConfig::try_from(tls).map_err(io::Error::other)?;
     let mut config = quinn::ClientConfig::new(Arc::new(crypto));
-    config.transport_config(transport());
+    config.transport_config(tuning::transport());
     let any =
         if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-    let endpoint = endpoint(SocketAddr::new(any, 0), 0)?;
+    let socket = Arc::new(socket::Lean(socket::bind(SocketAddr::new(any, 0))?));
+    let runtime = Arc::new(TokioRuntime);
+    let endpoint = Endpoint::new_with_abstract_socket(tuning::endpoint(0), None, socket, runtime)?;
     let connecting = endpoint.connect_with(config, address, host).map_err(io::Error::other)?;
     Ok(Datagrams::new(connecting.await?))
 }
@@ -190,72 +195,6 @@ async fn read(connection: Connection) -> (Option<Bytes>, Connection) {
     (connection.read_datagram().await.ok(), connection)
 }
 
-fn endpoint(address: SocketAddr, id_length: usize) -> io::Result<Endpoint> {
-    let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
-    if address.is_ipv6() {
-        socket.set_only_v6(false)?;
-    }
-    // Some systems refuse a size that others would cap. Their default will do.
-    let _ = socket.set_recv_buffer_size(SOCKET_BUFFER);
-    let _ = socket.set_send_buffer_size(SOCKET_BUFFER);
-    socket.bind(&address.into())?;
-    let mut config = EndpointConfig::default();
-    config.cid_generator(move || Box::new(RandomConnectionIdGenerator::new(id_length)));
-    Endpoint::new(config, None, UdpSocket::from(socket), Arc::new(TokioRuntime))
-}
-
-fn transport() -> Arc<TransportConfig> {
-    let mut lazy = AckFrequencyConfig::default();
-    // QUIC cuts the delay down to the round trip. Most of its acks then ride on the link's packets.
-    lazy.max_ack_delay(Some(Duration::from_secs(1)))
-        .ack_eliciting_threshold(64u8.into())
-        .reordering_threshold(0u8.into());
-    let mut config = TransportConfig::default();
-    config
-        .max_concurrent_bidi_streams(0u8.into())
-        .max_concurrent_uni_streams(0u8.into())
-        .max_idle_timeout(None)
-        .mtu_discovery_config(None)
-        // A lost handshake packet is then resent after 150 ms, not after a second.
-        .initial_rtt(Duration::from_millis(50))
-        .ack_frequency_config(Some(lazy))
-        .congestion_controller_factory(Arc::new(OpenWindow));
-    Arc::new(config)
-}
-
 fn canonical(address: SocketAddr) -> SocketAddr {
     SocketAddr::new(address.ip().to_canonical(), address.port())
-}
-
-/// A window that does not bind. If one filled up in an outage, only QUIC's probe timer could send,
-/// and that doubles without limit.
-#[derive(Clone)]
-struct OpenWindow;
-
-impl Controller for OpenWindow {
-    fn on_congestion_event(&mut self, _: Instant, _: Instant, _: bool, _: u64) {}
-
-    fn on_mtu_update(&mut self, _: u16) {}
-
-    fn window(&self) -> u64 {
-        WINDOW
-    }
-
-    fn initial_window(&self) -> u64 {
-        WINDOW
-    }
-
-    fn clone_box(&self) -> Box<dyn Controller> {
-        Box::new(Self)
-    }
-
-    fn into_any(self: Box<Self>) -> Box<dyn Any> {
-        self
-    }
-}
-
-impl ControllerFactory for OpenWindow {
-    fn build(self: Arc<Self>, _: Instant, _: u16) -> Box<dyn Controller> {
-        Box::new(Self)
-    }
 }

@@ -2,18 +2,19 @@
 
 mod admit;
 mod elsewhere;
+mod lobby;
 mod task;
 
 use std::{io, net::SocketAddr, sync::Arc, time::Instant};
 
 use parking_lot::Mutex;
 use rustls::ServerConfig;
-use tokio::{
-    net::TcpListener,
-    sync::{Semaphore, mpsc},
-};
+use tokio::{net::TcpListener, sync::mpsc};
 
-use self::task::Command;
+use self::{
+    lobby::Lobby,
+    task::{Arrival, Command},
+};
 use crate::{
     config::Endpoint,
     link::Directory,
@@ -21,8 +22,9 @@ use crate::{
     transport::{quic, tcp},
 };
 
-/// Past this many QUIC handshakes at once, a newcomer first has to prove its address.
-const UNPROVEN_HANDSHAKES: usize = 256;
+/// Past this many QUIC handshakes at once, a newcomer first has to prove its address. That also
+/// weeds out the dials that their edges have given up.
+const UNPROVEN_HANDSHAKES: usize = 64;
 /// A port that the system picked for TCP may be taken for UDP.
 const PORT_TRIES: usize = 16;
 
@@ -41,10 +43,6 @@ struct Hub {
 }
 
 impl Hub {
-    fn tls(&self) -> Arc<ServerConfig> {
-        self.service.link_acceptor().expect("a proxy that listens on a link has a certificate")
-    }
-
     fn seat(&self, address: SocketAddr) -> Option<Arc<Seat>> {
         let seat = self.service.gate.admit(self.service.settings().limits.connections);
         if seat.is_none() {
@@ -56,10 +54,10 @@ impl Hub {
 
 impl Origin {
     pub async fn bind(service: Arc<Service>, endpoint: &Endpoint) -> io::Result<Self> {
-        let (tcp, udp) = bind_both(endpoint).await?;
+        let acceptor = quic::Acceptor::new(&tls(&service));
+        let (tcp, udp) = bind_both(endpoint, &acceptor).await?;
         let directory = Mutex::new(Directory::new(Instant::now()));
         let hub = Arc::new(Hub { service, address: tcp.local_addr()?, directory });
-        udp.set_tls(&hub.tls());
         Ok(Self { hub, tcp, udp })
     }
 
@@ -72,33 +70,51 @@ impl Origin {
     }
 
     async fn accept_tcp(&self) {
+        let lobby = Lobby::new();
         loop {
             let (socket, address) = tcp::accept(&self.tcp).await;
             if let Some(seat) = self.hub.seat(address) {
                 let handshake = admit::over_tcp(self.hub.clone(), socket, address, seat);
-                tokio::spawn(admit::serve(self.hub.clone(), address, handshake));
+                self.let_in(&lobby, address, handshake).await;
             }
         }
     }
 
     async fn accept_udp(&self) {
-        let unproven = Arc::new(Semaphore::new(UNPROVEN_HANDSHAKES));
-        let mut tls = self.hub.tls();
+        let lobby = Lobby::new();
+        let mut loaded = tls(&self.hub.service);
+        let mut acceptor = quic::Acceptor::new(&loaded);
         while let Some(incoming) = self.udp.accept().await {
-            if !Arc::ptr_eq(&tls, &self.hub.tls()) {
-                tls = self.hub.tls();
-                self.udp.set_tls(&tls);
+            let latest = tls(&self.hub.service);
+            if !Arc::ptr_eq(&loaded, &latest) {
+                (acceptor, loaded) = (quic::Acceptor::new(&latest), latest);
             }
-            let (address, permit) = (incoming.address(), unproven.clone().try_acquire_owned().ok());
-            let incoming = if permit.is_some() { Some(incoming) } else { incoming.validate() };
+            let (address, is_busy) = (incoming.address(), lobby.guests() >= UNPROVEN_HANDSHAKES);
+            let incoming = if is_busy { incoming.validate() } else { Some(incoming) };
             if let Some(incoming) = incoming
                 && let Some(seat) = self.hub.seat(address)
             {
-                let handshake = admit::over_udp(self.hub.clone(), incoming, seat, permit);
-                tokio::spawn(admit::serve(self.hub.clone(), address, handshake));
+                let handshake = admit::over_udp(self.hub.clone(), incoming, acceptor.clone(), seat);
+                self.let_in(&lobby, address, handshake).await;
             }
         }
         tracing::error!("the link's UDP socket on {} has failed", self.hub.address);
+    }
+
+    async fn let_in(
+        &self,
+        lobby: &Lobby,
+        address: SocketAddr,
+        handshake: impl Future<Output = Result<Arrival, Rejection>> + Send + 'static,
+    ) {
+        // Each future that is handed another keeps room for it twice.
+        let admission = Box::pin(admit::serve(self.hub.clone(), address, Box::pin(handshake)));
+        let guest = lobby.enter().await;
+        tokio::spawn(async move {
+            if guest.stay_for(admission).await.is_none() {
+                Rejection::HandshakeTime.count(address);
+            }
+        });
     }
 }
 
@@ -109,11 +125,18 @@ impl Drop for Origin {
     }
 }
 
-async fn bind_both(endpoint: &Endpoint) -> io::Result<(TcpListener, quic::Listener)> {
+fn tls(service: &Service) -> Arc<ServerConfig> {
+    service.link_acceptor().expect("a proxy that listens on a link has a certificate")
+}
+
+async fn bind_both(
+    endpoint: &Endpoint,
+    acceptor: &quic::Acceptor,
+) -> io::Result<(TcpListener, quic::Listener)> {
     let mut tries = if endpoint.port == 0 { PORT_TRIES } else { 1 };
     loop {
         let tcp = tcp::bind(&endpoint.host, endpoint.port).await?;
-        match quic::Listener::bind(tcp.local_addr()?) {
+        match quic::Listener::bind(tcp.local_addr()?, acceptor) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse && tries > 1 => tries -= 1,
             udp => return Ok((tcp, udp?)),
         }

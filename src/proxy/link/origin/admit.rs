@@ -8,11 +8,7 @@ use std::{
 };
 
 use rand::{TryRng, rngs::SysRng};
-use tokio::{
-    net::TcpStream,
-    sync::{OwnedSemaphorePermit, mpsc},
-    time::timeout,
-};
+use tokio::{io::Interest, net::TcpStream, sync::mpsc, time::timeout};
 
 use super::{
     Hub, elsewhere,
@@ -40,7 +36,11 @@ pub async fn over_tcp(
     seat: Arc<Seat>,
 ) -> Result<Arrival, Rejection> {
     let (address, dialled) = identify(&hub.service.settings(), &mut socket, address, &seat).await?;
-    let stream = tls::accept(hub.tls(), socket).await.map_err(|_| Rejection::Tls)?;
+    // A dial that its edge gave up while it waited is not worth a handshake.
+    if socket.ready(Interest::READABLE).await.ok().is_none_or(|ready| ready.is_read_closed()) {
+        return Err(Rejection::Gone);
+    }
+    let stream = tls::accept(super::tls(&hub.service), socket).await.map_err(|_| Rejection::Tls)?;
     let is_certified = stream.get_ref().1.peer_certificates().is_some();
     let upgraded = websocket::accept(Box::new(stream), PACKET_LIMIT).await;
     let (_, peer) = upgraded.map_err(|_| Rejection::Gone)?;
@@ -51,11 +51,11 @@ pub async fn over_tcp(
 pub async fn over_udp(
     hub: Arc<Hub>,
     incoming: quic::Incoming,
+    acceptor: quic::Acceptor,
     seat: Arc<Seat>,
-    _unproven: Option<OwnedSemaphorePermit>,
 ) -> Result<Arrival, Rejection> {
     let address = incoming.address();
-    let datagrams = incoming.accept().await.map_err(|_| Rejection::Tls)?;
+    let datagrams = incoming.accept(acceptor).await.map_err(|_| Rejection::Tls)?;
     let settings = hub.service.settings();
     let is_counted = !settings.trusted.contains(address.ip());
     if !seat.assign(address.ip(), settings.limits.connections_per_address.filter(|_| is_counted)) {
@@ -138,7 +138,8 @@ async fn find_link(
         directory.remove(Instant::now(), secret.digest());
     }
     // A link that is worth keeping has a connection or a session.
-    if directory.count() >= settings.limits.connections.saturating_add(settings.limits.sessions) {
+    let most = settings.limits.connections.saturating_add(settings.limits.sessions);
+    if directory.count() >= most || hub.service.memory.is_tight() {
         return Err(link::Rejection::Full);
     }
     let mut secret = Secret([0; 16]);
