@@ -1,5 +1,6 @@
 //! When an edge dials: UDP first and TCP close behind while it has no carrier that works, and UDP
-//! now and then while it is on TCP. Dials overlap, since a lost one would retry too slowly.
+//! now and then while it is on TCP. Dials overlap, since a lost one would retry too slowly. One
+//! that has been answered is left to finish, since each handshake costs a busy origin time.
 
 use std::{
     collections::VecDeque,
@@ -18,8 +19,11 @@ const fn backoff(first_millis: u64, cap_secs: u64) -> Backoff {
 /// Between dials with no working carrier, and between tries to get back to UDP. Each has a slower
 /// form for when no session is waiting, which spares a phone's battery.
 const REDIAL: Backoff = backoff(600, 1);
+const SPARE_REDIAL: Backoff = backoff(2000, 4);
 /// A QUIC dial repeats itself in large packets, and a link that TCP brings back soon returns to UDP.
-const UDP_REDIAL: Backoff = backoff(600, 5);
+const UDP_REDIAL: Backoff = backoff(8000, 8);
+/// How long a TCP dial that has been answered is waited for. The network may change under it.
+const HANDSHAKE: Backoff = backoff(6000, 6);
 const IDLE_REDIAL: Backoff = backoff(600, 30);
 const RETURN: Backoff = backoff(1000, 10);
 const IDLE_RETURN: Backoff = backoff(1000, 300);
@@ -35,6 +39,9 @@ pub enum Need {
     Nothing,
     /// The link is on TCP.
     Udp,
+    /// The link's UDP carrier is silent. Its probes will find the end of an outage, so dials are
+    /// only for when that carrier is gone for good.
+    Spare,
     Any,
 }
 
@@ -70,7 +77,11 @@ impl Dialer {
     }
 
     pub fn wants(&self, carrier: Carrier) -> bool {
-        self.need == Need::Any || self.need == Need::Udp && carrier == Carrier::Udp
+        match self.need {
+            Need::Nothing => false,
+            Need::Udp => carrier == Carrier::Udp,
+            Need::Spare | Need::Any => true,
+        }
     }
 
     /// `is_busy` says whether any session is open or waiting.
@@ -120,6 +131,17 @@ impl Dialer {
         *self.schedule(carrier) = Schedule { next: Some(now + wait), last: None, letdowns };
     }
 
+    pub fn handle_tcp_answered(&mut self, now: Instant) {
+        let until = now + self.wait(HANDSHAKE, 0);
+        self.tcp.next = self.tcp.next.map(|next| next.max(until));
+    }
+
+    pub fn handle_dial_failed(&mut self, carrier: Carrier) {
+        if self.wants(carrier) {
+            self.plan_next(carrier);
+        }
+    }
+
     pub fn handle_adopted(&mut self, now: Instant, carrier: Carrier) {
         self.adopted = Some((carrier, now));
     }
@@ -147,6 +169,7 @@ impl Dialer {
             (Need::Udp, true) => RETURN,
             (Need::Udp, false) => IDLE_RETURN,
             (_, true) if carrier == Carrier::Udp => UDP_REDIAL,
+            (Need::Spare, true) => SPARE_REDIAL,
             (_, true) => REDIAL,
             (_, false) => IDLE_REDIAL,
         }
@@ -162,5 +185,26 @@ impl Dialer {
             Carrier::Udp => &mut self.udp,
             Carrier::Tcp => &mut self.tcp,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dial_that_was_answered_is_left_alone_until_it_fails() {
+        let (mut dialer, start) = (Dialer::new(1), Instant::now());
+        let orders_at = |dialer: &mut Dialer, millis| {
+            let mut orders = VecDeque::new();
+            dialer.steer(start + Duration::from_millis(millis), Need::Any, true, &mut orders);
+            orders
+        };
+        assert_eq!(orders_at(&mut dialer, 0), [Order::Dial(Carrier::Udp)]);
+        assert_eq!(orders_at(&mut dialer, 300), [Order::Dial(Carrier::Tcp)]);
+        dialer.handle_tcp_answered(start + HEAD_START);
+        assert_eq!(orders_at(&mut dialer, 3000), []);
+        dialer.handle_dial_failed(Carrier::Tcp);
+        assert_eq!(orders_at(&mut dialer, 3000), [Order::Dial(Carrier::Tcp)]);
     }
 }

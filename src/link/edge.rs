@@ -34,7 +34,8 @@ const GREETING_WAIT: Duration = Duration::from_secs(2);
 /// What the edge's end asks of the world.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
-    /// Start another dial, and report its success to [`EdgeLink::handle_connected`].
+    /// Start another dial, and report how it goes to [`EdgeLink::handle_tcp_answered`], and then
+    /// [`EdgeLink::handle_connected`] or [`EdgeLink::handle_dial_failed`].
     Dial(Carrier),
     /// Drop the dials of this kind.
     Cancel(Carrier),
@@ -109,12 +110,22 @@ impl EdgeLink {
         self.tether.channels.poll_verdict(id).inspect(|_| drop(self.openings.remove(&id)))
     }
 
+    /// A dial has its TCP connection, and goes on to the handshakes.
+    pub fn handle_tcp_answered(&mut self, now: Instant) {
+        self.dialer.handle_tcp_answered(now);
+        self.tether.handle_host_answered(now);
+    }
+
+    pub fn handle_dial_failed(&mut self, carrier: Carrier) {
+        self.dialer.handle_dial_failed(carrier);
+    }
+
     /// A dial succeeded. If this says so, its carrier replaces the present one; else drop it.
     pub fn handle_connected(&mut self, now: Instant, carrier: Carrier) -> bool {
         if !self.dialer.wants(carrier) {
             return false;
         }
-        if self.need() == Need::Any {
+        if matches!(self.need(), Need::Spare | Need::Any) {
             self.dialer.handle_failed(self.tether.stalled_since().unwrap_or(now));
         }
         self.dialer.handle_adopted(now, carrier);
@@ -201,7 +212,8 @@ impl EdgeLink {
     fn need(&self) -> Need {
         match self.stage {
             Stage::Offline | Stage::Greeting { patience: None, .. } => Need::Any,
-            Stage::Attached(_) if self.tether.channels.is_away() => Need::Any,
+            Stage::Attached(Carrier::Udp) if self.tether.channels.is_away() => Need::Spare,
+            Stage::Attached(Carrier::Tcp) if self.tether.channels.is_away() => Need::Any,
             Stage::Attached(carrier) | Stage::Greeting { carrier, .. } => match carrier {
                 Carrier::Udp => Need::Nothing,
                 Carrier::Tcp => Need::Udp,

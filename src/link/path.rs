@@ -37,6 +37,8 @@ const BACKOFF: f64 = 1.25;
 const TCP_STALL: Duration = Duration::from_millis(300);
 /// A path whose round trip is not yet known may just be slow.
 const UNMEASURED_SILENCE: Duration = Duration::from_secs(3);
+/// At the end of an outage, a peer answers well within this time of its host.
+const STALL: Duration = Duration::from_secs(1);
 
 /// What has been measured of a carrier, for metrics and logs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -61,6 +63,7 @@ struct Silence {
     since: Instant,
     timeouts: u32,
     last_timeout: Instant,
+    host_answered_at: Option<Instant>,
 }
 
 #[derive(Debug)]
@@ -128,6 +131,7 @@ impl Path {
 
     fn handle_ack(&mut self, now: Instant, ack: &Ack, channels: &mut Channels) {
         let (was_out, newest) = (self.outage_since().is_some(), self.flight.newest_acked());
+        let was_stalled = self.stalled_for(now) > STALL;
         let is_cumulative = self.carrier == Carrier::Tcp;
         let range = (if is_cumulative { 0 } else { ack.smallest() }, ack.largest);
         let is_covered = |number| is_cumulative || ack.covers(number);
@@ -147,6 +151,9 @@ impl Path {
         });
         if was_out && self.silence.is_none() {
             self.pace.restart(now);
+            if was_stalled {
+                self.copies.handle_stall(now);
+            }
         }
         if self.rtt.queue.is_standing() {
             self.copies.handle_queue(now, self.rtt.smoothed());
@@ -188,11 +195,10 @@ impl Path {
     }
 
     fn count_timeout(&mut self, now: Instant, sent: Instant) {
-        let (since, timeouts) = match self.silence {
-            Some(silence) => (silence.since, silence.timeouts.saturating_add(1)),
-            None => (sent.max(self.answered_at), 1),
-        };
-        self.silence = Some(Silence { since, timeouts, last_timeout: now });
+        let since = sent.max(self.answered_at);
+        let first = Silence { since, timeouts: 0, last_timeout: now, host_answered_at: None };
+        let silence = self.silence.get_or_insert(first);
+        (silence.timeouts, silence.last_timeout) = (silence.timeouts.saturating_add(1), now);
         self.dither = self.rng.random();
     }
 
@@ -228,6 +234,19 @@ impl Path {
     /// Asks the peer for a sign of life.
     pub fn ping(&mut self) {
         self.wants_ping = true;
+    }
+
+    /// The peer's host has answered by another way, so the network is not why the peer is silent.
+    pub fn handle_host_answered(&mut self, now: Instant) {
+        if let Some(silence) = &mut self.silence {
+            silence.host_answered_at.get_or_insert(now);
+        }
+    }
+
+    /// How long the peer has been silent though its host answers.
+    fn stalled_for(&self, now: Instant) -> Duration {
+        let since = self.silence.and_then(|silence| silence.host_answered_at);
+        since.map_or(Duration::ZERO, |since| now.saturating_duration_since(since))
     }
 
     /// When the peer stopped answering, if it has missed too many timeouts since.

@@ -107,6 +107,10 @@ impl Tether {
         self.path.iter_mut().for_each(Path::ping);
     }
 
+    pub fn handle_host_answered(&mut self, now: Instant) {
+        self.path.iter_mut().for_each(|path| path.handle_host_answered(now));
+    }
+
     pub fn poll_transmit(&mut self, now: Instant) -> Option<Bytes> {
         self.path.as_mut()?.poll_transmit(now, &mut self.channels)
     }

@@ -109,6 +109,11 @@ impl Copies {
         }
     }
 
+    /// The peer is back from a stall, and has every link's backlog to take. Copies would bury it.
+    pub fn handle_stall(&mut self, now: Instant) {
+        self.cut(now, 0.0, self.regrowth / 8.0);
+    }
+
     fn cut(&mut self, now: Instant, allowance: f64, regrowth: f64) {
         (self.allowance, self.regrowth) = (allowance, regrowth.max(SLOWEST_REGROWTH));
         (self.cut_at, self.calm_since, self.regrown_at) = (Some(now), now, now);

@@ -8,6 +8,9 @@ use super::queue::Queue;
 const GUESS: Duration = Duration::from_millis(150);
 /// A longer sample counts as this, so that a peer cannot put every timer out of reach.
 const LONGEST: Duration = Duration::from_secs(5);
+/// A sample that is far above the others counts as this at most. It is more likely a stall than the
+/// path, and the next loss should not wait as long.
+const LONGEST_OUTLIER: Duration = Duration::from_secs(1);
 /// What timers and schedulers add at both ends.
 const TIMER_SLACK: Duration = Duration::from_millis(5);
 
@@ -28,7 +31,8 @@ impl Rtt {
     }
 
     pub fn handle_sample(&mut self, now: Instant, sample: Duration) {
-        self.latest = sample.min(LONGEST);
+        let credible = (self.smoothed * 4).clamp(LONGEST_OUTLIER, LONGEST);
+        self.latest = sample.min(if self.is_measured() { credible } else { LONGEST });
         self.samples = self.samples.saturating_add(1);
         self.smoothed = blend(self.smoothed, self.latest, self.samples.min(8));
         self.lateness -= self.lateness / 256;

@@ -27,6 +27,8 @@ const FADE_GAP: Duration = Duration::from_millis(30);
 /// The longest that the end of an outage goes unnoticed, while a session waits for it and not.
 const PROBE_GAP: Duration = Duration::from_millis(100);
 const IDLE_PROBE_GAP: Duration = Duration::from_secs(5);
+/// An origin that has stalled gets the probes of all its edges at once, so those to it grow rarer.
+const STALLED_PROBE_GAP: Duration = Duration::from_millis(800);
 /// A probe carries a lost fragment up to this size, which then arrives a round trip sooner.
 const PROBE_PAYLOAD: usize = 400;
 
@@ -75,7 +77,8 @@ impl Path {
         if self.carrier == Carrier::Tcp {
             return None;
         }
-        let gap = if channels.is_empty() { IDLE_PROBE_GAP } else { PROBE_GAP };
+        let busy_gap = (self.stalled_for(self.probed_at) * 2).clamp(PROBE_GAP, STALLED_PROBE_GAP);
+        let gap = if channels.is_empty() { IDLE_PROBE_GAP } else { busy_gap };
         let due = self.probed_at + gap.mul_f64(1.0 - self.dither / 4.0);
         if now < due && !is_ack_due {
             self.resumes_at = Some(due);

@@ -146,6 +146,9 @@ impl Task {
     }
 
     fn handle_dialled(&mut self, carrier: Carrier, dial: io::Result<Box<dyn Peer>>) {
+        if dial.is_err() {
+            self.link.drive(|end| end.handle_dial_failed(carrier));
+        }
         match dial {
             Ok(peer) if self.link.drive(|end| end.handle_connected(Instant::now(), carrier)) => {
                 tracing::info!("linked to {} over {}", self.origins.current(), carrier.label());
@@ -163,8 +166,8 @@ impl Task {
     fn obey(&mut self, order: Order) {
         match order {
             Order::Dial(carrier) => {
-                let is_bound = self.link.drive(|end| end.is_bound());
-                self.dials[carrier as usize].spawn(self.origins.clone().dial(carrier, is_bound));
+                let dial = self.origins.clone().dial(carrier, self.link.clone());
+                self.dials[carrier as usize].spawn(dial);
             }
             Order::Cancel(carrier) => self.dials[carrier as usize] = JoinSet::new(),
             Order::HangUp(rejection) => {

@@ -160,3 +160,39 @@ fn an_idle_link_sends_a_ping_and_its_ack_four_times_a_minute() {
     table.run(secs(600));
     assert!((76..=80).contains(&(packets(&table) - before)), "{}", packets(&table) - before);
 }
+
+#[test]
+fn a_stalled_origin_is_probed_less_often() {
+    let mut table = seated(clean());
+    table.sessions[0].server.echoes = true;
+    black_out(&mut table, true);
+    table.send(0, Side::Client, numbered(0, 100));
+    table.run(secs(1));
+
+    // Its kernel still takes a TCP connection.
+    let now = table.world.now;
+    table.world.edge(0).handle_tcp_answered(now);
+    let probes_before = table.world.networks[0].packets;
+    table.run(secs(3));
+    let probes = table.world.networks[0].packets - probes_before;
+    assert!(probes < 10, "{probes} probes");
+    black_out(&mut table, false);
+    table.run_until(secs(1), |table| table.sessions[0].client.frames().count() == 1);
+}
+
+#[test]
+fn one_late_ack_does_not_put_off_the_next_resend() {
+    let mut table = seated(clean());
+    table.run(secs(60));
+    table.world.networks[1].conditions.delay = secs(5);
+    table.send(0, Side::Client, numbered(0, 100));
+    table.run(ms(50));
+    table.world.networks[1].conditions = Conditions { is_blacked_out: true, ..clean() };
+    table.world.networks[0].conditions.is_blacked_out = true;
+    table.run(secs(5));
+
+    table.send(0, Side::Client, numbered(1, 100));
+    table.run(ms(50));
+    black_out(&mut table, false);
+    table.run_until(secs(2), |table| table.sessions[0].server.frames().count() == 2);
+}

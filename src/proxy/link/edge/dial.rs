@@ -1,6 +1,11 @@
 //! Makes one carrier to the origin.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures_util::future::select_ok;
 use http::{HeaderMap, uri::PathAndQuery};
@@ -10,9 +15,9 @@ use tokio::time::{sleep, timeout};
 
 use crate::{
     config::Endpoint,
-    link::Carrier,
+    link::{Carrier, EdgeLink},
     message::Upgrade,
-    proxy::link::PACKET_LIMIT,
+    proxy::link::{PACKET_LIMIT, shared::Shared},
     transport::{Peer, quic, tcp, tls, websocket},
 };
 
@@ -49,15 +54,16 @@ impl Origins {
         &self.endpoints[self.choice.lock().endpoint]
     }
 
-    /// An edge that `is_bound` has sessions at its origin. Silence is then more likely its own
-    /// network than the origin, so it moves on only if it is refused.
+    /// While an edge has sessions at its origin, silence is more likely its own network than the
+    /// origin, so it moves on only if it is refused.
     pub async fn dial(
         self: Arc<Self>,
         carrier: Carrier,
-        is_bound: bool,
+        link: Arc<Shared<EdgeLink>>,
     ) -> io::Result<Box<dyn Peer>> {
+        let is_bound = link.drive(|end| end.is_bound());
         let choice = self.choice.lock().clone();
-        let dial = timeout(DIAL_TIME, self.race(carrier, &choice)).await;
+        let dial = timeout(DIAL_TIME, self.race(carrier, &choice, &link)).await;
         match dial.unwrap_or_else(|elapsed| Err(elapsed.into())) {
             Ok((address, peer)) => {
                 let mut kept = self.choice.lock();
@@ -78,6 +84,7 @@ impl Origins {
         &self,
         carrier: Carrier,
         choice: &Choice,
+        link: &Shared<EdgeLink>,
     ) -> io::Result<(SocketAddr, Box<dyn Peer>)> {
         let endpoint = &self.endpoints[choice.endpoint];
         let found = tokio::net::lookup_host((endpoint.host.as_str(), endpoint.port)).await?;
@@ -91,7 +98,8 @@ impl Origins {
                 if place > 0 {
                     sleep(STAGGER * place).await;
                 }
-                io::Result::Ok((address, connect(carrier, &choice.tls, endpoint, address).await?))
+                let peer = connect(carrier, &choice.tls, endpoint, address, link).await?;
+                io::Result::Ok((address, peer))
             })
         });
         Ok(select_ok(dials).await?.0)
@@ -103,13 +111,25 @@ async fn connect(
     tls: &Arc<ClientConfig>,
     endpoint: &Endpoint,
     address: SocketAddr,
+    link: &Shared<EdgeLink>,
 ) -> io::Result<Box<dyn Peer>> {
     if carrier == Carrier::Udp {
         return Ok(Box::new(quic::connect(tls, &endpoint.host, address).await?));
     }
     let socket = tcp::connect(address).await?;
-    let stream = Box::new(tls::connect(tls.clone(), &endpoint.host, socket).await?);
+    link.prompt(|end| end.handle_tcp_answered(Instant::now()));
+    let stream =
+        Box::new(tls::connect(tls.clone(), &endpoint.host, socket).await.map_err(explain)?);
     let upgrade = Upgrade { target: PathAndQuery::from_static("/"), headers: HeaderMap::new() };
     let upgraded = websocket::connect(stream, &endpoint.authority(), upgrade, PACKET_LIMIT).await;
     Ok(upgraded.map_err(io::Error::other)?.1)
+}
+
+fn explain(error: io::Error) -> io::Error {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(_)) => {
+            io::Error::other(format!("{error}; is `link.trust` the origin's certificate?"))
+        }
+        _ => error,
+    }
 }
