@@ -197,6 +197,15 @@ impl Channel {
             | u8::from(self.has_sent_close && !self.is_closing()) << 2
     }
 
+    pub fn buffered_bytes(&self) -> usize {
+        self.inbox.held() + self.outbox.held()
+    }
+
+    /// The memory that it takes, unless a session counts that as its own.
+    pub fn unowned_bytes(&self) -> usize {
+        if self.owner == Owner::Session { 0 } else { size_of::<Self>() + self.buffered_bytes() }
+    }
+
     pub fn is_cut(&self) -> bool {
         self.is_cut
     }

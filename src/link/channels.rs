@@ -43,6 +43,7 @@ pub struct Channels {
     woken: BTreeSet<ChannelId>,
     /// The bytes in all inboxes.
     held: usize,
+    unowned: usize,
     surplus: usize,
     /// The unsent bytes that a channel may have and still take a frame. Zero while nothing moves.
     allowance: usize,
@@ -106,6 +107,16 @@ impl Channels {
         self.all.is_empty()
     }
 
+    /// The memory that a session's channel holds.
+    pub fn buffered_bytes(&self, id: ChannelId) -> usize {
+        self.get(id).map_or(0, Channel::buffered_bytes)
+    }
+
+    /// The memory of the channels that no session answers for: those not yet open, and lingering.
+    pub fn unowned_bytes(&self) -> usize {
+        self.unowned
+    }
+
     pub(super) fn on_edge(limits: Limits) -> Self {
         Self {
             all: BTreeMap::new(),
@@ -116,6 +127,7 @@ impl Channels {
             owed_credit: BTreeSet::new(),
             woken: BTreeSet::new(),
             held: 0,
+            unowned: 0,
             surplus: 0,
             allowance: 0,
             is_away: false,
@@ -124,10 +136,6 @@ impl Channels {
 
     pub(super) fn on_origin(limits: Limits) -> Self {
         Self { door: Some(traffic::Door::default()), ..Self::on_edge(limits) }
-    }
-
-    pub fn buffered_bytes(&self, id: ChannelId) -> usize {
-        self.get(id).map_or(0, |channel| channel.inbox.held() + channel.outbox.held())
     }
 
     /// Starts a session on an edge, or starts afresh one that has received nothing.
@@ -212,12 +220,15 @@ impl Channels {
     /// Every change to a channel goes through here, which keeps the queues and counts in step.
     fn update<T>(&mut self, id: ChannelId, change: impl FnOnce(&mut Channel) -> T) -> Option<T> {
         let channel = self.all.get_mut(&id)?;
-        let (held, old_news) = (channel.inbox.held(), channel.news());
+        let (held, unowned, old_news) =
+            (channel.inbox.held(), channel.unowned_bytes(), channel.news());
         let result = change(channel);
         self.held = self.held - held + channel.inbox.held();
+        self.unowned = self.unowned - unowned + channel.unowned_bytes();
 
         if channel.is_finished() {
             self.held -= channel.inbox.held();
+            self.unowned -= channel.unowned_bytes();
             self.surplus -= usize::from(channel.is_surplus);
             self.all.remove(&id);
             return Some(result);

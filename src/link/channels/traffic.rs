@@ -102,6 +102,7 @@ impl Channels {
         channel.is_surplus = self.all.len() - self.surplus >= self.limits.sessions;
         if !channel.is_surplus || self.surplus < MOST_SURPLUS {
             self.surplus += usize::from(channel.is_surplus);
+            self.unowned += channel.unowned_bytes();
             self.all.insert(id, Box::new(channel));
         }
     }

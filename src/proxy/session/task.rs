@@ -158,6 +158,8 @@ impl Task {
             Command::Stop => self.fail(Side::Server, Reason::ShuttingDown, now),
             Command::Shed => {
                 self.room.note_shed();
+                // Waiting for a peer that takes nothing would keep the memory that is needed.
+                self.flush_deadline = Some(now);
                 Side::BOTH.into_iter().for_each(|side| self.fail(side, Reason::Overloaded, now));
             }
             Command::Describe { requests, reply } => {

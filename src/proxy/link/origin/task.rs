@@ -24,6 +24,7 @@ use crate::{
             pump::Pump,
             shared::{Channel, Shared},
         },
+        memory::Charge,
         session,
     },
     transport::{Peer, PeerStream, quic::Whereabouts},
@@ -32,6 +33,8 @@ use crate::{
 /// By now QUIC has gone back to the old address if the new one did not answer.
 const SETTLING: Duration = Duration::from_secs(3);
 const SIGHTING_GAP: Duration = Duration::from_secs(1);
+/// What an idle link and its carrier count for. What it holds counts in steps of the same size.
+const LINK_MEMORY: usize = 32 * 1024;
 
 pub enum Command {
     Attach(Box<(Hello, Arrival)>),
@@ -88,6 +91,7 @@ pub fn spawn(hub: &Arc<Hub>, end: OriginLink) -> mpsc::Sender<Command> {
     let (hub, name, link) = (hub.clone(), end.name(), Shared::new(end));
     let mut task = Task {
         listing: elsewhere::list(&hub, name),
+        charge: hub.service.memory.charge(LINK_MEMORY),
         hub,
         link,
         name,
@@ -114,6 +118,7 @@ struct Task {
     pump: Pump,
     place: Option<Place>,
     seat: Option<Arc<Seat>>,
+    charge: Charge,
 }
 
 impl Task {
@@ -131,10 +136,11 @@ impl Task {
         self.seat.take_if(|_| !self.pump.is_attached());
         self.place.iter_mut().for_each(|place| place.watch(now));
 
-        let (opening, has_traffic, is_over, is_empty) = self.link.drive(|end| {
+        let (opening, has_traffic, is_over, is_empty, unowned) = self.link.drive(|end| {
             let traffic = end.channels().traffic();
-            let opening = end.poll_opening();
-            (opening, end.channels().traffic() > traffic, end.is_over(), end.channels().is_empty())
+            let (opening, is_over, channels) = (end.poll_opening(), end.is_over(), end.channels());
+            let has_traffic = channels.traffic() > traffic;
+            (opening, has_traffic, is_over, channels.is_empty(), channels.unowned_bytes())
         });
         // There may be another opening, or a refusal to send.
         if opening.is_some() || has_traffic {
@@ -146,10 +152,23 @@ impl Task {
             let client = Client { address: told.unwrap_or(place.client.address), ..place.client };
             tokio::spawn(open(self.hub.service.clone(), channel, opening, client));
         }
+        if !self.count_memory(unowned) && !is_over {
+            tracing::warn!(link = %self.name, "a link is closed to free its memory");
+            self.end(Reason::Overloaded);
+            cx.waker().wake_by_ref();
+        }
         if is_over {
             self.end(Reason::HoldExpired);
         }
         if is_over && is_empty { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    /// Says whether the link may keep that much. A point of presence has too many players to lose.
+    fn count_memory(&mut self, unowned: usize) -> bool {
+        let bytes = LINK_MEMORY + unowned / LINK_MEMORY * LINK_MEMORY;
+        bytes == self.charge.bytes()
+            || self.charge.set(bytes)
+            || self.place.as_ref().is_some_and(|place| place.is_certified)
     }
 
     fn attach(&mut self, hello: Hello, Arrival { carrier, peer, place, seat }: Arrival) {
