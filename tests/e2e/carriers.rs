@@ -1,5 +1,10 @@
 //! The link's two carriers, and whom an edge trusts.
 
+use std::fs;
+
+use rustls::{HandshakeKind, NamedGroup};
+use tideover::transport::{quic, tls};
+
 use crate::support::*;
 
 /// Plays on until the session's messages travel by the carrier of this mode.
@@ -78,6 +83,49 @@ async fn an_edge_refuses_an_origin_with_another_certificate() {
     let edge = trusted.start_edge(Setup::WS, impostor.network.address()).await;
     let mut client = http::Client::connect(edge.address("ws")).await;
     assert_eq!(client.send(http::get_upgrade("/")).await.status(), 503);
-    edge.wait_for_log("certificate").await;
+    edge.wait_for_log("link.trust").await;
     impostor.server.assert_no_new_connection();
+}
+
+#[tokio::test]
+async fn the_first_dial_after_a_renewal_meets_the_new_certificate() {
+    let (rig, renewed) = tokio::join!(Rig::start(Mode::Fallback, ""), Identity::generate());
+    for name in ["cert.pem", "key.pem"] {
+        fs::copy(renewed.folder.path().join(name), rig.sidecar.path(name)).unwrap();
+    }
+    rig.sidecar.wait_for_log("configuration reloaded").await;
+    let trust = tls::client_config(Some(&renewed.certificate()), None).unwrap();
+    soon(quic::connect(&trust, "origin", rig.sidecar.address("link"))).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_client_that_also_offers_p384_gets_x25519_in_one_round() {
+    let rig = Rig::start(Mode::Quic, "").await;
+    let trust = tls::client_config(Some(&rig.sidecar.path("cert.pem")), None).unwrap();
+    let socket = dial(rig.sidecar.address("link")).await;
+    let stream = soon(tls::connect(trust.into(), "origin", socket)).await.unwrap();
+    let session = stream.get_ref().1;
+    assert_eq!(session.negotiated_key_exchange_group().unwrap().name(), NamedGroup::X25519);
+    assert_eq!(session.handshake_kind(), Some(HandshakeKind::Full));
+}
+
+#[tokio::test]
+async fn pasted_key_files_load_or_say_what_is_wrong() {
+    let (own, other) = tokio::join!(Identity::generate(), Identity::generate());
+    let (cert, key) = (own.certificate(), own.folder.path().join("key.pem"));
+    let pem = fs::read_to_string(&cert).unwrap();
+    let load = |content: &[u8]| {
+        fs::write(&cert, content).unwrap();
+        let loaded = tls::server_config(tls::Identity { cert: &cert, key: &key }, None);
+        loaded.map(drop).map_err(|error| error.to_string())
+    };
+    assert_eq!(load(format!("\u{feff}  {}", pem.replace('\n', "\r\n  ")).as_bytes()), Ok(()));
+    for (content, complaint) in [
+        (pem.replace('\n', " ").into_bytes(), "line breaks"),
+        (vec![0x30, 0x82, 0x01, 0xff], "no PEM certificate"),
+        (fs::read(other.certificate()).unwrap(), "is not the key of"),
+    ] {
+        let error = load(&content).unwrap_err();
+        assert!(error.contains(complaint), "{error}");
+    }
 }

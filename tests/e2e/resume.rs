@@ -1,6 +1,9 @@
 //! A paired session comes through a bad network, and neither end notices.
 
-use std::{net::Ipv4Addr, time::Duration};
+use std::{
+    net::Ipv4Addr,
+    time::{Duration, Instant},
+};
 
 use crate::support::*;
 
@@ -9,6 +12,8 @@ paired_modes!(
     twenty_cuts_keep_exact_order,
     a_new_address_takes_over_from_a_silent_carrier,
     pings_are_answered_through_an_outage,
+    a_server_that_pings_misses_nothing_in_twenty_seconds,
+    a_server_that_pings_sees_one_disconnect_past_hold,
     an_outage_past_hold_ends_both_sides_with_a_reason,
     a_full_hold_buffer_never_makes_a_gap,
     a_quit_during_an_outage_still_delivers,
@@ -139,6 +144,64 @@ async fn pings_are_answered_through_an_outage(mode: Mode) {
         assert_eq!(recv_unless_ping(&mut server).await, Some(Message::text("marker")));
         std::mem::swap(&mut client, &mut server);
     }
+}
+
+/// Plays a server that pings every 3 s and drops a player after two misses. It gives the first
+/// message that comes.
+async fn ping_every_three_seconds(server: &mut Socket) -> Option<Message> {
+    let mut beats = tokio::time::interval(Duration::from_secs(3));
+    beats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let mut unanswered = 0;
+    loop {
+        tokio::select! {
+            biased;
+            frame = server.recv_frame() => match frame {
+                Some(Message::Pong(_)) => unanswered = 0,
+                other => return other,
+            },
+            _ = beats.tick() => {
+                assert!(unanswered < 2, "the server has dropped the player");
+                unanswered += 1;
+                // A close that is on its way may have shut the socket.
+                let _ = server.try_send(Message::Ping("beat".into())).await;
+            }
+        }
+    }
+}
+
+async fn a_server_that_pings_misses_nothing_in_twenty_seconds(mode: Mode) {
+    let rig = Rig::start(mode, "").await;
+    let (mut client, mut server) = rig.connect().await;
+    rig.network.stall();
+    let outage = async {
+        pause(20_000).await;
+        rig.network.resume();
+        client.send("back").await;
+    };
+    let (heard, ()) = tokio::join!(soon(ping_every_three_seconds(&mut server)), outage);
+    assert_eq!(heard, Some(Message::text("back")));
+    assert_quiet(&mut client, &mut server).await;
+    rig.server.assert_no_new_connection();
+}
+
+async fn a_server_that_pings_sees_one_disconnect_past_hold(mode: Mode) {
+    const HOLD: Duration = Duration::from_secs(15);
+    let rig = Rig::start(mode, &format!("hold = '{HOLD:?}'")).await;
+    let (mut client, mut server) = rig.connect().await;
+    let began = Instant::now();
+    rig.network.stall();
+    let heard = soon(ping_every_three_seconds(&mut server)).await;
+    let Some(Message::Close(Some(close))) = heard else { panic!("the server heard {heard:?}") };
+    assert_eq!(close.reason, "tideover: hold_expired");
+    // It runs from the first packet with no answer, which may have left just before the stall.
+    assert!(began.elapsed() > HOLD / 2);
+    assert_eq!(client.recv_close().await, (1001, "tideover: hold_expired".into()));
+
+    // The old session does not come back with the link: the next connection is the new player's.
+    rig.network.resume();
+    let (mut client, mut server) = rig.connect().await;
+    assert_quiet(&mut client, &mut server).await;
+    rig.server.assert_no_new_connection();
 }
 
 async fn an_outage_past_hold_ends_both_sides_with_a_reason(mode: Mode) {

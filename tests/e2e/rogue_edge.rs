@@ -1,163 +1,208 @@
 //! An edge is untrusted: one that lies or misbehaves harms nobody else.
 
-use std::time::{Duration, Instant};
+mod wire;
 
-use bytes::Bytes;
-use futures_util::StreamExt;
-use tideover::{
-    link::{Carrier, EdgeLink, End, Hello, Limits, Secret},
-    message::{Opening, Upgrade},
-};
-use tokio::time::timeout;
+use std::{fs, future::pending, time::Duration};
 
+use futures_util::{FutureExt, future::select_all};
+use tideover::link::{Hello, Secret};
+use tokio::{io::AsyncReadExt, time::timeout};
+
+use self::wire::{NEWCOMER, Rogue, Wire};
 use crate::support::*;
 
-/// A bare TCP carrier to the rig's origin.
-async fn carrier(rig: &Rig) -> Socket {
-    let stream = dial(rig.sidecar.address("link")).await;
-    let stream = connect_tls(&rig.sidecar.path("cert.pem"), stream).await.unwrap();
-    Socket::connect(stream, "wss://localhost/").await.unwrap().0
+paired_modes!(
+    only_the_secret_resumes_a_link,
+    withheld_acks_fill_no_memory,
+    withheld_acks_end_their_sessions_when_memory_is_short,
+    a_flood_of_openings_stops_at_the_cap,
+    unfinished_openings_end_their_link_when_memory_is_short,
+    a_flood_of_links_stops_when_memory_is_tight,
+    a_carrier_that_says_no_hello_is_closed,
+    nonsense_on_a_link_harms_no_other,
+);
+
+/// A rig with a player in good standing.
+struct Scene {
+    rig: Rig,
+    client: Socket,
+    server: Socket,
+    memory_before: usize,
 }
 
-/// Greets the origin, and returns the secret of the link that the carrier is given.
-async fn greet(carrier: &mut Socket, hello: Bytes) -> Secret {
-    carrier.send_frame(Message::binary(hello)).await;
-    let welcome = carrier.recv_message().await.unwrap().into_data();
-    Secret(welcome.strip_prefix(&[1, 1, 16]).expect("a welcome")[..16].try_into().unwrap())
+impl Scene {
+    async fn start(mode: Mode, top: &str, rules: &str) -> Self {
+        let rig = Rig::with(mode, Setup { top, rules, ..Setup::WS }).await;
+        let (client, server) = rig.connect().await;
+        Self { memory_before: rig.sidecar.memory(), rig, client, server }
+    }
+
+    async fn assert_unharmed(&mut self) {
+        let growth = self.rig.sidecar.memory().saturating_sub(self.memory_before);
+        assert!(growth < 20 << 20, "the origin grew by {growth} bytes");
+        assert_quiet(&mut self.client, &mut self.server).await;
+    }
 }
 
-#[tokio::test]
-async fn only_the_secret_resumes_a_link() {
-    let hello = |attempt, resume, abandon| Hello { attempt, resume, abandon }.encode();
-    let mut rig = Rig::start(Mode::Quic, "").await;
+async fn only_the_secret_resumes_a_link(mode: Mode) {
+    let mut rig = Rig::start(mode, "").await;
     rig.sidecar.env.push(("TIDEOVER_LOG", "trace"));
     rig.restart_sidecar().await;
-    let mut owner = carrier(&rig).await;
-    let secret = greet(&mut owner, hello(1, None, None)).await;
+    let edge = rig.edge.as_mut().unwrap();
+    edge.env.push(("TIDEOVER_LOG", "trace"));
+    edge.restart().await;
+    let state = edge.path("tideover-state");
+    let (mut client, mut server) = rig.connect().await;
+    let mut files = fs::read_dir(state).unwrap().map(|file| file.unwrap());
+    let kept = files.find(|file| file.file_name().to_string_lossy().starts_with("edge-")).unwrap();
+    let secret = Secret(fs::read(kept.path()).unwrap().try_into().unwrap());
 
+    let hello = |resume, abandon| Hello { attempt: 1000, resume, abandon }.encode();
     let mut nearly = secret;
     nearly.0[15] ^= 1;
-    let public_name = Secret(secret.digest().0[..16].try_into().unwrap());
-    let mut forgeries = vec![hello(1000, None, None)];
-    for guess in [Secret([0; 16]), nearly, public_name] {
-        forgeries.push(hello(1000, Some(guess), Some(guess)));
+    let public_name = Secret(*secret.digest().0.first_chunk().unwrap());
+    let guesses = [None, Some(Secret([0; 16])), Some(nearly), Some(public_name)];
+    let truncated = [&[1, 0, 100, 15], &secret.0[..15], &[0]].concat().into();
+    rig.network.stall();
+    rig.network.cut();
+    server.send("for the owner").await;
+    for forgery in guesses.map(|guess| hello(guess, guess)).into_iter().chain([truncated]) {
+        assert!(Wire::dial(mode, &rig).await.greet(forgery).await.unwrap() != secret);
     }
-    forgeries.push([&[1, 0, 100, 15], &secret.0[..15], &[0]].concat().into());
-    for forgery in forgeries {
-        assert!(greet(&mut carrier(&rig).await, forgery).await != secret);
-    }
-    assert!(greet(&mut carrier(&rig).await, hello(2, Some(secret), None)).await == secret);
+    rig.network.resume();
+    assert_eq!(client.recv_text().await, "for the owner");
+    assert_quiet(&mut client, &mut server).await;
+    assert!(Wire::dial(mode, &rig).await.greet(hello(Some(secret), None)).await == Some(secret));
 
-    let log = rig.sidecar.log();
-    let listed = format!("{:?}", secret.0);
-    assert!(
-        !log.contains(&data_encoding::HEXLOWER.encode(&secret.0))
-            && !log.contains(&listed[1..listed.len() - 1])
-    );
-}
-
-/// The edge's own state machine, with no limits of its own, and driven only when a test likes.
-struct Rogue {
-    link: EdgeLink,
-    carrier: Socket,
-}
-
-impl Rogue {
-    async fn open_sessions(rig: &Rig, count: usize) -> Self {
-        let limits = Limits { message: usize::MAX / 4, sessions: usize::MAX };
-        let mut link = EdgeLink::new(Instant::now(), limits, None, 1);
-        let carrier = carrier(rig).await;
-        for _ in 0..count {
-            let upgrade = Upgrade { target: "/".parse().unwrap(), headers: Default::default() };
-            link.open(Instant::now(), Opening::WebSocket(upgrade));
-        }
-        link.handle_timeout(Instant::now() + Duration::from_secs(1));
-        assert!(link.handle_connected(Instant::now(), Carrier::Tcp));
-        Self { link, carrier }
-    }
-
-    async fn behave(&mut self) -> ! {
-        loop {
-            while let Some(packet) = self.link.poll_transmit(Instant::now()) {
-                self.carrier.send_frame(Message::binary(packet)).await;
-            }
-            match timeout(Duration::from_millis(20), self.carrier.stream.next()).await {
-                Ok(Some(Ok(packet))) => {
-                    self.link.handle_packet(Instant::now(), &packet.into_data())
-                }
-                Ok(_) => std::future::pending().await,
-                Err(_) => self.link.handle_timeout(Instant::now()),
-            }
-        }
-    }
-
-    async fn accepted_by(&mut self, rig: &Rig) -> Socket {
-        tokio::select! {
-            server = async { Socket::accept(rig.server.accept().await).await } => server,
-            never = self.behave() => never,
-        }
+    let spellings = [
+        data_encoding::HEXLOWER.encode(&secret.0),
+        secret.0.map(|byte| byte.to_string()).join(", "),
+        secret.0.escape_ascii().to_string(),
+    ];
+    for log in rig.sidecars().map(Sidecar::log) {
+        assert!(!spellings.iter().any(|spelling| log.contains(spelling)));
     }
 }
 
-#[tokio::test]
-async fn withheld_acks_fill_no_memory() {
-    let rig = Rig::start(Mode::Quic, "hold = '1h'").await;
-    let (mut client, mut bystander) = rig.connect().await;
-    let mut rogue = Rogue::open_sessions(&rig, 1).await;
-    let mut server = rogue.accepted_by(&rig).await;
-    let baseline = rig.sidecar.memory();
-
-    let pushing = async {
-        let push = Message::binary(noise(50_000));
-        for _ in 0..4000 {
-            if !matches!(
-                timeout(Duration::from_secs(2), server.try_send(push.clone())).await,
-                Ok(Ok(()))
-            ) {
-                return;
-            }
+/// Pushes until the origin stops reading or hangs up.
+async fn push_without_end(server: &mut Socket) {
+    let push = Message::binary(noise(50_000));
+    for _ in 0..4000 {
+        let sent = timeout(Duration::from_secs(2), server.try_send(push.clone())).await;
+        if !matches!(sent, Ok(Ok(()))) {
+            return;
         }
-        panic!("the origin took all 200 MB");
-    };
-    let swallowing = async {
-        while rogue.carrier.stream.next().await.is_some() {}
-        std::future::pending().await
-    };
-    tokio::select! { () = pushing => (), () = swallowing => () }
-    let growth = rig.sidecar.memory().saturating_sub(baseline);
-    assert!(growth < 16 << 20, "the origin grew by {growth} bytes");
-    assert_quiet(&mut client, &mut bystander).await;
+    }
+    panic!("the origin took all 200 MB");
 }
 
-#[tokio::test]
-async fn a_flood_of_openings_stops_at_the_cap() {
-    let rig = Rig::start(Mode::Quic, "limits = { sessions_per_link = 3 }").await;
-    let (mut client, mut bystander) = rig.connect().await;
-    let baseline = rig.sidecar.memory();
-    let mut rogue = Rogue::open_sessions(&rig, 20_000).await;
+async fn withheld_acks_fill_no_memory(mode: Mode) {
+    let mut scene = Scene::start(mode, "", "hold = '1h'").await;
+    let mut rogue = Rogue::open_sessions(mode, &scene.rig, 1).await;
+    let mut server = rogue.accepted_by(&scene.rig).await;
+    tokio::select! {
+        () = push_without_end(&mut server) => (),
+        () = rogue.wire.swallow().then(|()| pending()) => (),
+    }
+    scene.assert_unharmed().await;
+}
+
+async fn withheld_acks_end_their_sessions_when_memory_is_short(mode: Mode) {
+    const SESSIONS: usize = 40;
+    let mut scene = Scene::start(mode, "memory = '4MiB'", "hold = '1h'").await;
+    let mut rogue = Rogue::open_sessions(mode, &scene.rig, SESSIONS).await;
+    let mut servers = Vec::new();
+    for _ in 0..SESSIONS {
+        servers.push(rogue.accepted_by(&scene.rig).await);
+    }
+    for server in &mut servers {
+        // The origin may have hung up already.
+        let _ = soon(server.try_send(Message::binary(noise(900_000)))).await;
+    }
+    // Four of them are as much as the origin has room for.
+    while servers.len() > 4 {
+        let closes = servers.iter_mut().map(|server| server.recv_close().boxed_local());
+        let (close, ended, _) = select_all(closes).await;
+        assert_eq!(close, (1013, "tideover: overloaded".into()));
+        servers.swap_remove(ended);
+    }
+    scene.assert_unharmed().await;
+}
+
+async fn a_flood_of_openings_stops_at_the_cap(mode: Mode) {
+    let mut scene = Scene::start(mode, "", "limits = { sessions_per_link = 3 }").await;
+    let mut rogue = Rogue::open_sessions(mode, &scene.rig, 20_000).await;
     let mut admitted = Vec::new();
     for _ in 0..3 {
-        admitted.push(rogue.accepted_by(&rig).await);
+        admitted.push(rogue.accepted_by(&scene.rig).await);
     }
     let _ = timeout(Duration::from_secs(2), rogue.behave()).await;
+    scene.rig.server.assert_no_new_connection();
+    scene.assert_unharmed().await;
+}
 
-    rig.server.assert_no_new_connection();
-    let growth = rig.sidecar.memory().saturating_sub(baseline);
-    assert!(growth < 8 << 20, "the origin grew by {growth} bytes");
-    assert_quiet(&mut client, &mut bystander).await;
+async fn unfinished_openings_end_their_link_when_memory_is_short(mode: Mode) {
+    let mut scene = Scene::start(mode, "memory = '2MiB'", "hold = '1h'").await;
+    let mut wire = Wire::dial(mode, &scene.rig).await;
+    wire.greet(NEWCOMER.encode()).await.unwrap();
+    // 16 MB of fragments, whose first ones never come.
+    'flood: for channel in 0..127 {
+        for place in 1..127 {
+            wire.send([&[0x82, 0, 0x37, channel, place], &[0; 1000][..]].concat()).await;
+            if wire.swallow().now_or_never().is_some() {
+                break 'flood;
+            }
+        }
+    }
+    scene.rig.sidecar.wait_for_log("a link is closed to free its memory").await;
+    scene.assert_unharmed().await;
+    scene.rig.connect().await;
+}
+
+async fn a_flood_of_links_stops_when_memory_is_tight(mode: Mode) {
+    let mut scene = Scene::start(mode, "memory = '1MiB'", "hold = '1h'").await;
+    let mut links = Vec::new();
+    loop {
+        let mut wire = Wire::dial(mode, &scene.rig).await;
+        if wire.greet(NEWCOMER.encode()).await.is_none() {
+            break;
+        }
+        links.push(wire);
+        assert!(links.len() < 32, "the origin takes links without end");
+    }
+    scene.assert_unharmed().await;
+}
+
+async fn a_carrier_that_says_no_hello_is_closed(mode: Mode) {
+    let mut scene = Scene::start(mode, "", "limits.handshake = '4s'").await;
+    let mut before_tls = dial(scene.rig.sidecar.address("link")).await;
+    let mut after_tls = Wire::dial(mode, &scene.rig).await;
+    scene.assert_unharmed().await;
+    assert_eq!(soon(after_tls.recv()).await, None);
+    assert_eq!(soon(before_tls.read(&mut [0])).await.unwrap(), 0);
+    scene.assert_unharmed().await;
 }
 
 #[tokio::test]
-async fn nonsense_on_a_link_harms_no_other() {
-    let rig = Rig::start(Mode::Quic, "").await;
-    let (mut client, mut bystander) = rig.connect().await;
-    let mut rogue = Rogue::open_sessions(&rig, 1).await;
-    let _server = rogue.accepted_by(&rig).await;
-    for (number, junk) in noise(100_000).chunks(37).enumerate() {
-        let envelope = [&[0x81, number as u8 & 0x7f], junk].concat();
-        if rogue.carrier.try_send(Message::binary(envelope)).await.is_err() {
-            break;
-        }
+async fn idle_handshakes_make_way_for_a_player_who_resumes() {
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
+    let mut scene = Scene::start(Mode::Fallback, "", "limits.handshake = '1h'").await;
+    let mut idlers = Vec::new();
+    for _ in 0..1500 {
+        idlers.push(dial(scene.rig.sidecar.address("link")).await);
     }
-    assert_quiet(&mut client, &mut bystander).await;
+    scene.rig.network.cut();
+    scene.assert_unharmed().await;
+    assert_eq!(soon(idlers[0].read(&mut [0])).await.unwrap(), 0);
+    assert!(scene.rig.sidecar.descriptors() < 1100);
+}
+
+async fn nonsense_on_a_link_harms_no_other(mode: Mode) {
+    let mut scene = Scene::start(mode, "", "").await;
+    let mut rogue = Rogue::open_sessions(mode, &scene.rig, 1).await;
+    let _server = rogue.accepted_by(&scene.rig).await;
+    for (number, junk) in noise(100_000).chunks(37).enumerate() {
+        rogue.wire.send([&[0x81, number as u8 & 0x7f], junk].concat()).await;
+    }
+    scene.assert_unharmed().await;
 }

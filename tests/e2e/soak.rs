@@ -20,12 +20,11 @@ const RULES: &str = "
 const PLAYERS: usize = 12;
 /// Enough rounds to meet each fault in each quarter of the run.
 const FEWEST_ROUNDS: usize = 4 * FAULTS.len();
-/// Each with how far it may rise and still be flat. An edge's QUIC socket has a 3 MB buffer, which
-/// counts only if the allocator has cleared it, and a redial makes a second socket.
+/// Each with how far it may rise and still be flat.
 const GAUGES: [(&str, usize); 4] = [
-    ("the origin's memory", 2 << 20),
+    ("the origin's memory", 1 << 20),
     ("the origin's descriptors", 8),
-    ("the edge's memory", 8 << 20),
+    ("the edge's memory", 1 << 20),
     ("the edge's descriptors", 8),
 ];
 const FAULTS: [fn(&Relay); 6] = [
@@ -49,14 +48,17 @@ async fn memory_and_descriptors_stay_flat() {
         samples.push(rig.sidecars().flat_map(use_of).collect::<Vec<_>>());
     }
 
-    println!("{} sessions; the least in each quarter of the run:", samples.len() * PLAYERS);
+    println!("{} sessions; the median in each quarter of the run:", samples.len() * PLAYERS);
     let mut grown = Vec::new();
     for (column, (gauge, slack)) in GAUGES.into_iter().enumerate() {
         let quarters = samples.chunks_exact(samples.len() / 4);
-        let least = |quarter: &[Vec<usize>]| quarter.iter().map(|sample| sample[column]).min();
-        let floors: Vec<_> = quarters.filter_map(least).collect();
-        println!("{gauge}: {floors:?}");
-        grown.extend((floors[3] > floors[1] + slack).then_some(gauge));
+        let median = |quarter: &[Vec<usize>]| {
+            let mut values: Vec<_> = quarter.iter().map(|sample| sample[column]).collect();
+            *values.select_nth_unstable(quarter.len() / 2).1
+        };
+        let medians: Vec<_> = quarters.map(median).collect();
+        println!("{gauge}: {medians:?}");
+        grown.extend((medians[3] > medians[1] + slack).then_some(gauge));
     }
     assert!(grown.is_empty(), "{grown:?} grew");
 }
