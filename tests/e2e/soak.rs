@@ -19,7 +19,7 @@ const RULES: &str = "
     ]";
 const PLAYERS: usize = 12;
 /// Enough rounds to meet each fault in each quarter of the run.
-const FEWEST_ROUNDS: usize = 4 * FAULTS.len();
+const FEWEST_ROUNDS: usize = 6 * FAULTS.len();
 /// Each with how far it may rise and still be flat.
 const GAUGES: [(&str, usize); 4] = [
     ("the origin's memory", 1 << 20),
@@ -27,23 +27,28 @@ const GAUGES: [(&str, usize); 4] = [
     ("the edge's memory", 1 << 20),
     ("the edge's descriptors", 8),
 ];
-const FAULTS: [fn(&Relay); 6] = [
+const FAULTS: [fn(&Relay); 4] = [
     Relay::cut,
     |network| network.lose(0.2),
     |network| network.resume_from(Ipv4Addr::new(127, 0, 0, rand::random_range(2..200))),
     |network| network.lose(0.0),
-    |network| network.block_udp(true),
-    |network| network.block_udp(false),
 ];
+/// If UDP were blocked more often, the edge would stop trusting it and stay on TCP.
+const UDP_BLOCK_GAP: Duration = Duration::from_secs(15);
 
 #[tokio::test]
 async fn memory_and_descriptors_stay_flat() {
     let length = std::env::var("SOAK").map(|text| humantime::parse_duration(&text).unwrap());
     let end = Instant::now() + length.unwrap_or(Duration::ZERO);
     let rig = Rig::start(Mode::Quic, RULES).await;
-    let mut samples = Vec::new();
+    let (mut samples, mut next_block) = (Vec::new(), Instant::now());
     while samples.len() < FEWEST_ROUNDS || Instant::now() < end {
+        let blocks_udp = Instant::now() >= next_block;
+        rig.network.block_udp(blocks_udp);
         play_round(&rig, samples.len()).await;
+        if blocks_udp {
+            next_block = Instant::now() + UDP_BLOCK_GAP;
+        }
         let use_of = |sidecar: &Sidecar| [sidecar.memory(), sidecar.descriptors()];
         samples.push(rig.sidecars().flat_map(use_of).collect::<Vec<_>>());
     }
