@@ -14,6 +14,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::support::{http::*, *};
 
+every_mode!(a_websocket_login_chooses_the_server);
+
 const PLAYERS: usize = 60;
 
 /// Answers each request with its own number, and `/healthz` as `well` says.
@@ -182,6 +184,25 @@ async fn a_player_named_in_a_login_keeps_its_server() {
         used[first] = true;
     }
     assert_eq!(used, [true; 3]);
+}
+
+async fn a_websocket_login_chooses_the_server(mode: Mode) {
+    let servers: [_; 2] = std::array::from_fn(|_| Server::start());
+    let urls = servers.each_ref().map(|server| format!("ws://{}", server.address()));
+    let rig =
+        Rig::start(mode, &format!("protocol = 'json-rpc'\nupstream = {urls:?}\n{LOGIN}")).await;
+    let (login, mut chosen) = (request_with(1, "login", json!({ "token": "alice" })), None);
+    for _ in 0..4 {
+        let mut client = Socket::connect(dial(rig.address()).await, rig.url("/")).await.unwrap().0;
+        client.send(&login).await;
+        let accepts = servers.iter().map(|server| Box::pin(server.accept()));
+        let (server, number, _) = select_all(accepts).await;
+        assert_eq!(*chosen.get_or_insert(number), number);
+        let mut server = Socket::accept(server).await;
+        assert_eq!(server.recv().await, login);
+        server.send(reply(1, true)).await;
+        assert_eq!(client.recv().await, reply(1, true));
+    }
 }
 
 #[tokio::test]

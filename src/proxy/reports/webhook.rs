@@ -10,20 +10,18 @@ use http::{
     header::{CONTENT_TYPE, HOST},
 };
 use http_body_util::Full;
-use hyper_util::rt::TokioIo;
 use rustls::ClientConfig;
 use tokio::{
     sync::mpsc,
     time::{sleep, timeout},
 };
-use tokio_util::task::AbortOnDropHandle;
 
 use super::{Line, count_lost};
 use crate::{
     config,
     message::Digest,
     policy::Backoff,
-    transport::{self, Stream, tcp, tls, tls::TlsError},
+    transport::{Stream, http::outbound, tcp, tls, tls::TlsError},
 };
 
 const AT_ONCE: usize = 8;
@@ -69,15 +67,12 @@ impl Webhook {
             Some(config) => Box::new(tls::connect(config.clone(), &server.host, tcp).await?),
             None => Box::new(tcp),
         };
-        let (mut sender, connection) =
-            transport::http::client().handshake(TokioIo::new(stream)).await?;
-        let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
         let request = Request::post(self.url.target.expose())
             .header(HOST, &self.url.host)
             .header(CONTENT_TYPE, "application/json")
             .header("idempotency-key", HEXLOWER.encode(&Digest::of([&json]).0))
             .body(Full::new(json))?;
-        match sender.send_request(request).await?.status() {
+        match outbound::send(stream, Box::new(request), drop).await?.status() {
             status if status.is_success() => Ok(()),
             status => Err(format!("status {status}").into()),
         }
