@@ -37,7 +37,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(75);
 const LAG: Duration = Duration::from_secs(2);
 /// What a connection counts for between requests, and with one under way.
 const RESTING: usize = 2 * 1024;
-const BUSY: usize = 40 * 1024;
+const BUSY: usize = 64 * 1024;
 
 struct Connection {
     service: Arc<Service>,

@@ -82,7 +82,7 @@ async fn keyed_bodies_that_never_end_are_shed() {
 async fn readers_that_lag_are_shed() {
     let mut crowded = Crowded::start("").await;
     let (address, mut crowd) = (crowded.rig.sidecar.address("ws"), Vec::new());
-    for _ in 0..60 {
+    for _ in 0..40 {
         let mut client = dial(address).await;
         client.write_all(b"GET /atlas HTTP/1.1\r\n\r\n").await.unwrap();
         let mut server = crowded.rig.server.accept().await;
