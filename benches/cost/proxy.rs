@@ -89,9 +89,7 @@ pub fn edge_door(player: u32) -> SocketAddr {
 /// One process that holds these players' edges, each with its own link.
 pub fn edges(launcher: &Launcher, players: &[u32]) -> Result<Process> {
     let edges = players.iter().map(|&player| edge_config(edge_door(player), TUNNEL));
-    let config = format!("state = 'memory'\n{}", edges.collect::<String>());
-    // Each QUIC socket has a buffer of 3 MB. Straight from the kernel, its unused pages are free.
-    launcher.tideover_with(&[("MIMALLOC_ARENA_MAX_OBJECT_SIZE", "1MiB")], &config)
+    launcher.tideover(&format!("state = 'memory'\n{}", edges.collect::<String>()))
 }
 
 const fn local(port: u16) -> SocketAddr {

@@ -113,11 +113,7 @@ impl Launcher {
     }
 
     pub fn tideover(&self, config: &str) -> Result<Process> {
-        self.tideover_with(&[], config)
-    }
-
-    pub fn tideover_with(&self, env: &[(&str, &str)], config: &str) -> Result<Process> {
-        Process::start(self.scratch(), &self.tideover, &format!("run -c {CONFIG}"), env, config)
+        Process::start(self.scratch(), &self.tideover, &format!("run -c {CONFIG}"), &[], config)
     }
 
     /// Starts the part that stands in front of the server at `game`, on `port` of the same host.

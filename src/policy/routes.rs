@@ -1,13 +1,13 @@
 //! Finds the rules for a route name: the first pattern that matches wins, and `*` is a wildcard.
 
-use std::collections::BTreeMap;
+use foldhash::HashMap;
 
 #[derive(Clone, Debug)]
 pub struct RouteTable<R> {
     routes: Vec<(String, R)>,
     /// Positions in `routes`, by the text before a pattern's first `*`. A lookup then visits only
     /// the patterns that begin like the name, however many there are.
-    by_prefix: BTreeMap<Box<[u8]>, Vec<usize>>,
+    by_prefix: HashMap<Box<[u8]>, Vec<usize>>,
     prefix_lengths: Vec<usize>,
 }
 
@@ -50,7 +50,7 @@ impl<R> Default for RouteTable<R> {
 impl<R> FromIterator<(String, R)> for RouteTable<R> {
     fn from_iter<I: IntoIterator<Item = (String, R)>>(routes: I) -> Self {
         let routes: Vec<_> = routes.into_iter().collect();
-        let mut by_prefix = BTreeMap::<Box<[u8]>, Vec<usize>>::new();
+        let mut by_prefix = HashMap::<Box<[u8]>, Vec<usize>>::default();
         for (position, (pattern, _)) in routes.iter().enumerate() {
             let prefix = pattern.split('*').next().unwrap_or_default();
             by_prefix.entry(prefix.as_bytes().into()).or_default().push(position);
