@@ -7,10 +7,7 @@ use smallvec::SmallVec;
 use super::Codec;
 use crate::{
     message::Digest,
-    protocol::{
-        Packet, Value,
-        body::{json, splice},
-    },
+    protocol::{FieldPath, Packet, Value, body::json, path::Place, view::View},
 };
 
 /// Far above a purchase. A larger body, and whatever lies deeper, counts byte for byte.
@@ -20,32 +17,58 @@ const DEEPEST_SORTED: u8 = 16;
 impl Codec {
     /// Stands for all of a request but its id.
     pub fn content(&self, request: &Packet) -> Digest {
-        let shape = self.view(request).map(|view| view.shape);
-        let fields = shape.iter().flat_map(|shape| shape.id.iter().chain(&shape.echo));
-        let blank = fields.fold(Cow::Borrowed(request), |packet, path| {
+        let view = self.view(request);
+        let is_sorted = view.is_some_and(is_sortable);
+        // Sorting leaves out the ids in the body, which spares a patch for each.
+        let patched = view
+            .into_iter()
+            .flat_map(|view| ids(view).filter(move |path| !(is_sorted && is_in_body(view, path))));
+        let blank = patched.fold(Cow::Borrowed(request), |packet, path| {
             self.patch(&packet, path, Some(&Value::Int(0))).map_or(packet, Cow::Owned)
         });
-        let sorted = self.sorted(&blank);
+        let sorted = is_sorted.then(|| self.sorted(&blank)).flatten();
         let attachments = request.attachments.iter().map(|message| &message.bytes[..]);
         let message = sorted.as_deref().unwrap_or(&blank.message.bytes);
         Digest::of(std::iter::once(message).chain(attachments))
     }
 
-    /// A JSON message with its keys in order and no spaces. Swift and Lua clients write the same
-    /// object in another order each time.
+    /// A JSON message with its keys in order, no spaces and no ids. Swift and Lua clients write the
+    /// same object in another order each time.
     fn sorted(&self, packet: &Packet) -> Option<Vec<u8>> {
         let view = self.view(packet)?;
-        if !view.layout.body.is_json() || view.body().len() > LARGEST_SORTED {
-            return None;
-        }
-        let mut body = Vec::with_capacity(view.body().len());
-        write_sorted(view.body(), DEEPEST_SORTED, &mut body);
-        let message = splice(view.message, view.spans.body.range(), &body);
+        let (body, left_out) = (view.spans.body.range(), ids_in_body(view));
+        let mut message = Vec::with_capacity(view.message.len());
+        message.extend(&view.message[..body.start]);
+        write_sorted(view.body(), DEEPEST_SORTED, &left_out, &mut message);
+        message.extend(&view.message[body.end..]);
         self.protocol.framing[view.shape.from].seal(message)
     }
 }
 
-fn write_sorted(value: &[u8], depth: u8, out: &mut Vec<u8>) {
+fn ids<'a>(view: View<'a>) -> impl Iterator<Item = &'a FieldPath> {
+    view.shape.id.iter().chain(&view.shape.echo)
+}
+
+fn is_in_body(view: View, path: &FieldPath) -> bool {
+    matches!(view.shape.resolve(path), (Place::Body(_), None))
+}
+
+fn ids_in_body<'a>(view: View<'a>) -> SmallVec<[&'a [u8]; 2]> {
+    ids(view).filter(|path| is_in_body(view, path)).filter_map(|path| view.raw(path)).collect()
+}
+
+/// The length of an id must not decide it.
+fn is_sortable(view: View) -> bool {
+    let ids_length = || ids_in_body(view).iter().map(|id| id.len()).sum::<usize>();
+    let length = view.body().len();
+    view.layout.body.is_json()
+        && (length <= LARGEST_SORTED || length <= LARGEST_SORTED + ids_length())
+}
+
+fn write_sorted(value: &[u8], depth: u8, left_out: &[&[u8]], out: &mut Vec<u8>) {
+    if left_out.iter().any(|id| std::ptr::eq(*id, value)) {
+        return;
+    }
     let mut members = SmallVec::<[(&[u8], &[u8]); 8]>::new();
     let is_container = depth > 0
         && json::scan(value, |member| {
@@ -62,7 +85,7 @@ fn write_sorted(value: &[u8], depth: u8, out: &mut Vec<u8>) {
     out.push(if json::is_array(value) { b'[' } else { b'{' });
     for (key, value) in members {
         out.extend(key);
-        write_sorted(value, depth - 1, out);
+        write_sorted(value, depth - 1, left_out, out);
         out.push(b',');
     }
     out.push(b']');
