@@ -257,13 +257,6 @@ impl Session {
         ])
     }
 
-    /// Whether there is room for a side's next frame. Not reading is what slows a sender down.
-    pub fn wants_input(&self, from: Side) -> bool {
-        let paused = self.is_flooded(from)
-            || (from == Side::Client && (self.unread || self.is_first_dial_under_way()));
-        self.is_listening(from) && !paused && self.queued(from.other()) < self.rules.limits.buffer
-    }
-
     /// Whether anything more is expected from a side.
     pub fn is_listening(&self, to: Side) -> bool {
         matches!(self.lanes[to].input, Input::Open | Input::HalfClosed)
@@ -302,24 +295,6 @@ impl Session {
             Side::Client => self.gate.push_frame(frame),
             Side::Server => self.lanes.client.push(frame),
         }
-    }
-
-    fn queued(&self, to: Side) -> usize {
-        self.lanes[to].bytes()
-            + match to {
-                Side::Client => {
-                    self.batches.bytes()
-                        + self.order.as_ref().map_or(0, |order| order.queued_bytes())
-                }
-                Side::Server => self.gate.bytes(),
-            }
-    }
-
-    /// Whether more is queued for a side than the other alone can cause, so that the rest must be
-    /// the sidecar's answers to a side that does not read them.
-    fn is_flooded(&self, side: Side) -> bool {
-        let limits = &self.rules.limits;
-        self.queued(side) >= limits.buffer.saturating_add(limits.message).saturating_mul(2)
     }
 
     /// Lets the backlog of a client that is back pass its rate limits.

@@ -1,141 +1,18 @@
 //! Ack envelopes towards a server that speaks them and drops duplicates, for a client that does not.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    time::{Duration, Instant},
-};
+mod parcels;
+
+use std::time::Instant;
 
 use rand::RngExt;
 
-use super::{
-    Action, Matched, Report, ServerEnvelopes, Session, Verdict,
-    envelope::{Envelope, EnvelopeId, EnvelopeIds},
-    lane::ITEM_OVERHEAD,
-    pending::CallKey,
-};
+pub(super) use self::parcels::Courier;
+use self::parcels::{KEPT_PREFIX, Parcel};
+use super::{Action, Matched, Report, Session, Verdict, envelope::Envelope, pending::CallKey};
 use crate::{
     message::{Cause, Failure, Frame, Message},
-    policy::Backoff,
     protocol::Packet,
 };
-
-/// A server's pause for garbage collection should not draw a resend, however near the server is.
-const SHORTEST_WAIT: Duration = Duration::from_millis(50);
-/// How many of the server's own ids are remembered, to drop its resends.
-const IDS_REMEMBERED: usize = 1024;
-/// A message from the durable outbox has the same envelope id in every session.
-const KEPT_PREFIX: &str = "kept-";
-
-#[derive(Debug)]
-pub(super) struct Courier {
-    rule: ServerEnvelopes,
-    ids: EnvelopeIds,
-    unacked: BTreeMap<u64, Parcel>,
-    by_call: BTreeMap<CallKey, u64>,
-    /// By their id in the durable outbox.
-    by_kept: BTreeMap<u64, u64>,
-    due: BTreeSet<(Instant, u64)>,
-    bytes: usize,
-    /// The time to an ACK and its variation, smoothed as in RFC 6298.
-    round_trip: Option<(Duration, Duration)>,
-    seen: BTreeSet<EnvelopeId>,
-    seen_in_order: VecDeque<EnvelopeId>,
-}
-
-#[derive(Debug)]
-struct Parcel {
-    message: Message,
-    calls: Vec<CallKey>,
-    kept: Option<u64>,
-    sent: Instant,
-    due: Instant,
-    resends: u32,
-}
-
-impl Courier {
-    pub fn new(rule: ServerEnvelopes, id_prefix: u64) -> Self {
-        Self {
-            rule,
-            ids: EnvelopeIds::new(id_prefix),
-            unacked: BTreeMap::new(),
-            by_call: BTreeMap::new(),
-            by_kept: BTreeMap::new(),
-            due: BTreeSet::new(),
-            bytes: 0,
-            round_trip: None,
-            seen: BTreeSet::new(),
-            seen_in_order: VecDeque::new(),
-        }
-    }
-
-    pub fn deadline(&self) -> Option<Instant> {
-        self.due.first().map(|(due, _)| *due)
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
-    /// A reply proves that its request arrived.
-    pub fn hear_reply(&mut self, call: CallKey) {
-        self.by_call.get(&call).copied().and_then(|serial| self.take(serial));
-    }
-
-    pub fn carries(&self, kept: u64) -> bool {
-        self.by_kept.contains_key(&kept)
-    }
-
-    /// Takes out the parcel that an ACK or a NACK names.
-    fn take_named(&mut self, id: &str) -> Option<Parcel> {
-        let kept = || {
-            self.by_kept
-                .get(&id.trim_matches('"').strip_prefix(KEPT_PREFIX)?.parse().ok()?)
-                .copied()
-        };
-        self.take(self.ids.serial(id).or_else(kept)?)
-    }
-
-    fn put(&mut self, serial: u64, mut parcel: Parcel, jitter: f64, now: Instant) {
-        let measured = self.round_trip.map(|(mean, spread)| (mean + 4 * spread).max(SHORTEST_WAIT));
-        let backoff =
-            Backoff { first: measured.unwrap_or(self.rule.backoff.first), ..self.rule.backoff };
-        parcel.due = now + backoff.ceiling(parcel.resends).mul_f64(1.0 + jitter / 4.0);
-        self.due.insert((parcel.due, serial));
-        self.by_call.extend(parcel.calls.iter().map(|&call| (call, serial)));
-        self.by_kept.extend(parcel.kept.map(|kept| (kept, serial)));
-        self.bytes += parcel.message.bytes.len() + ITEM_OVERHEAD;
-        self.unacked.insert(serial, parcel);
-    }
-
-    fn take(&mut self, serial: u64) -> Option<Parcel> {
-        let parcel = self.unacked.remove(&serial)?;
-        self.due.remove(&(parcel.due, serial));
-        parcel.calls.iter().for_each(|call| _ = self.by_call.remove(call));
-        parcel.kept.and_then(|kept| self.by_kept.remove(&kept));
-        self.bytes -= parcel.message.bytes.len() + ITEM_OVERHEAD;
-        Some(parcel)
-    }
-
-    fn measure(&mut self, sample: Duration) {
-        self.round_trip = Some(match self.round_trip {
-            Some((mean, spread)) => {
-                ((7 * mean + sample) / 8, (3 * spread + mean.abs_diff(sample)) / 4)
-            }
-            None => (sample, sample / 2),
-        });
-    }
-
-    fn is_new(&mut self, id: EnvelopeId) -> bool {
-        if !self.seen.insert(id.clone()) {
-            return false;
-        }
-        self.seen_in_order.push_back(id);
-        if self.seen.len() > IDS_REMEMBERED {
-            self.seen_in_order.pop_front().map(|oldest| self.seen.remove(&oldest));
-        }
-        true
-    }
-}
 
 impl Session {
     /// Queues one of the client's messages for the server, which carries these calls.
@@ -198,21 +75,13 @@ impl Session {
     }
 
     pub(super) fn is_unacked(&self, call: CallKey) -> bool {
-        self.courier.as_ref().is_some_and(|courier| courier.by_call.contains_key(&call))
+        self.courier.as_ref().is_some_and(|courier| courier.is_unacked(call))
     }
 
     pub(super) fn resend_overdue(&mut self, now: Instant) {
-        while let Some(courier) =
-            self.courier.as_mut().filter(|c| c.deadline().is_some_and(|at| at <= now))
+        while let Some(courier) = &mut self.courier
+            && let Some((serial, mut parcel)) = courier.take_overdue(now)
         {
-            let Some((serial, mut parcel)) = courier
-                .due
-                .first()
-                .copied()
-                .and_then(|(_, serial)| Some((serial, courier.take(serial)?)))
-            else {
-                return;
-            };
             let spent = parcel.resends >= courier.rule.resends;
             // While the server is away or behind, a copy could only wait behind the original.
             if self.lanes.server.away.is_none() && !self.lanes.server.is_backed_up() {
@@ -234,11 +103,19 @@ impl Session {
     /// Sends the whole outbox to a server that has come back.
     pub(super) fn resend_unacked(&mut self, now: Instant) {
         let Some(courier) = &mut self.courier else { return };
-        (courier.seen, courier.seen_in_order) = Default::default();
-        for serial in courier.unacked.keys().copied().collect::<Vec<_>>() {
-            let parcel = self.courier.as_mut().and_then(|courier| courier.take(serial));
-            let parcel = parcel.filter(|parcel| self.send_again(parcel, now));
-            if let Some((courier, parcel)) = self.courier.as_mut().zip(parcel) {
+        courier.forget_server();
+        for serial in courier.serials() {
+            let Some(parcel) = self.courier.as_mut().and_then(|it| it.take(serial)) else {
+                continue;
+            };
+            let is_resent = self.send_again(&parcel, now);
+            for &key in &parcel.calls {
+                let Some(mut call) = self.pending.take(key) else { continue };
+                // What the lost connection owed will never come.
+                call.replies_due = is_resent.into();
+                self.retire(key, call, now);
+            }
+            if let Some(courier) = self.courier.as_mut().filter(|_| is_resent) {
                 courier.put(serial, Parcel { resends: 1, ..parcel }, self.rng.random(), now);
             }
         }
@@ -271,12 +148,10 @@ impl Session {
 
     /// For a server that is gone for good.
     pub(super) fn give_up_on_unacked(&mut self, cause: Cause, now: Instant) {
-        while let Some(courier) = &mut self.courier
-            && let Some(&serial) = courier.unacked.keys().next()
-            && let Some(parcel) = courier.take(serial)
-        {
-            self.give_up_on(parcel, cause, now);
-        }
+        let Some(courier) = &mut self.courier else { return };
+        let parcels: Vec<_> =
+            courier.serials().into_iter().filter_map(|it| courier.take(it)).collect();
+        parcels.into_iter().for_each(|parcel| self.give_up_on(parcel, cause, now));
     }
 
     fn give_up_on(&mut self, parcel: Parcel, cause: Cause, now: Instant) {

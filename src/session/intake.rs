@@ -80,11 +80,7 @@ impl Session {
             return true;
         }
         // It would be sent twice: once from the script, and once as itself.
-        if self.is_awaiting_restart()
-            && piece
-                .packets()
-                .iter()
-                .any(|it| it.kind == Kind::Handshake || self.route_of(it).login)
+        if self.is_awaiting_restart() && piece.packets().iter().any(|it| it.kind == Kind::Handshake)
         {
             return true;
         }

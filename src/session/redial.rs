@@ -132,13 +132,11 @@ impl Session {
         let mut again = Vec::new();
         for key in self.pending.keys() {
             let Some(mut call) = self.pending.take(key) else { continue };
-            let unacked =
-                self.is_unacked(key) && (!call.callers.is_empty() || call.route.durable.is_some());
             let resendable = call.request.as_deref().filter(|_| call.route.idempotent).cloned();
             match resendable {
                 _ if call.tries == 0 => {}
-                // A kept envelope goes out again even after its timeout, and draws a reply.
-                _ if unacked => call.replies_due = call.route.durable.is_some().into(),
+                // Its envelope decides, once the server is back.
+                _ if self.is_unacked(key) => {}
                 Some(request) if self.shared.retry_budget.spend(now) => {
                     (call.stage, call.replies_due, call.resend_at) = (Stage::Queued, 0, None);
                     self.actions.push_back(Action::Resent);

@@ -1,7 +1,7 @@
-//! Keeps a session within its limit of pending requests.
+//! Keeps a session within its limits, by not reading a side that is ahead.
 //!
-//! At the limit the client is paused, which is all that a long pipeline needs. A server that leaves
-//! some requests unanswered, as Phoenix handlers may, would keep it paused, so old ones make way.
+//! A pause is all that a long pipeline needs. But a server that leaves some requests unanswered, as
+//! Phoenix handlers may, would keep its client paused, so old requests make way.
 
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,31 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Session {
+    /// Whether there is room for a side's next frame. Not reading is what slows a sender down.
+    pub fn wants_input(&self, from: Side) -> bool {
+        let paused = self.is_flooded(from)
+            || (from == Side::Client && (self.unread || self.is_first_dial_under_way()));
+        self.is_listening(from) && !paused && self.queued(from.other()) < self.rules.limits.buffer
+    }
+
+    pub(super) fn queued(&self, to: Side) -> usize {
+        self.lanes[to].bytes()
+            + match to {
+                Side::Client => {
+                    self.batches.bytes()
+                        + self.order.as_ref().map_or(0, |order| order.queued_bytes())
+                }
+                Side::Server => self.gate.bytes(),
+            }
+    }
+
+    /// Whether more is queued for a side than the other alone can cause, so that the rest must be
+    /// the sidecar's answers to a side that does not read them.
+    pub(super) fn is_flooded(&self, side: Side) -> bool {
+        let limits = &self.rules.limits;
+        self.queued(side) >= limits.buffer.saturating_add(limits.message).saturating_mul(2)
+    }
+
     /// Whether the client's next message has to wait.
     pub(super) fn lacks_room(&mut self, now: Instant) -> bool {
         if self.is_full() && self.lanes.server.away.is_none() && self.next_review.is_none() {

@@ -29,3 +29,28 @@ fn the_reply_to_a_kept_request_that_timed_out_during_a_restart_is_not_delivered(
     case.server_says(&reply(resent["payload"]["id"].as_u64().unwrap() as u32));
     case.client_got(&["timeout"]);
 }
+
+#[test]
+fn a_resent_batch_gives_no_second_answer_to_a_member_that_timed_out() {
+    let settings = "reconnect = true\nserver_envelopes = {}
+        route = [{ match = 'hasty', timeout = '1ms' }]";
+    let mut case = Case::new(&[JSON_RPC, settings].concat());
+    case.client_says(&format!("[{},{}]", request(1, "hasty"), request(2, "patient")));
+    case.hear(Side::Server, Frame::Close(Close::Abrupt));
+    case.wait(1);
+    case.server_says(&format!("[{},{}]", reply(1), reply(2)));
+    case.client_got(&["timeout", &format!("[{}]", reply(2))]);
+}
+
+#[test]
+fn a_login_that_is_sent_while_the_server_is_away_times_out() {
+    let settings = "reconnect = true\ntimeout = '1s'
+        route = [{ match = 'login', login = true, accepted = { '/result' = { present = true } } }]";
+    let mut case = Case::new(&[JSON_RPC, settings].concat());
+    case.client_says(&request(1, "login"));
+    case.server_says(&reply(1));
+    case.hear(Side::Server, Frame::Close(Close::Abrupt));
+    case.client_says(&request(2, "login"));
+    case.wait(2);
+    case.client_got(&[&reply(1), "not_executed"]);
+}
