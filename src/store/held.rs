@@ -57,6 +57,13 @@ impl HeldClaims {
         Some(*held)
     }
 
+    pub fn is_running(&self, Held { claim, ticket, .. }: Held) -> bool {
+        let table = self.0.lock();
+        let entry = table.get(&claim.key);
+        entry
+            .is_some_and(|(held, phase)| held.ticket == ticket && *phase.borrow() == Phase::Running)
+    }
+
     pub fn let_go(&self, key: Digest) {
         self.0.lock().remove(&key);
     }

@@ -20,6 +20,8 @@ const SILENCE: Duration = Duration::from_secs(4);
 /// A running claim lasts for its window and this, so a dead owner's lasts for a whole window.
 pub const LEASE: Duration = Duration::from_secs(10);
 const RENEWAL: Duration = Duration::from_secs(3);
+/// A claim may have expired in an outage, and must be back before a retry finds its key free.
+const RENEWAL_AFTER_FAILURE: Duration = Duration::from_millis(50);
 const RENEWALS_AT_ONCE: usize = 256;
 
 pub struct Owner {
@@ -55,9 +57,13 @@ impl Owner {
 impl Store {
     pub(super) fn start_upkeep(&self) {
         self.0.owner.upkeep.call_once(|| {
-            tokio::spawn(repeat(Arc::downgrade(&self.0), BEAT, async |store| store.beat().await));
-            tokio::spawn(repeat(Arc::downgrade(&self.0), RENEWAL, async |store| {
-                store.renew_claims().await
+            tokio::spawn(repeat(Arc::downgrade(&self.0), async |store| {
+                // A failure is logged, and the next claim beats for itself.
+                let _ = store.beat().await;
+                BEAT
+            }));
+            tokio::spawn(repeat(Arc::downgrade(&self.0), async |store| {
+                if store.renew_claims().await { RENEWAL } else { RENEWAL_AFTER_FAILURE }
             }));
         });
     }
@@ -89,29 +95,28 @@ impl Store {
         Ok(())
     }
 
-    async fn renew_claims(&self) {
-        let renew = |held: Held| async move {
-            let running = Some(held.record(None).encode());
-            // The lease outlasts a failure or two, and the next round tries again.
-            let _ = self
-                .swap(
-                    held.claim.key,
-                    running.clone(),
-                    running,
-                    held.claim.window.saturating_add(LEASE),
-                )
-                .await;
-        };
-        stream::iter(self.0.held.older_than(RENEWAL))
-            .for_each_concurrent(RENEWALS_AT_ONCE, renew)
-            .await;
+    /// Says whether the store answered for all of them.
+    async fn renew_claims(&self) -> bool {
+        let renewals = stream::iter(self.0.held.older_than(RENEWAL)).map(|held| self.renew(held));
+        let results: Vec<_> = renewals.buffer_unordered(RENEWALS_AT_ONCE).collect().await;
+        !results.iter().any(|result| matches!(result, Err(StoreError::Unavailable(_))))
+    }
+
+    async fn renew(&self, held: Held) -> Result<(), StoreError> {
+        let (key, ttl) = (held.claim.key, held.claim.window.saturating_add(LEASE));
+        let running = Some(held.record(None).encode());
+        let swap = self.swap(key, running.clone(), running.clone(), ttl).await?;
+        if swap == Swap::Found(None) && self.0.held.is_running(held) {
+            self.swap(key, None, running, ttl).await?;
+        }
+        Ok(())
     }
 }
 
-/// Runs `job` for as long as the store exists.
-async fn repeat<F: Future>(store: Weak<Shared>, pause: Duration, job: impl Fn(Store) -> F) {
+/// Runs `job` for as long as the store exists. It gives the pause before its next run.
+async fn repeat<F: Future<Output = Duration>>(store: Weak<Shared>, job: impl Fn(Store) -> F) {
     while let Some(shared) = store.upgrade() {
-        job(Store(shared)).await;
+        let pause = job(Store(shared)).await;
         tokio::time::sleep(pause).await;
     }
 }

@@ -36,6 +36,18 @@ async fn a_settlement_waits_out_a_restart() {
 }
 
 #[tokio::test]
+async fn a_running_claim_that_was_lost_in_an_outage_is_put_back() {
+    let mut server = Redis::start("").await;
+    let (here, there) =
+        (Store::redis(&server.url()).unwrap(), Store::redis(&server.url()).unwrap());
+    assert_eq!(here.claim(claim("slow")).await, ClaimResult::Won);
+    server.kill().await;
+    server.revive().await;
+    eventually(async || there.load(claim("slow").key).await.is_ok_and(|it| it.is_some())).await;
+    eventually(async || there.claim(claim("slow")).await == ClaimResult::Running).await;
+}
+
+#[tokio::test]
 async fn a_sentinel_failover_is_followed() {
     let ([mut primary, replica, _sentinel], url) = Redis::with_sentinel(&Guard::default()).await;
     let store = Store::redis(&url).unwrap();
