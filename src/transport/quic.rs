@@ -17,7 +17,7 @@ use quinn::{
     Connection, Endpoint, TokioRuntime,
     crypto::rustls::{QuicClientConfig, QuicServerConfig},
 };
-use tokio_util::sync::ReusableBoxFuture;
+use tokio_util::{sync::ReusableBoxFuture, task::AbortOnDropHandle};
 
 use super::Peer;
 use crate::message::{Close, Frame, Message, PeerEvent};
@@ -86,7 +86,13 @@ impl Incoming {
 
     /// The acceptor need not be the one that the listener was bound with.
     pub async fn accept(self, acceptor: Acceptor) -> io::Result<Datagrams> {
-        Ok(Datagrams::new(self.0.accept_with(acceptor.0)?.await?))
+        let connecting = self.0.accept_with(acceptor.0)?;
+        // A connection whose first packet already closes it gets no timer but the idle one, which
+        // is off. So quinn would keep it for ever, unless its task is ended.
+        let task = runtime::take_last_connection().map(AbortOnDropHandle::new);
+        let connection = connecting.await?;
+        drop(task.map(AbortOnDropHandle::detach));
+        Ok(Datagrams::new(connection))
     }
 }
 

@@ -5,8 +5,11 @@ mod wire;
 use std::{fs, future::pending, time::Duration};
 
 use futures_util::{FutureExt, future::select_all};
-use tideover::link::{Hello, Secret};
-use tokio::{io::AsyncReadExt, time::timeout};
+use tideover::{
+    link::{Hello, Secret},
+    transport::{quic, tls},
+};
+use tokio::{io::AsyncReadExt, net::UdpSocket, time::timeout};
 
 use self::wire::{NEWCOMER, Rogue, Wire};
 use crate::support::*;
@@ -195,6 +198,28 @@ async fn idle_handshakes_make_way_for_a_player_who_resumes() {
     scene.assert_unharmed().await;
     assert_eq!(soon(idlers[0].read(&mut [0])).await.unwrap(), 0);
     assert!(scene.rig.sidecar.descriptors() < 1100);
+}
+
+/// As when an edge gives a dial up just as an outage ends.
+#[tokio::test]
+async fn dials_of_which_only_the_close_arrives_leave_nothing_behind() {
+    let mut scene = Scene::start(Mode::Quic, "", "").await;
+    let trust = tls::client_config(Some(&scene.rig.sidecar.path("cert.pem")), None).unwrap();
+    let mut packet = [0; 1500];
+    for count in 0..2000 {
+        let relay = UdpSocket::bind("127.0.0.1:0").await.unwrap();
+        tokio::select! {
+            _ = quic::connect(&trust, "origin", relay.local_addr().unwrap()) => panic!("no dial"),
+            _lost = relay.recv(&mut packet) => (),
+        }
+        let length = soon(relay.recv(&mut packet)).await.unwrap();
+        relay.send_to(&packet[..length], scene.rig.sidecar.address("link")).await.unwrap();
+        // Slowly enough that the origin takes each one.
+        if count % 20 == 0 {
+            assert_quiet(&mut scene.client, &mut scene.server).await;
+        }
+    }
+    scene.assert_unharmed().await;
 }
 
 async fn nonsense_on_a_link_harms_no_other(mode: Mode) {

@@ -5,6 +5,7 @@
 //! less time for reading.
 
 use std::{
+    cell::Cell,
     future::poll_fn,
     io,
     net::UdpSocket,
@@ -18,12 +19,21 @@ use std::{
 };
 
 use quinn::{AsyncTimer, AsyncUdpSocket, Runtime, TokioRuntime};
-use tokio::task::coop::unconstrained;
+use tokio::task::{JoinHandle, coop::unconstrained};
 
 /// With a batch of packets in each, about a turn's worth from every one of some thousand links.
 const READS_PER_TURN: usize = 128;
 
 type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+thread_local! {
+    static LAST_CONNECTION: Cell<Option<JoinHandle<()>>> = const { Cell::new(None) };
+}
+
+/// The task of the connection that this thread has just accepted.
+pub fn take_last_connection() -> Option<JoinHandle<()>> {
+    LAST_CONNECTION.take()
+}
 
 /// For one endpoint, whose first task reads the socket. Each later one serves a connection.
 #[derive(Debug, Default)]
@@ -35,7 +45,7 @@ impl Runtime for ReadFirst {
     fn spawn(&self, task: Task) {
         if self.has_reader.swap(true, Relaxed) {
             // Its queue of packets has no limit, so it has to take them all in each turn.
-            tokio::spawn(unconstrained(task));
+            LAST_CONNECTION.set(Some(tokio::spawn(unconstrained(task))));
         } else {
             tokio::spawn(read_on(task));
         }
