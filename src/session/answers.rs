@@ -184,7 +184,7 @@ impl Session {
         self.settle(&mut call, settlement, now);
         if let Some(id) = call.wire_id {
             if let Some(order) = self.order.as_mut().filter(|_| !call.replied) {
-                order.take_unproven(&id);
+                order.resolve(&id);
             }
             self.pending.release_id(id, key);
         }

@@ -114,6 +114,7 @@ impl Session {
             && whole
             && !self.said_goodbye
             && self.closing.is_none()
+            && self.lanes.server.input != Input::HalfClosed
     }
 
     /// Lets go of a client that dropped, and says whether the session stays for its return.

@@ -181,7 +181,7 @@ impl Session {
         };
         let needs_player =
             || record.is_some() || call.route.sequenced || (request && call.route.follows_player());
-        if self.is_player_in_doubt() && !login && needs_player() {
+        if self.login.is_some() && !login && needs_player() && self.is_player_in_doubt(&packet) {
             self.fail_callers(&mut call, Failure::unknown(Cause::Busy), now);
             return None;
         }

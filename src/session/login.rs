@@ -13,6 +13,8 @@ use crate::{
 
 /// How long messages wait behind a login whose route has no timeout.
 const LONGEST_LOGIN: Duration = Duration::from_secs(60);
+/// More than a client tries before it reconnects.
+const MOST_OVERDUE: usize = 8;
 
 #[derive(Debug)]
 pub(super) struct Login {
@@ -20,10 +22,10 @@ pub(super) struct Login {
     /// The player that the upgrade request named.
     presented: Option<Digest>,
     attempt: Option<Attempt>,
-    /// The last attempt, if it has timed out.
-    overdue: Option<Attempt>,
-    /// The server may have accepted a login that timed out.
-    in_doubt: bool,
+    /// One player's attempts that have timed out, and that the server may yet accept.
+    overdue: Vec<Attempt>,
+    /// So may others, which are no longer followed.
+    lost_track: bool,
     accepted: bool,
     namespaces: Namespaces,
     /// The server's first handshake message is its greeting, and answers nothing.
@@ -49,8 +51,8 @@ impl Login {
             by_route,
             presented,
             attempt: None,
-            overdue: None,
-            in_doubt: false,
+            overdue: Vec::new(),
+            lost_track: false,
             accepted: false,
             namespaces: Namespaces::default(),
             awaits_greeting: first == Some(Side::Server),
@@ -91,8 +93,11 @@ impl Session {
 
     /// Whether the server may take the connection for a player whose records it does not have. A
     /// duplicate would then pass as new.
-    pub(super) fn is_player_in_doubt(&self) -> bool {
-        self.login.as_ref().is_some_and(|login| login.in_doubt)
+    pub(super) fn is_player_in_doubt(&self, packet: &Packet) -> bool {
+        let Some(login) = &self.login else { return false };
+        let is_judged =
+            || self.codec.scope(packet).is_none_or(|it| !login.namespaces.is_judging(&it));
+        login.lost_track || !login.overdue.is_empty() || !(login.by_route || is_judged())
     }
 
     /// The player whose records a message of the client's may use.
@@ -154,7 +159,12 @@ impl Session {
         let (player, namespace) = (self.player_of(packet), self.codec.scope(packet));
         let attempt = Attempt { player, route, namespace, call, until };
         if let Some(login) = &mut self.login {
-            (login.attempt, login.overdue) = (Some(attempt), None);
+            if login.overdue.len() >= MOST_OVERDUE
+                || login.overdue.iter().any(|it| it.player != player)
+            {
+                (login.overdue, login.lost_track) = (Vec::new(), true);
+            }
+            login.attempt = Some(attempt);
         }
     }
 
@@ -175,8 +185,8 @@ impl Session {
                 |namespace| attempt.namespace.as_ref().is_none_or(|it| *it == namespace);
             attempt.call == call && self.codec.scope(&packet).is_none_or(is_its_own)
         };
-        let Some(attempt) = login.attempt.as_ref().or(login.overdue.as_ref()).filter(is_answered)
-        else {
+        let current = login.attempt.as_ref().filter(is_answered);
+        let Some(attempt) = current.or_else(|| login.overdue.iter().find(is_answered)) else {
             return packet;
         };
         let holds = attempt.route.accepted.as_ref().map(|rule| self.codec.holds(&packet, rule));
@@ -189,10 +199,17 @@ impl Session {
             _ => return packet,
         };
         let player = attempt.player;
-        login.in_doubt &= !accepted && login.overdue.is_none();
-        (login.attempt, login.overdue) = (None, None);
-        login.accepted |= accepted;
-        self.script.iter_mut().for_each(|script| script.end_login(accepted.then_some(&packet)));
+        match current {
+            Some(_) => login.attempt = None,
+            None => login.overdue.retain(|it| it.call != call),
+        }
+        if accepted {
+            (login.accepted, login.overdue, login.lost_track) = (true, Vec::new(), false);
+        }
+        // The script keeps a refused login while another of the same player may yet be accepted.
+        if accepted || (login.attempt.is_none() && login.overdue.is_empty()) {
+            self.script.iter_mut().for_each(|script| script.end_login(accepted.then_some(&packet)));
+        }
         if !accepted {
             return packet;
         }
@@ -209,9 +226,8 @@ impl Session {
         // The server may yet accept it. If it names someone else, nobody knows who is playing now,
         // and the script stays unfinished until a login gets its verdict.
         if attempt.player != self.player_id {
-            if attempt.call.is_none_or(|key| self.pending.get(key).is_some()) {
-                (login.in_doubt, login.overdue) = (attempt.player.is_some(), Some(attempt));
-            }
+            let was_written = attempt.call.is_none_or(|key| self.pending.get(key).is_some());
+            login.overdue.extend((was_written && attempt.player.is_some()).then_some(attempt));
             self.identify(None, now);
         } else if self.player_id.is_some() {
             self.script.iter_mut().for_each(|script| script.end_login(None));

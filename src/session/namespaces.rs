@@ -39,6 +39,11 @@ impl Namespaces {
         }
     }
 
+    /// Whether it has been shown a secret, and has yet to say what it makes of it.
+    pub fn is_judging(&self, namespace: &Id) -> bool {
+        self.0.get(namespace).is_some_and(|it| !it.is_accepted && it.player.is_some())
+    }
+
     pub fn has_accepted(&self, namespace: &Id, player: Digest) -> bool {
         self.0.get(namespace).is_some_and(|it| it.is_accepted && it.player == Some(player))
     }

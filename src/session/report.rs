@@ -76,7 +76,7 @@ impl Session {
         let queued = self.queued(Side::Client) + self.queued(Side::Server);
         let kept = [
             self.hold.as_ref().map(|hold| hold.bytes()),
-            self.order.as_ref().map(|order| order.unproven_bytes()),
+            self.order.as_ref().map(|order| order.bytes()),
             self.receipts.as_ref().map(|receipts| receipts.bytes()),
             self.courier.as_ref().map(|courier| courier.bytes()),
         ];

@@ -17,6 +17,7 @@ impl Session {
     /// Whether there is room for a side's next frame. Not reading is what slows a sender down.
     pub fn wants_input(&self, from: Side) -> bool {
         let paused = self.is_flooded(from)
+            || self.answers_in_line() >= self.flood_level()
             || (from == Side::Client && (self.unread || self.is_first_dial_under_way()));
         self.is_listening(from) && !paused && self.queued(from.other()) < self.rules.limits.buffer
     }
@@ -24,10 +25,7 @@ impl Session {
     pub(super) fn queued(&self, to: Side) -> usize {
         self.lanes[to].bytes()
             + match to {
-                Side::Client => {
-                    self.batches.bytes()
-                        + self.order.as_ref().map_or(0, |order| order.queued_bytes())
-                }
+                Side::Client => self.batches.bytes(),
                 Side::Server => self.gate.bytes(),
             }
     }
@@ -35,8 +33,18 @@ impl Session {
     /// Whether more is queued for a side than the other alone can cause, so that the rest must be
     /// the sidecar's answers to a side that does not read them.
     pub(super) fn is_flooded(&self, side: Side) -> bool {
+        let in_line = if side == Side::Client { self.answers_in_line() } else { 0 };
+        self.queued(side) + in_line >= self.flood_level()
+    }
+
+    fn flood_level(&self) -> usize {
         let limits = &self.rules.limits;
-        self.queued(side) >= limits.buffer.saturating_add(limits.message).saturating_mul(2)
+        limits.buffer.saturating_add(limits.message).saturating_mul(2)
+    }
+
+    /// Their turn comes with the server's next replies, so they pause it only as a last resort.
+    fn answers_in_line(&self) -> usize {
+        self.order.as_ref().map_or(0, |order| order.queued_bytes())
     }
 
     /// Whether the client's next message has to wait.

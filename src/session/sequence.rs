@@ -20,8 +20,8 @@ const HIGHEST_START: u64 = 1 << 30;
 
 #[derive(Debug, Default)]
 pub(super) struct Sequencing {
-    /// An update is with the store.
-    busy: bool,
+    /// Updates that are with the store. Only two logins' can overlap.
+    under_way: u32,
     /// For the guarded requests of the message that waits. `None` where the store failed.
     tickets: VecDeque<Option<Ticket>>,
     asked: usize,
@@ -50,8 +50,8 @@ impl Session {
     /// Whether these guarded requests have to wait for the store.
     pub(super) fn awaits_tickets(&mut self, requests: &[&Packet]) -> bool {
         let state = self.sequencing.get_or_insert_default();
-        if state.busy || !state.tickets.is_empty() {
-            return state.busy;
+        if state.under_way > 0 || !state.tickets.is_empty() {
+            return state.under_way > 0;
         }
         if requests.iter().any(|request| self.player_behind(request).is_none()) {
             return false;
@@ -76,7 +76,7 @@ impl Session {
         self.rules.sequence.as_ref()?;
         let key = Digest::of([b"sequence", self.shared.scope.as_ref(), self.player_id?.as_ref()]);
         let state = self.sequencing.get_or_insert_default();
-        (state.busy, state.asked) = (true, attempts.len());
+        (state.under_way, state.asked) = (state.under_way + 1, attempts.len());
         let fresh = Ledger::new(self.rng.random(), self.rng.random_range(1..HIGHEST_START));
         Some(LedgerUpdate { key, fresh, restart, attempts })
     }
@@ -84,7 +84,7 @@ impl Session {
     /// Takes the tickets of an [`Action::Ledger`], or `None` if the store could not be reached.
     pub fn handle_ledger(&mut self, tickets: Option<Vec<Ticket>>, now: Instant) {
         let state = self.sequencing.get_or_insert_default();
-        state.busy = false;
+        state.under_way = state.under_way.saturating_sub(1);
         state.tickets = match tickets {
             Some(tickets) => tickets.into_iter().take(state.asked).map(Some).collect(),
             None => vec![None; state.asked].into(),
@@ -101,7 +101,7 @@ impl Session {
     }
 
     pub(super) fn is_sequence_busy(&self) -> bool {
-        self.sequencing.as_ref().is_some_and(|state| state.busy)
+        self.sequencing.as_ref().is_some_and(|state| state.under_way > 0)
     }
 
     /// Applies the next ticket to a guarded request. One from a player who has not logged in has

@@ -83,14 +83,12 @@ async fn the_leaf_example_works(mode: Mode) {
     server.pass(&leaf(r#"{"Tick":{}}"#), &mut client).await;
     client.expect(&leaf(r#"{"BuyResult":{"Error":"timeout"}}"#)).await;
 
-    // The next request's reply could not be told from the late one, which answers a retry.
-    client.send(&shield).await;
-    client.expect(&leaf(r#"{"BuyResult":{"Error":"busy"}}"#)).await;
-    server.send(&got_sword).await;
+    // The late reply is not taken for the next request's, and answers a retry of its own.
+    client.pass(&shield, &mut server).await;
+    server.send(&[&got_sword[..], &got_shield].concat()).await;
+    client.expect(&got_shield).await;
     client.send(&sword).await;
     client.expect(&got_sword).await;
-    client.pass(&shield, &mut server).await;
-    server.pass(&got_shield, &mut client).await;
     client.pass(&leaf(r#"{"Move":{}}"#), &mut server).await;
 }
 

@@ -36,6 +36,13 @@ fn rules(settings: &str) -> Arc<Rules> {
     Config::parse(&text, "case.toml").unwrap().proxies[0].rules.clone()
 }
 
+fn upgrade() -> Opening {
+    Opening::WebSocket(Upgrade {
+        target: "/?token=ann".parse().unwrap(),
+        headers: Default::default(),
+    })
+}
+
 fn request(id: u32, method: &str) -> String {
     format!(r#"{{"id":{id},"method":"{method}"}}"#)
 }
@@ -46,18 +53,16 @@ fn reply(id: u32) -> String {
 
 impl Case {
     fn new(settings: &str) -> Self {
-        Self::start(rules(settings), None)
+        Self::start(rules(settings), &upgrade(), None)
     }
 
     /// An edge, before an origin with these settings.
     fn edge(settings: &str) -> Self {
         let origin = rules(settings);
-        Self::start(Arc::new(Rules::new(origin.protocol.clone())), Some(origin.terms()))
+        Self::start(Arc::new(Rules::new(origin.protocol.clone())), &upgrade(), Some(origin.terms()))
     }
 
-    fn start(rules: Arc<Rules>, terms: Option<Terms>) -> Self {
-        let target = "/?token=ann".parse().unwrap();
-        let opening = &Opening::WebSocket(Upgrade { target, headers: Default::default() });
+    fn start(rules: Arc<Rules>, opening: &Opening, terms: Option<Terms>) -> Self {
         let (shared, now) = (Arc::new(Shared::new(Digest::of(["case"]))), Instant::now());
         let setup = Setup { rules, shared, opening, linked: false, terms, seed: 0 };
         Self { session: Session::new(setup, now), now, sent: PerSide::default(), claims: 0 }

@@ -1,8 +1,8 @@
 //! Sessions that outlive one side's connection.
 
-use tideover::message::{Close, Frame, Side};
+use tideover::message::{Close, Frame, Opening, Side};
 
-use super::{Case, JSON_RPC, reply, request};
+use super::{Case, JSON_RPC, reply, request, rules};
 
 #[test]
 fn what_a_lost_connection_left_waiting_is_not_the_next_ones() {
@@ -53,4 +53,21 @@ fn a_login_that_is_sent_while_the_server_is_away_times_out() {
     case.client_says(&request(2, "login"));
     case.wait(2);
     case.client_got(&[&reply(1), "not_executed"]);
+}
+
+#[test]
+fn a_session_whose_server_has_ended_its_stream_is_not_held() {
+    let settings = r#"protocol = { preset = 'json-rpc', delimiter = "\n" }
+        player = { field = '/token' }
+        solo_hold = true
+        route = [{ match = 'login', login = true, accepted = { '/result' = { present = true } } }]"#;
+    let mut case = Case::start(rules(settings), &Opening::Stream, None);
+    case.client_says("{\"id\":1,\"method\":\"login\",\"token\":\"ann\"}\n");
+    case.session.handle_no_seat(case.now);
+    case.server_got(&["login"]);
+    case.server_says(&(reply(1) + "\n"));
+    assert!(case.session.player_id().is_some());
+    case.hear(Side::Server, Frame::HalfClose);
+    case.hear(Side::Client, Frame::HalfClose);
+    assert!(Side::BOTH.into_iter().all(|side| case.session.is_done(side)));
 }

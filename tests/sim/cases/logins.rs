@@ -7,6 +7,14 @@ const SOCKET_IO: &str = r#"
     error = '["{reason}"]'
     route = [{ match = 'buy', dedup = { by = 'content' } }]
 "#;
+const LOGIN: &str = "
+    timeout = '2s'
+    player = { query = 'token' }
+    route = [
+        { match = 'login', login = true, accepted = { '/result' = { present = true } } },
+        { match = 'buy', dedup = { by = 'content' } },
+    ]
+";
 
 fn socket_io(secret: &str) -> Case {
     let mut case = Case::new(&format!("player = {{ {secret} }}{SOCKET_IO}"));
@@ -48,11 +56,7 @@ fn a_namespace_accepts_only_the_secret_that_it_was_shown() {
 
 #[test]
 fn a_retry_behind_a_login_that_timed_out_does_not_pass_as_new() {
-    let settings = "timeout = '2s'\nplayer = { query = 'token' }\nroute = [
-        { match = 'login', login = true, accepted = { '/result' = { present = true } } },
-        { match = 'buy', dedup = { by = 'content' } },
-    ]";
-    let mut case = Case::new(&[JSON_RPC, settings].concat());
+    let mut case = Case::new(&[JSON_RPC, LOGIN].concat());
     case.client_says(&request(1, "login"));
     case.client_says(&request(2, "buy"));
     case.wait(3);
@@ -63,4 +67,29 @@ fn a_retry_behind_a_login_that_timed_out_does_not_pass_as_new() {
     case.client_says(&request(3, "buy"));
     case.server_got(&["buy"]);
     assert_eq!(case.claims, 1);
+}
+
+#[test]
+fn a_late_acceptance_counts_though_the_next_login_is_refused() {
+    let [acceptance, refusal] = [&reply(1), r#"{"id":2,"error":"already logged in"}"#];
+    for verdicts in [[acceptance, refusal], [refusal, acceptance]] {
+        let mut case = Case::new(&[JSON_RPC, LOGIN].concat());
+        case.client_says(&request(1, "login"));
+        case.wait(3);
+        case.client_says(&request(2, "login"));
+        verdicts.into_iter().for_each(|verdict| case.server_says(verdict));
+        case.client_says(&request(3, "buy"));
+        assert_eq!(case.claims, 1);
+    }
+}
+
+#[test]
+fn a_request_ahead_of_its_namespaces_verdict_does_not_pass_as_nobodys() {
+    let mut case = socket_io("query = 'token'");
+    case.client_says("40/lobby,");
+    case.server_says("40/lobby,{}");
+    case.client_says("40/shop,");
+    case.client_says(r#"42/shop,1["buy"]"#);
+    case.server_got(&["40/lobby", "40/shop"]);
+    case.client_got(&["sid", "40/lobby", "busy"]);
 }

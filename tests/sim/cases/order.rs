@@ -65,13 +65,16 @@ fn a_cached_reply_does_not_overtake_an_earlier_requests() {
 }
 
 #[test]
-fn no_request_is_written_while_a_late_reply_could_pass_for_its_own() {
+fn no_request_is_written_once_a_reply_may_have_gone_to_the_wrong_one() {
     let mut case = Case::shop(DEDUP);
     case.buy("ignored");
     case.wait(3);
+    ["helmet", "shield"].into_iter().for_each(|item| case.buy(item));
+    ["helmet", "shield"].into_iter().for_each(|item| case.sell(item));
+    case.wait(3);
     case.buy("sword");
-    case.server_got(&["ignored"]);
-    case.client_got(&["timeout unknown", "busy not_executed"]);
+    case.server_got(&["ignored", "helmet", "shield"]);
+    case.client_got(&["timeout", "timeout", "timeout", "busy not_executed"]);
 
     case.wait(60);
     case.buy("sword");
@@ -91,4 +94,26 @@ fn replies_follow_the_order_in_which_requests_were_written() {
     case.server_got(&["kept", "kept", "sword"]);
     ["kept", "sword"].into_iter().for_each(|item| case.sell(item));
     case.client_got(&["unknown", "sword"]);
+}
+
+#[test]
+fn requests_behind_one_that_is_merely_late_get_their_own_replies() {
+    let mut case = Case::shop(DEDUP);
+    case.buy("late");
+    case.wait(3);
+    ["sword", "shield"].into_iter().for_each(|item| case.buy(item));
+    ["late", "sword", "shield"].into_iter().for_each(|item| case.sell(item));
+    case.client_got(&["timeout", "sword", "shield"]);
+}
+
+#[test]
+fn a_duplicate_that_awaits_its_proof_does_not_stop_the_server() {
+    let mut case = Case::shop(&format!("limits = {{ buffer = '8KiB' }}\n{DEDUP}"));
+    [0].into_iter().chain(0..30).for_each(|item| case.buy(&item.to_string()));
+    for _ in 0..30 {
+        assert!(case.session.wants_input(Side::Server));
+        case.sell(&"x".repeat(1000));
+    }
+    assert_eq!(case.sent.client.iter().filter(|answer| answer.contains("xxx")).count(), 30);
+    assert_eq!(case.sent.client.len(), 31);
 }
