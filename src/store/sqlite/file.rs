@@ -8,7 +8,7 @@ use super::{checkpoints::Checkpoints, index, index::Index, table};
 use crate::store::private;
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"tide");
-const SCHEMA_VERSION: i32 = 1;
+const SCHEMA_VERSION: i32 = 2;
 
 /// A commit reaches the kernel, which outlives a crash, but does not wait for the disk.
 const SETTINGS: &str = "
@@ -16,6 +16,15 @@ const SETTINGS: &str = "
     PRAGMA synchronous = NORMAL;
     PRAGMA cache_size = -32768;
     PRAGMA temp_store = MEMORY;";
+
+/// Schema 1 kept a key's first 32 bits, signed, in its row.
+const SET_ASIDE_1: &str = "DROP INDEX records_by_expiry; ALTER TABLE records RENAME TO old;";
+const COPY_FROM_1: &str = "
+    INSERT INTO records SELECT id, key, expires_ms, value FROM old;
+    INSERT INTO prefixes
+        SELECT (prefix & 0xffffffff) >> 1, id, expires_ms / 1000 FROM old INDEXED BY records_by_prefix
+        ORDER BY prefix;
+    DROP TABLE old;";
 
 pub struct Database {
     pub connection: Connection,
@@ -86,21 +95,20 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
     Ok(connection)
 }
 
-/// Gives an empty file the schema, and refuses any other that is not ours.
+/// Gives an empty or older file the schema, and refuses any other that is not ours.
 fn adopt(connection: &mut Connection) -> Result<(), FileError> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let marks = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
                  FROM pragma_application_id, pragma_user_version";
-    match transaction.query_row(marks, [], |row| <(i32, i32, i64)>::try_from(row))? {
-        (APPLICATION_ID, SCHEMA_VERSION, _) => Ok(()),
-        (APPLICATION_ID, version, _) => Err(FileError::Newer(version)),
-        (0, 0, 0) => {
-            transaction.execute_batch(table::SCHEMA)?;
-            transaction.execute_batch(index::SCHEMA)?;
-            transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-            transaction.pragma_update(None, "user_version", SCHEMA_VERSION)?;
-            Ok(transaction.commit()?)
-        }
-        _ => Err(FileError::Foreign),
-    }
+    let steps = match transaction.query_row(marks, [], |row| <(i32, i32, i64)>::try_from(row))? {
+        (APPLICATION_ID, SCHEMA_VERSION, _) => return Ok(()),
+        (APPLICATION_ID, 1, _) => [SET_ASIDE_1, table::SCHEMA, index::SCHEMA, COPY_FROM_1].concat(),
+        (APPLICATION_ID, version, _) => return Err(FileError::Newer(version)),
+        (0, 0, 0) => [table::SCHEMA, index::SCHEMA].concat(),
+        _ => return Err(FileError::Foreign),
+    };
+    transaction.execute_batch(&steps)?;
+    transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+    transaction.pragma_update(None, "user_version", SCHEMA_VERSION)?;
+    Ok(transaction.commit()?)
 }

@@ -51,6 +51,32 @@ async fn a_full_file_is_bounded_and_still_replays_after_a_restart() {
     assert_eq!(restarted.claim(claim("late")).await, ClaimResult::Unavailable);
 }
 
+#[tokio::test]
+async fn a_file_of_the_first_schema_keeps_its_records() {
+    let folder = TempDir::new().unwrap();
+    let file = rusqlite::Connection::open(folder.path().join("state.db")).unwrap();
+    file.execute_batch(
+        "PRAGMA application_id = 0x74696465; PRAGMA user_version = 1;
+         CREATE TABLE records (id INTEGER PRIMARY KEY, prefix, key, expires_ms, value);
+         CREATE INDEX records_by_prefix ON records (prefix);
+         CREATE INDEX records_by_expiry ON records (expires_ms);",
+    )
+    .unwrap();
+    // Far enough apart that the older ones are found through the filed index alone.
+    let rows = || (1..=20).map(|number| (number * 100_000, claim(number).key));
+    for (id, key) in rows() {
+        let prefix = i32::from_be_bytes(*key.0.first_chunk().unwrap());
+        let row = (id, prefix, key.0, i64::MAX, &*sword());
+        file.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?)", row).unwrap();
+    }
+    drop(file);
+    let store = Store::sqlite(folder.path(), LIMIT).unwrap();
+    complete(&store, claim("new")).await;
+    for (_, key) in rows() {
+        assert_eq!(store.load(key).await, Ok(Some(sword())));
+    }
+}
+
 #[test]
 fn a_file_that_cannot_be_opened_just_now_does_not_stop_the_start() {
     let folder = TempDir::new().unwrap();
@@ -83,7 +109,7 @@ fn files_that_are_not_ours_to_write_are_refused_untouched() {
     };
     assert_refused(
         "newer tideover",
-        run("PRAGMA application_id = 0x74696465; PRAGMA user_version = 2"),
+        run("PRAGMA application_id = 0x74696465; PRAGMA user_version = 3"),
     );
     assert_refused("another program", run("CREATE TABLE scores (points)"));
     assert_refused("damaged", |path| fs::write(path, crate::support::noise(20_000)).unwrap());
