@@ -68,6 +68,16 @@ impl Session {
         self.player_id
     }
 
+    /// Names the player of a session that has no rule to tell, as one that stands before a holder.
+    pub fn stand_for(&mut self, player: Option<Digest>) {
+        self.player_id = player;
+    }
+
+    /// The player of the login that waits for a seat.
+    pub fn seeker(&self) -> Option<Digest> {
+        self.parked.as_ref()?.packets().iter().find_map(|packet| self.player_of(packet))
+    }
+
     pub fn pending_requests(&self) -> usize {
         self.pending.callers()
     }

@@ -225,6 +225,13 @@ async fn a_solo_client_hears_that_its_holder_has_vanished() {
     fleet.rig.sidecar.signal("STOP").await;
     assert_failure(&client.recv().await, 1, "upstream_unavailable", "unknown");
     assert_eq!(client.recv_close().await, (1012, "tideover: session_lost".into()));
+    assert_filed_under_alice(&fleet.twin).await;
+}
+
+async fn assert_filed_under_alice(replica: &Sidecar) {
+    let alice = tideover::message::Digest::of(["player", "alice"]);
+    let letter = replica.wait_for_log("dead letter {").await;
+    assert!(letter.contains(&format!(r#""player":"{alice}""#)), "{letter}");
 }
 
 /// The holder is reached only through a relay, as behind NAT.
@@ -304,6 +311,8 @@ async fn a_raw_tcp_client_is_passed_on_at_its_login() {
     assert_eq!(receive(&mut client).await, notification("gift", json!([])));
     send(&mut client, request(6, "look")).await;
     assert_eq!(receive(&mut server).await, request(6, "look"));
+    fleet.rig.sidecar.signal("KILL").await;
+    assert_filed_under_alice(&fleet.twin).await;
 }
 
 #[tokio::test]

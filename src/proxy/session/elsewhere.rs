@@ -80,13 +80,11 @@ pub(super) fn go_between(
     let rules = Arc::new(Rules { protocol: full.protocol.clone(), fallback, ..full.hands_off() });
     let shared = service.sessions.shared().clone();
     let setup = Setup { rules, shared, opening, linked: false, terms: None, seed: rand::random() };
-    let mut task = Box::new(Task::new(
-        service.clone(),
-        Session::new(setup, Instant::now()),
-        Some(peer),
-        client,
-        room,
-    ));
+    let mut session = Session::new(setup, Instant::now());
+    if let (Some(identity), Opening::WebSocket(upgrade)) = (&full.player, opening) {
+        session.stand_for(identity.identify(&upgrade.target, &upgrade.headers));
+    }
+    let mut task = Box::new(Task::new(service.clone(), session, Some(peer), client, room));
     task.follows_reloads = false;
     task.errands().start(silence.map(|()| News::HolderGone));
     task

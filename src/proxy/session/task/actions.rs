@@ -117,9 +117,11 @@ impl Task {
 
     fn pass_client_to(&mut self, holder: Passage, now: Instant) -> Option<()> {
         let (opening, room) = (self.opening.as_ref()?, Room::take(&self.service).ok()?);
+        let player = self.session.seeker();
         let (login, client) = (self.session.surrender_client(now)?, self.peers.client.take()?);
         let mut task =
             elsewhere::go_between(&self.service, opening, holder, &self.inspection.client, room);
+        task.session.stand_for(player);
         task.session.handle_event(Side::Client, PeerEvent::Frame(Frame::Data(login)), now);
         self.service.tasks.spawn(Opened(Destination::New(task)).run(client));
         Some(())
