@@ -78,6 +78,8 @@ pub(super) struct MessageDescription {
     pub body: Option<Body>,
     pub id: Option<FieldPath>,
     pub route: Option<Paths>,
+    /// Whether its JSON keys may be in any letter case, whichever side sends it.
+    pub ignore_key_case: Option<bool>,
     /// How the sidecar writes this heartbeat, heartbeat answer or, for a reply, its error.
     pub template: Option<Template>,
     /// How often this heartbeat is sent: "25s", or a field of the server's handshake and its unit,

@@ -126,7 +126,8 @@ impl Layout {
             }
             Key::Position(_) => false,
         };
-        eligible && !self.id_key.as_ref().is_some_and(|id| key.is(id))
+        eligible
+            && !self.id_key.as_ref().is_some_and(|id| key.is(id) || self.body.takes_for(key, id))
     }
 }
 

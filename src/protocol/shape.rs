@@ -189,7 +189,8 @@ fn share_layout(
 ) -> usize {
     let mut header = description.header(from);
     header.0.extend(message.header.clone().unwrap_or_default().0);
-    let is_caseless = from == Side::Client && description.ignore_key_case == Some(true);
+    let for_this_side = description.ignore_key_case.filter(|_| from == Side::Client);
+    let is_caseless = message.ignore_key_case.or(for_this_side) == Some(true);
     let body = match message.body.or(description.body).unwrap_or_default() {
         Body::Json if is_caseless => Body::CaselessJson,
         body => body,

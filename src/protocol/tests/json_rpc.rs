@@ -213,6 +213,20 @@ fn a_client_s_key_in_another_case_stands_in_for_a_missing_one() {
 }
 
 #[test]
+fn a_reply_with_capitalised_keys_answers_its_request() {
+    let mut codec = preset("json-rpc");
+    let retry = from_client(&mut codec, r#"{"Id":2,"Method":"buy"}"#);
+    for json in [r#"{"Id":1,"Result":null}"#, r#"{"Jsonrpc":"2.0","Error":{},"ID":1}"#] {
+        let reply = read(&mut codec, Side::Server, text(json));
+        assert_eq!(summary(&reply), "Reply 1");
+        let copy = codec.readdress(&reply, &codec.address(&retry));
+        assert_eq!(copy.message, text(&json.replace(":1", ":2")));
+    }
+    let push = read(&mut codec, Side::Server, text(r#"{"Type":"spawn","Id":1}"#));
+    assert_eq!(push.kind, Kind::Unknown);
+}
+
+#[test]
 fn two_spellings_of_the_method_end_the_session() {
     for json in [
         r#"{"method":"chat","Method":"buy","id":1}"#,
