@@ -1,8 +1,10 @@
 //! Finds the rules for a route name: the first pattern that matches wins, and `*` is a wildcard.
 
+use std::fmt;
+
 use foldhash::HashMap;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct RouteTable<R> {
     routes: Vec<(String, R)>,
     /// Positions in `routes`, by the text before a pattern's first `*`. A lookup then visits only
@@ -38,6 +40,13 @@ impl<R> RouteTable<R> {
 
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&str, &R)> {
         self.routes.iter().map(|(pattern, route)| (pattern.as_str(), route))
+    }
+}
+
+/// Leaves out the index, whose order is random, so that equal tables print alike.
+impl<R: fmt::Debug> fmt::Debug for RouteTable<R> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.routes.fmt(formatter)
     }
 }
 
