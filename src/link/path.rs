@@ -35,6 +35,8 @@ const OUTAGE_TIMEOUTS: u32 = 3;
 const BACKOFF: f64 = 1.25;
 /// TCP hides a loss behind a stall of at least its own timeout, which is no outage.
 const TCP_STALL: Duration = Duration::from_millis(300);
+/// TCP delivers what an outage held up, which looks like a long round trip and would hide the next.
+const LONGEST_TCP_TIMEOUT: Duration = Duration::from_secs(1);
 /// A path whose round trip is not yet known may just be slow.
 const UNMEASURED_SILENCE: Duration = Duration::from_secs(3);
 /// At the end of an outage, a peer answers well within this time of its host.
@@ -217,7 +219,7 @@ impl Path {
             Carrier::Udp => packet.sent + timeout,
             Carrier::Tcp => {
                 let last = self.silence.map_or(self.answered_at, |silence| silence.last_timeout);
-                packet.sent.max(last) + timeout + TCP_STALL
+                packet.sent.max(last) + timeout.min(LONGEST_TCP_TIMEOUT) + TCP_STALL
             }
         }
     }

@@ -196,3 +196,19 @@ fn one_late_ack_does_not_put_off_the_next_resend() {
     black_out(&mut table, false);
     table.run_until(secs(2), |table| table.sessions[0].server.frames().count() == 2);
 }
+
+#[test]
+fn one_outage_on_tcp_does_not_hide_the_next() {
+    let mut table = Table::new(1, clean());
+    table.world.blocks_udp = true;
+    table.connect(0);
+    for _ in 0..5 {
+        black_out(&mut table, true);
+        table.send(0, Side::Server, Frame::Nudge);
+        table.run(secs(5));
+        assert_eq!(table.sessions[0].server.events().last(), Some(&Away));
+        black_out(&mut table, false);
+        table.run(secs(1));
+        assert_eq!(table.sessions[0].server.events().last(), Some(&Back));
+    }
+}
