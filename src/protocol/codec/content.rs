@@ -66,9 +66,6 @@ fn is_sortable(view: View) -> bool {
 }
 
 fn write_sorted(value: &[u8], depth: u8, left_out: &[&[u8]], out: &mut Vec<u8>) {
-    if left_out.iter().any(|id| std::ptr::eq(*id, value)) {
-        return;
-    }
     let mut members = SmallVec::<[(&[u8], &[u8]); 8]>::new();
     let is_container = depth > 0
         && json::scan(value, |member| {
@@ -80,6 +77,7 @@ fn write_sorted(value: &[u8], depth: u8, left_out: &[&[u8]], out: &mut Vec<u8>) 
     if !is_container {
         return out.extend(value);
     }
+    members.retain(|(_, value)| !left_out.iter().any(|id| std::ptr::eq(*id, *value)));
     // The sort is stable: a list's items, whose keys are empty, keep their order.
     members.sort_by_key(|(key, _)| *key);
     out.push(if json::is_array(value) { b'[' } else { b'{' });
