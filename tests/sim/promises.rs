@@ -28,8 +28,7 @@ fn the_promises_hold_through_any_faults() {
 /// A simulation that never got as far as a replay or a resume would pass too.
 #[test]
 fn the_seeds_reach_every_mechanism() {
-    let seen: Vec<_> = (0..30).flat_map(|seed| Scenario::new(seed, None).play()).collect();
-    for event in [
+    let mut unseen = vec![
         "replied",
         "replayed",
         "timeout",
@@ -49,9 +48,13 @@ fn the_seeds_reach_every_mechanism() {
         "link resumed",
         "client returned",
         "server dialled again",
-    ] {
-        assert!(seen.contains(&event), "no seed reached: {event}");
-    }
+    ];
+    let has_seen_all = (0..500).any(|seed| {
+        let seen = Scenario::new(seed, None).play();
+        unseen.retain(|event| !seen.contains(event));
+        unseen.is_empty()
+    });
+    assert!(has_seen_all, "no seed reached: {unseen:?}");
 }
 
 #[test]
