@@ -82,6 +82,11 @@ impl Scenario {
             self.run(length);
             self.heal();
             self.run(2 * SECOND);
+            // A new carrier may take longer than that, and outages that merge could outlast `hold`.
+            if self.spares_processes && self.sidecars.is_a_link_down() {
+                self.run_while(10 * SECOND, |it| it.sidecars.is_a_link_down());
+                assert!(!self.sidecars.is_a_link_down(), "a link stayed down on a sound network");
+            }
         }
         self.settle();
         self.depart(Player::leave);

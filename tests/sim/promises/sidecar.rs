@@ -118,6 +118,10 @@ impl Sidecars {
         self.tasks.len()
     }
 
+    pub fn is_a_link_down(&self) -> bool {
+        self.tasks.iter().any(|task| task.edge.is_some() && task.session.away_since().is_some())
+    }
+
     pub fn next_wake(&self) -> Option<Instant> {
         self.tasks.iter().filter_map(|task| task.alarm.time()).min()
     }
