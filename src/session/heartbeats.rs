@@ -164,6 +164,8 @@ impl Session {
         answer: Vec<Frame>,
         now: Instant,
     ) -> bool {
+        // A client's own answer would not be read until the verdict on its login.
+        let is_unheard = from == Side::Server && self.unread && self.is_logging_in();
         let Some(heartbeats) = &mut self.heartbeats else { return true };
         let pulse = heartbeats.pulse_mut(layer, from);
         pulse.observe(now);
@@ -171,7 +173,10 @@ impl Session {
             answer.into_iter().for_each(|frame| self.lanes[from].push(frame));
             return false;
         }
-        if !answer.is_empty() {
+        if is_unheard && !answer.is_empty() {
+            answer.into_iter().for_each(|frame| self.lanes[from].push(frame));
+            pulse.expect(echo, None);
+        } else if !answer.is_empty() {
             pulse.expect(echo, Some(answer));
             pulse.ignored_since.get_or_insert(now);
         }

@@ -1,5 +1,7 @@
 //! When a connection is a player, and has that player's records.
 
+use tideover::message::{Frame, Side};
+
 use super::{Case, JSON_RPC, reply, request};
 
 const SOCKET_IO: &str = r#"
@@ -92,4 +94,16 @@ fn a_request_ahead_of_its_namespaces_verdict_does_not_pass_as_nobodys() {
     case.client_says(r#"42/shop,1["buy"]"#);
     case.server_got(&["40/lobby", "40/shop"]);
     case.client_got(&["sid", "40/lobby", "busy"]);
+}
+
+#[test]
+fn a_client_that_waits_behind_its_login_misses_no_ping() {
+    let mut case = Case::new(&[JSON_RPC, "reconnect = true", LOGIN].concat());
+    case.client_says(&request(1, "login"));
+    case.client_says(&request(2, "buy"));
+    case.hear(Side::Server, Frame::Ping("1".into()));
+    case.server_got(&["login", "Pong"]);
+    case.server_says(&reply(1));
+    case.hear(Side::Client, Frame::Pong("1".into()));
+    case.server_got(&["buy"]);
 }
