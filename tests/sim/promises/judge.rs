@@ -33,7 +33,7 @@ pub struct Judge {
 #[derive(Default)]
 struct Account {
     wishes: Vec<Wish>,
-    /// When the server answers its logins.
+    /// When the server sent the answers that accept its logins.
     logins: Vec<Instant>,
     /// An edge's outages earn tokens for all of a player's devices.
     has_edge: bool,

@@ -141,6 +141,11 @@ impl Server {
         for reply in replies.extract_if(.., |reply| reply.due <= now) {
             tell!("  the server of {:?} says {}", connection.account, reply.text);
             socket.say(now, reply.text);
+            if let ([(Method::Login, Some(_))], Some(account)) =
+                (&reply.requests[..], connection.account)
+            {
+                judge.log_in(account, now);
+            }
         }
         if let Some(pushes) = connection.pushes.filter(|_| !self.is_calm) {
             if *next_push <= now {

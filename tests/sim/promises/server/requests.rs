@@ -36,7 +36,7 @@ impl Server {
             due =
                 ahead.filter(|it| it.requests[0].0 == method).fold(due, |due, it| due.max(it.due));
             let result = match method {
-                Method::Login => self.log_in(connection, params, due, judge),
+                Method::Login => self.log_in(connection, params, judge),
                 _ => self.run(connection, method, params, judge, now),
             };
             if let Some(Success { run, .. }) =
@@ -74,7 +74,6 @@ impl Server {
         &mut self,
         connection: &mut Connection,
         params: Params,
-        answered: Instant,
         judge: &mut Judge,
     ) -> Option<Success> {
         let account = params.account.unwrap();
@@ -88,7 +87,6 @@ impl Server {
         connection.account = Some(account);
         let streams = [Method::News, Method::Spot, Method::Glow];
         connection.pushes.get_or_insert_with(|| streams.map(|it| judge.streams.open(it, account)));
-        judge.log_in(account, answered);
         let diamonds = *self.diamonds.entry(account).or_insert(1000);
         Some(Success { account, diamonds, ..Success::default() })
     }
