@@ -10,8 +10,8 @@ pub(super) use self::parcels::Courier;
 use self::parcels::{KEPT_PREFIX, Parcel};
 use super::{Action, Matched, Report, Session, Verdict, envelope::Envelope, pending::CallKey};
 use crate::{
-    message::{Cause, Failure, Frame, Message},
-    protocol::Packet,
+    message::{Cause, Failure, Frame, Message, Side},
+    protocol::{Kind, Packet},
 };
 
 impl Session {
@@ -108,7 +108,7 @@ impl Session {
             let Some(parcel) = self.courier.as_mut().and_then(|it| it.take(serial)) else {
                 continue;
             };
-            let is_resent = self.send_again(&parcel, now);
+            let is_resent = !self.is_scripted(&parcel) && self.send_again(&parcel, now);
             for &key in &parcel.calls {
                 let Some(mut call) = self.pending.take(key) else { continue };
                 // What the lost connection owed will never come.
@@ -119,6 +119,13 @@ impl Session {
                 courier.put(serial, Parcel { resends: 1, ..parcel }, self.rng.random(), now);
             }
         }
+    }
+
+    /// A restarted server gets each handshake from the script.
+    fn is_scripted(&self, parcel: &Parcel) -> bool {
+        let envelope = self.courier.as_ref().and_then(|it| it.rule.format.read(&parcel.message));
+        let Some(Envelope::Data(_, payload)) = envelope else { return false };
+        self.codec.classify(Side::Client, payload).kind == Kind::Handshake
     }
 
     /// Sends a copy, unless all its requests have had their answer: then it must not run any more.

@@ -71,3 +71,17 @@ fn a_session_whose_server_has_ended_its_stream_is_not_held() {
     case.hear(Side::Client, Frame::HalfClose);
     assert!(Side::BOTH.into_iter().all(|side| case.session.is_done(side)));
 }
+
+#[test]
+fn a_handshake_that_was_never_acked_reaches_a_restarted_server_once() {
+    let settings = "reconnect = true\nserver_envelopes = { first = '5s' }
+        [proxy.protocol]
+        preset = 'json-rpc'
+        messages = [{ kind = 'handshake', when = { '/hello' = 1 } }]";
+    let mut case = Case::new(settings);
+    case.client_says(r#"{"hello":1}"#);
+    case.server_got(&["hello"]);
+    case.hear(Side::Server, Frame::Close(Close::Abrupt));
+    case.wait(1);
+    case.server_got(&["hello"]);
+}
