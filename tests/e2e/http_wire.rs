@@ -2,7 +2,7 @@
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
+    net::{TcpSocket, TcpStream},
 };
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
@@ -189,6 +189,24 @@ async fn an_old_client_learns_that_its_body_broke_off() {
 }
 
 #[tokio::test]
+async fn a_response_that_breaks_off_leaves_the_one_before_it_whole() {
+    let rig = Rig::with(Mode::Solo, Setup::HTTP).await;
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.set_recv_buffer_size(4096).unwrap();
+    let mut client = socket.connect(rig.sidecar.address("http")).await.unwrap();
+    client.write_all(b"GET /1 HTTP/1.1\r\n\r\nGET /2 HTTP/1.1\r\n\r\n").await.unwrap();
+    let (mut server, body) = (rig.server.accept().await, "x".repeat(30_000));
+    serve_one(&mut server, &body).await;
+    read_head(&mut server).await;
+    server.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf").await.unwrap();
+    drop(server);
+    pause(300).await;
+    let mut responses = String::new();
+    soon(client.read_to_string(&mut responses)).await.unwrap();
+    assert!(responses.contains(&body));
+}
+
+#[tokio::test]
 async fn a_request_names_one_host() {
     let rig = Rig::with(Mode::Solo, Setup::HTTP).await;
     for request in [
@@ -196,6 +214,7 @@ async fn a_request_names_one_host() {
         "GET a:80 HTTP/1.1\r\n\r\n",
         "GET http://b@a/ HTTP/1.1\r\n\r\n",
         "\x16\x03\x01",
+        "{\"cmd\":\"login\"}\n",
     ] {
         let response = read_head(&mut ask(&rig, request).await).await;
         assert_lines(&response, &["HTTP/1.1 400 Bad Request"]);

@@ -47,7 +47,8 @@ enum Fate {
     Keep,
     /// Gently, since an early refusal leaves the rest of its request unread.
     Close,
-    /// To an HTTP/1.0 client, a plain close would pass for the end of the body.
+    /// To an HTTP/1.0 client, a plain close would pass for the end of the body. This also destroys
+    /// what is still on its way there.
     Reset,
 }
 
@@ -74,7 +75,7 @@ impl Inbound {
         let mut lines = memchr_iter(b'\n', fresh).map(|end| &fresh[end + 1..]);
         let has_head = lines.any(|line| line.starts_with(b"\r\n") || line.starts_with(b"\n"))
             || self.unread.len() >= self.longest_head
-            || self.unread.first().is_some_and(|byte| !byte.is_ascii_graphic());
+            || is_not_http(&self.unread);
         self.searched = if has_head { 0 } else { self.unread.len() };
         has_head
     }
@@ -124,7 +125,9 @@ impl Inbound {
             .with_upgrades();
         let mut lag = None;
         let fate = poll_fn(|cx| match serving.poll_unpin(cx) {
-            Poll::Ready(Err(error)) if !error.is_parse() => Poll::Ready(Fate::Reset),
+            Poll::Ready(Err(error)) if !error.is_parse() && progress.is_old_client() => {
+                Poll::Ready(Fate::Reset)
+            }
             Poll::Ready(_) => Poll::Ready(Fate::Close),
             Poll::Pending => match progress.wait(cx) {
                 Wait::NextRequest => Poll::Ready(Fate::Keep),
@@ -152,6 +155,13 @@ impl Inbound {
     pub fn close(self) {
         close_gently(self.stream);
     }
+}
+
+/// Whether the start of a head shows already that it is none.
+fn is_not_http(start: &[u8]) -> bool {
+    let first_line = memchr(b'\n', start).map(|end| start[..end].trim_ascii_end());
+    start.first().is_some_and(|byte| !byte.is_ascii_graphic())
+        || first_line.is_some_and(|line| !matches!(line.last_chunk(), Some(b"/1.1" | b"/1.0")))
 }
 
 /// Escapes a target that hyper would refuse as it is, and leaves any other alone.

@@ -1,5 +1,5 @@
-//! The stream that hyper's server is lent. It shows when hyper has nothing left to do, and carries
-//! the 1xx responses that hyper cannot write.
+//! The stream that hyper is lent. It shows when hyper has nothing left to do, and carries the 1xx
+//! responses that its server cannot write.
 
 use std::{
     io::{self, IoSlice},
@@ -32,6 +32,8 @@ struct State {
     answered: u64,
     /// hyper has begun to write, and may have more in its buffer.
     is_writing: bool,
+    /// The request is HTTP/1.0, so its response may end with the connection.
+    is_old_client: bool,
     /// 1xx responses, which go out before hyper's next byte.
     interim: Vec<u8>,
     /// The connection's task, since a request may be forwarded by another.
@@ -52,8 +54,9 @@ impl Progress {
         let mut state = self.0.lock();
         state.awaits_head = false;
         let (progress, turn) = (self.clone(), state.answered);
+        state.is_old_client = request.version() != Version::HTTP_11;
         // HTTP/1.0 has no 1xx.
-        if request.version() == Version::HTTP_11 {
+        if !state.is_old_client {
             hyper::ext::on_informational(request, move |response| {
                 progress.inform(turn, response.status(), response.headers().clone());
             });
@@ -62,6 +65,14 @@ impl Progress {
 
     pub(super) fn answer(&self) {
         self.0.lock().answered += 1;
+    }
+
+    pub(super) fn is_writing(&self) -> bool {
+        self.0.lock().is_writing
+    }
+
+    pub(super) fn is_old_client(&self) -> bool {
+        self.0.lock().is_old_client
     }
 
     /// Why hyper is waiting.
