@@ -332,7 +332,9 @@ async fn a_sequence_number_continues_on_another_replica() {
     };
     let mut here = fleet.rig.connect_to("/?token=alice").await;
     let mut there = fleet.rig.connect_at(fleet.twin.address("ws"), "/?token=alice").await;
-    call(&mut there, "login", json!({})).await;
+    // A login is answered before its epoch is stored. A purchase waits for that.
+    let earlier = call(&mut there, "login", json!({})).await;
+    call(&mut there, "buy", json!({ "seq": earlier })).await;
     let first = call(&mut here, "login", json!({})).await;
     let second = call(&mut here, "buy", json!({ "seq": first })).await;
     assert_eq!(call(&mut there, "buy", json!({ "seq": second })).await, second + 1);
