@@ -24,6 +24,9 @@ use crate::message::{Close, Frame, PeerEvent, Reason};
 
 /// The most that one system call reads, and the output at which a batch is cut short.
 const BATCH: usize = 64 * 1024;
+/// A large message is read in turns, so that the memory budget sees it grow. Otherwise a crowd of
+/// them would all be in memory before the first could be shed.
+const READS_PER_TURN: usize = 4;
 /// A second frame before a flush suggests more, so the output grows to this in one step.
 const BURST: usize = 4 * 1024;
 
@@ -120,17 +123,20 @@ impl<F: Framing> Socket<F> {
     }
 
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Frame, Reason>> {
-        let mut frame = self.decode_unread()?;
-        loop {
-            if let Some(frame) = frame {
-                return Poll::Ready(Ok(frame));
-            }
+        if let Some(frame) = self.decode_unread()? {
+            return Poll::Ready(Ok(frame));
+        }
+        for _ in 0..READS_PER_TURN {
             let mut scratch = SCRATCH.take();
             scratch.resize(BATCH, 0);
             let read = self.poll_read(cx, &mut scratch);
             SCRATCH.set(scratch);
-            frame = ready!(read)?;
+            if let Some(frame) = ready!(read)? {
+                return Poll::Ready(Ok(frame));
+            }
         }
+        cx.waker().wake_by_ref();
+        Poll::Pending
     }
 }
 
