@@ -5,8 +5,6 @@ ARG RUNTIME_IMAGE=scratch
 FROM ${BUILD_IMAGE} AS build
 WORKDIR /build
 COPY . .
-# Slower to build than the default profile, and a good deal smaller.
-ENV CARGO_PROFILE_RELEASE_LTO=fat CARGO_PROFILE_RELEASE_CODEGEN_UNITS=1
 RUN cargo build --release --locked --bin tideover \
     && install -D --strip target/release/tideover /image/usr/local/bin/tideover \
     && rm -r target
