@@ -37,7 +37,9 @@ impl Run {
         let watch = Watch::new(self.source.file(), &config);
         self.logging.start();
         let runtime = match self.threads.get() {
-            1 => Builder::new_current_thread().enable_all().build()?,
+            // The store's thread wakes tasks through the global queue. At tokio's own pace, which is
+            // one in 31, finished writes pile up there on a busy sidecar.
+            1 => Builder::new_current_thread().global_queue_interval(2).enable_all().build()?,
             count => {
                 Builder::new_multi_thread().worker_threads(count.into()).enable_all().build()?
             }
