@@ -1,7 +1,7 @@
 //! What a session's task waits for besides its peers: the store, a new server connection, a seat.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, VecDeque},
     task::{Context, Poll},
     time::SystemTime,
 };
@@ -31,13 +31,21 @@ pub(super) enum News {
 pub(super) struct Errands {
     store: Store,
     running: FuturesUnordered<BoxFuture<'static, News>>,
+    /// Claims in the order that they were made, with their news once it has come. They are heard in
+    /// that order, so that rate limits and guards meet requests as the client sent them.
+    claims: VecDeque<(CallKey, Option<News>)>,
     /// Settled as unknown if the session dies first, so that no duplicate waits on them for ever.
     won: BTreeMap<Digest, Claim>,
 }
 
 impl Errands {
     pub fn new(store: Store) -> Self {
-        Self { store, running: FuturesUnordered::new(), won: BTreeMap::new() }
+        Self {
+            store,
+            running: FuturesUnordered::new(),
+            claims: VecDeque::new(),
+            won: BTreeMap::new(),
+        }
     }
 
     pub fn start(&mut self, errand: impl Future<Output = News> + Send + 'static) {
@@ -49,6 +57,7 @@ impl Errands {
         let store = self.store.clone();
         match action {
             Action::Claim(call, claim) => {
+                self.claims.push_back((call, None));
                 self.start(async move { News::Claim(call, claim, store.claim(claim).await) });
             }
             Action::Wait(call, claim) => {
@@ -67,11 +76,20 @@ impl Errands {
     }
 
     pub fn poll_news(&mut self, cx: &mut Context<'_>) -> Option<News> {
-        let Poll::Ready(Some(news)) = self.running.poll_next_unpin(cx) else { return None };
-        if let News::Claim(_, claim, ClaimResult::Won) = &news {
-            self.won.insert(claim.key, *claim);
+        loop {
+            if let Some((_, news)) = self.claims.pop_front_if(|(_, news)| news.is_some()) {
+                return news;
+            }
+            let Poll::Ready(Some(news)) = self.running.poll_next_unpin(cx) else { return None };
+            let News::Claim(call, claim, result) = &news else { return Some(news) };
+            if *result == ClaimResult::Won {
+                self.won.insert(claim.key, *claim);
+            }
+            match self.claims.iter_mut().find(|(key, news)| key == call && news.is_none()) {
+                Some((_, place)) => *place = Some(news),
+                None => return Some(news),
+            }
         }
-        Some(news)
     }
 }
 
