@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures_util::future::select_all;
+use futures_util::future::{join_all, select_all};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -58,6 +58,8 @@ impl Crowded {
         while crowd.len() > 100 {
             crowd = soon(select_all(crowd)).await.2;
         }
+        // While it is being turned away, a crowd can fill the budget for a moment.
+        let _ = timeout(Duration::from_secs(2), join_all(&mut crowd)).await;
         let growth = self.rig.sidecar.memory().saturating_sub(baseline);
         assert!(growth < 16 * MIB, "the sidecar grew by {growth} bytes");
         self.assert_unharmed().await;
