@@ -7,13 +7,13 @@ use super::{
     route::RouteTable,
     wording::unknown,
 };
-use crate::session::{Identity, PlayerSource, Rules};
+use crate::session::Rules;
 
 const NEEDS_LOGIN: &str = "needs a route with `login = true`, or a protocol with a handshake";
 
 pub(super) fn check(proxy: &ProxyTable, rules: &Rules) -> Result<(), Mistake> {
     let logs_in = rules.protocol.speaks_first().is_some() || rules.has_login_route();
-    let in_login = matches!(rules.player, Some(Identity { source: PlayerSource::Field(_), .. }));
+    let in_login = rules.names_player_in_login();
     if in_login && !logs_in {
         forbid(&proxy.player, &format!("a player's `field` {NEEDS_LOGIN}"))?;
     }

@@ -29,8 +29,7 @@ impl Session {
     }
 
     pub(super) fn withhold_from_server(&mut self, packets: impl IntoIterator<Item = Packet>) {
-        let undelivered = self.undelivered(Side::Server, packets, Outcome::NotExecuted);
-        self.actions.extend(undelivered.map(|it| Action::Undelivered(Box::new(it))));
+        self.file(self.undelivered(Side::Server, packets, Outcome::NotExecuted));
     }
 
     pub(super) fn withhold_from_client(
@@ -42,7 +41,10 @@ impl Session {
             Frame::Data(message) => Some(self.codec.classify(Side::Server, message)),
             _ => None,
         });
-        let undelivered = self.undelivered(Side::Client, packets, outcome);
+        self.file(self.undelivered(Side::Client, packets, outcome));
+    }
+
+    fn file(&mut self, undelivered: Option<Undelivered>) {
         self.actions.extend(undelivered.map(|it| Action::Undelivered(Box::new(it))));
     }
 

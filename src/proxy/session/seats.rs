@@ -11,7 +11,7 @@ use super::registry::{Mail, Mailbox};
 use crate::{
     message::{Acceptance, Digest, Message},
     proxy::{Client, fleet::Listing},
-    transport::Peer,
+    transport::{Peer, http::detached},
 };
 
 /// More devices than one player has. The newest are asked.
@@ -71,9 +71,7 @@ impl Vacancy {
 
 impl Seat {
     pub fn new(accepted: &HeaderMap) -> Self {
-        // A copy, since the original keeps the whole buffer of its handshake alive.
-        let subprotocol = accepted.get(SEC_WEBSOCKET_PROTOCOL).map(HeaderValue::as_bytes);
-        let subprotocol = subprotocol.and_then(|bytes| HeaderValue::from_bytes(bytes).ok());
+        let subprotocol = accepted.get(SEC_WEBSOCKET_PROTOCOL).map(detached);
         Self { taken: None, listing: None, subprotocol, challengers: Vec::new() }
     }
 
