@@ -15,4 +15,5 @@ pub mod protocol;
 pub mod proxy;
 pub mod session;
 pub mod store;
+pub mod telemetry;
 pub mod transport;

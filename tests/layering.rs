@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 const PURE: &[&str] = &["message", "protocol", "policy", "session", "link"];
-const RIM: &[&str] = &["config", "store", "transport", "proxy"];
+const RIM: &[&str] = &["config", "store", "telemetry", "transport", "proxy"];
 
 /// Sockets, threads, files, the clock and global randomness, by the paths that reach them.
 const IMPURE: &[&str] = &[
@@ -34,7 +34,7 @@ const IMPURE: &[&str] = &[
 fn allowed_imports(module: &str) -> Vec<&'static str> {
     match module {
         "message" => vec![],
-        "protocol" | "policy" | "store" | "transport" => vec!["message"],
+        "protocol" | "policy" | "store" | "telemetry" | "transport" => vec!["message"],
         "session" => vec!["message", "protocol", "policy"],
         "link" => vec!["message", "policy"],
         "config" => PURE.to_vec(),

@@ -16,6 +16,7 @@ const UPKEEP: Duration = Duration::from_secs(1);
 const DESCRIPTIONS: &[(&str, &str)] = &[
     ("tideover_requests_total", "Requests answered, by route and outcome"),
     ("tideover_request_seconds", "Time from a request to its answer, by route"),
+    ("tideover_unprotected_total", "Traffic that a rule could not protect, by reason"),
     ("tideover_retries_total", "Retries towards the server, by kind"),
     ("tideover_dropped_messages_total", "Messages dropped by a rate limit, by route"),
     ("tideover_refused_connections_total", "New connections turned away, by reason"),

@@ -3,7 +3,7 @@
 #[cfg(doc)]
 use super::Session;
 use super::{CallKey, LedgerUpdate, OutboxChange, Report, Undelivered};
-use crate::message::{Claim, Digest, Settlement, Side};
+use crate::message::{Claim, Digest, Settlement, Side, Unprotected};
 
 #[derive(Debug)]
 pub enum Action {
@@ -32,4 +32,6 @@ pub enum Action {
     Resent,
     Report(Report),
     Undelivered(Box<Undelivered>),
+    /// A message went on without a rule that was meant for it.
+    Unprotected(Unprotected),
 }

@@ -218,6 +218,7 @@ impl Sidecars {
             Action::Report(report) => around.judge.take_report(&report),
             Action::Resent => _ = events.insert("resent"),
             Action::Undelivered(_) => _ = events.insert("undelivered"),
+            Action::Unprotected(_) => {}
             Action::Drop(side) => task.peers[side] = None,
             Action::Seated(seat) => task.seat = seat,
             Action::Seek(seat) => self.challenge(seat, Challenger::Task(number), around),

@@ -17,6 +17,7 @@ use crate::{
         seats::Returning,
     },
     session::{Action, Dialled, OutboxChange},
+    telemetry,
 };
 
 impl Task {
@@ -39,6 +40,7 @@ impl Task {
                 Action::Undelivered(lost) => {
                     self.service.reports.undelivered(self.session.player_id(), &lost)
                 }
+                Action::Unprotected(reason) => telemetry::unprotected(reason),
                 Action::Outbox(change) => self.change_outbox(*change),
                 Action::Drop(side) => self.peers[side] = None,
                 Action::Dial => self.dial(),

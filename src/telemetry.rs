@@ -1,0 +1,5 @@
+//! What the operator sees of the traffic.
+
+mod unprotected;
+
+pub use unprotected::unprotected;
