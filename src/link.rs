@@ -6,6 +6,7 @@
 
 mod channel;
 mod channels;
+mod core;
 mod dialer;
 mod directory;
 mod edge;
@@ -14,16 +15,16 @@ mod greeting;
 mod item;
 mod origin;
 mod path;
-mod tether;
 mod wire;
 
 use std::time::Instant;
 
 use bytes::Bytes;
 pub use channels::{ChannelId, Channels, Limits};
-pub use directory::{Directory, Founding};
-pub use edge::{EdgeLink, Order};
-pub use greeting::{Hello, Rejection, Secret};
+pub use directory::{Directory, LinkParams};
+pub use edge::{Command, EdgeLink};
+pub use envelope::SMALLEST_PACKET;
+pub use greeting::{Features, Hello, Rejection, Secret};
 pub use origin::OriginLink;
 pub use path::{Counts, Report};
 
@@ -60,6 +61,10 @@ pub trait End {
 
     /// Harmless when nothing is due.
     fn handle_timeout(&mut self, now: Instant);
+
+    /// Says how large a packet the present carrier takes, which may change at any time. Until it is
+    /// told, a new datagram carrier is taken to carry [`SMALLEST_PACKET`], the least that any may.
+    fn set_packet_size(&mut self, size: usize);
 
     /// The next packet for the present carrier.
     fn poll_transmit(&mut self, now: Instant) -> Option<Bytes>;

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::message::{Close, Frame, Message, Opening, PeerEvent, Reason};
 
-/// The credit, in fragments, that a reader who keeps up grants: 1.1 MiB of full ones.
+/// The credit, in fragments, that a reader who keeps up grants: 1 MB of full ones.
 const WINDOW: u64 = 1024;
 /// A byte stream is cut into items of this size, since its receiver gains nothing by waiting.
 const STREAM_ITEM: usize = 16 * FRAGMENT;

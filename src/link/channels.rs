@@ -11,6 +11,7 @@ use http::StatusCode;
 pub use traffic::{Class, PieceId};
 
 use super::{
+    Features,
     channel::{Channel, Owner},
     item::Item,
 };
@@ -34,6 +35,8 @@ pub struct Limits {
 pub struct Channels {
     all: BTreeMap<ChannelId, Box<Channel>>,
     pub limits: Limits,
+    /// What the two ends agreed on for the present or last carrier.
+    pub features: Features,
     /// Only an origin has one.
     door: Option<traffic::Door>,
     /// The channels with something to send, by class.
@@ -121,6 +124,7 @@ impl Channels {
         Self {
             all: BTreeMap::new(),
             limits,
+            features: Features::NONE,
             door: None,
             light: VecDeque::new(),
             bulk: VecDeque::new(),
@@ -156,7 +160,7 @@ impl Channels {
     /// A session that the edge has opened. It is owed a verdict.
     pub(super) fn poll_opening(&mut self) -> Option<(ChannelId, Opening)> {
         loop {
-            let id = self.door.as_mut()?.knocking.pop_first()?;
+            let id = self.door.as_mut()?.pending_opens.pop_first()?;
             let opening = self.update(id, |channel| {
                 match channel.read() {
                     Some(Ok(Item::Open(..))) if channel.is_surplus => {
@@ -243,7 +247,7 @@ impl Channels {
         let has_room = channel.wants_room && channel.has_room(self.allowance);
         channel.wants_room &= !has_room;
         if let (Owner::Awaited, Some(door)) = (channel.owner, &mut self.door) {
-            door.knocking.extend((channel.news() != 0).then_some(id));
+            door.pending_opens.extend((channel.news() != 0).then_some(id));
         } else if has_room || channel.news() & !old_news != 0 {
             self.woken.insert(id);
         }

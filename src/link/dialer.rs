@@ -9,7 +9,7 @@ use std::{
 
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 
-use super::{Carrier, Order};
+use super::{Carrier, Command};
 use crate::policy::{Backoff, earliest};
 
 const fn backoff(first_millis: u64, cap_secs: u64) -> Backoff {
@@ -51,7 +51,7 @@ struct Schedule {
     /// The last dial for the present need, and how many came before it.
     last: Option<(Instant, u32)>,
     /// Carriers of this kind in a row that failed on probation.
-    letdowns: u32,
+    early_failures: u32,
 }
 
 #[derive(Debug)]
@@ -85,13 +85,13 @@ impl Dialer {
     }
 
     /// `is_busy` says whether any session is open or waiting.
-    pub fn steer(&mut self, now: Instant, need: Need, is_busy: bool, out: &mut VecDeque<Order>) {
+    pub fn steer(&mut self, now: Instant, need: Need, is_busy: bool, out: &mut VecDeque<Command>) {
         let (is_new_need, is_newly_busy) = (need != self.need, is_busy && !self.is_busy);
         (self.need, self.is_busy) = (need, is_busy);
         for carrier in [Carrier::Udp, Carrier::Tcp] {
             if !self.wants(carrier) {
                 let was_dialling = self.schedule(carrier).next.take().is_some();
-                out.extend(was_dialling.then_some(Order::Cancel(carrier)));
+                out.extend(was_dialling.then_some(Command::Cancel(carrier)));
                 continue;
             }
             if is_new_need {
@@ -100,7 +100,7 @@ impl Dialer {
                 self.plan_next(carrier);
             }
             if self.schedule(carrier).next.is_some_and(|next| next <= now) {
-                out.push_back(Order::Dial(carrier));
+                out.push_back(Command::Dial(carrier));
                 let schedule = self.schedule(carrier);
                 let tries = schedule.last.map_or(0, |(_, tries)| tries.saturating_add(1));
                 (schedule.last, schedule.next) = (Some((now, tries)), None);
@@ -119,16 +119,16 @@ impl Dialer {
     }
 
     fn begin(&mut self, now: Instant, carrier: Carrier) {
-        let letdowns = self.schedule(carrier).letdowns;
-        let wait = match (self.need, carrier, letdowns) {
+        let early_failures = self.schedule(carrier).early_failures;
+        let wait = match (self.need, carrier, early_failures) {
             (Need::Udp, _, 0) => self.wait(RETURN, 0),
-            (Need::Udp, ..) => self.wait(DISTRUST, letdowns - 1),
+            (Need::Udp, ..) => self.wait(DISTRUST, early_failures - 1),
             (_, Carrier::Udp, ..=1) => Duration::ZERO,
-            (_, Carrier::Tcp, ..=1) if self.udp.letdowns > 1 => Duration::ZERO,
+            (_, Carrier::Tcp, ..=1) if self.udp.early_failures > 1 => Duration::ZERO,
             (_, Carrier::Tcp, ..=1) => HEAD_START,
-            _ => self.wait(self.backoff(carrier), letdowns),
+            _ => self.wait(self.backoff(carrier), early_failures),
         };
-        *self.schedule(carrier) = Schedule { next: Some(now + wait), last: None, letdowns };
+        *self.schedule(carrier) = Schedule { next: Some(now + wait), last: None, early_failures };
     }
 
     pub fn handle_tcp_answered(&mut self, now: Instant) {
@@ -149,8 +149,9 @@ impl Dialer {
     /// The carrier adopted last is being given up. It had worked until `since`.
     pub fn handle_failed(&mut self, since: Instant) {
         if let Some((carrier, adopted)) = self.adopted.take() {
-            let letdowns = &mut self.schedule(carrier).letdowns;
-            *letdowns = if since < adopted + PROBATION { letdowns.saturating_add(1) } else { 0 };
+            let early_failures = &mut self.schedule(carrier).early_failures;
+            *early_failures =
+                if since < adopted + PROBATION { early_failures.saturating_add(1) } else { 0 };
         }
     }
 
@@ -195,16 +196,16 @@ mod tests {
     #[test]
     fn a_dial_that_was_answered_is_left_alone_until_it_fails() {
         let (mut dialer, start) = (Dialer::new(1), Instant::now());
-        let orders_at = |dialer: &mut Dialer, millis| {
-            let mut orders = VecDeque::new();
-            dialer.steer(start + Duration::from_millis(millis), Need::Any, true, &mut orders);
-            orders
+        let commands_at = |dialer: &mut Dialer, millis| {
+            let mut commands = VecDeque::new();
+            dialer.steer(start + Duration::from_millis(millis), Need::Any, true, &mut commands);
+            commands
         };
-        assert_eq!(orders_at(&mut dialer, 0), [Order::Dial(Carrier::Udp)]);
-        assert_eq!(orders_at(&mut dialer, 300), [Order::Dial(Carrier::Tcp)]);
+        assert_eq!(commands_at(&mut dialer, 0), [Command::Dial(Carrier::Udp)]);
+        assert_eq!(commands_at(&mut dialer, 300), [Command::Dial(Carrier::Tcp)]);
         dialer.handle_tcp_answered(start + HEAD_START);
-        assert_eq!(orders_at(&mut dialer, 3000), []);
+        assert_eq!(commands_at(&mut dialer, 3000), []);
         dialer.handle_dial_failed(Carrier::Tcp);
-        assert_eq!(orders_at(&mut dialer, 3000), [Order::Dial(Carrier::Tcp)]);
+        assert_eq!(commands_at(&mut dialer, 3000), [Command::Dial(Carrier::Tcp)]);
     }
 }

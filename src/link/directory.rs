@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Hello, Limits, OriginLink, Secret, greeting::Welcome};
+use super::{Features, Hello, Limits, OriginLink, Secret, greeting::Welcome};
 use crate::message::Digest;
 
 /// How long a link that has ended is remembered, at least. Past this many, the time is cut short.
@@ -14,7 +14,7 @@ const MOST_ENDED: usize = 100_000;
 
 /// What a new link is made from.
 #[derive(Clone, Copy, Debug)]
-pub struct Founding {
+pub struct LinkParams {
     /// Has to be unguessable.
     pub secret: Secret,
     pub seed: u64,
@@ -55,14 +55,15 @@ impl<T> Directory<T> {
         &mut self,
         now: Instant,
         hello: &Hello,
-        Founding { secret, seed, limits, hold }: Founding,
+        LinkParams { secret, seed, limits, hold }: LinkParams,
         keep: impl FnOnce(OriginLink) -> T,
     ) -> &T {
         let name = hello.resume.map(|secret| secret.digest());
         let was_here =
             name.is_some_and(|name| self.ended.iter().any(|(_, set)| set.contains(&name)));
         let memory = if was_here { Duration::ZERO } else { now - self.ended[0].0 };
-        let link = OriginLink::new(now, Welcome { secret, hold, memory }, limits, seed);
+        let welcome = Welcome { secret, hold, memory, features: Features::NONE };
+        let link = OriginLink::new(now, welcome, limits, seed);
         self.links.entry(secret.digest()).or_insert(keep(link))
     }
 

@@ -9,13 +9,13 @@ use std::{
 use bytes::Bytes;
 
 use super::{
-    Carrier, ChannelId, Channels, End, Hello, Limits, Rejection, Report, Secret,
+    Carrier, ChannelId, Channels, End, Features, Hello, Limits, Rejection, Report, Secret,
     channel::Channel,
     channels::unavailable,
+    core::{LinkCore, Role},
     dialer::{Dialer, Need},
     greeting::Welcome,
     item::Item,
-    tether::{Role, Tether},
 };
 use crate::{
     message::{Acceptance, Opening, Reason, Refusal},
@@ -33,7 +33,7 @@ const GREETING_WAIT: Duration = Duration::from_secs(2);
 
 /// What the edge's end asks of the world.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
+pub enum Command {
     /// Start another dial, and report how it goes to [`EdgeLink::handle_tcp_answered`], and then
     /// [`EdgeLink::handle_connected`] or [`EdgeLink::handle_dial_failed`].
     Dial(Carrier),
@@ -54,28 +54,28 @@ enum Stage {
 
 #[derive(Debug)]
 pub struct EdgeLink {
-    tether: Tether,
+    core: LinkCore,
     dialer: Dialer,
     stage: Stage,
     hello: Hello,
     /// The sessions that have no verdict yet, and since when.
     openings: BTreeMap<ChannelId, (Instant, Item)>,
     next_id: u64,
-    orders: VecDeque<Order>,
+    commands: VecDeque<Command>,
 }
 
 impl EdgeLink {
-    /// `last_run` is the secret that [`Order::Remember`] gave before a restart.
+    /// `last_run` is the secret that [`Command::Remember`] gave before a restart.
     pub fn new(now: Instant, limits: Limits, last_run: Option<Secret>, seed: u64) -> Self {
         let channels = Channels::on_edge(limits);
         let mut edge = Self {
-            tether: Tether::new(now, Role::Edge, channels, Duration::ZERO, seed),
+            core: LinkCore::new(now, Role::Edge, channels, Duration::ZERO, seed),
             dialer: Dialer::new(!seed),
             stage: Stage::Offline,
-            hello: Hello { attempt: 0, resume: None, abandon: last_run },
+            hello: Hello { attempt: 0, resume: None, abandon: last_run, features: Features::ALL },
             openings: BTreeMap::new(),
             next_id: 0,
-            orders: VecDeque::new(),
+            commands: VecDeque::new(),
         };
         edge.steer(now);
         edge
@@ -96,7 +96,7 @@ impl EdgeLink {
         let opening = Item::Open(opening, client);
         let id = ChannelId(self.next_id);
         self.next_id += 1;
-        self.tether.channels.open(now, id, opening.clone());
+        self.core.channels.open(now, id, opening.clone());
         self.openings.insert(id, (now, opening));
         self.steer(now);
         id
@@ -107,13 +107,13 @@ impl EdgeLink {
         if !self.openings.contains_key(&id) {
             return Some(Err(unavailable("the link to the origin is down")));
         }
-        self.tether.channels.poll_verdict(id).inspect(|_| drop(self.openings.remove(&id)))
+        self.core.channels.poll_verdict(id).inspect(|_| drop(self.openings.remove(&id)))
     }
 
     /// A dial has its TCP connection, and goes on to the handshakes.
     pub fn handle_tcp_answered(&mut self, now: Instant) {
         self.dialer.handle_tcp_answered(now);
-        self.tether.handle_host_answered(now);
+        self.core.handle_host_answered(now);
     }
 
     pub fn handle_dial_failed(&mut self, carrier: Carrier) {
@@ -126,10 +126,10 @@ impl EdgeLink {
             return false;
         }
         if matches!(self.need(), Need::Spare | Need::Any) {
-            self.dialer.handle_failed(self.tether.stalled_since().unwrap_or(now));
+            self.dialer.handle_failed(self.core.stalled_since().unwrap_or(now));
         }
         self.dialer.handle_adopted(now, carrier);
-        self.tether.detach(now);
+        self.core.detach(now);
         self.hello.attempt += 1;
         let patience = Some(now + GREETING_WAIT);
         self.stage = Stage::Greeting { carrier, patience, next: Some(now), sent: 0 };
@@ -139,7 +139,7 @@ impl EdgeLink {
 
     /// The device has a new network, or has slept: checks the carrier and dials without delay.
     pub fn handle_network_change(&mut self, now: Instant) {
-        self.tether.ping(now);
+        self.core.ping(now);
         self.dialer.forget_failures(now);
         self.steer(now);
     }
@@ -151,34 +151,34 @@ impl EdgeLink {
         self.hang_up(now, None);
     }
 
-    pub fn poll_order(&mut self) -> Option<Order> {
-        self.orders.pop_front()
+    pub fn poll_command(&mut self) -> Option<Command> {
+        self.commands.pop_front()
     }
 
     pub fn is_up(&self) -> bool {
-        self.tether.stalled_since().is_none()
+        self.core.stalled_since().is_none()
     }
 
     /// Whether an origin holds sessions for this edge, so that dialling another would lose them.
     pub fn is_bound(&self) -> bool {
-        self.hello.resume.is_some() && self.tether.channels.len() > self.openings.len()
+        self.hello.resume.is_some() && self.core.channels.len() > self.openings.len()
     }
 
     fn handle_welcome(&mut self, now: Instant, carrier: Carrier, welcome: Welcome) {
         if self.hello.resume != Some(welcome.secret) {
             self.lose_sessions(now, Reason::SessionLost, welcome.memory);
-            self.orders.push_back(Order::Remember(welcome.secret));
+            self.commands.push_back(Command::Remember(welcome.secret));
         }
         (self.hello.resume, self.hello.abandon) = (Some(welcome.secret), None);
-        self.tether.hold = welcome.hold;
-        self.tether.attach(now, carrier);
+        self.core.hold = welcome.hold;
+        self.core.attach(now, carrier, welcome.features.intersection(self.hello.features));
         self.stage = Stage::Attached(carrier);
     }
 
     /// An opening survives only if no origin can have seen it: it was never sent, or it is so
     /// recent that this origin would remember it.
     fn lose_sessions(&mut self, now: Instant, reason: Reason, memory: Duration) {
-        let channels = &mut self.tether.channels;
+        let channels = &mut self.core.channels;
         let is_unseen = |id, since| {
             channels.get(id).is_some_and(|channel| {
                 let is_recent = channel.inbox.is_untouched() && now < since + memory;
@@ -194,26 +194,26 @@ impl EdgeLink {
     }
 
     fn hang_up(&mut self, now: Instant, rejection: Option<Rejection>) {
-        self.orders.push_back(Order::HangUp(rejection));
+        self.commands.push_back(Command::HangUp(rejection));
         self.handle_hangup(now);
     }
 
     /// When the oldest opening is refused. Later ones are never due sooner.
     fn opening_deadline(&self) -> Option<Instant> {
         let (_, &(since, _)) = self.openings.first_key_value()?;
-        let for_link = self.tether.stalled_since().map(|down| down.max(since) + LINK_WAIT);
+        let for_link = self.core.stalled_since().map(|down| down.max(since) + LINK_WAIT);
         earliest([for_link, Some(since + VERDICT_WAIT)])
     }
 
     fn expires_at(&self) -> Option<Instant> {
-        self.hello.resume.and(self.tether.expires_at())
+        self.hello.resume.and(self.core.expires_at())
     }
 
     fn need(&self) -> Need {
         match self.stage {
             Stage::Offline | Stage::Greeting { patience: None, .. } => Need::Any,
-            Stage::Attached(Carrier::Udp) if self.tether.channels.is_away() => Need::Spare,
-            Stage::Attached(Carrier::Tcp) if self.tether.channels.is_away() => Need::Any,
+            Stage::Attached(Carrier::Udp) if self.core.channels.is_away() => Need::Spare,
+            Stage::Attached(Carrier::Tcp) if self.core.channels.is_away() => Need::Any,
             Stage::Attached(carrier) | Stage::Greeting { carrier, .. } => match carrier {
                 Carrier::Udp => Need::Nothing,
                 Carrier::Tcp => Need::Udp,
@@ -223,23 +223,23 @@ impl EdgeLink {
 
     fn steer(&mut self, now: Instant) {
         while let Some(oldest) = self.openings.first_entry()
-            && self.tether.channels.get(*oldest.key()).is_none_or(Channel::is_released)
+            && self.core.channels.get(*oldest.key()).is_none_or(Channel::is_released)
         {
             oldest.remove();
         }
-        self.dialer.steer(now, self.need(), !self.tether.channels.is_empty(), &mut self.orders);
+        self.dialer.steer(now, self.need(), !self.core.channels.is_empty(), &mut self.commands);
     }
 }
 
 impl End for EdgeLink {
     fn channels(&mut self) -> &mut Channels {
-        &mut self.tether.channels
+        &mut self.core.channels
     }
 
     fn handle_packet(&mut self, now: Instant, packet: &[u8]) {
         match self.stage {
             Stage::Offline => {}
-            Stage::Attached(_) => self.tether.handle_envelope(now, packet),
+            Stage::Attached(_) => self.core.handle_envelope(now, packet),
             Stage::Greeting { carrier, .. } => match Welcome::decode(packet) {
                 Some(Ok(welcome)) => self.handle_welcome(now, carrier, welcome),
                 Some(Err(rejection)) => self.hang_up(now, Some(rejection)),
@@ -252,12 +252,12 @@ impl End for EdgeLink {
     fn handle_hangup(&mut self, now: Instant) {
         self.stage = Stage::Offline;
         self.dialer.handle_failed(now);
-        self.tether.detach(now);
+        self.core.detach(now);
         self.steer(now);
     }
 
     fn handle_timeout(&mut self, now: Instant) {
-        self.tether.handle_timeout(now);
+        self.core.handle_timeout(now);
         if let Stage::Greeting { patience, .. } = &mut self.stage {
             patience.take_if(|until| *until <= now);
         }
@@ -267,15 +267,19 @@ impl End for EdgeLink {
         while self.opening_deadline().is_some_and(|at| at <= now)
             && let Some((id, _)) = self.openings.pop_first()
         {
-            self.tether.channels.release(id);
-            self.tether.channels.wake(id);
+            self.core.channels.release(id);
+            self.core.channels.wake(id);
         }
         self.steer(now);
     }
 
+    fn set_packet_size(&mut self, size: usize) {
+        self.core.set_packet_size(size);
+    }
+
     fn poll_transmit(&mut self, now: Instant) -> Option<Bytes> {
         let Stage::Greeting { carrier, next, sent, .. } = &mut self.stage else {
-            return self.tether.poll_transmit(now);
+            return self.core.poll_transmit(now);
         };
         next.take_if(|next| *next <= now)?;
         *next = (*carrier == Carrier::Udp).then(|| now + HELLOS.ceiling(*sent));
@@ -290,7 +294,7 @@ impl End for EdgeLink {
         };
         earliest([
             greeting,
-            self.tether.poll_timeout(),
+            self.core.poll_timeout(),
             self.dialer.poll_timeout(),
             self.opening_deadline(),
             self.expires_at(),
@@ -298,6 +302,6 @@ impl End for EdgeLink {
     }
 
     fn report(&self) -> Option<Report> {
-        self.tether.report()
+        self.core.report()
     }
 }

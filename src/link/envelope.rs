@@ -10,10 +10,12 @@ use super::{
     wire::{Reader, Writer, width},
 };
 
-/// What a QUIC datagram holds on a path with the smallest MTU that QUIC allows.
-pub const DATAGRAM: usize = 1160;
-/// Leaves room in a datagram for the headers of the envelope and of the piece.
-pub const FRAGMENT: usize = 1136;
+/// Every carrier takes a packet of this size. A browser's datagrams may hold no more.
+pub const SMALLEST_PACKET: usize = 1024;
+/// A TLS record's worth. No carrier is sent a larger packet.
+pub const LARGEST_PACKET: usize = 16_000;
+/// A fragment and its headers fit the smallest packet, so it can be resent on any later carrier.
+pub const FRAGMENT: usize = 1000;
 
 /// Set in an envelope's first byte. A greeting has its version there.
 const ENVELOPE: u8 = 0x80;
@@ -21,11 +23,13 @@ const AWAY: u8 = 0x08;
 const HAS_ACK: u8 = 0x04;
 const URGENCY: u8 = 0x03;
 
-const KIND: u8 = 0x0f;
-const CREDIT: u8 = 0x0f;
-const MORE: u8 = 0x10;
+const KIND: u8 = 0x1f;
+const MORE: u8 = 0x20;
 /// The piece runs to the end of the packet, and so states no length.
-const LAST: u8 = 0x20;
+const LAST: u8 = 0x40;
+/// A tag from here up starts a control piece. Its content is counted, so it can be skipped.
+const CONTROL: u8 = 0x80;
+const CREDIT: u8 = CONTROL;
 
 /// How soon the sender wants to hear that a packet arrived.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,7 +130,7 @@ pub fn encode<'a>(header: &Header, pieces: impl Iterator<Item = Piece<'a>>, size
     while let Some(piece) = pieces.next() {
         match piece {
             Piece::Credit { channel, limit } => {
-                out.push(CREDIT);
+                out.extend([CREDIT, (width(channel.0) + width(limit)) as u8]);
                 out.put_number(channel.0);
                 out.put_number(limit);
             }
@@ -155,7 +159,7 @@ pub fn decode(packet: &[u8]) -> Option<(Header, impl Iterator<Item = Piece<'_>>)
     while !check.is_empty() {
         read_piece(&mut check)?;
     }
-    Some((header, std::iter::from_fn(move || read_piece(&mut reader))))
+    Some((header, std::iter::from_fn(move || read_piece(&mut reader)).flatten()))
 }
 
 fn read_header(reader: &mut Reader) -> Option<Header> {
@@ -171,15 +175,21 @@ fn read_header(reader: &mut Reader) -> Option<Header> {
     Some(header)
 }
 
-fn read_piece<'a>(reader: &mut Reader<'a>) -> Option<Piece<'a>> {
-    let tag = reader.byte().filter(|tag| tag & !(KIND | MORE | LAST) == 0)?;
-    let (channel, number) = (ChannelId(reader.number()?), reader.number()?);
-    if tag == CREDIT {
-        return Some(Piece::Credit { channel, limit: number });
+/// The inner `None` stands for a control piece of an unknown type.
+fn read_piece<'a>(reader: &mut Reader<'a>) -> Option<Option<Piece<'a>>> {
+    let tag = reader.byte()?;
+    if tag >= CONTROL {
+        let mut content = Reader(reader.counted()?);
+        if tag != CREDIT {
+            return Some(None);
+        }
+        let (channel, limit) = (ChannelId(content.number()?), content.number()?);
+        return Some(Some(Piece::Credit { channel, limit }));
     }
+    let (channel, sequence) = (ChannelId(reader.number()?), reader.number()?);
     let bytes = if tag & LAST == 0 { reader.counted()? } else { reader.rest() };
-    let fragment = Fragment { kind: Kind::from_code(tag & KIND)?, more: tag & MORE != 0, bytes };
-    (bytes.len() <= FRAGMENT).then_some(Piece::Fragment { channel, sequence: number, fragment })
+    let fragment = Fragment { kind: Kind::from_code(tag & KIND), more: tag & MORE != 0, bytes };
+    (bytes.len() <= FRAGMENT).then_some(Some(Piece::Fragment { channel, sequence, fragment }))
 }
 
 #[cfg(test)]
@@ -194,11 +204,17 @@ mod tests {
         let fragment = Fragment { kind: Kind::Text, more: false, bytes: &b"hi"[..] };
         let piece = Piece::Fragment { channel: ChannelId(2), sequence: 5, fragment };
         let packet = encode(&header, [piece].into_iter(), 0);
-        assert_eq!(packet, &b"\x85\xac\x02\x06\x28\x06\x20\x02\x05hi"[..]);
+        assert_eq!(packet, &b"\x85\xac\x02\x06\x28\x06\x40\x02\x05hi"[..]);
 
         let (decoded, pieces) = decode(&packet).unwrap();
         assert_eq!((decoded, pieces.collect()), (header, vec![piece]));
         assert_eq!([3, 4, 5, 6, 7].map(|n| ack.covers(n)), [false, true, false, true, false]);
+    }
+
+    #[test]
+    fn an_unknown_control_piece_is_skipped() {
+        let (_, pieces) = decode(b"\x81\x00\xf3\x03new\x80\x03\x02\x09+").unwrap();
+        assert!(pieces.eq([Piece::Credit { channel: ChannelId(2), limit: 9 }]));
     }
 
     #[test]

@@ -8,7 +8,7 @@ use super::wire::{Reader, Writer};
 use crate::message::Digest;
 
 /// The first byte of a greeting.
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 
 const HELLO: u8 = 0;
 const WELCOME: u8 = 1;
@@ -32,6 +32,27 @@ impl fmt::Debug for Secret {
     }
 }
 
+/// The optional parts of the link, one bit each. An edge offers those that it has, and the origin
+/// accepts those that it has too. Both ends use only what was accepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Features(u64);
+
+impl Features {
+    pub const NONE: Self = Self(0);
+    /// The receiver rebuilds lost packets from parity.
+    pub const PARITY: Self = Self(1);
+    /// All that this build has.
+    pub const ALL: Self = Self::PARITY;
+
+    pub fn contains(self, other: Self) -> bool {
+        self.intersection(other) == other
+    }
+
+    pub fn intersection(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
+
 /// An edge's first packet on a carrier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hello {
@@ -40,6 +61,7 @@ pub struct Hello {
     pub resume: Option<Secret>,
     /// A link that this edge, or its last run, has given up.
     pub abandon: Option<Secret>,
+    pub features: Features,
 }
 
 /// An origin's answer. With another secret than the edge asked for, it starts a new link.
@@ -49,6 +71,7 @@ pub struct Welcome {
     pub hold: Duration,
     /// If the link that was asked for had been here within this time, the origin would know.
     pub memory: Duration,
+    pub features: Features,
 }
 
 /// Why an origin turned a carrier down.
@@ -67,6 +90,7 @@ impl Hello {
         for secret in [self.resume, self.abandon] {
             out.put_counted(secret.as_ref().map_or(&[], |secret| &secret.0));
         }
+        out.put_number(self.features.0);
         out.into()
     }
 
@@ -76,7 +100,11 @@ impl Hello {
             let mut reader = Reader(packet.strip_prefix(&[VERSION, HELLO])?);
             let attempt = reader.number()?;
             let mut secret = || Some(reader.counted()?.try_into().ok().map(Secret));
-            Some(Self { attempt, resume: secret()?, abandon: secret()? })
+            let (resume, abandon) = (secret()?, secret()?);
+            let features = Features(reader.number()?);
+            // No tagged field is defined yet.
+            reader.fields()?.for_each(drop);
+            Some(Self { attempt, resume, abandon, features })
         };
         read().ok_or(Rejection::Version)
     }
@@ -88,6 +116,7 @@ impl Welcome {
         out.put_counted(&self.secret.0);
         out.put_duration(self.hold);
         out.put_duration(self.memory);
+        out.put_number(self.features.0);
         out.into()
     }
 
@@ -96,7 +125,11 @@ impl Welcome {
             [VERSION, WELCOME, fields @ ..] => {
                 let mut reader = Reader(fields);
                 let secret = Secret(reader.counted()?.try_into().ok()?);
-                Some(Ok(Self { secret, hold: reader.duration()?, memory: reader.duration()? }))
+                let (hold, memory) = (reader.duration()?, reader.duration()?);
+                let features = Features(reader.number()?);
+                // No tagged field is defined yet.
+                reader.fields()?.for_each(drop);
+                Some(Ok(Self { secret, hold, memory, features }))
             }
             [..0x80, REJECTION, 0, ..] => Some(Err(Rejection::Version)),
             [..0x80, REJECTION, ..] => Some(Err(Rejection::Full)),
@@ -117,7 +150,12 @@ mod tests {
 
     #[test]
     fn another_version_is_told_so() {
-        let hello = Hello { attempt: 3, resume: Some(Secret([7; 16])), abandon: None };
+        let hello = Hello {
+            attempt: 3,
+            resume: Some(Secret([7; 16])),
+            abandon: None,
+            features: Features::ALL,
+        };
         let mut packet = hello.encode().to_vec();
         assert_eq!(Hello::decode(&packet), Ok(hello));
         packet[0] += 1;
@@ -126,8 +164,31 @@ mod tests {
     }
 
     #[test]
+    fn a_hello_of_version_1_is_rejected_in_the_layout_that_it_reads() {
+        let rejection = Hello::decode(&[1, 0, 1, 0, 0]).unwrap_err();
+        assert_eq!(rejection.encode(), [2, 2, 0][..]);
+    }
+
+    #[test]
+    fn unknown_fields_and_features_are_passed_over() {
+        let features = Features(0b1101);
+        let hello = Hello { attempt: 3, resume: None, abandon: None, features };
+        let (secret, hold) = (Secret([7; 16]), Duration::from_secs(1));
+        let welcome = Welcome { secret, hold, memory: hold, features };
+        let extended = |packet: Bytes| [&packet[..], b"\x09\x03new\x70\x00"].concat();
+        assert_eq!(Hello::decode(&extended(hello.encode())), Ok(hello));
+        assert_eq!(Welcome::decode(&extended(welcome.encode())), Some(Ok(welcome)));
+        assert_eq!(features.intersection(Features::ALL), Features::PARITY);
+    }
+
+    #[test]
     fn a_secret_does_not_print() {
-        let hello = Hello { attempt: 0, resume: Some(Secret([77; 16])), abandon: None };
+        let hello = Hello {
+            attempt: 0,
+            resume: Some(Secret([77; 16])),
+            abandon: None,
+            features: Features::ALL,
+        };
         assert!(!format!("{hello:?}").contains("77"));
     }
 }

@@ -13,6 +13,12 @@ use crate::message::{
 /// RFC 6455's limit on the payload of a ping, a pong or a close.
 const CONTROL_PAYLOAD: usize = 125;
 
+/// The tag of an open's field with the client's `ip:port`.
+const OPEN_CLIENT: u64 = 0;
+/// The tags of an accept's fields: the origin's default terms, and then those of each route.
+const ACCEPT_TERMS: u64 = 0;
+const ACCEPT_ROUTE: u64 = 1;
+
 /// An item's type, numbered as on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -27,13 +33,15 @@ pub enum Kind {
     Accept,
     Refuse,
     End,
+    /// Any other number. Such an item takes its place in the channel, and is skipped.
+    Unknown = 0x1f,
 }
 
 impl Kind {
-    pub fn from_code(code: u8) -> Option<Self> {
+    pub fn from_code(code: u8) -> Self {
         use Kind::*;
         let all = [Text, Binary, Ping, Pong, Nudge, HalfClose, Close, Open, Accept, Refuse, End];
-        all.get(usize::from(code)).copied()
+        all.get(usize::from(code)).copied().unwrap_or(Unknown)
     }
 }
 
@@ -56,18 +64,24 @@ impl Item {
             Item::End => Kind::End,
             Item::Open(opening, client) => {
                 put_opening(&mut out, &opening);
-                client.iter().for_each(|client| out.extend(client.to_string().bytes()));
+                if let Some(client) = client {
+                    out.put_field(OPEN_CLIENT, |out| {
+                        out.put_counted(client.to_string().as_bytes())
+                    });
+                }
                 Kind::Open
             }
             Item::Accept(Acceptance { headers, terms }) => {
                 put_headers(&mut out, &headers);
-                terms.iter().for_each(|terms| put_terms(&mut out, terms));
+                if let Some(terms) = terms {
+                    put_terms(&mut out, &terms);
+                }
                 Kind::Accept
             }
             Item::Refuse(Refusal { status, headers, body }) => {
                 out.put_number(status.as_u16());
                 put_headers(&mut out, &headers);
-                out.extend_from_slice(&body);
+                out.put_counted(&body);
                 Kind::Refuse
             }
         };
@@ -89,22 +103,15 @@ impl Item {
             Kind::Nudge => Item::Frame(Frame::Nudge),
             Kind::HalfClose => Item::Frame(Frame::HalfClose),
             Kind::Close => Item::Frame(Frame::Close(read_close(&bytes)?)),
-            Kind::Open => {
-                let opening = read_opening(reader)?;
-                let client = str::from_utf8(reader.rest()).ok()?;
-                Item::Open(opening, client.parse().ok())
-            }
-            Kind::Accept => {
-                let headers = read_headers(reader)?;
-                let terms = if reader.is_empty() { None } else { Some(read_terms(reader)?) };
-                Item::Accept(Acceptance { headers, terms })
-            }
+            Kind::Open => read_open(reader)?,
+            Kind::Accept => Item::Accept(read_accept(reader)?),
             Kind::Refuse => Item::Refuse(Refusal {
                 status: StatusCode::from_u16(reader.number()?.try_into().ok()?).ok()?,
                 headers: read_headers(reader)?,
-                body: bytes.slice_ref(reader.rest()),
+                body: bytes.slice_ref(reader.counted()?),
             }),
             Kind::End => Item::End,
+            Kind::Unknown => return None,
         })
     }
 }
@@ -148,6 +155,17 @@ fn put_opening(out: &mut Vec<u8>, opening: &Opening) {
     }
 }
 
+fn read_open(reader: &mut Reader) -> Option<Item> {
+    let opening = read_opening(reader)?;
+    let mut client = None;
+    for (tag, mut field) in reader.fields()? {
+        if tag == OPEN_CLIENT {
+            client = str::from_utf8(field.counted()?).ok()?.parse().ok();
+        }
+    }
+    Some(Item::Open(opening, client))
+}
+
 fn read_opening(reader: &mut Reader) -> Option<Opening> {
     match reader.byte()? {
         0 => Some(Opening::WebSocket(Upgrade {
@@ -178,22 +196,36 @@ fn read_headers(reader: &mut Reader) -> Option<HeaderMap> {
 }
 
 fn put_terms(out: &mut Vec<u8>, terms: &Terms) {
-    put_timeout(out, terms.timeout);
-    out.push(terms.keeps_ids.into());
+    out.put_field(ACCEPT_TERMS, |out| {
+        put_timeout(out, terms.timeout);
+        out.push(terms.keeps_ids.into());
+    });
     for route in &terms.routes {
-        out.put_counted(route.pattern.as_bytes());
-        put_timeout(out, route.timeout);
+        out.put_field(ACCEPT_ROUTE, |out| {
+            out.put_counted(route.pattern.as_bytes());
+            put_timeout(out, route.timeout);
+        });
     }
 }
 
-fn read_terms(reader: &mut Reader) -> Option<Terms> {
-    let (timeout, keeps_ids) = (read_timeout(reader)?, reader.byte()? != 0);
-    let mut terms = Terms { timeout, keeps_ids, routes: Vec::new() };
-    while !reader.is_empty() {
-        let pattern = str::from_utf8(reader.counted()?).ok()?.to_owned();
-        terms.routes.push(RouteTerms { pattern, timeout: read_timeout(reader)? });
+fn read_accept(reader: &mut Reader) -> Option<Acceptance> {
+    let mut acceptance = Acceptance { headers: read_headers(reader)?, ..Acceptance::default() };
+    for (tag, mut field) in reader.fields()? {
+        match tag {
+            ACCEPT_TERMS => {
+                let terms = acceptance.terms.get_or_insert_default();
+                terms.timeout = read_timeout(&mut field)?;
+                terms.keeps_ids = field.byte()? != 0;
+            }
+            ACCEPT_ROUTE => {
+                let pattern = str::from_utf8(field.counted()?).ok()?.to_owned();
+                let route = RouteTerms { pattern, timeout: read_timeout(&mut field)? };
+                acceptance.terms.get_or_insert_default().routes.push(route);
+            }
+            _ => {}
+        }
     }
-    Some(terms)
+    Some(acceptance)
 }
 
 /// Zero stands for never.
@@ -240,8 +272,27 @@ mod tests {
         ];
         for item in frames.map(Item::Frame).into_iter().chain(others) {
             let (kind, bytes) = item.clone().encode();
-            assert_eq!(Kind::from_code(kind as u8), Some(kind));
+            assert_eq!(Kind::from_code(kind as u8), kind);
             assert_eq!(Item::decode(kind, bytes), Some(item));
+        }
+    }
+
+    #[test]
+    fn unknown_fields_are_skipped() {
+        let terms = Some(Terms::default());
+        let items = [
+            Item::Open(Opening::Stream, Some(([192, 0, 2, 7], 4000).into())),
+            Item::Accept(Acceptance { terms, ..Acceptance::default() }),
+            Item::Refuse(Refusal {
+                status: StatusCode::FORBIDDEN,
+                headers: HeaderMap::new(),
+                body: "no".into(),
+            }),
+        ];
+        for item in items {
+            let (kind, bytes) = item.clone().encode();
+            let extended = [&bytes[..], b"\x63\x03new"].concat();
+            assert_eq!(Item::decode(kind, extended.into()), Some(item));
         }
     }
 

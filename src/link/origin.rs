@@ -5,9 +5,10 @@ use std::{net::SocketAddr, time::Instant};
 use bytes::Bytes;
 
 use super::{
-    Carrier, ChannelId, Channels, End, Hello, Limits, Report, envelope,
+    Carrier, ChannelId, Channels, End, Features, Hello, Limits, Report,
+    core::{LinkCore, Role},
+    envelope,
     greeting::Welcome,
-    tether::{Role, Tether},
 };
 use crate::{
     message::{Acceptance, Digest, Opening, Reason, Refusal},
@@ -16,7 +17,7 @@ use crate::{
 
 #[derive(Debug)]
 pub struct OriginLink {
-    tether: Tether,
+    core: LinkCore,
     welcome: Welcome,
     attempt: Option<u64>,
     owes_welcome: bool,
@@ -25,9 +26,9 @@ pub struct OriginLink {
 
 impl OriginLink {
     pub(super) fn new(now: Instant, welcome: Welcome, limits: Limits, seed: u64) -> Self {
-        let tether =
-            Tether::new(now, Role::Origin, Channels::on_origin(limits), welcome.hold, seed);
-        Self { tether, welcome, attempt: None, owes_welcome: false, is_over: false }
+        let core =
+            LinkCore::new(now, Role::Origin, Channels::on_origin(limits), welcome.hold, seed);
+        Self { core, welcome, attempt: None, owes_welcome: false, is_over: false }
     }
 
     /// A carrier greeted this link. If this says so, it replaces the present one; else drop it.
@@ -35,29 +36,30 @@ impl OriginLink {
         let wins = !self.is_over && Some(hello.attempt) > self.attempt;
         if wins {
             (self.attempt, self.owes_welcome) = (Some(hello.attempt), true);
-            self.tether.attach(now, carrier);
+            self.welcome.features = hello.features.intersection(Features::ALL);
+            self.core.attach(now, carrier, self.welcome.features);
         }
         wins
     }
 
     /// A new session. It is owed an [`OriginLink::answer`], and must be released whatever that is.
     pub fn poll_opening(&mut self) -> Option<(ChannelId, Opening)> {
-        self.tether.channels.poll_opening()
+        self.core.channels.poll_opening()
     }
 
     /// Where the edge says that a session's client is. Anyone can say anything.
     pub fn claimed_client(&self, id: ChannelId) -> Option<SocketAddr> {
-        self.tether.channels.get(id)?.client
+        self.core.channels.get(id)?.client
     }
 
     pub fn answer(&mut self, id: ChannelId, verdict: Result<Acceptance, Refusal>) {
-        self.tether.channels.answer(id, verdict);
+        self.core.channels.answer(id, verdict);
     }
 
     /// Ends the link and fails its sessions.
     pub fn end(&mut self, now: Instant, reason: Reason) {
         if !std::mem::replace(&mut self.is_over, true) {
-            self.tether.channels.cut_all(reason);
+            self.core.channels.cut_all(reason);
             self.handle_hangup(now);
         }
     }
@@ -75,12 +77,12 @@ impl OriginLink {
 
 impl End for OriginLink {
     fn channels(&mut self) -> &mut Channels {
-        &mut self.tether.channels
+        &mut self.core.channels
     }
 
     fn handle_packet(&mut self, now: Instant, packet: &[u8]) {
         if envelope::is_envelope(packet) {
-            self.tether.handle_envelope(now, packet);
+            self.core.handle_envelope(now, packet);
         } else {
             // The edge repeats its hello until it is answered.
             self.owes_welcome = !self.is_over;
@@ -89,31 +91,35 @@ impl End for OriginLink {
 
     fn handle_hangup(&mut self, now: Instant) {
         self.owes_welcome = false;
-        self.tether.detach(now);
+        self.core.detach(now);
     }
 
     fn handle_timeout(&mut self, now: Instant) {
-        self.tether.handle_timeout(now);
+        self.core.handle_timeout(now);
         // With neither a session nor a carrier, there is nothing to hold.
-        let channels = &self.tether.channels;
+        let channels = &self.core.channels;
         let is_void = channels.is_empty() && channels.is_away() && self.report().is_none();
-        if is_void || self.tether.expires_at().is_some_and(|at| at <= now) {
+        if is_void || self.core.expires_at().is_some_and(|at| at <= now) {
             self.end(now, Reason::HoldExpired);
         }
+    }
+
+    fn set_packet_size(&mut self, size: usize) {
+        self.core.set_packet_size(size);
     }
 
     fn poll_transmit(&mut self, now: Instant) -> Option<Bytes> {
         if std::mem::take(&mut self.owes_welcome) {
             return Some(self.welcome.encode());
         }
-        self.tether.poll_transmit(now)
+        self.core.poll_transmit(now)
     }
 
     fn poll_timeout(&self) -> Option<Instant> {
-        earliest([self.tether.poll_timeout(), self.tether.expires_at()]).filter(|_| !self.is_over)
+        earliest([self.core.poll_timeout(), self.core.expires_at()]).filter(|_| !self.is_over)
     }
 
     fn report(&self) -> Option<Report> {
-        self.tether.report()
+        self.core.report()
     }
 }

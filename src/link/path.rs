@@ -25,7 +25,7 @@ use rtt::Rtt;
 use super::{
     Carrier, Channels,
     channel::Arrival,
-    envelope::{Ack, Header, Piece, Urgency},
+    envelope::{Ack, Header, LARGEST_PACKET, Piece, SMALLEST_PACKET, Urgency},
 };
 use crate::policy::earliest;
 
@@ -71,6 +71,7 @@ struct Silence {
 #[derive(Debug)]
 pub struct Path {
     carrier: Carrier,
+    packet_size: usize,
     rtt: Rtt,
     receipts: Receipts,
     flight: Flight,
@@ -95,6 +96,7 @@ impl Path {
     pub fn new(now: Instant, carrier: Carrier, seed: u64) -> Self {
         Self {
             carrier,
+            packet_size: if carrier == Carrier::Udp { SMALLEST_PACKET } else { LARGEST_PACKET },
             rtt: Rtt::new(now),
             receipts: Receipts::default(),
             flight: Flight::default(),
@@ -231,6 +233,10 @@ impl Path {
             self.receipts.due(),
             self.resumes_at,
         ])
+    }
+
+    pub fn set_packet_size(&mut self, size: usize) {
+        self.packet_size = size.clamp(SMALLEST_PACKET, LARGEST_PACKET);
     }
 
     /// Asks the peer for a sign of life.

@@ -1,4 +1,5 @@
-//! The field types of the wire format: LEB128 numbers, durations and counted bytes.
+//! The field types of the wire format: LEB128 numbers, durations, counted bytes, and the tagged
+//! fields by which the format grows.
 
 use std::time::Duration;
 
@@ -45,6 +46,20 @@ impl<'a> Reader<'a> {
         self.0.split_off(..length)
     }
 
+    /// Reads to the end: each field's tag and content. The caller skips tags that it does not know,
+    /// and ignores what follows the part of a content that it knows.
+    pub fn fields(&mut self) -> Option<impl Iterator<Item = (u64, Reader<'a>)> + use<'a>> {
+        let mut fields = self.clone();
+        while !self.is_empty() {
+            self.field()?;
+        }
+        Some(std::iter::from_fn(move || fields.field()))
+    }
+
+    fn field(&mut self) -> Option<(u64, Reader<'a>)> {
+        Some((self.number()?, Reader(self.counted()?)))
+    }
+
     pub fn rest(&mut self) -> &'a [u8] {
         std::mem::take(&mut self.0)
     }
@@ -55,6 +70,8 @@ pub trait Writer {
     fn put_number(&mut self, number: impl Into<u128>);
     fn put_duration(&mut self, duration: Duration);
     fn put_counted(&mut self, bytes: &[u8]);
+    /// Appends a tagged field, whose content `write` supplies.
+    fn put_field(&mut self, tag: u64, write: impl FnOnce(&mut Vec<u8>));
 }
 
 impl Writer for Vec<u8> {
@@ -75,6 +92,13 @@ impl Writer for Vec<u8> {
     fn put_counted(&mut self, bytes: &[u8]) {
         self.put_number(bytes.len() as u64);
         self.extend_from_slice(bytes);
+    }
+
+    fn put_field(&mut self, tag: u64, write: impl FnOnce(&mut Vec<u8>)) {
+        let mut content = Vec::new();
+        write(&mut content);
+        self.put_number(tag);
+        self.put_counted(&content);
     }
 }
 

@@ -29,6 +29,11 @@ pub trait Peer: Send {
         Vec::new()
     }
 
+    /// The largest message that it takes at present, if its messages are datagrams.
+    fn datagram_size(&self) -> Option<usize> {
+        None
+    }
+
     /// What it holds in both directions, for the memory budget.
     fn buffered_bytes(&self) -> usize {
         0

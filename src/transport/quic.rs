@@ -126,7 +126,7 @@ pub struct Datagrams {
 }
 
 /// Tells where a connection's peer is now.
-pub struct Whereabouts(Connection);
+pub struct RemoteAddr(Connection);
 
 impl Datagrams {
     fn new(connection: Connection) -> Self {
@@ -143,12 +143,12 @@ impl Datagrams {
         self.connection.peer_identity().is_some()
     }
 
-    pub fn whereabouts(&self) -> Whereabouts {
-        Whereabouts(self.connection.clone())
+    pub fn remote_addr(&self) -> RemoteAddr {
+        RemoteAddr(self.connection.clone())
     }
 }
 
-impl Whereabouts {
+impl RemoteAddr {
     /// For a moment after a change this may be forged, until QUIC has checked it.
     pub fn address(&self) -> SocketAddr {
         canonical(self.0.remote_address())
@@ -188,6 +188,10 @@ impl Peer for Datagrams {
 
     fn poll_flush(&mut self, _: &mut Context<'_>) -> Poll<()> {
         Poll::Ready(())
+    }
+
+    fn datagram_size(&self) -> Option<usize> {
+        self.connection.max_datagram_size()
     }
 }
 

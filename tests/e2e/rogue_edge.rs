@@ -60,12 +60,12 @@ async fn only_the_secret_resumes_a_link(mode: Mode) {
     let kept = files.find(|file| file.file_name().to_string_lossy().starts_with("edge-")).unwrap();
     let secret = Secret(fs::read(kept.path()).unwrap().try_into().unwrap());
 
-    let hello = |resume, abandon| Hello { attempt: 1000, resume, abandon }.encode();
+    let hello = |resume, abandon| Hello { attempt: 1000, resume, abandon, ..NEWCOMER }.encode();
     let mut nearly = secret;
     nearly.0[15] ^= 1;
     let public_name = Secret(*secret.digest().0.first_chunk().unwrap());
     let guesses = [None, Some(Secret([0; 16])), Some(nearly), Some(public_name)];
-    let truncated = [&[1, 0, 100, 15], &secret.0[..15], &[0]].concat().into();
+    let truncated = [&[2, 0, 100, 15], &secret.0[..15], &[0, 0]].concat().into();
     rig.network.stall();
     rig.network.cut();
     server.send("for the owner").await;
@@ -151,7 +151,7 @@ async fn unfinished_openings_end_their_link_when_memory_is_short(mode: Mode) {
     // 16 MB of fragments, whose first ones never come.
     'flood: for channel in 0..127 {
         for place in 1..127 {
-            wire.send([&[0x82, 0, 0x37, channel, place], &[0; 1000][..]].concat()).await;
+            wire.send([&[0x82, 0, 0x67, channel, place], &[0; 1000][..]].concat()).await;
             if wire.swallow().now_or_never().is_some() {
                 break 'flood;
             }

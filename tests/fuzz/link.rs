@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use tideover::{
     link::{
-        Carrier, ChannelId, Directory, EdgeLink, End, Founding, Hello, Limits, OriginLink, Secret,
+        Carrier, ChannelId, Directory, EdgeLink, End, Features, Hello, Limits, LinkParams,
+        OriginLink, Secret,
     },
     message::{Acceptance, Frame, Message, PeerEvent},
 };
@@ -30,8 +31,11 @@ struct Pair {
 
 /// Each packet of an honest start, put in place of the real one.
 fn seeds() -> Vec<Vec<u8>> {
-    let mut seeds =
-        vec![Hello { attempt: 9, resume: Some(Secret([1; 16])), abandon: None }.encode().into()];
+    let mut seeds = vec![
+        Hello { attempt: 9, resume: Some(Secret([1; 16])), abandon: None, features: Features::ALL }
+            .encode()
+            .into(),
+    ];
     let (mut pair, mut earlier) = (Pair::new(), Vec::new());
     for _ in 0..4 {
         for (to, packet) in pair.step(0x10) {
@@ -65,9 +69,9 @@ impl Pair {
         edge.handle_connected(now, Carrier::Udp);
         let hello = Hello::decode(&edge.poll_transmit(now).unwrap()).unwrap();
         let hold = Duration::from_secs(9);
-        let founding = Founding { secret: Secret([1; 16]), seed: 2, limits: LIMITS, hold };
+        let params = LinkParams { secret: Secret([1; 16]), seed: 2, limits: LIMITS, hold };
         let mut origin = None;
-        Directory::new(now).create(now, &hello, founding, |link| origin = Some(link));
+        Directory::new(now).create(now, &hello, params, |link| origin = Some(link));
         let mut origin = origin.unwrap();
         origin.handle_hello(now, &hello, Carrier::Udp);
         Self { now, edge, origin, unanswered, at_edge: Vec::new(), at_origin: Vec::new() }
@@ -77,7 +81,7 @@ impl Pair {
     fn step(&mut self, flags: u8) -> Vec<(u8, Bytes)> {
         self.now += Duration::from_millis(u64::from(flags >> 2).pow(2));
         let Self { now, edge, origin, unanswered, at_edge, at_origin } = self;
-        while edge.poll_order().is_some() {}
+        while edge.poll_command().is_some() {}
         at_edge.extend(unanswered.take_if(|id| edge.poll_verdict(*id).is_some()));
         while let Some((id, _)) = origin.poll_opening() {
             origin.answer(id, Ok(Acceptance::default()));

@@ -56,6 +56,8 @@ pub struct World {
     /// Towards the origin, and towards the edges.
     pub networks: [Network<Transit>; 2],
     pub blocks_udp: bool,
+    /// The largest packet that a datagram carrier takes.
+    pub datagram_size: usize,
     pub hold: Duration,
     pub limits: Limits,
     /// The foreign packets that have reached the edges' side.
@@ -80,6 +82,7 @@ impl World {
             now,
             networks: Network::both_ways(now, conditions, seed),
             blocks_udp: false,
+            datagram_size: 1160,
             hold: Duration::from_secs(60),
             limits: Limits { message: 4 << 20, sessions: 64 },
             foreign: Vec::new(),
@@ -201,8 +204,16 @@ impl World {
             let now = self.now;
             self.untouched(host).handle_timeout(now);
             match host {
-                Host::Edge(edge) => self.obey(edge),
+                Host::Edge(edge) => self.execute(edge),
                 Host::Origin(link) => self.tend(link),
+            }
+            if self
+                .carriers
+                .get(&host)
+                .is_some_and(|&id| self.connections[id].carrier == Carrier::Udp)
+            {
+                let size = self.datagram_size;
+                self.untouched(host).set_packet_size(size);
             }
             while let Some(packet) = self.untouched(host).poll_transmit(now) {
                 self.transmit(host, Some(packet));
@@ -222,20 +233,20 @@ impl World {
         }
     }
 
-    fn obey(&mut self, edge: usize) {
-        while let Some(order) = self.edges[edge].0.poll_order() {
-            match order {
-                Order::Dial(carrier) if self.can_pass(carrier) => {
+    fn execute(&mut self, edge: usize) {
+        while let Some(command) = self.edges[edge].0.poll_command() {
+            match command {
+                Command::Dial(carrier) if self.can_pass(carrier) => {
                     let trips = if carrier == Carrier::Udp { 1 } else { 3 };
                     let done = self.now + self.networks[UP].conditions.delay * 2 * trips;
                     self.dials.push((done, edge, carrier));
                 }
-                Order::Dial(_) => {}
-                Order::Cancel(carrier) => {
+                Command::Dial(_) => {}
+                Command::Cancel(carrier) => {
                     self.dials.retain(|dial| (dial.1, dial.2) != (edge, carrier))
                 }
-                Order::HangUp(_) => self.hang_up(Host::Edge(edge)),
-                Order::Remember(secret) => self.edges[edge].1 = Some(secret),
+                Command::HangUp(_) => self.hang_up(Host::Edge(edge)),
+                Command::Remember(secret) => self.edges[edge].1 = Some(secret),
             }
         }
     }
@@ -282,8 +293,8 @@ impl World {
         }
         let link = self.directory.find(hello).copied().unwrap_or_else(|| {
             let (secret, seed) = (Secret(self.rng.random()), self.rng.random());
-            let founding = Founding { secret, seed, limits: self.limits, hold: self.hold };
-            *self.directory.create(self.now, hello, founding, |link| {
+            let params = LinkParams { secret, seed, limits: self.limits, hold: self.hold };
+            *self.directory.create(self.now, hello, params, |link| {
                 self.links.push(link);
                 self.links.len() - 1
             })
@@ -323,7 +334,7 @@ impl World {
             let arrival = self.now + network.conditions.delay + TCP_RESEND * resends;
             connection.streams[direction].push_back((arrival, packet));
         } else if !self.blocks_udp {
-            assert!(size <= 1160, "a datagram of {size} bytes does not fit the smallest MTU");
+            assert!(size <= self.datagram_size, "a datagram of {size} bytes does not fit");
             network.send(self.now, size + UDP_OVERHEAD, Transit::Link(id, packet));
         }
     }

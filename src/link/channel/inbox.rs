@@ -113,7 +113,7 @@ impl Inbox {
         if overflows {
             self.discard_the_rest();
         }
-        if !self.is_discarding {
+        if !self.is_discarding && fragment.kind != Kind::Unknown {
             self.partial.extend_from_slice(fragment.bytes);
             self.held += fragment.bytes.len();
             if !fragment.more {
@@ -181,5 +181,22 @@ impl Inbox {
 
     pub fn has_end(&self) -> bool {
         self.has_end
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_item_of_an_unknown_kind_is_skipped() {
+        let mut inbox = Inbox::default();
+        let unknown = Kind::from_code(29);
+        let fragments = [(unknown, true, "n"), (unknown, false, "ew"), (Kind::Text, false, "hi")];
+        for (sequence, (kind, more, text)) in (0..).zip(fragments) {
+            let fragment = Fragment { kind, more, bytes: text.as_bytes() };
+            assert_eq!(inbox.insert(sequence, fragment, (9, 9)), Ok(Arrival::InOrder));
+        }
+        assert_eq!([inbox.pop(), inbox.pop()], [Some((Kind::Text, "hi".into())), None]);
     }
 }

@@ -55,7 +55,7 @@ pub struct Door {
     floor: u64,
     used: BTreeSet<u64>,
     /// The channels whose opening is whole.
-    pub knocking: BTreeSet<ChannelId>,
+    pub pending_opens: BTreeSet<ChannelId>,
 }
 
 impl Door {

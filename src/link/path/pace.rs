@@ -7,9 +7,9 @@
 use std::time::{Duration, Instant};
 
 use super::rtt::Rtt;
-use crate::link::{channels::Class, envelope::DATAGRAM};
+use crate::link::{channels::Class, envelope::SMALLEST_PACKET};
 
-const PACKET: f64 = DATAGRAM as f64;
+const PACKET: f64 = SMALLEST_PACKET as f64;
 /// Lets a message of 16 KiB leave at once.
 const FIRST_WINDOW: f64 = 16.0 * PACKET;
 const LEAST_WINDOW: f64 = 4.0 * PACKET;

@@ -11,12 +11,10 @@ use super::{
 use crate::link::{
     Carrier, Channels,
     channels::{Class, PieceId},
-    envelope::{self, DATAGRAM, Header, Piece, Urgency},
+    envelope::{self, Header, Piece, SMALLEST_PACKET, Urgency},
     wire::width,
 };
 
-/// A TLS record's worth.
-const TCP_PACKET: usize = 16_000;
 /// Just enough that the carrier does not put a copy in the same packet as the one before it.
 const TWIN_GAP: Duration = Duration::from_micros(20);
 const COPY_GAP: Duration = Duration::from_millis(3);
@@ -101,7 +99,10 @@ impl Path {
             let entry = self.repeats.first_entry().filter(|entry| entry.key().0 <= now)?;
             let ((_, follows), mut repeat) = entry.remove_entry();
             repeat.pieces.retain(|&id| channels.piece(id).is_some());
-            if repeat.pieces.is_empty() || !self.may_send(now, Class::Light) {
+            if repeat.pieces.is_empty()
+                || repeat.size > self.room()
+                || !self.may_send(now, Class::Light)
+            {
                 continue;
             }
             let load = Load {
@@ -175,7 +176,10 @@ impl Path {
 
     fn may_send(&mut self, now: Instant, class: Class) -> bool {
         // A timeout may be a mere delay, so bulk data goes one packet at a time until an ack.
-        if class == Class::Bulk && self.silence.is_some() && self.flight.bytes() >= DATAGRAM / 2 {
+        if class == Class::Bulk
+            && self.silence.is_some()
+            && self.flight.bytes() >= SMALLEST_PACKET / 2
+        {
             return false;
         }
         let at = self.pace.next_send(now, class, self.flight.bytes(), &self.rtt);
@@ -185,9 +189,8 @@ impl Path {
 
     /// The bytes of the next packet that are left for pieces and an ack.
     fn room(&self) -> usize {
-        let size = if self.carrier == Carrier::Udp { DATAGRAM } else { TCP_PACKET };
         // A copy carries the same pieces under a number that may be a byte longer.
-        size - 2 - width(self.next_number)
+        self.packet_size - 2 - width(self.next_number)
     }
 
     fn seal(&mut self, now: Instant, load: Load, channels: &mut Channels) -> Bytes {

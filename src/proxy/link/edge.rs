@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     config::{self, Endpoint, State},
-    link::{Carrier, EdgeLink, End, Limits, Order},
+    link::{Carrier, Command, EdgeLink, End, Limits},
     message::{Acceptance, Opening, Reason, Refusal},
     proxy::{Client, service::identity},
     transport::{
@@ -135,11 +135,11 @@ impl Task {
             }
         }
         self.pump.turn(cx, &self.link);
-        let (order, is_unused) = self.link.drive(|end| {
-            (end.poll_order(), self.handle.strong_count() == 0 && end.channels().is_empty())
+        let (command, is_unused) = self.link.drive(|end| {
+            (end.poll_command(), self.handle.strong_count() == 0 && end.channels().is_empty())
         });
-        if let Some(order) = order {
-            self.obey(order);
+        if let Some(command) = command {
+            self.execute(command);
             cx.waker().wake_by_ref();
         }
         if is_unused { Poll::Ready(()) } else { Poll::Pending }
@@ -163,18 +163,18 @@ impl Task {
         }
     }
 
-    fn obey(&mut self, order: Order) {
-        match order {
-            Order::Dial(carrier) => {
+    fn execute(&mut self, command: Command) {
+        match command {
+            Command::Dial(carrier) => {
                 let dial = self.origins.clone().dial(carrier, self.link.clone());
                 self.dials[carrier as usize].spawn(dial);
             }
-            Order::Cancel(carrier) => self.dials[carrier as usize] = JoinSet::new(),
-            Order::HangUp(rejection) => {
+            Command::Cancel(carrier) => self.dials[carrier as usize] = JoinSet::new(),
+            Command::HangUp(rejection) => {
                 self.pump.detach();
                 rejection.into_iter().for_each(|rejection| self.complain(rejection));
             }
-            Order::Remember(secret) => self.last_run.save(secret),
+            Command::Remember(secret) => self.last_run.save(secret),
         }
     }
 

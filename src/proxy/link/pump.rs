@@ -121,6 +121,9 @@ impl Pump {
 
 impl Wire {
     fn transmit(&mut self, cx: &Context<'_>, now: Instant, end: &mut impl End) {
+        if let Some(size) = self.peer.datagram_size() {
+            end.set_packet_size(size);
+        }
         let mut sent = 0;
         while let Some(packet) = end.poll_transmit(now) {
             sent += packet.len();

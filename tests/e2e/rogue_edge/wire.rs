@@ -7,7 +7,7 @@ use std::{
 
 use bytes::Bytes;
 use tideover::{
-    link::{Carrier, EdgeLink, End, Hello, Limits, Secret},
+    link::{Carrier, EdgeLink, End, Features, Hello, Limits, Secret},
     message::{Frame, Message, Opening, PeerEvent, Upgrade},
     transport::{Peer, quic, tls, websocket},
 };
@@ -15,7 +15,8 @@ use tokio::time::timeout;
 
 use crate::support::{Mode, Rig, Socket, dial, soon};
 
-pub const NEWCOMER: Hello = Hello { attempt: 1, resume: None, abandon: None };
+pub const NEWCOMER: Hello =
+    Hello { attempt: 1, resume: None, abandon: None, features: Features::ALL };
 
 pub struct Wire(Box<dyn Peer>);
 
@@ -54,8 +55,8 @@ impl Wire {
     pub async fn greet(&mut self, hello: Bytes) -> Option<Secret> {
         self.send(hello).await;
         match &soon(self.recv()).await.expect("an answer")[..] {
-            [1, 1, 16, welcome @ ..] => Some(Secret(*welcome.first_chunk().unwrap())),
-            [1, 2, 1] => None,
+            [2, 1, 16, welcome @ ..] => Some(Secret(*welcome.first_chunk().unwrap())),
+            [2, 2, 1] => None,
             other => panic!("{other:?} is no answer to a hello"),
         }
     }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 use tideover::{
-    link::{Carrier, Directory, End, Founding, Hello, Limits, OriginLink, Secret},
+    link::{Carrier, Directory, End, Features, Hello, Limits, LinkParams, OriginLink, Secret},
     message::{PeerEvent::Failed, *},
 };
 
@@ -76,12 +76,12 @@ fn an_origin_holds_a_bounded_amount_for_one_link() {
 #[test]
 fn only_the_secret_resumes_and_the_higher_attempt_wins() {
     let (now, secret) = (Instant::now(), Secret([1; 16]));
-    let hello = |attempt, resume| Hello { attempt, resume, abandon: None };
+    let hello = |attempt, resume| Hello { attempt, resume, abandon: None, features: Features::ALL };
     let limits = Limits { message: 1024, sessions: 1 };
     let mut directory = Directory::new(now);
     let mut kept: Option<OriginLink> = None;
-    let founding = Founding { secret, seed: 0, limits, hold: secs(60) };
-    directory.create(now, &hello(1, None), founding, |link| kept = Some(link));
+    let params = LinkParams { secret, seed: 0, limits, hold: secs(60) };
+    directory.create(now, &hello(1, None), params, |link| kept = Some(link));
     let mut link = kept.unwrap();
 
     let name = Secret(link.name().0[..16].try_into().unwrap());
@@ -108,7 +108,7 @@ fn nonsense_from_an_edge_harms_no_other() {
             for _ in 0..rng.random_range(1..12) {
                 match rng.random_range(0..20) {
                     0 => packet.extend([0xff; 8]),
-                    1..4 => packet.push(rng.random_range(0..0x40)),
+                    1..4 => packet.push(rng.random_range(0..0x88)),
                     _ => packet.push(rng.random_range(0..7)),
                 }
             }

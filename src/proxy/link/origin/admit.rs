@@ -15,7 +15,7 @@ use super::{
     task::{self, Arrival, Command, Place},
 };
 use crate::{
-    link::{self, Carrier, Founding, Hello, Secret},
+    link::{self, Carrier, Hello, LinkParams, Secret},
     message::{Frame, Message, PeerEvent},
     proxy::{
         Client,
@@ -62,7 +62,7 @@ pub async fn over_udp(
         return Err(Rejection::ConnectionsPerAddress);
     }
     let client = Client { address, dialled: hub.address, secure: false, linked: true };
-    let place = Place::new(client, datagrams.is_certified(), Some(datagrams.whereabouts()));
+    let place = Place::new(client, datagrams.is_certified(), Some(datagrams.remote_addr()));
     Ok(Arrival { carrier: Carrier::Udp, peer: Box::new(datagrams), place, seat })
 }
 
@@ -145,6 +145,6 @@ async fn find_link(
     let mut secret = Secret([0; 16]);
     SysRng.try_fill_bytes(&mut secret.0).map_err(|_| link::Rejection::Full)?;
     let (limits, hold) = (limits(&settings), settings.rules.hold);
-    let founding = Founding { secret, seed: rand::random(), limits, hold };
-    Ok(directory.create(Instant::now(), hello, founding, |end| task::spawn(hub, end)).clone())
+    let params = LinkParams { secret, seed: rand::random(), limits, hold };
+    Ok(directory.create(Instant::now(), hello, params, |end| task::spawn(hub, end)).clone())
 }

@@ -27,7 +27,7 @@ use crate::{
         memory::Charge,
         session,
     },
-    transport::{Peer, PeerStream, quic::Whereabouts},
+    transport::{Peer, PeerStream, quic::RemoteAddr},
 };
 
 /// By now QUIC has gone back to the old address if the new one did not answer.
@@ -55,29 +55,29 @@ pub struct Place {
     pub client: Client,
     /// It is a point of presence: it speaks for its clients, and may have many.
     pub is_certified: bool,
-    whereabouts: Option<Whereabouts>,
+    remote_addr: Option<RemoteAddr>,
     /// The address seen last, and when it was first and last seen.
     sighting: (SocketAddr, Instant, Instant),
 }
 
 impl Place {
-    pub fn new(client: Client, is_certified: bool, whereabouts: Option<Whereabouts>) -> Self {
+    pub fn new(client: Client, is_certified: bool, remote_addr: Option<RemoteAddr>) -> Self {
         Self {
             client,
             is_certified,
-            whereabouts,
+            remote_addr,
             sighting: (client.address, Instant::now(), Instant::now()),
         }
     }
 
     fn watch(&mut self, now: Instant) {
         let (address, first, last) = &mut self.sighting;
-        let Some(whereabouts) = self.whereabouts.as_ref().filter(|_| now >= *last + SIGHTING_GAP)
+        let Some(remote_addr) = self.remote_addr.as_ref().filter(|_| now >= *last + SIGHTING_GAP)
         else {
             return;
         };
         *last = now;
-        if std::mem::replace(address, whereabouts.address()) != *address {
+        if std::mem::replace(address, remote_addr.address()) != *address {
             *first = now;
         } else if now >= *first + SETTLING {
             self.client.address = *address;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 
-use super::{Carrier, Channels, Report, channel::Arrival, envelope, path::Path};
+use super::{Carrier, Channels, Features, Report, channel::Arrival, envelope, path::Path};
 use crate::policy::earliest;
 
 /// A shorter outage, or a change of carrier, is not worth telling the sessions of.
@@ -34,7 +34,7 @@ enum Absence {
 }
 
 #[derive(Debug)]
-pub struct Tether {
+pub struct LinkCore {
     pub channels: Channels,
     pub hold: Duration,
     role: Role,
@@ -47,7 +47,7 @@ pub struct Tether {
     rng: SmallRng,
 }
 
-impl Tether {
+impl LinkCore {
     pub fn new(now: Instant, role: Role, channels: Channels, hold: Duration, seed: u64) -> Self {
         Self {
             channels,
@@ -62,7 +62,8 @@ impl Tether {
         }
     }
 
-    pub fn attach(&mut self, now: Instant, carrier: Carrier) {
+    pub fn attach(&mut self, now: Instant, carrier: Carrier, features: Features) {
+        self.channels.features = features;
         self.path = Some(Path::new(now, carrier, self.rng.random()));
         self.channels.resend_all();
         if self.role == Role::Origin {
@@ -109,6 +110,12 @@ impl Tether {
 
     pub fn handle_host_answered(&mut self, now: Instant) {
         self.path.iter_mut().for_each(|path| path.handle_host_answered(now));
+    }
+
+    pub fn set_packet_size(&mut self, size: usize) {
+        if let Some(path) = &mut self.path {
+            path.set_packet_size(size);
+        }
     }
 
     pub fn poll_transmit(&mut self, now: Instant) -> Option<Bytes> {
