@@ -1,5 +1,6 @@
 //! The few types that every layer shares.
 
+mod deflated;
 mod ending;
 mod failure;
 mod frame;
@@ -7,9 +8,10 @@ mod opening;
 mod record;
 mod unprotected;
 
+pub use deflated::{DeflateStream, Deflated, StreamPosition};
 pub use ending::{Close, Reason};
 pub use failure::{Cause, Failure, Outcome};
-pub use frame::{Format, Frame, Message, PeerEvent, PerSide, Side};
+pub use frame::{Compression, Format, Frame, Message, PeerEvent, PerSide, Side};
 pub use opening::{Acceptance, Opening, Refusal, RouteTerms, Terms, Upgrade};
 pub use record::{Claim, ClaimResult, Digest, Settlement};
 pub use unprotected::Unprotected;

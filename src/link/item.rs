@@ -118,8 +118,8 @@ impl Item {
 
 fn encode_frame(frame: Frame) -> (Kind, Bytes) {
     match frame {
-        Frame::Data(Message { format: Format::Text, bytes }) => (Kind::Text, bytes),
-        Frame::Data(Message { format: Format::Binary, bytes }) => (Kind::Binary, bytes),
+        Frame::Data(Message { format: Format::Text, bytes, .. }) => (Kind::Text, bytes),
+        Frame::Data(Message { format: Format::Binary, bytes, .. }) => (Kind::Binary, bytes),
         Frame::Ping(bytes) => (Kind::Ping, bytes),
         Frame::Pong(bytes) => (Kind::Pong, bytes),
         Frame::Nudge => (Kind::Nudge, Bytes::new()),

@@ -18,6 +18,9 @@ pub enum Reason {
     MessageTooLarge,
     /// Bytes that break the WebSocket protocol, the game's framing or the link's format.
     Malformed,
+    /// A well-formed WebSocket frame whose payload cannot be read: a close reason that is not
+    /// UTF-8, or compressed data that does not inflate.
+    InvalidPayload,
     /// The other side stayed away for longer than `hold`.
     HoldExpired,
     /// The origin does not know this session, as after a restart.
@@ -38,7 +41,7 @@ impl Reason {
     pub fn label(self) -> &'static str {
         match self {
             Reason::MessageTooLarge => "message_too_large",
-            Reason::Malformed => "malformed",
+            Reason::Malformed | Reason::InvalidPayload => "malformed",
             Reason::HoldExpired => "hold_expired",
             Reason::SessionLost => "session_lost",
             Reason::RateLimited => "rate_limited",
@@ -55,6 +58,7 @@ impl Reason {
         match self {
             Reason::HoldExpired => 1001,
             Reason::Malformed => 1002,
+            Reason::InvalidPayload => 1007,
             Reason::RateLimited | Reason::Operator => 1008,
             Reason::MessageTooLarge => 1009,
             Reason::Internal => 1011,

@@ -1,10 +1,14 @@
 //! What passes between the two sides of a session.
 
-use std::ops::{Index, IndexMut};
+use std::{
+    num::NonZeroU32,
+    ops::{Index, IndexMut},
+    sync::Arc,
+};
 
 use bytes::Bytes;
 
-use super::{Close, Reason};
+use super::{Close, Deflated, Reason};
 
 /// One end of a session. On an edge the link is the server side; on an origin, the client side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,22 +62,58 @@ pub enum Format {
     Binary,
 }
 
+/// What is known about whether a message should travel compressed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compression {
+    /// Its sender did not compress it.
+    Plain,
+    /// Its sender compressed it.
+    Compressed,
+    /// It holds credentials, which the sizes of messages compressed beside it could give away.
+    Forbidden,
+}
+
 /// A whole WebSocket message, or a chunk of a byte stream.
-#[derive(Clone, Debug, PartialEq, Eq)]
+///
+/// Two messages are equal if their formats and bytes are. The other fields record how it arrived,
+/// so that it can leave in the same way.
+#[derive(Clone, Debug)]
 pub struct Message {
     pub format: Format,
     pub bytes: Bytes,
+    /// The largest frame that its sender used, if it came in several.
+    pub largest_frame: Option<NonZeroU32>,
+    pub compression: Compression,
+    pub deflated: Option<Arc<Deflated>>,
 }
 
 impl Message {
+    pub fn new(format: Format, bytes: impl Into<Bytes>) -> Self {
+        let (bytes, compression) = (bytes.into(), Compression::Plain);
+        Self { format, bytes, largest_frame: None, compression, deflated: None }
+    }
+
     pub fn text(bytes: impl Into<Bytes>) -> Self {
-        Self { format: Format::Text, bytes: bytes.into() }
+        Self::new(Format::Text, bytes)
     }
 
     pub fn binary(bytes: impl Into<Bytes>) -> Self {
-        Self { format: Format::Binary, bytes: bytes.into() }
+        Self::new(Format::Binary, bytes)
+    }
+
+    /// A part or a changed form of this message, to be fragmented and compressed as this one was.
+    pub fn with_bytes(&self, bytes: impl Into<Bytes>) -> Self {
+        Self { bytes: bytes.into(), deflated: None, ..*self }
     }
 }
+
+impl PartialEq for Message {
+    fn eq(&self, other: &Self) -> bool {
+        self.format == other.format && self.bytes == other.bytes
+    }
+}
+
+impl Eq for Message {}
 
 /// Everything that travels in order within a session.
 #[derive(Clone, Debug, PartialEq, Eq)]

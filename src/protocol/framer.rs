@@ -1,6 +1,8 @@
 //! Cuts a stream into messages, by a length prefix or a delimiter.
 
-use bytes::{Bytes, BytesMut};
+use std::num::NonZeroU32;
+
+use bytes::BytesMut;
 use memchr::memmem;
 
 use super::{
@@ -25,9 +27,8 @@ pub enum Framing {
 /// What one side has sent and is not yet cut.
 #[derive(Debug, Default)]
 pub struct Framer {
-    format: Option<Format>,
     /// Messages that lie whole in this are sliced out of it with no copy.
-    rest: Bytes,
+    rest: Option<Message>,
     /// How much of `rest` is known to hold no delimiter.
     searched: usize,
 }
@@ -87,54 +88,68 @@ impl Framing {
     }
 }
 
+/// The largest frame that a message came in.
+fn frame_size(message: &Message) -> Option<NonZeroU32> {
+    message.largest_frame.or(NonZeroU32::new(message.bytes.len().try_into().ok()?))
+}
+
 impl Framer {
     pub fn feed(&mut self, message: Message) {
-        if self.rest.is_empty() {
-            (self.format, self.rest) = (Some(message.format), message.bytes);
+        let Some(rest) = self.rest.as_mut().filter(|rest| !rest.bytes.is_empty()) else {
+            self.rest = Some(message);
             return;
+        };
+        if rest.format != message.format {
+            rest.format = Format::Binary;
         }
-        if self.format != Some(message.format) {
-            self.format = Some(Format::Binary);
-        }
+        // What came in several WebSocket messages leaves in frames no larger than those.
+        rest.largest_frame = frame_size(rest).max(frame_size(&message));
+        rest.deflated = None;
         // This copies the old bytes only while an earlier message still shares their buffer.
-        let mut joined = BytesMut::from(std::mem::take(&mut self.rest));
+        let mut joined = BytesMut::from(std::mem::take(&mut rest.bytes));
         joined.extend_from_slice(&message.bytes);
-        self.rest = joined.freeze();
+        rest.bytes = joined.freeze();
     }
 
     pub fn next(&mut self, framing: &Framing, limit: usize) -> Result<Option<Message>, Reason> {
-        let Some(format) = self.format else { return Ok(None) };
-        if *framing == Framing::Whole {
+        if self.rest.is_none() || *framing == Framing::Whole {
             return Ok(self.remainder());
         }
         let length = self.length_of_next(framing)?;
-        if length.unwrap_or(self.rest.len()) > limit {
+        let Some(rest) = &mut self.rest else { return Ok(None) };
+        if length.unwrap_or(rest.bytes.len()) > limit {
             return Err(Reason::MessageTooLarge);
         }
-        let Some(length) = length.filter(|&length| length <= self.rest.len()) else {
+        let Some(length) = length.filter(|&length| length <= rest.bytes.len()) else {
             return Ok(None);
         };
-        if length == self.rest.len() {
+        if length == rest.bytes.len() {
             return Ok(self.remainder());
         }
         self.searched = 0;
-        let is_text = format == Format::Text && str::from_utf8(&self.rest[..length]).is_ok();
-        let format = if is_text { Format::Text } else { Format::Binary };
-        self.format = Some(format);
-        Ok(Some(Message { format, bytes: self.rest.split_to(length) }))
+        let bytes = rest.bytes.split_to(length);
+        // A cut through a character leaves two halves that are not text. Text that was broken
+        // before it was cut stays text, for its receiver to refuse.
+        if rest.format == Format::Text
+            && str::from_utf8(&bytes).is_err_and(|error| error.error_len().is_none())
+        {
+            rest.format = Format::Binary;
+        }
+        rest.deflated = None;
+        Ok(Some(rest.with_bytes(bytes)))
     }
 
     /// Takes all that is left, and lets go of its buffer.
     pub fn remainder(&mut self) -> Option<Message> {
-        let Self { format, rest, .. } = std::mem::take(self);
-        Some(Message { format: format?, bytes: rest })
+        std::mem::take(self).rest
     }
 
     fn length_of_next(&mut self, framing: &Framing) -> Result<Option<usize>, Reason> {
+        let rest = self.rest.as_ref().map_or(&[][..], |rest| &rest.bytes);
         match *framing {
-            Framing::Whole => Ok(Some(self.rest.len())),
+            Framing::Whole => Ok(Some(rest.len())),
             Framing::Length { offset, integer, adjustment } => {
-                let prefix = self.rest.get(offset..).unwrap_or_default();
+                let prefix = rest.get(offset..).unwrap_or_default();
                 let Some((value, width)) = integer.read(prefix) else {
                     return if prefix.len() < integer.longest() {
                         Ok(None)
@@ -152,10 +167,10 @@ impl Framer {
             }
             Framing::Delimiter(ref delimiter) => {
                 let from = self.searched.saturating_sub(delimiter.len() - 1);
-                self.searched = self.rest.len();
+                self.searched = rest.len();
                 let found = match delimiter[..] {
-                    [byte] => memchr::memchr(byte, &self.rest[from..]),
-                    _ => memmem::find(&self.rest[from..], delimiter),
+                    [byte] => memchr::memchr(byte, &rest[from..]),
+                    _ => memmem::find(&rest[from..], delimiter),
                 };
                 Ok(found.map(|at| from + at + delimiter.len()))
             }

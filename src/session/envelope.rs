@@ -43,7 +43,7 @@ impl EnvelopeFormat {
             "DATA" => {
                 let payload = field(&self.payload)?;
                 let text = serde_json::from_str(payload).unwrap_or_else(|_| payload.to_owned());
-                Some(Envelope::Data(id, Message { format: message.format, bytes: text.into() }))
+                Some(Envelope::Data(id, message.with_bytes(text)))
             }
             "ACK" => Some(Envelope::Ack(id)),
             "NACK" => Some(Envelope::Nack(id)),
@@ -59,7 +59,7 @@ impl EnvelopeFormat {
             && serde_json::from_str::<&RawValue>(text).is_ok();
         let payload = if nests { text.into() } else { json!(text).to_string() };
         let envelope = self.write("DATA", id, &format!(",{}:{payload}", json!(self.payload)));
-        Some(Message { format: inner.format, ..envelope })
+        Some(inner.with_bytes(envelope.bytes))
     }
 
     pub(super) fn receipt(&self, id: &str, failure: Option<Failure>) -> Message {

@@ -2,20 +2,26 @@
 
 use super::{Codec, MOST_PARTS};
 use crate::{
-    message::{Format, Message, Reason, Side},
+    message::{Compression, Message, Reason, Side},
     protocol::{Kind, Packet, Piece, body::Body},
 };
 
 impl Codec {
     /// A batch of these packets.
     pub fn join(&self, members: &[Packet]) -> Message {
-        let format = members.first().map_or(Format::Text, |member| member.message.format);
         let from = members.iter().find_map(|member| self.view(member)).map(|view| view.shape.from);
         let trailer = self.protocol.framing[from.unwrap_or(Side::Server)].trailer();
         let bodies: Vec<_> = (members.iter().map(|member| &member.message.bytes[..]))
             .map(|bytes| bytes.strip_suffix(trailer).unwrap_or(bytes))
             .collect();
-        Message { format, bytes: [b"[", &bodies.join(&b',')[..], b"]", trailer].concat().into() }
+        let bytes = [b"[", &bodies.join(&b',')[..], b"]", trailer].concat();
+        let messages = || members.iter().map(|member| &member.message);
+        // One member that must not be compressed decides for the whole batch.
+        let secret = messages().find(|message| message.compression == Compression::Forbidden);
+        match secret.or(messages().next()) {
+            Some(model) => model.with_bytes(bytes),
+            None => Message::text(bytes),
+        }
     }
 
     /// A list in which no member is understood passes unread.
@@ -32,7 +38,7 @@ impl Codec {
                 _ => [&array[member.value], trailer].concat().into(),
             };
             count += 1;
-            match self.admit(from, Message { format: whole.format, bytes }) {
+            match self.admit(from, whole.with_bytes(bytes)) {
                 Ok(packet) => {
                     any_known |= packet.kind != Kind::Unknown;
                     members.extend((count <= MOST_PARTS).then_some(packet));

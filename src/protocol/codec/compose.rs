@@ -90,7 +90,7 @@ impl Codec {
         bytes.extend(framing.trailer());
         let bytes = framing.seal(bytes)?;
         let format = if str::from_utf8(&bytes).is_ok() { format } else { Format::Binary };
-        self.read_as(position, Message { format, bytes: bytes.into() })
+        self.read_as(position, Message::new(format, bytes))
     }
 
     /// The value of a placeholder that names a part of the request.

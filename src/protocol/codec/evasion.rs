@@ -33,7 +33,7 @@ impl Codec {
     }
 
     /// Socket.IO's server takes any spelling of a number in a header, as in `42 1["buy"]`.
-    fn is_misspelt_event(&self, Message { format, bytes }: &Message) -> bool {
+    fn is_misspelt_event(&self, Message { format, bytes, .. }: &Message) -> bool {
         let is_event = *format == Format::Text && matches!(bytes[..], [b'4', b'2' | b'5', ..]);
         let fits = |layout: &Layout| layout.body_of(bytes).is_some_and(json::is_array);
         self.protocol.is_engine_io() && is_event && !self.protocol.layouts.iter().any(fits)

@@ -1,12 +1,9 @@
 //! Changes fields of packets by splicing, so that their other bytes stay.
 
 use super::Codec;
-use crate::{
-    message::Message,
-    protocol::{
-        Address, FieldPath, Packet, Value, header::Encoding, path::Place, shape::Shape,
-        value::Scalar, view::View,
-    },
+use crate::protocol::{
+    Address, FieldPath, Packet, Value, header::Encoding, path::Place, shape::Shape, value::Scalar,
+    view::View,
 };
 
 impl Codec {
@@ -49,7 +46,7 @@ impl Codec {
     ) -> Option<Packet> {
         let view = self.view(packet)?;
         let bytes = self.protocol.framing[view.shape.from].seal(view.patch(path, value)?)?;
-        let message = Message { format: packet.message.format, bytes: bytes.into() };
+        let message = packet.message.with_bytes(bytes);
         let patched = self.read_as(packet.reading.as_ref()?.shape, message)?;
         Some(Packet { attachments: packet.attachments.clone(), ..patched })
     }

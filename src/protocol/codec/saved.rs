@@ -1,5 +1,7 @@
 //! A packet as one piece of bytes, for caches and stores.
 
+use std::num::NonZeroU32;
+
 use bytes::{Buf, BufMut, Bytes};
 
 use super::Codec;
@@ -10,6 +12,9 @@ use crate::{
 
 /// A format byte and a 32-bit length go before each message.
 const PREFIX: usize = 5;
+/// The bits of the format byte. With `FRAGMENTED`, the size of its largest frame follows.
+const BINARY: u8 = 1;
+const FRAGMENTED: u8 = 2;
 
 impl Codec {
     /// A copy that shares no buffer with the packet.
@@ -17,7 +22,14 @@ impl Codec {
         let messages = || std::iter::once(&packet.message).chain(&packet.attachments);
         let mut saved = Vec::with_capacity(messages().map(|part| PREFIX + part.bytes.len()).sum());
         for message in messages() {
-            saved.put_u8((message.format == Format::Binary).into());
+            let format = if message.format == Format::Binary { BINARY } else { 0 };
+            match message.largest_frame {
+                Some(size) => {
+                    saved.put_u8(format | FRAGMENTED);
+                    saved.put_u32(size.get());
+                }
+                None => saved.put_u8(format),
+            }
             saved.put_u32(message.bytes.len() as u32);
             saved.put_slice(&message.bytes);
         }
@@ -35,10 +47,15 @@ impl Codec {
     pub fn saved_messages(mut saved: Bytes) -> Option<Vec<Message>> {
         let mut messages = Vec::new();
         while !saved.is_empty() {
-            let format = if saved.get_u8() == 0 { Format::Text } else { Format::Binary };
+            let bits = saved.get_u8();
+            let format = if bits & BINARY == 0 { Format::Text } else { Format::Binary };
+            let largest_frame = match bits & FRAGMENTED {
+                0 => None,
+                _ => NonZeroU32::new(saved.try_get_u32().ok()?),
+            };
             let length = saved.try_get_u32().ok()? as usize;
             let bytes = (length <= saved.len()).then(|| saved.split_to(length))?;
-            messages.push(Message { format, bytes });
+            messages.push(Message { largest_frame, ..Message::new(format, bytes) });
         }
         Some(messages)
     }

@@ -84,9 +84,8 @@ impl Session {
             }
         }
         messages.extend(self.codec.remainder(Side::Client));
-        let format = messages.first()?.format;
-        let bytes = messages.iter().flat_map(|message| &message.bytes).copied().collect();
-        let sent = self.rewrap_from_client(Message { format, bytes });
+        let bytes: Vec<u8> = messages.iter().flat_map(|message| &message.bytes).copied().collect();
+        let sent = self.rewrap_from_client(messages.first()?.with_bytes(bytes));
         self.lanes.client.detach(now);
         self.handle_close(Side::Client, Close::Coded { code: 1000, reason: String::new() }, now);
         Some(sent)

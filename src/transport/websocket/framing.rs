@@ -78,8 +78,8 @@ impl WebSocket {
             mask.rotate_left(payload.len() % 4);
         }
         self.fragment.take_if(|fragment| fragment.missing == 0).filter(|done| done.is_final)?;
-        let bytes = mem::take(&mut self.message).into_boxed_slice().into();
-        Some(Frame::Data(Message { format: self.format.take()?, bytes }))
+        let bytes = mem::take(&mut self.message).into_boxed_slice();
+        Some(Frame::Data(Message::new(self.format.take()?, bytes)))
     }
 
     fn write(&self, opcode: OpCode, payload: &[u8], output: &mut Vec<u8>) {
@@ -135,7 +135,7 @@ impl Framing for WebSocket {
 
     fn encode(&self, frame: Frame, output: &mut Vec<u8>) {
         match frame {
-            Frame::Data(Message { format, bytes }) => {
+            Frame::Data(Message { format, bytes, .. }) => {
                 let kind = if format == Format::Text { Data::Text } else { Data::Binary };
                 self.write(OpCode::Data(kind), &bytes, output);
             }
