@@ -13,31 +13,37 @@ mod recording;
 mod toll;
 
 use std::{
+    future::poll_fn,
+    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
+    task::Poll,
     time::Duration,
 };
 
-use http::{HeaderValue, Response, StatusCode, header::CONNECTION};
-use tokio::time::{sleep, timeout};
+use futures_util::FutureExt;
+use http::{HeaderValue, Response, header::CONNECTION};
+use tokio::time::sleep;
 
 use self::exchange::Exchange;
-pub(super) use self::{body::Body, polling::Pollers, toll::pay_for_upgrade};
-use super::{Client, Service, gate::Seat, listener::Rejection, memory::Charge, upstream::Pool};
+pub(super) use self::{polling::Pollers, toll::pay_for_upgrade};
+use super::{Client, Service, gate::Seat, listener::Rejection, upstream::Pool};
 use crate::{
     message::{Reason, Refusal},
-    transport::{Stream, http::Inbound},
+    transport::{
+        Stream,
+        http::{BUFFER, Body, Inbound, Phase},
+    },
 };
 
 /// Longer than the minute for which balancers keep an idle connection, so that they close first.
 const KEEP_ALIVE: Duration = Duration::from_secs(75);
 /// How long a client may lag behind its response while memory is tight.
 const LAG: Duration = Duration::from_secs(2);
-/// What a connection counts for between requests, and with one under way.
-const RESTING: usize = 2 * 1024;
-const BUSY: usize = 64 * 1024;
+/// A connection counts for this much more while a request is in flight.
+const IN_FLIGHT_MEMORY: usize = 44 * 1024;
 
 struct Connection {
     service: Arc<Service>,
@@ -45,8 +51,6 @@ struct Connection {
     seat: Option<Arc<Seat>>,
     /// On an edge, this client's streams to the origin.
     pool: Arc<Pool>,
-    /// A drain waits for it, and ends it. One that comes during a drain may be a player's return.
-    is_older_than_drain: bool,
     /// It has been served before, so the last of the memory is for it too.
     is_playing: AtomicBool,
 }
@@ -62,67 +66,92 @@ pub(super) async fn serve_seated(
     client: Client,
     seat: Option<Arc<Seat>>,
 ) {
-    let limits = service.settings().limits;
-    let is_older_than_drain = !service.draining.is_cancelled();
-    let _work = is_older_than_drain.then(|| service.tasks.token());
-    let mut charge = service.memory.charge(0);
-    let (pool, is_playing) = Default::default();
-    let connection =
-        Arc::new(Connection { service, client, seat, pool, is_older_than_drain, is_playing });
-    let mut inbound = Inbound::new(stream, limits.headers);
-    let (mut patience, mut overdue) = (limits.handshake, Rejection::HandshakeTime);
-    loop {
-        // A link may be down for longer than any such time, and has limits of its own.
-        let time = if client.linked { Duration::MAX } else { patience };
-        let head = timeout(time, connection.await_head(&mut inbound, &mut charge)).await;
-        match head.unwrap_or(Err(overdue)) {
-            Ok(()) => {}
-            Err(Rejection::Gone) => return inbound.close(),
-            Err(rejection) => return rejection.count(client.address),
-        }
-        charge.set(BUSY + inbound.buffered_bytes());
-        // Boxed, so that a resting connection's task has no room for hyper.
-        let serving = Box::pin(
-            inbound.serve(|request| connection.respond(request), || connection.bear_lag()),
-        );
-        let Some(rested) = serving.await else { return };
-        (inbound, patience, overdue) = (rested, KEEP_ALIVE, Rejection::Gone);
-        charge.set(RESTING + inbound.buffered_bytes());
-        connection.is_playing.store(true, Relaxed);
+    let (pool, is_playing) = (Pool::new(&service.memory), AtomicBool::new(false));
+    let connection = Arc::new(Connection { service, client, seat, pool, is_playing });
+    if let Err(rejection) = connection.run(stream).await {
+        rejection.count(client.address);
     }
 }
 
 impl Connection {
-    async fn await_head(
-        &self,
-        inbound: &mut Inbound,
-        charge: &mut Charge,
-    ) -> Result<(), Rejection> {
-        while !inbound.has_head() {
-            if inbound.buffered_bytes() > 0 {
-                charge.set(RESTING + inbound.buffered_bytes());
-                if !self.has_room() {
-                    return Err(Rejection::Memory);
+    async fn run(self: Arc<Self>, stream: Stream) -> Result<(), Rejection> {
+        let (service, limits) = (&self.service, self.service.settings().limits);
+        // A drain waits for the connections that are older than it, and ends them. One that comes
+        // during a drain may be a player's return.
+        let is_older_than_drain = !service.draining.is_cancelled();
+        let _work = is_older_than_drain.then(|| service.tasks.token());
+        let mut drain = pin!(service.draining.cancelled().fuse());
+        // A link may be down for longer than either timeout, and has limits of its own.
+        let (handshake_timeout, idle_timeout) = if self.client.linked {
+            (Duration::MAX, None)
+        } else {
+            (limits.handshake, Some(KEEP_ALIVE))
+        };
+        let mut first_head = pin!(sleep(handshake_timeout));
+
+        let connection = self.clone();
+        let respond = move |request| connection.respond(request);
+        let mut inbound = tokio::select! {
+            biased;
+            inbound = Inbound::accept(stream, limits.headers, idle_timeout, respond) => {
+                inbound.map_err(|_| Rejection::Gone)?
+            }
+            () = &mut drain, if is_older_than_drain => return Ok(()),
+            () = &mut first_head => return Err(Rejection::HandshakeTime),
+        };
+
+        let mut charge = service.memory.charge(0);
+        let (mut has_had_request, mut slow_reader) = (false, None);
+        let ended = poll_fn(|cx| {
+            if let Poll::Ready(result) = inbound.poll(cx) {
+                return Poll::Ready(Ok(result));
+            }
+            if is_older_than_drain && drain.as_mut().poll(cx).is_ready() {
+                inbound.disable_keep_alive();
+                cx.waker().wake_by_ref();
+            }
+            let phase = inbound.phase();
+            let is_in_flight = matches!(phase, Phase::InFlight | Phase::Blocked);
+            charge.set(inbound.buffered_bytes() + if is_in_flight { IN_FLIGHT_MEMORY } else { 0 });
+            has_had_request |= phase != Phase::PartialHead;
+            if phase != Phase::Blocked {
+                slow_reader = None;
+            }
+            match phase {
+                Phase::Idle => self.is_playing.store(true, Relaxed),
+                Phase::PartialHead if !self.has_room() => {
+                    return Poll::Ready(Err(Rejection::Memory));
+                }
+                Phase::PartialHead if !has_had_request => {
+                    return first_head.as_mut().poll(cx).map(|()| Err(Rejection::HandshakeTime));
+                }
+                Phase::PartialHead | Phase::InFlight => {}
+                Phase::Blocked => {
+                    let wait = slow_reader.get_or_insert_with(|| self.memory_needed().boxed());
+                    return wait.poll_unpin(cx).map(|()| Err(Rejection::Memory));
                 }
             }
-            tokio::select! {
-                biased;
-                read = inbound.read() => read.map_err(|_| Rejection::Gone)?,
-                () = self.service.draining.cancelled(), if self.is_older_than_drain => {
-                    return Err(Rejection::Gone);
+            Poll::Pending
+        });
+        match ended.await {
+            Ok(result) => inbound.close(result),
+            Err(rejection) => {
+                if inbound.phase() == Phase::Blocked {
+                    inbound.reset();
                 }
+                return Err(rejection);
             }
         }
         Ok(())
     }
 
     /// A client that falls behind its response keeps hyper's buffers full, until they are needed.
-    async fn bear_lag(&self) {
+    async fn memory_needed(&self) {
         loop {
             sleep(LAG).await;
-            let _room_for_a_newcomer = self.service.memory.charge(2 * BUSY);
+            let _room_for_a_newcomer = self.service.memory.charge(2 * BUFFER);
             if self.service.memory.is_tight() {
-                return Rejection::Memory.count(self.client.address);
+                return;
             }
         }
     }
@@ -136,14 +165,6 @@ impl Connection {
     fn has_room(&self) -> bool {
         let memory = &self.service.memory;
         !memory.is_tight() || self.is_playing.load(Relaxed) && !memory.is_full()
-    }
-
-    /// Tells the client in time that a drain will close this connection.
-    fn mark_if_last(&self, response: Response<Body>) -> Response<Body> {
-        let is_last = self.is_older_than_drain
-            && self.service.draining.is_cancelled()
-            && response.status() != StatusCode::SWITCHING_PROTOCOLS;
-        if is_last { last(response) } else { response }
     }
 }
 

@@ -79,6 +79,7 @@ impl Service {
                 &settings,
                 &sessions.shared().retry_budget,
                 &backing.config.state,
+                &backing.memory,
             )?,
             store: backing.store.clone(),
             reports: backing.reports.clone(),

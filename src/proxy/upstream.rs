@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 pub(super) use self::pool::{Lease, Pool};
 use self::servers::Servers;
-use super::{Client, Problem, StartError, link::Edge};
+use super::{Client, Problem, StartError, link::Edge, memory::Memory};
 use crate::{
     config::{self, State},
     message::{Acceptance, Cause, Digest, Failure, Opening, Refusal, Upgrade},
@@ -28,6 +28,7 @@ use crate::{
 pub struct Upstream {
     plan: watch::Sender<Plan>,
     state: State,
+    memory: Arc<Memory>,
 }
 
 /// The way under one version of the settings. What is open already keeps the way it came by.
@@ -42,11 +43,12 @@ impl Plan {
         settings: &Arc<config::Proxy>,
         budget: &Arc<RetryBudget>,
         state: &State,
+        memory: &Arc<Memory>,
     ) -> Result<Self, StartError> {
         if settings.is_edge() {
             return Ok(Self::Link(Edge::start(settings, state)?));
         }
-        Ok(Self::Direct(Servers::start(settings, budget)?))
+        Ok(Self::Direct(Servers::start(settings, budget, memory)?))
     }
 }
 
@@ -55,9 +57,10 @@ impl Upstream {
         settings: &Arc<config::Proxy>,
         budget: &Arc<RetryBudget>,
         state: &State,
+        memory: &Arc<Memory>,
     ) -> Result<Self, StartError> {
-        let plan = Plan::new(settings, budget, state)?;
-        Ok(Self { plan: watch::Sender::new(plan), state: state.clone() })
+        let plan = Plan::new(settings, budget, state, memory)?;
+        Ok(Self { plan: watch::Sender::new(plan), state: state.clone(), memory: memory.clone() })
     }
 
     pub(super) fn prepare(
@@ -69,7 +72,7 @@ impl Upstream {
             Plan::Link(edge) if edge.upstream() == settings.upstream => {
                 Ok(Plan::Link(edge.prepare(settings)?))
             }
-            _ => Plan::new(settings, budget, &self.state),
+            _ => Plan::new(settings, budget, &self.state, &self.memory),
         }
     }
 
@@ -134,7 +137,7 @@ impl Upstream {
                 let (Acceptance { terms, .. }, peer) =
                     opened.map_err(|_| Failure::not_executed(Cause::UpstreamUnavailable))?;
                 let stream = Box::new(PeerStream::new(peer));
-                Lease::over(stream, &edge.upstream()[0], terms.map(Into::into), Some(own))
+                Lease::over(stream, &edge.upstream()[0], terms.map(Into::into), Some(own)).await
             }
         }
     }

@@ -1,23 +1,34 @@
-//! HTTP/1 as a go-between speaks it: what comes in goes out the same, less one hop's headers.
+//! HTTP/1 for a proxy: what comes in goes out the same, except for hop-by-hop headers.
 
 pub mod head;
 mod inbound;
-pub mod outbound;
+mod outbound;
 mod wire;
 
+use bytes::Bytes;
 use http::{
     HeaderMap, HeaderName, HeaderValue,
     header::{CONNECTION, CONTENT_LENGTH, TE, TRANSFER_ENCODING, UPGRADE},
 };
+use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
 use hyper::{client, server};
 use hyper_util::rt::TokioTimer;
 
-pub use self::inbound::Inbound;
+pub(super) use self::wire::Wire;
+pub use self::{
+    inbound::Inbound,
+    outbound::{Outbound, SendError},
+    wire::Phase,
+};
+
+pub type Body = UnsyncBoxBody<Bytes, hyper::Error>;
 
 /// hyper's default of 100 would refuse messages that the game's own ends accept. Each parse fills
 /// 32 bytes for each, and at 256 those would share, and make resident, the pages of its buffers.
 const MOST_HEADERS: usize = 200;
-/// What hyper buffers in each direction. It also bounds a response's head.
+/// A connection holds this much with hyper's buffers at their first size.
+pub const CONNECTION_MEMORY: usize = 20 * 1024;
+/// hyper buffers this much in each direction at most. It also bounds a response's head.
 pub const BUFFER: usize = 64 * 1024;
 static HOP_HEADERS: [HeaderName; 6] = [
     CONNECTION,
@@ -46,10 +57,24 @@ pub fn client() -> client::conn::http1::Builder {
         .title_case_headers(true)
         .max_headers(MOST_HEADERS)
         .max_buf_size(BUFFER)
+        // Bodies are then queued, and not copied into a buffer that would stay large.
+        .writev(true)
         // A proxy mends these two (RFC 9112, sections 5.1 and 5.2).
         .allow_spaces_after_header_name_in_responses(true)
         .allow_obsolete_multiline_headers_in_responses(true);
     builder
+}
+
+pub fn full(bytes: Bytes) -> Body {
+    Full::new(bytes).map_err(|never| match never {}).boxed_unsync()
+}
+
+/// Returns a body that keeps `guard` alive for as long as the body itself is.
+pub fn holding(
+    body: impl hyper::body::Body<Data = Bytes, Error = hyper::Error> + Send + 'static,
+    guard: impl Send + 'static,
+) -> Body {
+    body.inspect_frame(move |_| _ = &guard).boxed_unsync()
 }
 
 /// Removes the headers that describe one connection (RFC 9110, section 7.6.1).

@@ -2,7 +2,7 @@
 
 use std::{
     future::poll_fn,
-    io,
+    io::{self, IoSlice},
     pin::Pin,
     task::{Context, Poll, ready},
 };
@@ -73,16 +73,32 @@ impl AsyncRead for PeerStream {
 
 impl AsyncWrite for PeerStream {
     fn poll_write(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         if matches!(self.remote, Remote::Closed | Remote::Lost) {
             return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
         }
         ready!(self.peer().poll_ready(cx));
-        let count = bytes.len().min(CHUNK);
-        self.peer().send(Frame::Data(Message::binary(bytes[..count].to_vec())));
+        let count = slices.iter().map(|slice| slice.len()).sum::<usize>().min(CHUNK);
+        let mut chunk = Vec::with_capacity(count);
+        for slice in slices {
+            chunk.extend_from_slice(&slice[..slice.len().min(count - chunk.len())]);
+        }
+        self.peer().send(Frame::Data(Message::binary(chunk)));
         Poll::Ready(Ok(count))
     }
 

@@ -3,11 +3,12 @@
 mod framing;
 mod offer;
 
-use std::sync::LazyLock;
+use std::{future::poll_fn, sync::mpsc};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::{
-    Extensions, HeaderMap, HeaderValue, Request, Response, StatusCode,
+    HeaderMap, HeaderValue, Request, Response, StatusCode,
     header::{
         CONNECTION, CONTENT_LENGTH, HOST, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_EXTENSIONS,
         SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION, UPGRADE,
@@ -16,7 +17,6 @@ use http::{
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
-use parking_lot::Mutex;
 use tokio_tungstenite::tungstenite::{
     handshake::{client::generate_key, derive_accept_key},
     protocol::Role,
@@ -26,20 +26,13 @@ use self::framing::WebSocket;
 pub use self::offer::{Offer, Switch, is_offer};
 use super::{
     Peer, Stream,
-    http::{Inbound, client, detached, has_token, head, strip_hop_headers, tokens},
+    http::{Body, Inbound, Wire, client, detached, has_token, strip_hop_headers, tokens},
     socket::Socket,
 };
 use crate::message::{Acceptance, Refusal, Upgrade};
 
 /// Ample for an upgrade that only sidecars ask for.
 const LONGEST_HEAD: usize = 16 * 1024;
-
-/// Header names have no case, but hand-written WebSocket code often looks for the RFC's spelling.
-static AS_IN_THE_RFC: LazyLock<Extensions> = LazyLock::new(|| {
-    let sample = "HTTP/1.1 101 Switching Protocols\r\nSec-WebSocket-Accept:\r\n\
-        Sec-WebSocket-Key:\r\nSec-WebSocket-Protocol:\r\nSec-WebSocket-Version:\r\n\r\n";
-    head::read(sample.into()).expect("a well-formed head").into_parts().0.extensions
-});
 
 #[derive(Debug, thiserror::Error)]
 pub enum UpgradeError {
@@ -67,7 +60,6 @@ pub async fn connect(
     let value = |text| HeaderValue::from_str(text).map_err(|e| UpgradeError::Failed(e.into()));
     let mut request = Request::new(Empty::<Bytes>::new());
     *request.uri_mut() = upgrade.target.into();
-    request.extensions_mut().clone_from(&AS_IN_THE_RFC);
     let headers = request.headers_mut();
     *headers = end_to_end(upgrade.headers);
     headers.entry(HOST).or_insert(value(host)?);
@@ -76,18 +68,17 @@ pub async fn connect(
     headers.insert(SEC_WEBSOCKET_VERSION, value("13")?);
     headers.insert(SEC_WEBSOCKET_KEY, value(&key)?);
 
-    let (mut sender, connection) = client().handshake(TokioIo::new(stream)).await?;
+    let wire = TokioIo::new(Wire::for_handshake(stream));
+    let (mut sender, connection) = client().handshake(wire).await?;
     let exchange = async {
         let mut response = sender.send_request(request).await?;
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
             return Err(refusal(response, limit).await);
         }
         verify(response.headers(), &key).map_err(|fault| UpgradeError::Failed(fault.into()))?;
-        let upgraded = hyper::upgrade::on(&mut response).await?;
-        let parts = upgraded.downcast::<TokioIo<Stream>>().expect("the stream that was given");
+        let (stream, early) = Wire::take_back(hyper::upgrade::on(&mut response).await?);
         let framing = WebSocket::new(Role::Client, limit);
-        let peer: Box<dyn Peer> =
-            Box::new(Socket::new(parts.io.into_inner(), &parts.read_buf, framing));
+        let peer: Box<dyn Peer> = Box::new(Socket::new(stream, &early, framing));
         Ok((Acceptance { headers: end_to_end(response.into_parts().0.headers), terms: None }, peer))
     };
     let drive = async {
@@ -118,29 +109,29 @@ pub async fn accept(
     stream: Stream,
     limit: usize,
 ) -> Result<(Upgrade, Box<dyn Peer>), UpgradeError> {
-    let mut inbound = Inbound::new(stream, LONGEST_HEAD);
-    while !inbound.has_head() {
-        inbound.read().await.map_err(|error| UpgradeError::Failed(error.into()))?;
-    }
-    let accepted = Mutex::new(None);
-    let respond = |request| {
+    let (accept, accepted) = mpsc::channel();
+    let respond = move |request| {
         let response = match Offer::read(request) {
             Some((upgrade, offer)) => {
                 let (response, switch) = offer.accept(HeaderMap::new());
-                *accepted.lock() = Some((upgrade, switch));
+                let _ = accept.send((upgrade, switch));
                 response
             }
             None => {
                 let mut refusal = Response::new(());
                 *refusal.status_mut() = StatusCode::BAD_REQUEST;
+                refusal.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
                 refusal
             }
         };
-        std::future::ready(response.map(|()| Empty::<Bytes>::new()))
+        std::future::ready(response.map(|()| Body::default())).boxed()
     };
-    inbound.serve(respond, std::future::pending).await;
-    let unasked = || UpgradeError::Failed("the request was not for a WebSocket".into());
-    let (upgrade, switch) = accepted.into_inner().ok_or_else(unasked)?;
+    let inbound = Inbound::accept(stream, LONGEST_HEAD, None, respond).await;
+    let mut inbound = inbound.map_err(|error| UpgradeError::Failed(error.into()))?;
+    let result = poll_fn(|cx| inbound.poll(cx)).await;
+    inbound.close(result);
+    let unasked = |_| UpgradeError::Failed("the request was not for a WebSocket".into());
+    let (upgrade, switch) = accepted.try_recv().map_err(unasked)?;
     Ok((upgrade, switch.peer(limit).await?))
 }
 

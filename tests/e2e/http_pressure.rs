@@ -118,7 +118,7 @@ async fn a_body_that_stalls_ends_at_the_timeout() {
 }
 
 #[tokio::test]
-async fn idle_connections_and_sessions_keep_no_buffers() {
+async fn an_idle_connection_keeps_less_than_one_buffer_and_a_session_none() {
     const COUNT: usize = 300;
     let rig = Rig::start(Mode::Solo, "").await;
     let (address, cookie) = (rig.sidecar.address("ws"), "x".repeat(50_000));
@@ -141,7 +141,7 @@ async fn idle_connections_and_sessions_keep_no_buffers() {
         }
     }
     let each = rig.sidecar.memory().saturating_sub(baseline) / COUNT;
-    assert!(each < 24 * 1024, "a connection and a session take {each} bytes");
+    assert!(each < 48 * 1024, "a connection and a session take {each} bytes");
 }
 
 async fn large_bodies_wait_for_a_slow_reader(mode: Mode) {

@@ -5,26 +5,21 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::{HeaderMap, StatusCode};
-use http_body_util::{BodyExt, BodyStream, Full, StreamBody, combinators::UnsyncBoxBody};
-use hyper::body::{Body as _, Frame, Incoming};
+use http_body_util::{BodyExt, BodyStream, StreamBody};
+use hyper::body::{Body as _, Frame};
 
 use super::Connection;
+pub(super) use crate::transport::http::full;
 use crate::{
     message::Reason,
     proxy::{Problem, memory::Charge, memory::Memory},
-    transport::http::BUFFER,
+    transport::http::{BUFFER, Body, holding},
 };
 
 /// What a request with a task of its own counts for, besides bodies.
 const OVERHEAD: usize = 32 * 1024;
 /// A body up to this long fits the buffers that its request already counts for.
 const SHORT: u64 = 8 * 1024;
-
-pub(in crate::proxy) type Body = UnsyncBoxBody<Bytes, hyper::Error>;
-
-pub(super) fn full(bytes: Bytes) -> Body {
-    Full::new(bytes).map_err(|never| match never {}).boxed_unsync()
-}
 
 pub(super) fn single(frame: hyper::Result<Frame<Bytes>>) -> Body {
     StreamBody::new(stream::iter([frame])).boxed_unsync()
@@ -37,13 +32,13 @@ pub(super) fn joined(bodies: impl futures_util::Stream<Item = Body> + Send + 'st
 
 /// An empty body that keeps `charge` until it has been sent.
 pub(super) fn keeping(charge: Charge) -> Body {
-    Body::default().map_err(move |error| (&charge, error).1).boxed_unsync()
+    holding(Body::default(), charge)
 }
 
 /// hyper's buffers grow with the pieces that they carry, and stay full for a slow reader.
-pub(super) fn metered(body: Incoming, memory: &Arc<Memory>) -> Body {
+pub(super) fn metered(body: Body, memory: &Arc<Memory>) -> Body {
     if body.size_hint().upper().is_some_and(|length| length <= SHORT) {
-        return body.boxed_unsync();
+        return body;
     }
     let mut charge = memory.charge(0);
     let count = move |frame: &Frame<Bytes>| {

@@ -2,12 +2,11 @@
 
 use std::{future::ready, net::IpAddr, sync::Arc};
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::BoxFuture};
 use http::{
     HeaderValue, Method, Request, Response, StatusCode,
     header::{HOST, SEC_WEBSOCKET_VERSION},
 };
-use hyper::body::Incoming;
 
 use super::{Body, Connection, Exchange, last, polling, refuse};
 use crate::{
@@ -24,9 +23,9 @@ impl Connection {
     /// to start all the same.
     pub(super) fn respond(
         self: &Arc<Self>,
-        mut request: Request<Incoming>,
-    ) -> impl Future<Output = Response<Body>> {
-        let response = match check(&mut request).and_then(|()| self.admit(&request)) {
+        mut request: Request<Body>,
+    ) -> BoxFuture<'static, Response<Body>> {
+        match check(&mut request).and_then(|()| self.admit(&request)) {
             Err(problem) => ready(last(refuse(problem))).boxed(),
             Ok(address) if polling::claims(&self.service, &request) => {
                 polling::respond(self.clone(), address, request).boxed()
@@ -36,12 +35,11 @@ impl Connection {
                 upgrade.map(|answer| answer.unwrap_or_else(|refusal| last(refuse(refusal)))).boxed()
             }
             Ok(address) => Exchange::start(self.clone(), address, request),
-        };
-        response.map(|response| self.mark_if_last(response))
+        }
     }
 
     /// The address that the request is from.
-    fn admit(&self, request: &Request<Incoming>) -> Result<IpAddr, Problem> {
+    fn admit(&self, request: &Request<Body>) -> Result<IpAddr, Problem> {
         let settings = self.service.settings();
         let address = self.client.behind_proxies(request.headers(), &settings.trusted);
         let most = settings.limits.connections_per_address;
@@ -54,10 +52,7 @@ impl Connection {
         Ok(address)
     }
 
-    async fn upgrade(
-        self: Arc<Self>,
-        request: Request<Incoming>,
-    ) -> Result<Response<Body>, Refusal> {
+    async fn upgrade(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, Refusal> {
         let (upgrade, offer) = Offer::read(request).ok_or_else(|| {
             let detail = "This is not a valid request for a WebSocket of version 13.";
             let mut refusal = Refusal::from(malformed(StatusCode::BAD_REQUEST, detail));
@@ -81,7 +76,7 @@ impl Connection {
 
 /// Refuses what the sidecar and the server could read differently. A target that is a whole URL
 /// overrules `Host` (RFC 9112, section 3.2.2).
-fn check(request: &mut Request<Incoming>) -> Result<(), Problem> {
+fn check(request: &mut Request<Body>) -> Result<(), Problem> {
     if request.method() == Method::CONNECT {
         return Err(malformed(StatusCode::NOT_IMPLEMENTED, "The sidecar opens no tunnels."));
     }

@@ -16,7 +16,6 @@ use std::{
 use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
 use http::{Request, Response, request::Parts};
-use hyper::body::Incoming;
 
 pub(super) use self::observe::count_observed;
 use super::{
@@ -63,7 +62,7 @@ impl Exchange {
     pub(super) fn start(
         connection: Arc<Connection>,
         address: IpAddr,
-        request: Request<Incoming>,
+        request: Request<Body>,
     ) -> BoxFuture<'static, Response<Body>> {
         let (head, body) = request.into_parts();
         let body = metered(body, &connection.service.memory);

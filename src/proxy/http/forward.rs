@@ -6,6 +6,7 @@ use http::{
     HeaderMap, HeaderValue, Request, Response, StatusCode, Version,
     header::{CONNECTION, CONTENT_LENGTH, RETRY_AFTER, TE, TRANSFER_ENCODING},
 };
+use http_body_util::BodyExt;
 use hyper::body::Body as _;
 
 use super::{
@@ -108,7 +109,7 @@ impl Exchange {
             Ok(mut response) => {
                 *response.version_mut() = Version::HTTP_11;
                 pass_on(response.headers_mut());
-                Ok(response.map(|body| metered(body, &self.service().memory)))
+                Ok(response.map(|body| metered(body.boxed_unsync(), &self.service().memory)))
             }
             Err(error) => {
                 tracing::debug!("a request failed: {error}");

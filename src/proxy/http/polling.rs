@@ -17,8 +17,6 @@ use http::{
         ORIGIN, VARY, X_CONTENT_TYPE_OPTIONS,
     },
 };
-use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
@@ -52,7 +50,7 @@ struct Poller {
 
 /// Whether this is a polling request, or the upgrade of a polling session. A preflight is the
 /// server's to answer.
-pub(super) fn claims(service: &Service, request: &Request<Incoming>) -> bool {
+pub(super) fn claims(service: &Service, request: &Request<Body>) -> bool {
     if !service.settings().rules.protocol.is_engine_io() {
         return false;
     }
@@ -64,7 +62,7 @@ pub(super) fn claims(service: &Service, request: &Request<Incoming>) -> bool {
 pub(super) async fn respond(
     connection: Arc<Connection>,
     address: IpAddr,
-    request: Request<Incoming>,
+    request: Request<Body>,
 ) -> Response<Body> {
     if !values(request.uri(), "EIO").any(|version| version == "4") {
         return error(UNSUPPORTED_VERSION);
@@ -91,7 +89,7 @@ pub(super) async fn respond(
 async fn handshake(
     connection: Arc<Connection>,
     address: IpAddr,
-    request: Request<Incoming>,
+    request: Request<Body>,
 ) -> Response<Body> {
     let Some(upgrade) = as_upgrade(&request) else { return error(BAD_REQUEST) };
     let service = &connection.service;
@@ -126,7 +124,7 @@ async fn handshake(
 }
 
 /// The request that the client would have made had it started on a WebSocket.
-fn as_upgrade(request: &Request<Incoming>) -> Option<Upgrade> {
+fn as_upgrade(request: &Request<Body>) -> Option<Upgrade> {
     let uri = Some(request.uri()).filter(|_| request.method() == Method::GET)?;
     let is_transport = |pair: &str| pairs(pair).any(|(name, _)| name == "transport");
     let query = uri.query()?.split('&');
@@ -140,7 +138,7 @@ fn as_upgrade(request: &Request<Incoming>) -> Option<Upgrade> {
 async fn ask_cors(
     connection: Arc<Connection>,
     address: IpAddr,
-    mut request: Request<Incoming>,
+    mut request: Request<Body>,
 ) -> HeaderMap {
     if !request.headers().contains_key(ORIGIN) {
         return HeaderMap::new();
@@ -173,13 +171,13 @@ fn enlist(connection: &Connection, id: String, poller: Poller) {
     });
 }
 
-async fn post(connection: &Connection, poller: &Poller, body: Incoming) -> Response<Body> {
+async fn post(connection: &Connection, poller: &Poller, body: Body) -> Response<Body> {
     const TOO_LARGE: PeerEvent = PeerEvent::Failed(Reason::MessageTooLarge);
     let limit = connection.service.settings().rules.limits.message;
     let permit = poller.posting.try_acquire();
     let reading = async {
         permit.as_ref().map_err(|_| PeerEvent::Failed(Reason::Malformed))?;
-        match Payload::read(body.boxed_unsync(), limit, connection).await {
+        match Payload::read(body, limit, connection).await {
             Ok(Payload::Whole(whole)) => Ok(whole),
             Ok(Payload::Streamed(_)) => Err(TOO_LARGE),
             Err(problem) if problem.status.is_client_error() => Err(polling::GONE),
@@ -203,7 +201,7 @@ async fn post(connection: &Connection, poller: &Poller, body: Incoming) -> Respo
     }
 }
 
-fn upgrade(connection: &Connection, door: Door, request: Request<Incoming>) -> Response<Body> {
+fn upgrade(connection: &Connection, door: Door, request: Request<Body>) -> Response<Body> {
     let Some((_, offer)) = Offer::read(request) else { return last(error(BAD_REQUEST)) };
     let (response, switch) = offer.accept(HeaderMap::new());
     let settings = connection.service.settings();

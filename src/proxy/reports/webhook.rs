@@ -9,7 +9,6 @@ use http::{
     Request,
     header::{CONTENT_TYPE, HOST},
 };
-use http_body_util::Full;
 use rustls::ClientConfig;
 use tokio::{
     sync::mpsc,
@@ -21,7 +20,12 @@ use crate::{
     config,
     message::Digest,
     policy::Backoff,
-    transport::{Stream, http::outbound, tcp, tls, tls::TlsError},
+    transport::{
+        Stream,
+        http::{Outbound, full},
+        tcp, tls,
+        tls::TlsError,
+    },
 };
 
 const AT_ONCE: usize = 8;
@@ -71,8 +75,9 @@ impl Webhook {
             .header(HOST, &self.url.host)
             .header(CONTENT_TYPE, "application/json")
             .header("idempotency-key", HEXLOWER.encode(&Digest::of([&json]).0))
-            .body(Full::new(json))?;
-        match outbound::send(stream, Box::new(request), drop).await?.status() {
+            .body(full(json))?;
+        let response = Outbound::handshake(stream).await?.send(Box::new(request), drop).await;
+        match response.map_err(|error| error.cause)?.status() {
             status if status.is_success() => Ok(()),
             status => Err(format!("status {status}").into()),
         }

@@ -14,7 +14,7 @@ use super::{
     server::{Condition, Server},
     servers::Servers,
 };
-use crate::{proxy::http::Body, transport::Stream};
+use crate::transport::{Stream, http::Body};
 
 /// The system's resolver tells no time to live.
 const NAMES_LAST: Duration = Duration::from_secs(5);
@@ -38,7 +38,7 @@ async fn follow_names(servers: Weak<Servers>) {
             servers.resolve().await;
             resolved = Some(Instant::now());
         }
-        list.iter().for_each(|server| server.pool.sweep());
+        list.iter().for_each(|server| server.pool.close_expired());
         drop(servers);
         sleep(NAMES_LAST_WHILE_DOWN).await;
     }
@@ -86,6 +86,6 @@ async fn probe(servers: &Servers, server: &Server, deadline: Instant) {
 async fn is_well(stream: Stream, server: &Server, path: &PathAndQuery) -> Option<bool> {
     let mut request = Request::new(Body::default());
     *request.uri_mut() = path.clone().into();
-    let lease = Lease::over(stream, &server.endpoint, None, None).ok()?;
+    let lease = Lease::over(stream, &server.endpoint, None, None).await.ok()?;
     Some(lease.send(request.into()).await.ok()?.status().is_success())
 }

@@ -1,4 +1,4 @@
-//! HTTP connections to the server, kept between requests.
+//! Keeps HTTP connections to a server between requests.
 
 use std::{
     collections::VecDeque,
@@ -13,88 +13,104 @@ use parking_lot::Mutex;
 use crate::{
     config::{Endpoint, HttpRules},
     message::{Cause, Failure},
-    proxy::http::Body,
+    proxy::memory::{Charge, Memory},
     transport::{
         Stream,
-        http::outbound::{self, SendError},
+        http::{Body, Outbound, SendError},
     },
 };
 
 /// Many servers close a connection after five idle seconds. A request that crossed that close could
 /// not be resent, so the sidecar lets go first.
-const LONGEST_IDLE: Duration = Duration::from_secs(4);
-const MOST_IDLE: usize = 1024;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+const MAX_IDLE: usize = 1024;
 
-/// Oldest first.
-#[derive(Default)]
-pub(in crate::proxy) struct Pool(Mutex<VecDeque<(Instant, Lease)>>);
+pub(in crate::proxy) struct Pool {
+    /// The oldest connection comes first.
+    idle: Mutex<VecDeque<Idle>>,
+    memory: Arc<Memory>,
+}
+
+struct Idle {
+    lease: Lease,
+    since: Instant,
+    _charge: Charge,
+}
 
 /// A connection for one request. It goes back to its pool if the response leaves it fit for another.
 pub(in crate::proxy) struct Lease {
-    stream: Stream,
+    connection: Outbound,
     host: HeaderValue,
-    /// The origin's timeouts, if this connection runs over a link.
+    /// Holds the origin's timeouts if this connection runs over a link.
     origin: Option<Box<HttpRules>>,
     pool: Weak<Pool>,
 }
 
 impl Pool {
+    pub(in crate::proxy) fn new(memory: &Arc<Memory>) -> Arc<Self> {
+        Arc::new(Self { idle: Mutex::default(), memory: memory.clone() })
+    }
+
     pub(super) fn take(&self) -> Option<Lease> {
-        self.sweep();
+        self.close_expired();
         loop {
-            let (_, mut lease) = self.0.lock().pop_back()?;
-            if outbound::is_quiet(&mut lease.stream) {
-                return Some(lease);
+            let Idle { lease, .. } = self.idle.lock().pop_back()?;
+            if let Some(connection) = lease.connection.checked() {
+                return Some(Lease { connection, ..lease });
             }
         }
     }
 
     /// An origin closes no idle connection, so those over a link do not expire.
-    pub(super) fn sweep(&self) {
-        let mut idle = self.0.lock();
-        let is_stale = |(since, lease): &(Instant, Lease)| {
-            lease.origin.is_none() && since.elapsed() > LONGEST_IDLE
-        };
-        while idle.front().is_some_and(is_stale) {
+    pub(super) fn close_expired(&self) {
+        let mut idle = self.idle.lock();
+        let is_expired =
+            |idle: &Idle| idle.lease.origin.is_none() && idle.since.elapsed() > IDLE_TIMEOUT;
+        while idle.front().is_some_and(is_expired) {
             idle.pop_front();
         }
     }
 
     fn keep(&self, lease: Lease) {
-        let mut idle = self.0.lock();
-        if idle.len() < MOST_IDLE {
-            idle.push_back((Instant::now(), lease));
+        let charge = self.memory.charge(lease.connection.buffered_bytes());
+        let mut idle = self.idle.lock();
+        if idle.len() < MAX_IDLE && !self.memory.is_tight() {
+            idle.push_back(Idle { lease, since: Instant::now(), _charge: charge });
         }
     }
 }
 
 impl Lease {
-    pub(super) fn over(
+    pub(super) async fn over(
         stream: Stream,
         endpoint: &Endpoint,
         origin: Option<HttpRules>,
         pool: Option<&Arc<Pool>>,
     ) -> Result<Self, Failure> {
         let failure = Failure::not_executed(Cause::UpstreamUnavailable);
-        let host = endpoint.authority().try_into().map_err(|_| failure)?;
-        let pool = pool.map(Arc::downgrade).unwrap_or_default();
-        Ok(Self { stream, host, origin: origin.map(Box::new), pool })
+        Ok(Self {
+            connection: Outbound::handshake(stream).await.map_err(|_| failure)?,
+            host: endpoint.authority().try_into().map_err(|_| failure)?,
+            origin: origin.map(Box::new),
+            pool: pool.map(Arc::downgrade).unwrap_or_default(),
+        })
     }
 
     pub(in crate::proxy) fn origin(&self) -> Option<&HttpRules> {
         self.origin.as_deref()
     }
 
-    pub(in crate::proxy) fn send(
+    pub(in crate::proxy) async fn send(
         self,
         mut request: Box<Request<Body>>,
-    ) -> impl Future<Output = Result<Response<Incoming>, SendError<Body>>> {
-        let Self { stream, host, origin, pool } = self;
-        request.headers_mut().entry(HOST).or_insert_with(|| host.clone());
-        outbound::send(stream, request, move |stream| {
+    ) -> Result<Response<Incoming>, SendError> {
+        request.headers_mut().entry(HOST).or_insert_with(|| self.host.clone());
+        let Self { connection, host, origin, pool } = self;
+        let keep = move |connection| {
             if let Some(home) = pool.upgrade() {
-                home.keep(Self { stream, host, origin, pool });
+                home.keep(Self { connection, host, origin, pool });
             }
-        })
+        };
+        connection.send(request, keep).await
     }
 }

@@ -42,11 +42,12 @@ impl Server {
         endpoint: &Endpoint,
         address: SocketAddr,
         tls: &Option<Arc<ClientConfig>>,
+        pool: Arc<Pool>,
     ) -> Self {
         Self {
             endpoint: endpoint.clone(),
             address,
-            pool: Arc::default(),
+            pool,
             tls: tls.clone().filter(|_| endpoint.scheme.is_tls()),
             reachable: AtomicBool::new(true),
             healthy: AtomicBool::new(true),

@@ -17,14 +17,14 @@ use tokio::{
 };
 
 use super::{
-    Lease, health,
+    Lease, Pool, health,
     server::{Condition, Server},
 };
 use crate::{
     config::{self, Endpoint, ProxyVersion},
     message::{Cause, Digest, Failure},
     policy::RetryBudget,
-    proxy::{Client, StartError},
+    proxy::{Client, StartError, memory::Memory},
     transport::{Stream, proxy_header, tls},
 };
 
@@ -36,6 +36,7 @@ const SHORTEST_TRY: Duration = Duration::from_millis(500);
 pub(in crate::proxy) struct Servers {
     pub settings: Arc<config::Proxy>,
     budget: Arc<RetryBudget>,
+    memory: Arc<Memory>,
     tls: Option<Arc<ClientConfig>>,
     /// `None` until the names have been looked up.
     list: watch::Sender<Option<Arc<[Arc<Server>]>>>,
@@ -55,12 +56,14 @@ impl Servers {
     pub(super) fn start(
         settings: &Arc<config::Proxy>,
         budget: &Arc<RetryBudget>,
+        memory: &Arc<Memory>,
     ) -> Result<Arc<Self>, StartError> {
         let secure = settings.upstream.iter().any(|endpoint| endpoint.scheme.is_tls());
         let tls = secure.then(|| tls::client_config(settings.tls.trust.as_deref(), None));
         let servers = Arc::new(Self {
             settings: settings.clone(),
             budget: budget.clone(),
+            memory: memory.clone(),
             tls: tls.transpose()?.map(Arc::new),
             list: watch::Sender::new(None),
             unresolved: settings.upstream.iter().map(|_| false.into()).collect(),
@@ -140,7 +143,7 @@ impl Servers {
         let (server, stream) = Box::pin(self.dial(affinity, client)).await?;
         // A PROXY header ties its connection to one client.
         let pool = self.settings.proxy_protocol.send.is_none().then_some(&server.pool);
-        Lease::over(stream, &server.endpoint, None, pool)
+        Lease::over(stream, &server.endpoint, None, pool).await
     }
 
     pub(super) fn list(&self) -> Arc<[Arc<Server>]> {
@@ -178,7 +181,9 @@ impl Servers {
             Ok(addresses) => addresses
                 .map(|address| {
                     let server = known().find(|server| server.address == address);
-                    server.unwrap_or_else(|| Arc::new(Server::new(endpoint, address, &self.tls)))
+                    server.unwrap_or_else(|| {
+                        Arc::new(Server::new(endpoint, address, &self.tls, Pool::new(&self.memory)))
+                    })
                 })
                 .collect(),
             Err(error) => {

@@ -1,129 +1,124 @@
-//! One request to a server. hyper has the stream only until the response ends, so a stream that is
-//! kept for the next request holds no buffer and needs no task.
+//! An HTTP connection to a server, driven by hyper.
 
 use std::{
     future::poll_fn,
     pin::pin,
-    task::{Context, Poll},
-    time::Duration,
+    task::{Context, Poll, Waker},
 };
 
-use bytes::Bytes;
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::BoxFuture};
 use http::{Request, Response};
 use hyper::{
-    body::{Body, Incoming},
-    client::conn::http1::Connection,
+    body::{Body as _, Incoming},
+    client::conn::http1::SendRequest,
 };
 use hyper_util::rt::TokioIo;
-use tokio::{io::AsyncReadExt, time::timeout};
 
-use super::{
-    client,
-    wire::{Progress, Wire},
-};
+use super::{BUFFER, Body, CONNECTION_MEMORY, client};
 use crate::transport::Stream;
-
-/// How long the rest of a request may take to leave, once the server has answered it early.
-const LONGEST_TAIL: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
 #[error("{cause}")]
-pub struct SendError<B> {
+pub struct SendError {
     pub cause: hyper::Error,
-    /// The request, if none of it was written.
-    pub unwritten: Option<Box<Request<B>>>,
+    /// Holds the request if none of it was written.
+    pub unwritten: Option<Box<Request<Body>>>,
 }
 
-/// Whether a kept stream is still open, with nothing on it that could pass for the next response.
-pub fn is_quiet(stream: &mut Stream) -> bool {
-    stream.read(&mut [0]).now_or_never().is_none()
+/// The connection is polled by whoever uses it, so an idle one needs no task. Dropping it aborts
+/// the stream, whereas an orderly shutdown would have a link deliver a request that was given up.
+pub struct Outbound {
+    sender: SendRequest<Body>,
+    /// This is `None` once the connection has ended.
+    connection: Option<BoxFuture<'static, hyper::Result<()>>>,
+    /// hyper's read buffer has grown by about this much, to take the largest response so far.
+    growth: usize,
 }
 
-/// Gives the stream to `keep` if the response leaves it fit for another request.
-pub async fn send<B>(
-    stream: Stream,
-    request: Box<Request<B>>,
-    keep: impl FnOnce(Stream) + Send + 'static,
-) -> Result<Response<Incoming>, SendError<B>>
-where
-    B: Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + Unpin + 'static,
-{
-    let progress = Progress::default();
-    let wire = Wire::new(stream, Vec::new(), progress.clone());
-    let handshake = client().handshake(TokioIo::new(wire)).now_or_never();
-    let (mut sender, connection) = handshake.and_then(Result::ok).expect("HTTP/1 has no handshake");
-    let mut driver = Driver { connection: Some(Box::new(connection)), progress };
-    let mut response = pin!(sender.try_send_request(*request));
-    let response = poll_fn(|cx| {
-        driver.drive(cx);
-        response.as_mut().poll(cx)
-    });
-    let response = response.await.map_err(|mut error| SendError {
-        unwritten: error.take_message().map(Box::new),
-        cause: error.into_error(),
-    })?;
-    if sender.is_ready() && !driver.progress.is_writing() {
-        // A short response has come whole with its head.
-        driver.into_stream().map(keep);
-    } else if driver.connection.is_some() {
-        tokio::spawn(async move {
-            let ended = poll_fn(|cx| {
-                driver.drive(cx);
-                sender.poll_ready(cx)
-            });
-            ended.await.ok()?;
-            timeout(LONGEST_TAIL, poll_fn(|cx| driver.poll_written(cx))).await.ok()?;
-            driver.into_stream().map(keep)
+impl Outbound {
+    pub async fn handshake(stream: Stream) -> hyper::Result<Self> {
+        let (sender, connection) = client().handshake(TokioIo::new(stream)).await?;
+        Ok(Self { sender, connection: Some(connection.with_upgrades().boxed()), growth: 0 })
+    }
+
+    /// Returns the memory that the connection holds between requests.
+    pub fn buffered_bytes(&self) -> usize {
+        CONNECTION_MEMORY + self.growth
+    }
+
+    /// Returns the connection if it is still open, with nothing on it that could pass for the next
+    /// response.
+    pub fn checked(mut self) -> Option<Self> {
+        self.drive(&mut Context::from_waker(Waker::noop()));
+        self.connection.is_some().then_some(self)
+    }
+
+    /// Sends one request, and gives the connection to `keep` once it is ready for another.
+    pub async fn send(
+        mut self,
+        request: Box<Request<Body>>,
+        keep: impl FnOnce(Self) + Send + 'static,
+    ) -> Result<Response<Incoming>, SendError> {
+        let mut response = pin!(self.sender.try_send_request(*request));
+        let response = poll_fn(|cx| {
+            self.drive(cx);
+            response.as_mut().poll(cx)
         });
-    }
-    Ok(response)
-}
-
-/// hyper's side of the stream, until it is closed.
-struct Driver<B: Body + 'static> {
-    connection: Option<Box<Connection<TokioIo<Wire>, B>>>,
-    progress: Progress,
-}
-
-impl<B: Body<Error: std::error::Error + Send + Sync> + Unpin + 'static> Driver<B> {
-    /// An orderly shutdown would have a link deliver a request that its client gave up on.
-    fn drive(&mut self, cx: &mut Context<'_>) {
-        let was_writing = self.progress.is_writing();
-        self.connection.take_if(|connection| connection.poll_without_shutdown(cx).is_ready());
-        if was_writing && !self.progress.is_writing() {
-            // Only at its next poll does hyper see that it has room for another request.
-            cx.waker().wake_by_ref();
+        let response = response.await.map_err(|mut error| SendError {
+            unwritten: error.take_message().map(Box::new),
+            cause: error.into_error(),
+        })?;
+        let length = response.body().size_hint().exact().unwrap_or(u64::MAX);
+        self.growth = self.growth.max(length.min(BUFFER as u64) as usize);
+        if self.sender.is_ready() {
+            // A short response has come whole with its head.
+            keep(self);
+        } else if self.connection.is_some() {
+            tokio::spawn(async move {
+                poll_fn(|cx| self.poll_finished(cx)).await;
+                if self.connection.is_some() {
+                    keep(self);
+                }
+            });
         }
+        Ok(response)
     }
 
-    /// hyper is ready for another request as soon as the last is in its buffer.
-    fn poll_written(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.drive(cx);
-        let is_writing = self.connection.is_some() && self.progress.is_writing();
-        if is_writing { Poll::Pending } else { Poll::Ready(()) }
+    /// Waits until both bodies have ended, or the connection has.
+    fn poll_finished(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        // A poll that writes the last of a request does not yet report room for the next one.
+        for _ in 0..2 {
+            self.drive(cx);
+            if self.connection.is_none() || self.sender.is_ready() {
+                return Poll::Ready(());
+            }
+        }
+        Poll::Pending
     }
 
-    fn into_stream(self) -> Option<Stream> {
-        let parts = self.connection?.into_parts();
-        let (stream, unread) = parts.io.into_inner().into_parts(&parts.read_buf);
-        unread.is_empty().then_some(stream)
+    /// hyper hands an error of the connection to the response or to its body.
+    fn drive(&mut self, cx: &mut Context<'_>) {
+        self.connection.take_if(|connection| connection.poll_unpin(cx).is_ready());
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use http_body_util::Full;
-    use tokio::{io::AsyncWriteExt, sync::oneshot};
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt},
+        sync::oneshot,
+    };
 
     use super::*;
+    use crate::transport::http::full;
 
     #[tokio::test]
     async fn an_early_response_does_not_cut_the_request_short() {
         let (stream, mut server) = tokio::io::duplex(1024);
-        let request = Box::new(Request::new(Full::new(Bytes::from(vec![b'!'; 40_000]))));
+        let request = Box::new(Request::new(full(vec![b'!'; 40_000].into())));
         let (keep, kept) = oneshot::channel();
-        let sending = tokio::spawn(send(Box::new(stream), request, |it| drop(keep.send(it))));
+        let connection = Outbound::handshake(Box::new(stream)).await.unwrap();
+        let sending = tokio::spawn(connection.send(request, |it| drop(keep.send(it))));
         server.read_u8().await.unwrap();
         server.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").await.unwrap();
         assert!(sending.await.unwrap().is_ok());

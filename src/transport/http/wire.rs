@@ -1,88 +1,127 @@
-//! The stream that hyper is lent. It shows when hyper has nothing left to do, and carries the 1xx
-//! responses that its server cannot write.
+//! The stream under a hyper connection. It does four things that hyper has no option for:
+//!
+//! - It escapes a request target that hyper would refuse although servers take it.
+//! - It writes 1xx responses.
+//! - It spells the headers of a WebSocket handshake as the RFC does.
+//! - It tells a client that shuts its side after its only request from one that hangs up.
 
 use std::{
+    future::poll_fn,
     io::{self, IoSlice},
+    mem::MaybeUninit,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, Waker, ready},
     time::{Duration, Instant},
 };
 
-use http::{HeaderMap, Request, StatusCode, Version};
-use hyper::rt::{Sleep, Timer};
+use futures_util::FutureExt;
+use http::{HeaderMap, Request, StatusCode, Uri, Version, header::CONNECTION};
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
+use memchr::{memchr, memmem, memrchr};
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use percent_encoding::{AsciiSet, percent_encode};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    time::{Sleep, sleep},
+};
 
-use super::strip_hop_headers;
+use super::{CONNECTION_MEMORY, has_token, head, strip_hop_headers};
 use crate::transport::Stream;
 
 /// Past this backlog, a server's further 1xx responses are dropped. They are only hints.
 const INTERIM_BACKLOG: usize = 16 * 1024;
+/// One system call reads this much of a request's start. It is also hyper's first buffer.
+const FIRST_READ: usize = 8 * 1024;
+/// Browsers escape these in a URL, while some game engines do not. `Uri` cannot hold them.
+const UNESCAPED: &AsciiSet = &AsciiSet::EMPTY.add(b'"').add(b'<').add(b'>').add(b'`');
+/// A client that closes its side this soon after its only request has not given up on it.
+const HALF_CLOSE_WINDOW: Duration = Duration::from_millis(100);
+/// Such a client may be gone all the same, so its request gets only this long.
+const HALF_CLOSE_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// How far hyper has come, as its stream, its timer and its handler see it.
+/// What a client's connection is waiting for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Every request is answered, and no byte of the next has come.
+    Idle,
+    /// A part of a request's head has come.
+    PartialHead,
+    /// A request or its response is on its way.
+    InFlight,
+    /// The client has yet to take what was written to it.
+    Blocked,
+}
+
+/// The state that a connection's stream shares with the handler of its requests.
 #[derive(Clone, Default)]
 pub(super) struct Progress(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
-    /// hyper has turned from a request that it answered to the next one.
-    awaits_head: bool,
-    /// Requests that have their final response.
+    /// Counts the requests whose own body or whose response has not ended.
+    in_flight: usize,
+    /// Counts the requests that have their final response.
     answered: u64,
+    /// Counts the bytes that have been read of the next request's head.
+    head_bytes: usize,
+    /// hyper's read buffer has grown to this size. It does not shrink while the client is silent.
+    read_buffer: usize,
     /// hyper has begun to write, and may have more in its buffer.
     is_writing: bool,
-    /// The request is HTTP/1.0, so its response may end with the connection.
-    is_old_client: bool,
-    /// 1xx responses, which go out before hyper's next byte.
+    is_http_10: bool,
+    /// The head that is being written belongs to a WebSocket handshake.
+    is_handshake: bool,
+    /// Holds the time at which a request came that announced itself as the connection's last.
+    last_request: Option<Instant>,
+    /// Holds 1xx responses, which go out ahead of hyper's next byte.
     interim: Vec<u8>,
-    /// The connection's task, since a request may be forwarded by another.
+    /// Wakes the connection's task, since another task may be forwarding the request.
     waker: Option<Waker>,
 }
 
-pub(super) enum Wait {
-    /// For more of a request or its response.
-    Exchange,
-    /// For the client to take what has been written.
-    Reader,
-    /// All is answered and written.
-    NextRequest,
-}
+/// Marks one request as in flight until it is dropped.
+pub(super) struct InFlight(Progress);
 
 impl Progress {
-    pub(super) fn begin<B>(&self, request: &mut Request<B>) {
+    pub(super) fn begin<B>(&self, request: &mut Request<B>) -> Arc<InFlight> {
         let mut state = self.0.lock();
-        state.awaits_head = false;
-        let (progress, turn) = (self.clone(), state.answered);
-        state.is_old_client = request.version() != Version::HTTP_11;
+        state.in_flight += 1;
+        state.head_bytes = 0;
+        state.is_http_10 = request.version() != Version::HTTP_11;
+        let is_last = state.is_http_10 || has_token(request.headers(), CONNECTION, "close");
+        state.last_request = is_last.then(Instant::now);
         // HTTP/1.0 has no 1xx.
-        if !state.is_old_client {
+        if !state.is_http_10 {
+            let (progress, turn) = (self.clone(), state.answered);
             hyper::ext::on_informational(request, move |response| {
                 progress.inform(turn, response.status(), response.headers().clone());
             });
         }
+        Arc::new(InFlight(self.clone()))
     }
 
-    pub(super) fn answer(&self) {
-        self.0.lock().answered += 1;
+    pub(super) fn register(&self, cx: &Context<'_>) {
+        self.0.lock().waker.get_or_insert_with(|| cx.waker().clone());
     }
 
-    pub(super) fn is_writing(&self) -> bool {
-        self.0.lock().is_writing
-    }
-
-    pub(super) fn is_old_client(&self) -> bool {
-        self.0.lock().is_old_client
-    }
-
-    /// Why hyper is waiting.
-    pub(super) fn wait(&self, cx: &Context<'_>) -> Wait {
-        let mut state = self.0.lock();
-        if state.awaits_head && !state.is_writing {
-            return Wait::NextRequest;
+    pub(super) fn phase(&self) -> Phase {
+        match *self.0.lock() {
+            State { is_writing: true, .. } => Phase::Blocked,
+            State { in_flight: 1.., .. } => Phase::InFlight,
+            State { head_bytes: 1.., .. } => Phase::PartialHead,
+            _ => Phase::Idle,
         }
-        state.waker = Some(cx.waker().clone());
-        if state.is_writing { Wait::Reader } else { Wait::Exchange }
+    }
+
+    pub(super) fn buffered_bytes(&self) -> usize {
+        let state = self.0.lock();
+        CONNECTION_MEMORY + state.read_buffer.max(state.head_bytes).saturating_sub(FIRST_READ)
+    }
+
+    pub(super) fn is_http_10(&self) -> bool {
+        self.0.lock().is_http_10
     }
 
     fn inform(&self, turn: u64, status: StatusCode, mut headers: HeaderMap) {
@@ -93,62 +132,106 @@ impl Progress {
             return;
         }
         strip_hop_headers(&mut headers);
-        let reason = status.canonical_reason().unwrap_or_default();
-        state.interim.extend(format!("HTTP/1.1 {} {reason}\r\n", status.as_str()).bytes());
-        for (name, value) in &headers {
-            state.interim.extend([name.as_ref(), &b": "[..], value.as_bytes(), b"\r\n"].concat());
-        }
-        state.interim.extend(b"\r\n");
+        state.interim.extend(head::serialize(status, None, &headers));
         if let Some(waker) = state.waker.take() {
             waker.wake();
         }
     }
 }
 
-/// hyper starts its `header_read_timeout` each time that it turns to the next request, and uses its
-/// timer for nothing else. The wait itself is the business of whoever lent it the stream.
-impl Timer for Progress {
-    fn sleep(&self, _: Duration) -> Pin<Box<dyn Sleep>> {
-        let mut state = self.0.lock();
-        state.awaits_head = state.answered > 0;
-        Box::pin(Never)
-    }
-
-    fn sleep_until(&self, _: Instant) -> Pin<Box<dyn Sleep>> {
-        self.sleep(Duration::MAX)
+impl InFlight {
+    /// Notes that the final response's head is about to be written.
+    pub(super) fn answer(&self, status: StatusCode) {
+        let mut state = self.0.0.lock();
+        state.answered += 1;
+        state.is_handshake = status == StatusCode::SWITCHING_PROTOCOLS;
     }
 }
 
-struct Never;
-
-impl Sleep for Never {}
-
-impl Future for Never {
-    type Output = ();
-
-    fn poll(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<()> {
-        Poll::Pending
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        self.0.0.lock().in_flight -= 1;
     }
 }
 
-pub(super) struct Wire {
+pub(in crate::transport) struct Wire {
     stream: Stream,
-    unread: Vec<u8>,
     progress: Progress,
+    longest_head: usize,
+    /// Holds the start of a request, which hyper gets once its first line is complete.
+    unread: Vec<u8>,
+    is_line_complete: bool,
+    /// Runs while the end of the client's stream is kept from hyper.
+    half_close: Option<Pin<Box<Sleep>>>,
 }
 
 impl Wire {
-    pub(super) fn new(stream: Stream, unread: Vec<u8>, progress: Progress) -> Self {
-        Self { stream, unread, progress }
+    /// Waits for the first bytes of a request.
+    pub(super) async fn from_client(
+        stream: Stream,
+        progress: Progress,
+        longest_head: usize,
+    ) -> io::Result<Self> {
+        let mut wire = Self::new(stream, progress, longest_head);
+        poll_fn(|cx| wire.poll_request_line(cx)).await?;
+        Ok(wire)
     }
 
-    /// The stream and all that has been read from it, given what hyper has left `unparsed`.
-    pub(super) fn into_parts(self, unparsed: &[u8]) -> (Stream, Vec<u8>) {
-        (self.stream, [unparsed, &self.unread].concat())
+    /// Wraps a stream on which a WebSocket is about to be requested.
+    pub(in crate::transport) fn for_handshake(stream: Stream) -> Self {
+        let state = State { in_flight: 1, is_handshake: true, ..State::default() };
+        Self::new(stream, Progress(Arc::new(Mutex::new(state))), 0)
     }
 
-    /// The stream, once the 1xx responses are out of the way.
-    fn poll_writable(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Pin<&mut Stream>>> {
+    fn new(stream: Stream, progress: Progress, longest_head: usize) -> Self {
+        let (unread, is_line_complete) = (Vec::new(), false);
+        Self { stream, progress, longest_head, unread, is_line_complete, half_close: None }
+    }
+
+    /// Returns the stream of a connection that has switched protocols, and the bytes that came
+    /// early. None of hyper's buffers outlives this.
+    pub(in crate::transport) fn take_back(upgraded: Upgraded) -> (Stream, Vec<u8>) {
+        let parts = upgraded.downcast::<TokioIo<Self>>().expect("hyper was given a Wire");
+        let wire = parts.io.into_inner();
+        (wire.stream, [&parts.read_buf[..], &wire.unread].concat())
+    }
+
+    pub(super) fn into_stream(self) -> Stream {
+        self.stream
+    }
+
+    /// Reads more of a request's first line into `unread`.
+    fn poll_request_line(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut piece = [MaybeUninit::uninit(); FIRST_READ];
+        let mut piece = ReadBuf::uninit(&mut piece);
+        ready!(Pin::new(&mut self.stream).poll_read(cx, &mut piece))?;
+        self.unread.extend_from_slice(piece.filled());
+        self.progress.0.lock().head_bytes = self.unread.len();
+        // hyper is also the one to judge a line that breaks off, is too long or is not HTTP.
+        self.is_line_complete = piece.filled().is_empty()
+            || piece.filled().contains(&b'\n')
+            || self.unread.len() >= self.longest_head
+            || !self.unread[0].is_ascii_alphabetic();
+        if self.is_line_complete {
+            escape_target(&mut self.unread);
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Waits before hyper may learn that the stream has ended, which cancels its request.
+    fn poll_half_close(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let state = self.progress.0.lock();
+        if state.last_request.is_some_and(|came| came.elapsed() < HALF_CLOSE_WINDOW) {
+            self.half_close.get_or_insert_with(|| Box::pin(sleep(HALF_CLOSE_TIMEOUT)));
+        }
+        match &mut self.half_close {
+            Some(timeout) if state.in_flight > 0 => timeout.poll_unpin(cx),
+            _ => Poll::Ready(()),
+        }
+    }
+
+    /// Writes the 1xx responses that are waiting, and notes that output is under way.
+    fn poll_interim(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut state = self.progress.0.lock();
         state.is_writing = true;
         while !state.interim.is_empty() {
@@ -157,7 +240,7 @@ impl Wire {
                 count => drop(state.interim.drain(..count)),
             }
         }
-        Poll::Ready(Ok(Pin::new(&mut self.stream)))
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -167,27 +250,41 @@ impl AsyncRead for Wire {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if !self.unread.is_empty() {
+        let starts_request =
+            matches!(*self.progress.0.lock(), State { in_flight: 0, head_bytes: 0, .. });
+        if starts_request || !self.unread.is_empty() {
+            while !self.is_line_complete {
+                ready!(self.poll_request_line(cx))?;
+            }
             let count = self.unread.len().min(buffer.remaining());
             buffer.put_slice(&self.unread[..count]);
             self.unread = self.unread[count..].to_vec();
+            self.is_line_complete = !self.unread.is_empty();
             return Poll::Ready(Ok(()));
         }
-        if self.progress.0.lock().awaits_head {
-            // No waker is needed: the stream is taken back as soon as its output is flushed.
-            return Poll::Pending;
+        let room = buffer.remaining();
+        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        let count = room - buffer.remaining();
+        if count == 0 {
+            return self.poll_half_close(cx).map(Ok);
         }
-        Pin::new(&mut self.stream).poll_read(cx, buffer)
+        let mut state = self.progress.0.lock();
+        if state.in_flight == 0 {
+            state.head_bytes += count;
+        }
+        // hyper doubles a buffer that a read has filled.
+        state.read_buffer = state.read_buffer.max(2 * count).max(state.head_bytes + room);
+        Poll::Ready(Ok(()))
     }
 }
 
 impl AsyncWrite for Wire {
     fn poll_write(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        ready!(self.poll_writable(cx))?.poll_write(cx, bytes)
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
 
     fn poll_write_vectored(
@@ -195,21 +292,54 @@ impl AsyncWrite for Wire {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        ready!(self.poll_writable(cx))?.poll_write_vectored(cx, slices)
+        ready!(self.poll_interim(cx))?;
+        let is_handshake = self.progress.0.lock().is_handshake;
+        let stream = Pin::new(&mut self.stream);
+        match slices.first() {
+            Some(head) if is_handshake => stream.poll_write(cx, &respell(head)),
+            _ => stream.poll_write_vectored(cx, slices),
+        }
     }
 
     fn is_write_vectored(&self) -> bool {
-        self.stream.is_write_vectored()
+        true
     }
 
-    /// hyper flushes each time that it is polled, but only once its own buffer is empty.
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        ready!(ready!(self.poll_writable(cx))?.poll_flush(cx))?;
-        self.progress.0.lock().is_writing = false;
+        ready!(self.poll_interim(cx))?;
+        ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
+        let mut state = self.progress.0.lock();
+        state.is_writing = false;
+        if state.in_flight == 0 {
+            state.is_handshake = false;
+        }
         Poll::Ready(Ok(()))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        ready!(self.poll_writable(cx))?.poll_shutdown(cx)
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}
+
+/// Header names have no case, but hand-written WebSocket code often looks for the RFC's spelling.
+fn respell(head: &[u8]) -> Vec<u8> {
+    const AS_IN_THE_RFC: &[u8] = b"\nSec-WebSocket-";
+    let mut respelled = head.to_vec();
+    for start in memmem::find_iter(head, b"\nSec-Websocket-") {
+        respelled[start..][..AS_IN_THE_RFC.len()].copy_from_slice(AS_IN_THE_RFC);
+    }
+    respelled
+}
+
+/// Escapes a target that hyper would refuse as it is, and leaves any other alone.
+fn escape_target(head: &mut Vec<u8>) {
+    let line = head[..memchr(b'\n', head).unwrap_or(0)].trim_ascii_end();
+    if let Some((first, last)) = memchr(b' ', line).zip(memrchr(b' ', line))
+        && line[last..].starts_with(b" HTTP/1.")
+        && let Some(target) = line.get(first + 1..last)
+        && Uri::try_from(target).is_err()
+    {
+        let escaped = percent_encode(target, UNESCAPED).to_string();
+        head.splice(first + 1..last, escaped.into_bytes());
     }
 }

@@ -5,18 +5,15 @@ use http::{
     HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Version,
     header::{CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION, UPGRADE},
 };
-use hyper::{
-    body::{Body, Incoming},
-    upgrade::OnUpgrade,
-};
+use hyper::{body::Body as _, upgrade::OnUpgrade};
 use tokio_tungstenite::tungstenite::{handshake::derive_accept_key, protocol::Role};
 
-use super::{AS_IN_THE_RFC, WebSocket, end_to_end};
+use super::{WebSocket, end_to_end};
 use crate::{
     message::Upgrade,
     transport::{
         Peer,
-        http::{Inbound, has_token, tokens},
+        http::{Body, Wire, has_token, tokens},
         socket::Socket,
     },
 };
@@ -35,8 +32,8 @@ pub struct Offer {
 }
 
 impl Offer {
-    /// `None` if the request is not a valid offer. It must come from an [`Inbound`].
-    pub fn read(mut request: Request<Incoming>) -> Option<(Upgrade, Self)> {
+    /// `None` if the request is not a valid offer. It must come from an `Inbound`.
+    pub fn read(mut request: Request<Body>) -> Option<(Upgrade, Self)> {
         let proof = derive_accept_key(valid_key(&request)?.as_bytes()).try_into().ok()?;
         let switch = Switch(hyper::upgrade::on(&mut request));
         // A copy, since a session may keep it, and the original shares hyper's buffer.
@@ -49,7 +46,6 @@ impl Offer {
     pub fn accept(self, added: HeaderMap) -> (Response<()>, Switch) {
         let mut response = Response::new(());
         *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
-        response.extensions_mut().clone_from(&AS_IN_THE_RFC);
         let headers = response.headers_mut();
         headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
         headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
@@ -61,7 +57,7 @@ impl Offer {
 
 /// tungstenite's own check reads only a header's first line, takes `Upgrade` for one word, and
 /// lets a body pass, whose bytes could be taken for frames.
-fn valid_key(request: &Request<Incoming>) -> Option<&str> {
+fn valid_key(request: &Request<Body>) -> Option<&str> {
     let headers = request.headers();
     let mut keys = tokens(headers, SEC_WEBSOCKET_KEY);
     let key = keys.next().filter(|_| keys.next().is_none())?;
@@ -81,7 +77,7 @@ pub struct Switch(OnUpgrade);
 impl Switch {
     /// Takes the stream back from hyper, so that none of its buffers outlives the handshake.
     pub async fn peer(self, limit: usize) -> hyper::Result<Box<dyn Peer>> {
-        let (stream, early) = Inbound::take_back(self.0.await?);
+        let (stream, early) = Wire::take_back(self.0.await?);
         Ok(Box::new(Socket::new(stream, &early, WebSocket::new(Role::Server, limit))))
     }
 }
