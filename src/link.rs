@@ -22,7 +22,7 @@ use std::time::Instant;
 use bytes::Bytes;
 pub use channels::{ChannelId, Channels, Limits};
 pub use directory::{Directory, LinkParams};
-pub use edge::{Command, EdgeLink};
+pub use edge::{Command, ConnectTimeouts, EdgeLink};
 pub use envelope::SMALLEST_PACKET;
 pub use greeting::{Features, Hello, Rejection, Secret};
 pub use origin::OriginLink;

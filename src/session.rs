@@ -25,9 +25,11 @@ mod ledger;
 mod login;
 mod namespaces;
 mod order;
+mod origin_terms;
 mod outbox;
 mod pending;
 mod player;
+mod queue;
 mod receipts;
 mod redial;
 mod report;
@@ -39,11 +41,7 @@ mod sequence;
 mod setup;
 mod undelivered;
 
-use std::{
-    collections::VecDeque,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::VecDeque, sync::Arc, time::Instant};
 
 use rand::rngs::SmallRng;
 
@@ -75,6 +73,7 @@ use self::{
     lane::{Input, Lane},
     login::Login,
     order::Order,
+    origin_terms::OriginTerms,
     outbox::Outbox,
     pending::Pending,
     receipts::Receipts,
@@ -84,7 +83,7 @@ use self::{
 };
 use crate::{
     message::{Digest, Frame, PeerEvent, PerSide, Reason, Side},
-    policy::{RouteTable, earliest},
+    policy::earliest,
     protocol::{Codec, Piece},
 };
 
@@ -96,9 +95,8 @@ pub struct Session {
     /// Whether the sides are byte streams and not WebSockets.
     stream: bool,
     linked: PerSide<bool>,
-    origin_timeouts: Option<Box<RouteTable<Option<Duration>>>>,
-    /// The origin tells duplicates by their ids, so this edge must not change any.
-    keeps_ids: bool,
+    /// Only where another sidecar applies the rules.
+    origin: Option<Box<OriginTerms>>,
     player_id: Option<Digest>,
     player: Option<Player>,
     /// The path that the client opened. One player's requests to two paths are no duplicates.
@@ -153,11 +151,11 @@ impl Session {
         match event {
             PeerEvent::Frame(frame) => self.handle_frame(from, frame, now),
             PeerEvent::Away => {
-                self.lanes[from].away.get_or_insert(now);
+                self.lanes[from].go_away(now);
                 self.answer_for(from);
             }
             PeerEvent::Back => {
-                self.lanes[from].away = None;
+                self.lanes[from].come_back();
                 if from == Side::Client {
                     self.note_outage(now);
                 }
@@ -181,6 +179,11 @@ impl Session {
             _ if self.lanes.server.input == Input::Ended => {}
             Frame::HalfClose => self.handle_hangup(from, frame, now),
             Frame::Nudge => {}
+            Frame::Terms(terms) => {
+                if let (Side::Server, Some(origin)) = (from, &mut self.origin) {
+                    **origin = OriginTerms::new(*terms);
+                }
+            }
             Frame::Ping(_) | Frame::Pong(_) => {
                 if let Some(frame) = self.pass_ping(from, frame, now) {
                     self.forward(from, frame);
@@ -271,9 +274,25 @@ impl Session {
     /// began, so rules that differ there leave it with the ones it has.
     pub fn set_rules(&mut self, rules: Arc<Rules>) {
         let beginning = |it: &Rules| (it.observe, it.has_login_route(), it.sequence.is_some());
-        if rules.protocol == self.rules.protocol && beginning(&rules) == beginning(&self.rules) {
-            self.rules = rules;
+        if rules.protocol != self.rules.protocol || beginning(&rules) != beginning(&self.rules) {
+            return;
         }
+        if self.linked.client
+            && let terms = rules.terms()
+            && terms != self.rules.terms()
+        {
+            self.lanes.client.push(Frame::Terms(Box::new(terms)));
+        }
+        self.codec.set_message_limit(rules.limits.message);
+        self.rules = rules;
+        // An outbox that is open stays so, since it may hold messages of a route that is now gone.
+        if self.outbox.is_none() {
+            self.open_outbox();
+        }
+    }
+
+    fn keeps_ids(&self) -> bool {
+        self.origin.as_ref().is_some_and(|origin| origin.keeps_ids())
     }
 
     /// Does whatever an event has made possible.

@@ -85,8 +85,14 @@ impl HttpRules {
         let routes = self.routes.iter().map(|(pattern, route)| RouteTerms {
             pattern: pattern.to_owned(),
             timeout: route.timeout,
+            dedups: route.dedup.is_some(),
         });
-        Terms { timeout: self.fallback.timeout, keeps_ids: false, routes: routes.collect() }
+        Terms {
+            timeout: self.fallback.timeout,
+            dedups: false,
+            keeps_ids: false,
+            routes: routes.collect(),
+        }
     }
 }
 

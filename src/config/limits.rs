@@ -16,6 +16,8 @@ pub struct Limits {
     pub headers: usize,
     pub handshake: Duration,
     pub connect: Duration,
+    /// Takes the place of `connect` on an edge whose origin does not answer at all.
+    pub connect_in_outage: Duration,
     pub connections: usize,
     pub connections_per_address: Option<usize>,
 }
@@ -38,7 +40,7 @@ pub(super) struct LimitsTable {
     headers: Option<Size>,
     /// The time that a new connection has for TLS and its first request's head.
     handshake: Option<Period>,
-    /// The time for reaching the server, retries included.
+    /// The time for reaching the server, retries included. On an edge, for reaching the origin.
     connect: Option<Period>,
     /// Open connections from clients.
     connections: Option<Count>,
@@ -62,6 +64,7 @@ impl LimitsTable {
             headers: self.headers.map_or(64 << 10, |size| size.0),
             handshake: self.handshake.map_or(Duration::from_secs(10), |time| time.0),
             connect: self.connect.map_or(Duration::from_secs(5), |time| time.0),
+            connect_in_outage: self.connect.map_or(Duration::from_secs(60), |time| time.0),
             connections: self.connections.map_or(200_000, Count::get),
             connections_per_address: self.connections_per_address.map(Count::get),
         }

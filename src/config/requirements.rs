@@ -86,9 +86,6 @@ fn check_route(route: &RouteTable, rules: &Rules) -> Result<(), Mistake> {
         )?;
     }
     check_durable(route, rules)?;
-    if !rules.solo_hold {
-        forbid(&route.held, "`held` needs `solo_hold = true` on its proxy")?;
-    }
     let resources: Vec<_> = rules.resources.iter().map(|(name, _)| name.as_str()).collect();
     let mut spent = route.spends.iter().flat_map(|spends| spends.keys());
     match spent.find(|name| !resources.contains(&name.as_str())) {

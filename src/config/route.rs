@@ -63,8 +63,10 @@ pub(super) struct RouteTable {
     pub accepted: Option<At<toml::Table>>,
     /// This message, a logout or a kick, means that the session is not to be held.
     goodbye: Option<At<bool>>,
-    /// What becomes of these pushes while a solo client is away.
+    /// What becomes of these pushes while the client is away, or its path is slower than they come.
     pub held: Option<At<Word<Keeping>>>,
+    /// With `held = "latest"`, one push is kept for each value of this field, such as "/params/id".
+    held_by: Option<At<String>>,
     /// The request must carry the player's current sequence number.
     pub sequenced: Option<At<bool>>,
     /// For each resource that the request spends, where it carries the balance that the player saw.
@@ -163,6 +165,9 @@ impl RouteTable {
             return Err(self.pattern.mistake(format!("a route {why}; {hint}")));
         }
         forbid(&self.idempotency_key, "`idempotency_key` is for routes like \"POST /buy\"")?;
+        if !matches!(self.held.as_deref(), Some(Word(Keeping::Latest))) {
+            forbid(&self.held_by, "`held_by` needs `held = \"latest\"`")?;
+        }
         Ok(Route {
             when: optional(&self.when, |fields| protocol.condition(fields))?,
             timeout: self.timeout.map_or(fallback.timeout, |timeout| timeout.0),
@@ -180,6 +185,7 @@ impl RouteTable {
                 Some(Word(Keeping::Latest)) => Held::Latest,
                 Some(Word(Keeping::Drop)) => Held::Drop,
             },
+            held_by: optional(&self.held_by, |path| protocol.field(path.trim()))?,
             sequenced: is_on(&self.sequenced),
             spends: optional(&self.spends, |table| guards::spends(table, protocol))?
                 .unwrap_or_default(),
@@ -202,6 +208,7 @@ impl RouteTable {
             .into_iter()
             .try_for_each(|flag| forbid_on(flag, for_messages))?;
         forbid(&self.held, for_messages)?;
+        forbid(&self.held_by, for_messages)?;
         forbid(&self.durable, for_messages)?;
         forbid(&self.spends, for_messages)?;
         forbid(&self.error, "an HTTP route's errors are always application/problem+json")?;

@@ -101,7 +101,7 @@ impl Channel {
         let data_limit = if self.is_stream { limit.max(OTHER_LIMIT) } else { limit };
         let arrival = self.inbox.insert(sequence, fragment, (data_limit, OTHER_LIMIT));
         if self.inbox.has_end() {
-            self.cut(Reason::Malformed);
+            self.lose(Reason::Malformed);
         }
         arrival.unwrap_or_else(|reason| {
             self.fail(reason);
@@ -153,7 +153,7 @@ impl Channel {
         self.outbox.clear();
     }
 
-    /// As [`Channel::cut`], for the loss of the whole link.
+    /// As [`Channel::cut`], and keeps what the peer will now never confirm.
     pub fn lose(&mut self, reason: Reason) {
         if !self.is_cut {
             self.unconfirmed = Some(self.outbox.messages());

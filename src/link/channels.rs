@@ -80,9 +80,10 @@ impl Channels {
         self.all.get(&id).is_none_or(|channel| !channel.is_closing())
     }
 
-    /// The session's messages that went down with the link.
+    /// The session's messages that the peer has not confirmed, or never will.
     pub fn take_unconfirmed(&mut self, id: ChannelId) -> Vec<Message> {
-        self.all.get_mut(&id).and_then(|channel| channel.unconfirmed.take()).unwrap_or_default()
+        let Some(channel) = self.all.get_mut(&id) else { return Vec::new() };
+        channel.unconfirmed.take().unwrap_or_else(|| channel.outbox.messages())
     }
 
     /// The session is over. What it sent is still delivered, then `Close::Abrupt` if it sent none.

@@ -1,7 +1,7 @@
 //! Where a new carrier finds its link at the origin.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     time::{Duration, Instant},
 };
 
@@ -26,13 +26,13 @@ pub struct LinkParams {
 #[derive(Debug)]
 pub struct Directory<T> {
     links: BTreeMap<Digest, T>,
-    /// The links that have ended since each of two times, the older first.
-    ended: [(Instant, BTreeSet<Digest>); 2],
+    /// The links that have ended since each of two times, the older first, and when each did.
+    ended: [(Instant, BTreeMap<Digest, Instant>); 2],
 }
 
 impl<T> Directory<T> {
     pub fn new(now: Instant) -> Self {
-        Self { links: BTreeMap::new(), ended: [(now, BTreeSet::new()), (now, BTreeSet::new())] }
+        Self { links: BTreeMap::new(), ended: [(now, BTreeMap::new()), (now, BTreeMap::new())] }
     }
 
     /// A link by its [`OriginLink::name`].
@@ -59,9 +59,8 @@ impl<T> Directory<T> {
         keep: impl FnOnce(OriginLink) -> T,
     ) -> &T {
         let name = hello.resume.map(|secret| secret.digest());
-        let was_here =
-            name.is_some_and(|name| self.ended.iter().any(|(_, set)| set.contains(&name)));
-        let memory = if was_here { Duration::ZERO } else { now - self.ended[0].0 };
+        let ended_at = name.and_then(|name| self.ended.iter().find_map(|(_, all)| all.get(&name)));
+        let memory = now.saturating_duration_since(*ended_at.unwrap_or(&self.ended[0].0));
         let welcome = Welcome { secret, hold, memory, features: Features::NONE };
         let link = OriginLink::new(now, welcome, limits, seed);
         self.links.entry(secret.digest()).or_insert(keep(link))
@@ -72,9 +71,9 @@ impl<T> Directory<T> {
         self.links.remove(&name);
         let [older, newer] = &mut self.ended;
         if now >= newer.0 + MEMORY || newer.1.len() >= MOST_ENDED {
-            *older = std::mem::replace(newer, (now, BTreeSet::new()));
+            *older = std::mem::replace(newer, (now, BTreeMap::new()));
         }
-        newer.1.insert(name);
+        newer.1.entry(name).or_insert(now);
     }
 
     pub fn count(&self) -> usize {

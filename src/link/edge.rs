@@ -22,9 +22,8 @@ use crate::{
     policy::{Backoff, earliest},
 };
 
-/// How long an opening waits for a link that is down, and for a verdict over one that is up.
-const LINK_WAIT: Duration = Duration::from_secs(5);
-const VERDICT_WAIT: Duration = Duration::from_secs(60);
+/// A turn that comes this much later than it was due shows that the device has slept.
+const SHORTEST_SLEEP: Duration = Duration::from_secs(1);
 /// Over UDP a hello is repeated until it is answered, at first well within a round trip.
 const HELLOS: Backoff =
     Backoff { first: Duration::from_millis(10), cap: Duration::from_millis(400) };
@@ -52,14 +51,42 @@ enum Stage {
     Attached(Carrier),
 }
 
+/// How long a new session waits for a link that is down.
+#[derive(Clone, Copy, Debug)]
+pub struct ConnectTimeouts {
+    /// While the origin's host turns dials away.
+    pub refused: Duration,
+    /// While nothing answers, which TCP would wait out too.
+    pub silent: Duration,
+}
+
+impl Default for ConnectTimeouts {
+    fn default() -> Self {
+        Self { refused: Duration::from_secs(5), silent: Duration::from_secs(60) }
+    }
+}
+
+/// A session that has no verdict yet.
+#[derive(Debug)]
+struct PendingOpen {
+    item: Item,
+    /// When it was made. `None` if it was sent before a sleep, which the clock may have missed.
+    made_at: Option<Instant>,
+    waiting_since: Instant,
+}
+
 #[derive(Debug)]
 pub struct EdgeLink {
+    pub connect_timeouts: ConnectTimeouts,
     core: LinkCore,
     dialer: Dialer,
     stage: Stage,
     hello: Hello,
-    /// The sessions that have no verdict yet, and since when.
-    openings: BTreeMap<ChannelId, (Instant, Item)>,
+    openings: BTreeMap<ChannelId, PendingOpen>,
+    /// The last dial was turned away, and not merely left unanswered.
+    is_refused: bool,
+    /// Both clocks at the last [`EdgeLink::handle_clocks`].
+    last_turn: Option<(Instant, Duration)>,
     next_id: u64,
     commands: VecDeque<Command>,
 }
@@ -73,7 +100,10 @@ impl EdgeLink {
             dialer: Dialer::new(!seed),
             stage: Stage::Offline,
             hello: Hello { attempt: 0, resume: None, abandon: last_run, features: Features::ALL },
+            connect_timeouts: ConnectTimeouts::default(),
             openings: BTreeMap::new(),
+            is_refused: false,
+            last_turn: None,
             next_id: 0,
             commands: VecDeque::new(),
         };
@@ -97,7 +127,8 @@ impl EdgeLink {
         let id = ChannelId(self.next_id);
         self.next_id += 1;
         self.core.channels.open(now, id, opening.clone());
-        self.openings.insert(id, (now, opening));
+        self.openings
+            .insert(id, PendingOpen { item: opening, made_at: Some(now), waiting_since: now });
         self.steer(now);
         id
     }
@@ -117,7 +148,40 @@ impl EdgeLink {
     }
 
     pub fn handle_dial_failed(&mut self, carrier: Carrier) {
+        self.is_refused &= carrier != Carrier::Tcp;
         self.dialer.handle_dial_failed(carrier);
+    }
+
+    /// A TCP dial failed because something answered it, but not as an origin would.
+    pub fn handle_dial_refused(&mut self) {
+        self.handle_dial_failed(Carrier::Tcp);
+        self.is_refused = true;
+    }
+
+    /// Finds out whether the device has slept. Call it at the start of each turn. On some systems
+    /// `now` stands still in a sleep, but the `wall` clock never does.
+    pub fn handle_clocks(&mut self, now: Instant, wall: Duration) {
+        let Some((last, last_wall)) = self.last_turn.replace((now, wall)) else { return };
+        let gap = now.saturating_duration_since(last).max(wall.saturating_sub(last_wall));
+        if gap < SHORTEST_SLEEP {
+            return;
+        }
+        let due = self.poll_timeout().map_or(now, |due| due.min(now));
+        if gap < due.saturating_duration_since(last) + SHORTEST_SLEEP {
+            return;
+        }
+        for (&id, opening) in &mut self.openings {
+            opening.waiting_since = now;
+            if !self.core.channels.get(id).is_some_and(Channel::is_unknown_to_peer) {
+                opening.made_at = None;
+            }
+        }
+        // The origin may have ended the link. An opening that went out on the old carrier would be
+        // lost with it, so openings wait for a new one.
+        if gap >= self.core.hold && matches!(self.stage, Stage::Attached(_)) {
+            self.hang_up(now, None);
+        }
+        self.handle_network_change(now);
     }
 
     /// A dial succeeded. If this says so, its carrier replaces the present one; else drop it.
@@ -171,6 +235,7 @@ impl EdgeLink {
         }
         (self.hello.resume, self.hello.abandon) = (Some(welcome.secret), None);
         self.core.hold = welcome.hold;
+        self.is_refused = false;
         self.core.attach(now, carrier, welcome.features.intersection(self.hello.features));
         self.stage = Stage::Attached(carrier);
     }
@@ -179,30 +244,34 @@ impl EdgeLink {
     /// recent that this origin would remember it.
     fn lose_sessions(&mut self, now: Instant, reason: Reason, memory: Duration) {
         let channels = &mut self.core.channels;
-        let is_unseen = |id, since| {
+        let is_unseen = |id, opening: &PendingOpen| {
             channels.get(id).is_some_and(|channel| {
-                let is_recent = channel.inbox.is_untouched() && now < since + memory;
+                let is_recent = channel.inbox.is_untouched()
+                    && opening.made_at.is_some_and(|made| now < made + memory);
                 channel.is_live() && (is_recent || channel.is_unknown_to_peer())
             })
         };
-        let unseen = self.openings.iter().filter(|&(&id, &(since, _))| is_unseen(id, since));
+        let unseen = self.openings.iter().filter(|&(&id, opening)| is_unseen(id, opening));
         let unseen: Vec<_> = unseen.collect();
         channels.cut_all(reason);
-        for (&id, (_, opening)) in unseen {
-            channels.open(now, id, opening.clone());
+        for (&id, opening) in unseen {
+            channels.open(now, id, opening.item.clone());
         }
     }
 
     fn hang_up(&mut self, now: Instant, rejection: Option<Rejection>) {
+        self.is_refused |= rejection.is_some();
         self.commands.push_back(Command::HangUp(rejection));
         self.handle_hangup(now);
     }
 
-    /// When the oldest opening is refused. Later ones are never due sooner.
+    /// When the oldest opening is refused. Later ones are never due sooner. While the link is up,
+    /// the origin's own limits bound the wait.
     fn opening_deadline(&self) -> Option<Instant> {
-        let (_, &(since, _)) = self.openings.first_key_value()?;
-        let for_link = self.core.stalled_since().map(|down| down.max(since) + LINK_WAIT);
-        earliest([for_link, Some(since + VERDICT_WAIT)])
+        let (_, oldest) = self.openings.first_key_value()?;
+        let ConnectTimeouts { refused, silent } = self.connect_timeouts;
+        let since = self.core.stalled_since()?.max(oldest.waiting_since);
+        since.checked_add(if self.is_refused { refused } else { silent })
     }
 
     fn expires_at(&self) -> Option<Instant> {

@@ -33,6 +33,7 @@ pub enum Kind {
     Accept,
     Refuse,
     End,
+    Terms,
     /// Any other number. Such an item takes its place in the channel, and is skipped.
     Unknown = 0x1f,
 }
@@ -40,7 +41,8 @@ pub enum Kind {
 impl Kind {
     pub fn from_code(code: u8) -> Self {
         use Kind::*;
-        let all = [Text, Binary, Ping, Pong, Nudge, HalfClose, Close, Open, Accept, Refuse, End];
+        let all =
+            [Text, Binary, Ping, Pong, Nudge, HalfClose, Close, Open, Accept, Refuse, End, Terms];
         all.get(usize::from(code)).copied().unwrap_or(Unknown)
     }
 }
@@ -101,6 +103,7 @@ impl Item {
             Kind::Ping => Item::Frame(Frame::Ping(fits_control.then_some(bytes)?)),
             Kind::Pong => Item::Frame(Frame::Pong(fits_control.then_some(bytes)?)),
             Kind::Nudge => Item::Frame(Frame::Nudge),
+            Kind::Terms => Item::Frame(Frame::Terms(Box::new(read_terms(reader)??))),
             Kind::HalfClose => Item::Frame(Frame::HalfClose),
             Kind::Close => Item::Frame(Frame::Close(read_close(&bytes)?)),
             Kind::Open => read_open(reader)?,
@@ -123,6 +126,11 @@ fn encode_frame(frame: Frame) -> (Kind, Bytes) {
         Frame::Ping(bytes) => (Kind::Ping, bytes),
         Frame::Pong(bytes) => (Kind::Pong, bytes),
         Frame::Nudge => (Kind::Nudge, Bytes::new()),
+        Frame::Terms(terms) => {
+            let mut out = Vec::new();
+            put_terms(&mut out, &terms);
+            (Kind::Terms, out.into())
+        }
         Frame::HalfClose => (Kind::HalfClose, Bytes::new()),
         Frame::Close(Close::Plain) => (Kind::Close, Bytes::new()),
         Frame::Close(Close::Abrupt) => (Kind::Close, Bytes::from_static(&[0])),
@@ -198,34 +206,45 @@ fn read_headers(reader: &mut Reader) -> Option<HeaderMap> {
 fn put_terms(out: &mut Vec<u8>, terms: &Terms) {
     out.put_field(ACCEPT_TERMS, |out| {
         put_timeout(out, terms.timeout);
-        out.push(terms.keeps_ids.into());
+        out.extend([terms.keeps_ids, terms.dedups].map(u8::from));
     });
     for route in &terms.routes {
         out.put_field(ACCEPT_ROUTE, |out| {
             out.put_counted(route.pattern.as_bytes());
             put_timeout(out, route.timeout);
+            out.push(route.dedups.into());
         });
     }
 }
 
 fn read_accept(reader: &mut Reader) -> Option<Acceptance> {
-    let mut acceptance = Acceptance { headers: read_headers(reader)?, ..Acceptance::default() };
+    Some(Acceptance { headers: read_headers(reader)?, terms: read_terms(reader)? })
+}
+
+/// The outer `None` is for malformed fields, and the inner for none.
+fn read_terms(reader: &mut Reader) -> Option<Option<Terms>> {
+    let mut found = None::<Terms>;
     for (tag, mut field) in reader.fields()? {
         match tag {
             ACCEPT_TERMS => {
-                let terms = acceptance.terms.get_or_insert_default();
+                let terms = found.get_or_insert_default();
                 terms.timeout = read_timeout(&mut field)?;
                 terms.keeps_ids = field.byte()? != 0;
+                terms.dedups = field.byte()? != 0;
             }
             ACCEPT_ROUTE => {
                 let pattern = str::from_utf8(field.counted()?).ok()?.to_owned();
-                let route = RouteTerms { pattern, timeout: read_timeout(&mut field)? };
-                acceptance.terms.get_or_insert_default().routes.push(route);
+                let route = RouteTerms {
+                    pattern,
+                    timeout: read_timeout(&mut field)?,
+                    dedups: field.byte()? != 0,
+                };
+                found.get_or_insert_default().routes.push(route);
             }
             _ => {}
         }
     }
-    Some(acceptance)
+    Some(found)
 }
 
 /// Zero stands for never.
@@ -247,8 +266,13 @@ mod tests {
     fn every_item_comes_through_unchanged() {
         let cookies = ["a=1", "b=2"].map(|text| (SET_COOKIE, HeaderValue::from_static(text)));
         let headers = HeaderMap::from_iter(cookies);
-        let route = RouteTerms { pattern: "shop.*".into(), timeout: Some(Duration::from_secs(2)) };
-        let terms = Some(Terms { timeout: None, keeps_ids: true, routes: vec![route] });
+        let route = RouteTerms {
+            pattern: "shop.*".into(),
+            timeout: Some(Duration::from_secs(2)),
+            dedups: true,
+        };
+        let terms =
+            Some(Terms { timeout: None, dedups: false, keeps_ids: true, routes: vec![route] });
         let target = "/play?a=1&a=2".parse().unwrap();
         let frames = [
             Frame::Data(Message::text("é")),
@@ -256,6 +280,7 @@ mod tests {
             Frame::Ping("1".into()),
             Frame::Pong("2".into()),
             Frame::Nudge,
+            Frame::Terms(Box::new(terms.clone().unwrap())),
             Frame::HalfClose,
             Frame::Close(Close::Plain),
             Frame::Close(Close::Abrupt),

@@ -8,7 +8,7 @@ use std::{
 
 use bytes::Bytes;
 
-use super::{Close, Deflated, Reason};
+use super::{Close, Deflated, Reason, Terms};
 
 /// One end of a session. On an edge the link is the server side; on an origin, the client side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,6 +124,8 @@ pub enum Frame {
     /// Means nothing to the game. A link carries it like any other frame, and so finds out whether
     /// it is up; a socket drops it.
     Nudge,
+    /// An origin tells its edge that a reload has changed these. A socket drops it.
+    Terms(Box<Terms>),
     /// The sender of a byte stream shut its write side, and still reads.
     HalfClose,
     /// Nothing follows this frame.
@@ -135,7 +137,7 @@ impl Frame {
         match self {
             Frame::Data(message) => message.bytes.len(),
             Frame::Ping(bytes) | Frame::Pong(bytes) => bytes.len(),
-            Frame::Nudge | Frame::HalfClose | Frame::Close(_) => 0,
+            Frame::Nudge | Frame::Terms(_) | Frame::HalfClose | Frame::Close(_) => 0,
         }
     }
 }

@@ -39,11 +39,13 @@ pub struct Refusal {
     pub body: Bytes,
 }
 
-/// An origin's timeouts, by which its edge answers requests while the link is down.
+/// What an edge must know of its origin's rules, to answer requests while the link is down.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Terms {
     /// For requests that match no route. `None` is never.
     pub timeout: Option<Duration>,
+    /// As [`RouteTerms::dedups`], for requests that match no route.
+    pub dedups: bool,
     /// The origin tells duplicates by their ids, so the edge must not change any.
     pub keeps_ids: bool,
     /// The first match wins.
@@ -54,4 +56,13 @@ pub struct Terms {
 pub struct RouteTerms {
     pub pattern: String,
     pub timeout: Option<Duration>,
+    /// The origin may know a request as the duplicate of one that has run, so an edge can never
+    /// tell that it was not executed.
+    pub dedups: bool,
+}
+
+impl Terms {
+    /// How much longer than its origin an edge waits, so that the origin's answer comes first
+    /// whenever the link works.
+    pub const EDGE_MARGIN: Duration = Duration::from_secs(1);
 }

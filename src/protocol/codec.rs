@@ -70,6 +70,10 @@ impl Codec {
         &self.protocol
     }
 
+    pub fn set_message_limit(&mut self, limit: usize) {
+        self.message_limit = limit;
+    }
+
     /// Takes what a side sent. Call [`Codec::next`] until it gives `None` before feeding more.
     pub fn feed(&mut self, from: Side, message: Message) {
         if self.is_read(self.protocol.format, message.format) && !message.bytes.is_empty() {

@@ -41,12 +41,35 @@ impl Rejection {
     }
 }
 
-pub(super) async fn run(service: Arc<Service>, listener: TcpListener, scheme: Scheme) {
+pub(super) async fn run(
+    service: Arc<Service>,
+    mut listener: TcpListener,
+    bound: SocketAddr,
+    scheme: Scheme,
+) {
     loop {
-        let (socket, address) = tcp::accept(&listener).await;
+        let (socket, address) = match tcp::try_accept(&listener).await {
+            Ok(accepted) => accepted,
+            // iOS takes the sockets of a suspended app, and the game still dials the old port.
+            Err(error) => {
+                tracing::warn!("the listener on {bound} is lost, and is bound again: {error}");
+                drop(listener);
+                listener = bind_again(bound).await;
+                continue;
+            }
+        };
         match service.gate.admit(service.settings().limits.connections) {
             Some(seat) => drop(tokio::spawn(serve(service.clone(), socket, address, scheme, seat))),
             None => Rejection::Connections.count(address),
+        }
+    }
+}
+
+async fn bind_again(address: SocketAddr) -> TcpListener {
+    loop {
+        match tcp::bind(&address.ip().to_string(), address.port()).await {
+            Ok(listener) => return listener,
+            Err(error) => tcp::back_off(&error).await,
         }
     }
 }

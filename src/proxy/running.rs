@@ -140,8 +140,9 @@ impl Running {
             return Ok(());
         }
         let socket = tcp::bind(&endpoint.host, endpoint.port).await.map_err(failed)?;
-        self.addresses.push(Endpoint::at(endpoint.scheme, socket.local_addr().map_err(failed)?));
-        self.listeners.spawn(listener::run(service.clone(), socket, endpoint.scheme));
+        let address = socket.local_addr().map_err(failed)?;
+        self.addresses.push(Endpoint::at(endpoint.scheme, address));
+        self.listeners.spawn(listener::run(service.clone(), socket, address, endpoint.scheme));
         Ok(())
     }
 }

@@ -73,10 +73,16 @@ impl Session {
         &mut self,
         call: &Call,
         caller: Caller,
-        failure: Failure,
+        mut failure: Failure,
         details: &[(&str, Value)],
         now: Instant,
     ) {
+        // Only the origin has the records that show whether an earlier copy has run.
+        if let (Some(origin), Some(address)) = (&self.origin, &caller.address)
+            && origin.dedups(address.route())
+        {
+            failure.outcome = Outcome::Unknown;
+        }
         self.report(call, &caller, Verdict::Failed(failure), now);
         let number = caller.stamp.map(|number| ("sequence", Value::Int(number.into())));
         let details = [details, number.as_slice()].concat();
@@ -168,7 +174,7 @@ impl Session {
         (call.request, call.resend_at) = (None, None);
         self.pending.put(key, call);
         // Order needs every place kept, and an origin frees each id by its answer.
-        if self.order.is_some() || self.keeps_ids {
+        if self.order.is_some() || self.keeps_ids() {
             return;
         }
         let surplus = self.pending.surplus_abandoned(self.rules.limits.pending);

@@ -90,7 +90,14 @@ impl Session {
         source: Source,
     ) {
         self.finish_receipt(caller.receipt, failure);
-        if caller.connection != self.connection {
+        let is_present = caller.connection == self.connection;
+        // A failure has its own report, and a gathered reply is accounted for with its batch.
+        let is_gathered = is_present && source == Source::Server && caller.batch.is_some();
+        let is_gathered = is_gathered && self.batches.gathering.is_some();
+        if failure.is_none() && !is_gathered && !(is_present && self.lanes.client.is_open()) {
+            self.miss_client(answer.clone());
+        }
+        if !is_present {
             return;
         }
         let answer = answer.map(|answer| self.stamp(answer, caller.stamp));

@@ -48,6 +48,14 @@ impl Session {
         self.closing.as_ref()?.reason
     }
 
+    /// Whether the client chose to end the session.
+    pub(super) fn has_client_quit(&self) -> bool {
+        self.closing.as_ref().is_some_and(|closing| {
+            let is_orderly = closing.close != Close::Abrupt || self.said_goodbye;
+            closing.by == Side::Client && closing.reason.is_none() && is_orderly
+        })
+    }
+
     /// A side's connection has ended. The session may wait for another in its place.
     pub(super) fn handle_hangup(&mut self, side: Side, frame: Frame, now: Instant) {
         let close = if let Frame::Close(close) = &frame { close.clone() } else { Close::Plain };

@@ -3,12 +3,13 @@
 use std::time::Instant;
 
 use super::{
-    Session,
+    Held, Session,
     lane::frames_of,
     pending::{CallKey, Stage},
+    queue::Retention,
 };
 use crate::{
-    message::{Frame, Message, Side},
+    message::{Digest, Frame, Message, Side},
     protocol::{Kind, Packet, Piece},
 };
 
@@ -34,11 +35,7 @@ impl Session {
         self.batches.begin_gathering();
         for member in members {
             match self.sort(member, now) {
-                // Pushes that may have to outlast the connection cannot share a message with replies.
-                Some(push)
-                    if push.kind == Kind::Push
-                        && (self.hold.is_some() || self.receipts.is_some()) =>
-                {
+                Some(push) if push.kind == Kind::Push && self.leaves_batch(&push, now) => {
                     self.pass_to_client(push, now);
                 }
                 Some(other) => self.batches.gather(other),
@@ -47,8 +44,38 @@ impl Session {
         }
         let members = self.batches.end_gathering();
         if let Some(message) = self.rejoin(Some(whole), &came, &members) {
-            self.lanes.client.push(Frame::Data(message));
+            if self.lanes.client.is_open() {
+                self.lanes.client.push(Frame::Data(message));
+            } else {
+                self.miss_client(members);
+            }
         }
+    }
+
+    /// A push that may outlast the connection or be thinned out cannot share a message with replies.
+    fn leaves_batch(&self, push: &Packet, now: Instant) -> bool {
+        self.hold.is_some()
+            || self.receipts.is_some()
+            || (self.lanes.client.is_behind(now) && self.retention_of(push) != Retention::Keep)
+    }
+
+    /// A push that lacks its route's `held_by` field replaces nothing.
+    pub(super) fn retention_of(&self, push: &Packet) -> Retention {
+        if self.rules.routes.is_empty() {
+            return Retention::Keep;
+        }
+        let route = self.route_of(push);
+        let value = match (route.held, &route.held_by) {
+            (Held::Queue, _) => return Retention::Keep,
+            (Held::Drop, _) => return Retention::Drop,
+            (Held::Latest, None) => Default::default(),
+            (Held::Latest, Some(path)) => match self.codec.field(push, path) {
+                Some(value) => value.to_bytes(),
+                None => return Retention::Keep,
+            },
+        };
+        let topic = self.codec.topic(push).to_bytes();
+        Retention::Latest(Digest::of([push.route(), &topic[..], &value[..]]).short())
     }
 
     /// Consumes a packet that answers something, and hands back any other.
@@ -111,9 +138,17 @@ impl Session {
             Kind::Push | Kind::Request | Kind::Notification | Kind::Unknown => {
                 if self.hold.as_ref().is_some_and(|hold| hold.keeps_pushes()) {
                     self.hold_push(packet, now);
+                } else if self.lanes.client.is_open() {
+                    let retention = self.retention_of(&packet);
+                    self.send_push_frames(frames_of(packet), retention, now);
                 } else {
-                    self.send_push_frames(frames_of(packet), now);
+                    self.miss_client([packet]);
                 }
+            }
+            kind if kind.is_pulse() => self.lanes.client.push_heartbeat(packet),
+            // Some protocols answer the client's heartbeat with a reply, for which there is no call.
+            Kind::Reply if self.codec.heartbeat(Side::Client).is_some() => {
+                self.lanes.client.push_heartbeat(packet);
             }
             _ => self.lanes.client.push_packet(packet),
         }

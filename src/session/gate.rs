@@ -158,7 +158,7 @@ impl Session {
 
     /// An edge that may not change an id waits for the origin's answer, which frees it.
     fn awaits_id(&self, request: &Packet) -> bool {
-        self.keeps_ids && self.rival_of(request).is_some_and(|rival| rival.callers.is_empty())
+        self.keeps_ids() && self.rival_of(request).is_some_and(|rival| rival.callers.is_empty())
     }
 
     /// Notes that an entry goes to the server now, unless its call no longer wants that.

@@ -4,19 +4,17 @@
 mod rejoin;
 mod seat;
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
 use super::{
-    Action, Held, Rules, Session,
-    lane::{Input, frames_len, frames_of},
+    Action, Rules, Session,
+    lane::{Input, frames_of},
+    queue::{Class, FrameQueue},
 };
 use crate::{
-    message::{Digest, Frame, Opening, Outcome, Reason, Side},
+    message::{Digest, Opening, Outcome, Reason, Side},
     policy::earliest,
     protocol::Packet,
 };
@@ -34,10 +32,7 @@ pub(super) struct Hold {
     challenge_ends: Option<Instant>,
     /// The steps of the script that the present client has yet to repeat.
     unplayed: Vec<usize>,
-    pushes: BTreeMap<u64, Vec<Frame>>,
-    /// Where in `pushes` the one of each `latest` route is.
-    latest: BTreeMap<Vec<u8>, u64>,
-    bytes: usize,
+    pushes: FrameQueue,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,9 +58,7 @@ impl Hold {
             state: if anonymous { State::Anonymous } else { State::Attached },
             challenge_ends: None,
             unplayed: Vec::new(),
-            pushes: BTreeMap::new(),
-            latest: BTreeMap::new(),
-            bytes: 0,
+            pushes: FrameQueue::default(),
         }
     }
 
@@ -78,7 +71,7 @@ impl Hold {
     }
 
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.pushes.bytes()
     }
 
     pub fn is_seeking(&self) -> bool {
@@ -87,16 +80,6 @@ impl Hold {
 
     pub fn keeps_pushes(&self) -> bool {
         matches!(self.state, State::Detached { .. } | State::Rejoining { .. })
-    }
-
-    fn keep(&mut self, frames: Vec<Frame>, replacing: Option<&[u8]>) {
-        let serial = self.pushes.last_key_value().map_or(0, |(last, _)| last + 1);
-        let stale = replacing.and_then(|route| self.latest.insert(route.to_vec(), serial));
-        self.bytes += frames_len(&frames);
-        self.pushes.insert(serial, frames);
-        if let Some(stale) = stale.and_then(|stale| self.pushes.remove(&stale)) {
-            self.bytes -= frames_len(&stale);
-        }
     }
 }
 
@@ -122,9 +105,16 @@ impl Session {
         let held = self.may_hold();
         let Some(hold) = self.hold.as_mut().filter(|_| held) else { return false };
         hold.state = State::Detached { until: now + self.rules.hold };
-        let unsent = self.lanes.client.detach(now);
-        unsent.into_iter().for_each(|push| hold.keep(push, None));
+        hold.pushes.start_thinning();
+        let mut lost = Vec::new();
+        for (class, frames) in self.lanes.client.detach(now).into_messages() {
+            match class {
+                Class::Push(_) => hold.pushes.push(class, frames),
+                Class::Ordinary | Class::Urgent => lost.extend(frames),
+            }
+        }
         let was_challenged = hold.challenge_ends.take().is_some();
+        self.withhold_replies(lost);
         self.connection += 1;
         self.batches = Default::default();
         self.order.iter_mut().for_each(|order| order.forget_client());
@@ -138,11 +128,10 @@ impl Session {
     /// Keeps a push for the client's return. With no room left the session ends: a gap would be
     /// worse than a new login.
     pub(super) fn hold_push(&mut self, push: Packet, now: Instant) {
-        let policy = self.route_of(&push).held;
-        let Some(hold) = self.hold.as_mut().filter(|_| policy != Held::Drop) else { return };
-        let route = (policy == Held::Latest).then(|| push.route().to_vec());
-        hold.keep(frames_of(push).collect(), route.as_deref());
-        if hold.bytes > self.rules.limits.buffer {
+        let class = Class::Push(self.retention_of(&push));
+        let Some(hold) = &mut self.hold else { return };
+        hold.pushes.push(class, frames_of(push));
+        if hold.bytes() > self.rules.limits.outage_buffer() {
             self.end(Reason::Overloaded, now);
         }
     }
@@ -177,7 +166,7 @@ impl Session {
         self.note_client_alive();
         if let Some(hold) = self.hold.take().filter(|hold| hold.keeps_pushes()) {
             self.withhold_from_client(self.unacked_pushes(), Outcome::Unknown);
-            self.withhold_from_client(hold.pushes.into_values().flatten(), Outcome::NotExecuted);
+            self.withhold_from_client(hold.pushes.frames().cloned(), Outcome::NotExecuted);
         }
     }
 

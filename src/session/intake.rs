@@ -16,10 +16,6 @@ use crate::{
     protocol::{Kind, Packet, Piece},
 };
 
-/// How much longer than its origin an edge waits, so that the origin's answer comes first whenever
-/// the link works.
-const EDGE_MARGIN: Duration = Duration::from_secs(1);
-
 impl Session {
     /// Admits the messages that the codec holds, as far as the limits allow.
     pub(super) fn admit_waiting(&mut self, now: Instant) {
@@ -55,7 +51,12 @@ impl Session {
             for request in requests() {
                 let route = self.route_of(request);
                 let caller = self.caller(request, &route, batch, now);
-                self.fail_callers(&mut Call::new(route, caller), Failure::not_executed(cause), now);
+                // Its record was never looked up, so an earlier copy may have run.
+                let failure = match self.rules.dedups(&route) {
+                    true => Failure::unknown(cause),
+                    false => Failure::not_executed(cause),
+                };
+                self.fail_callers(&mut Call::new(route, caller), failure, now);
             }
             self.withhold_from_server(piece.packets().iter().cloned());
         }
@@ -248,8 +249,8 @@ impl Session {
         if route.error.is_none() && !self.rules.protocol.has_error_reply() {
             return None;
         }
-        match &self.origin_timeouts {
-            Some(timeouts) => Some((*timeouts.find(request.route(), |_| true)?.1)? + EDGE_MARGIN),
+        match &self.origin {
+            Some(origin) => origin.timeout(request.route()),
             None => route.timeout,
         }
     }

@@ -1,36 +1,33 @@
 //! The frames on their way to one side, and how far that side has got with closing.
 
-use std::{collections::VecDeque, iter, time::Instant};
+use std::{
+    iter,
+    time::{Duration, Instant},
+};
 
+use super::queue::{Class, FrameQueue, Retention};
+pub(super) use super::queue::{IDLE_CAPACITY, ITEM_OVERHEAD, release_if_drained};
 use crate::{
     message::{Close, Frame},
     protocol::Packet,
 };
 
-/// What a queued item costs besides its payload, so that empty ones count against a limit too.
-pub(super) const ITEM_OVERHEAD: usize = 64;
 /// More than a transport takes in one write.
 const BACKED_UP: usize = 64 * 1024;
-/// A drained queue with more room than this gives its memory back.
-pub(super) const IDLE_CAPACITY: usize = 32;
+/// A path that keeps up takes a burst within this time. One that does not is slower than the pushes.
+const BEHIND_AFTER: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Default)]
 pub(super) struct Lane {
-    frames: VecDeque<(Frame, Lifetime)>,
-    bytes: usize,
+    queue: FrameQueue,
     output: Output,
     pub input: Input,
     /// Since when this side has been out of reach.
     pub away: Option<Instant>,
-}
-
-/// Whether a frame is still good for another connection of the same player.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Lifetime {
-    Connection,
-    Session,
-    /// Only together with the frame before it.
-    Attachment,
+    /// Since when pushes have been queued without a break.
+    pushes_since: Option<Instant>,
+    /// The side is back, and the backlog of its outage is still leaving.
+    is_catching_up: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -57,42 +54,100 @@ pub(super) enum Input {
 impl Lane {
     /// Queues a frame, unless this side can take no more.
     pub fn push(&mut self, frame: Frame) {
-        self.push_for(Lifetime::Connection, frame);
-    }
-
-    /// Queues a push, with its attachments, that [`Lane::detach`] gives back if it has not left.
-    pub fn push_lasting(&mut self, frames: impl IntoIterator<Item = Frame>) {
-        let lifetimes = iter::once(Lifetime::Session).chain(iter::repeat(Lifetime::Attachment));
-        lifetimes.zip(frames).for_each(|(lifetime, frame)| self.push_for(lifetime, frame));
-    }
-
-    fn push_for(&mut self, lifetime: Lifetime, frame: Frame) {
+        let class = match frame {
+            Frame::Ping(_) | Frame::Pong(_) => self.heartbeat_class(),
+            Frame::Terms(_) => Class::Urgent,
+            _ => Class::Ordinary,
+        };
         self.output = match (self.output, &frame) {
             (Output::Open | Output::HalfClosed, Frame::Close(_)) => Output::Sealed,
             (Output::Open, Frame::HalfClose) => Output::HalfClosed,
             (Output::Open, _) => Output::Open,
             _ => return,
         };
-        self.bytes += frame.payload_len() + ITEM_OVERHEAD;
-        self.frames.push_back((frame, lifetime));
+        self.queue.push(class, [frame]);
     }
 
     pub fn push_packet(&mut self, packet: Packet) {
-        frames_of(packet).for_each(|frame| self.push(frame));
+        if self.is_open() {
+            self.queue.push(Class::Ordinary, frames_of(packet));
+        }
+    }
+
+    /// Queues one of the game's heartbeats, or the answer to one.
+    pub fn push_heartbeat(&mut self, packet: Packet) {
+        if self.is_open() {
+            self.queue.push(self.heartbeat_class(), frames_of(packet));
+        }
+    }
+
+    /// Queues a push with its attachments.
+    pub fn push_lasting(
+        &mut self,
+        frames: impl IntoIterator<Item = Frame>,
+        retention: Retention,
+        now: Instant,
+    ) {
+        if !self.is_open() {
+            return;
+        }
+        // Thinning can empty the queue too.
+        if self.queue.is_empty() {
+            self.pushes_since = None;
+            self.queue.stop_thinning();
+        }
+        if self.is_behind(now) {
+            self.queue.start_thinning();
+        }
+        self.pushes_since.get_or_insert(now);
+        self.queue.push(Class::Push(retention), frames);
+    }
+
+    /// Behind an outage's backlog, a heartbeat would arrive after its sender had given up.
+    fn heartbeat_class(&self) -> Class {
+        if self.is_catching_up { Class::Urgent } else { Class::Ordinary }
     }
 
     pub fn pop(&mut self) -> Option<Frame> {
-        let (frame, _) = self.frames.pop_front()?;
-        self.bytes -= frame.payload_len() + ITEM_OVERHEAD;
+        let frame = self.queue.pop()?;
         if matches!(frame, Frame::Close(_)) {
             self.output = Output::Closed;
         }
-        release_if_drained(&mut self.frames);
+        if self.queue.is_empty() {
+            self.pushes_since = None;
+        }
+        self.is_catching_up &= self.is_backed_up();
         Some(frame)
     }
 
     pub fn frames(&self) -> impl Iterator<Item = &Frame> {
-        self.frames.iter().map(|(frame, _)| frame)
+        self.queue.frames()
+    }
+
+    pub fn go_away(&mut self, now: Instant) {
+        self.away.get_or_insert(now);
+        self.queue.start_thinning();
+    }
+
+    /// Ends an outage. What is queued now is its backlog.
+    pub fn come_back(&mut self) {
+        self.away = None;
+        self.is_catching_up = self.is_backed_up();
+    }
+
+    /// Whether the side is away, or has yet to take the backlog of its outage.
+    pub fn has_outage_backlog(&self) -> bool {
+        self.away.is_some() || self.is_catching_up
+    }
+
+    /// Whether the side is away, or takes pushes more slowly than they come.
+    pub fn is_behind(&self, now: Instant) -> bool {
+        self.away.is_some() || self.pushes_since.is_some_and(|since| now >= since + BEHIND_AFTER)
+    }
+
+    /// Whether a message that is queued now can still reach this side.
+    pub fn is_open(&self) -> bool {
+        self.output == Output::Open
     }
 
     /// For a side that is dead: only the `Close` is left to hand to its transport.
@@ -105,23 +160,15 @@ impl Lane {
         }
     }
 
-    /// Empties the lane of a lost connection, and hands back the pushes that were wholly unsent.
-    pub fn detach(&mut self, now: Instant) -> Vec<Vec<Frame>> {
+    /// Empties the lane of a lost connection, and hands back what was queued.
+    pub fn detach(&mut self, now: Instant) -> FrameQueue {
         let detached = Lane {
             output: Output::Detached,
             input: Input::Detached,
             away: Some(now),
             ..Lane::default()
         };
-        let mut pushes = Vec::<Vec<Frame>>::new();
-        for (frame, lifetime) in std::mem::replace(self, detached).frames {
-            match (lifetime, pushes.last_mut()) {
-                (Lifetime::Session, _) => pushes.push(vec![frame]),
-                (Lifetime::Attachment, Some(push)) => push.push(frame),
-                (Lifetime::Attachment | Lifetime::Connection, _) => {}
-            }
-        }
-        pushes
+        std::mem::replace(self, detached).queue
     }
 
     pub fn reattach(&mut self) {
@@ -130,15 +177,15 @@ impl Lane {
 
     /// Whether its transport is taking frames more slowly than they come.
     pub fn is_backed_up(&self) -> bool {
-        self.bytes >= BACKED_UP
+        self.queue.bytes() >= BACKED_UP
     }
 
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.queue.bytes()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.frames.is_empty()
+        self.queue.is_empty()
     }
 
     pub fn is_sealed(&self) -> bool {
@@ -155,18 +202,8 @@ impl Lane {
     }
 }
 
-pub(super) fn release_if_drained<T>(queue: &mut VecDeque<T>) {
-    if queue.is_empty() && queue.capacity() > IDLE_CAPACITY {
-        *queue = VecDeque::new();
-    }
-}
-
 pub(super) fn frames_of(packet: Packet) -> impl Iterator<Item = Frame> {
     iter::once(packet.message).chain(packet.attachments).map(Frame::Data)
-}
-
-pub(super) fn frames_len(frames: &[Frame]) -> usize {
-    frames.iter().map(|frame| frame.payload_len() + ITEM_OVERHEAD).sum()
 }
 
 pub(super) fn packet_len(packet: &Packet) -> usize {

@@ -7,6 +7,7 @@ use super::{
     dedup::Record,
     envelope::{Envelope, EnvelopeId, EnvelopeIds},
     lane::ITEM_OVERHEAD,
+    queue::Retention,
 };
 use crate::{
     message::{Digest, Failure, Frame, Message, Reason},
@@ -138,28 +139,35 @@ impl Session {
     pub(super) fn send_push_frames(
         &mut self,
         frames: impl IntoIterator<Item = Frame>,
+        retention: Retention,
         now: Instant,
     ) {
         let Some(receipts) = self.receipts.as_mut().filter(|receipts| receipts.rule.wrap_pushes)
         else {
-            return self.lanes.client.push_lasting(frames);
+            return self.lanes.client.push_lasting(frames, retention, now);
         };
-        for frame in frames {
+        let mut wrap = |frame: Frame| {
             let (serial, id) = receipts.push_ids.next();
-            let wrapped = match &frame {
-                Frame::Data(message) => receipts.rule.format.data(&id, message),
-                _ => None,
-            };
-            let Some(wrapped) = wrapped else {
-                self.lanes.client.push_lasting([frame]);
-                continue;
-            };
-            // Only a held session has a later connection to send it on again.
-            if self.hold.is_some() {
-                receipts.unacked_bytes += wrapped.bytes.len() + ITEM_OVERHEAD;
-                receipts.unacked_pushes.insert(serial, wrapped.clone());
+            let Frame::Data(message) = &frame else { return (None, frame) };
+            match receipts.rule.format.data(&id, message) {
+                Some(wrapped) => (Some(serial), Frame::Data(wrapped)),
+                None => (None, frame),
             }
-            self.lanes.client.push(Frame::Data(wrapped));
+        };
+        // Only a held session has a later connection to send an unacked push on again.
+        if self.hold.is_none() {
+            let wrapped = frames.into_iter().map(|frame| wrap(frame).1);
+            return self.lanes.client.push_lasting(wrapped, retention, now);
+        }
+        for frame in frames {
+            match wrap(frame) {
+                (Some(serial), Frame::Data(wrapped)) => {
+                    receipts.unacked_bytes += wrapped.bytes.len() + ITEM_OVERHEAD;
+                    receipts.unacked_pushes.insert(serial, wrapped.clone());
+                    self.lanes.client.push(Frame::Data(wrapped));
+                }
+                (_, frame) => self.lanes.client.push_lasting([frame], Retention::Keep, now),
+            }
         }
         if receipts.unacked_bytes > self.rules.limits.cache {
             self.end(Reason::Overloaded, now);

@@ -17,9 +17,26 @@ impl Session {
     /// Whether there is room for a side's next frame. Not reading is what slows a sender down.
     pub fn wants_input(&self, from: Side) -> bool {
         let paused = self.is_flooded(from)
-            || self.answers_in_line() >= self.flood_level()
+            || self.answers_in_line() >= self.flood_level(Side::Client)
             || (from == Side::Client && (self.unread || self.is_first_dial_under_way()));
-        self.is_listening(from) && !paused && self.queued(from.other()) < self.rules.limits.buffer
+        self.is_listening(from) && !paused && self.queued(from.other()) < self.buffer(from.other())
+    }
+
+    /// Whether only an outage lets the session read more of the server. Where memory is scarce, its
+    /// driver should not.
+    pub fn is_past_buffer(&self) -> bool {
+        self.queued(Side::Client) >= self.rules.limits.buffer
+    }
+
+    /// A server that is not read gets no answers to its heartbeats, and drops the player. So an
+    /// outage may queue more for the client than a slow reader may.
+    fn buffer(&self, to: Side) -> usize {
+        match to {
+            Side::Client if self.lanes.client.has_outage_backlog() => {
+                self.rules.limits.outage_buffer()
+            }
+            _ => self.rules.limits.buffer,
+        }
     }
 
     pub(super) fn queued(&self, to: Side) -> usize {
@@ -34,12 +51,14 @@ impl Session {
     /// the sidecar's answers to a side that does not read them.
     pub(super) fn is_flooded(&self, side: Side) -> bool {
         let in_line = if side == Side::Client { self.answers_in_line() } else { 0 };
-        self.queued(side) + in_line >= self.flood_level()
+        self.queued(side) + in_line >= self.flood_level(side)
     }
 
-    fn flood_level(&self) -> usize {
+    fn flood_level(&self, side: Side) -> usize {
         let limits = &self.rules.limits;
-        limits.buffer.saturating_add(limits.message).saturating_mul(2)
+        self.buffer(side)
+            .saturating_add(limits.buffer)
+            .saturating_add(limits.message.saturating_mul(2))
     }
 
     /// Their turn comes with the server's next replies, so they pause it only as a last resort.

@@ -52,6 +52,8 @@ pub struct Route {
     /// Its message, from either side, means that the session is over.
     pub goodbye: bool,
     pub held: Held,
+    /// With [`Held::Latest`], one push is kept for each value of this field.
+    pub held_by: Option<FieldPath>,
     /// It must carry the current sequence number.
     pub sequenced: bool,
     /// Where it carries the balance that the player saw, for each resource that it spends.
@@ -66,7 +68,7 @@ impl Route {
     }
 }
 
-/// What becomes of a route's pushes while a solo client is away.
+/// What becomes of a route's pushes while the client is away or behind.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Held {
     #[default]
@@ -162,6 +164,13 @@ pub struct Limits {
     pub cache: usize,
 }
 
+impl Limits {
+    /// Bytes queued for a client that is away. The default holds a minute of 8 kB pushes at 60 Hz.
+    pub fn outage_buffer(&self) -> usize {
+        self.buffer.saturating_mul(32)
+    }
+}
+
 impl Default for Limits {
     fn default() -> Self {
         Self { message: 4 << 20, buffer: 1 << 20, pending: 4096, cache: 16 << 20 }
@@ -207,24 +216,33 @@ impl Rules {
         Self { hold: self.hold, limits: self.limits, fallback: Route::default(), ..opaque }
     }
 
-    /// The timeouts, for an edge. It sees only a route's name, so where a condition decides, it
-    /// is told the longest timeout that could apply.
+    /// Whether a request on this route may be known as the duplicate of an earlier one.
+    pub(super) fn dedups(&self, route: &Route) -> bool {
+        route.dedup.is_some() || route.sequenced || self.client_envelopes.is_some()
+    }
+
+    /// What an edge must know. It sees only a route's name, so where a condition decides, it is told
+    /// the longest timeout that could apply, and of any dedup that could.
     pub fn terms(&self) -> Terms {
         let longer = |a: Option<Duration>, b: Option<Duration>| Some(a?.max(b?));
         let mut longest_below = self.fallback.timeout;
+        let fallback_dedups = self.dedups(&self.fallback);
+        let mut dedups_below = fallback_dedups;
         let mut routes = Vec::new();
         for (pattern, route) in self.routes.iter().rev() {
             longest_below = longer(longest_below, route.timeout);
             let timeout = if route.when.is_some() { longest_below } else { route.timeout };
-            if !routes.is_empty() || timeout != self.fallback.timeout {
-                routes.push(RouteTerms { pattern: pattern.to_owned(), timeout });
+            dedups_below |= self.dedups(route);
+            let dedups = if route.when.is_some() { dedups_below } else { self.dedups(route) };
+            if !routes.is_empty() || (timeout, dedups) != (self.fallback.timeout, fallback_dedups) {
+                routes.push(RouteTerms { pattern: pattern.to_owned(), timeout, dedups });
             }
         }
         routes.reverse();
         let by_id = |route: &Route| matches!(route.dedup, Some(Dedup { by: DedupBy::Id, .. }));
         let keeps_ids =
             !self.protocol.matches_by_order() && self.routes.iter().any(|(_, route)| by_id(route));
-        Terms { timeout: self.fallback.timeout, keeps_ids, routes }
+        Terms { timeout: self.fallback.timeout, dedups: fallback_dedups, keeps_ids, routes }
     }
 }
 

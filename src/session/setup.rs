@@ -5,8 +5,8 @@ use std::{collections::VecDeque, sync::Arc, time::Instant};
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 
 use super::{
-    Batches, Courier, Gate, Heartbeats, Hold, Login, Pending, Players, Receipts, ReplyCache, Rules,
-    Script, Session,
+    Batches, Courier, Gate, Heartbeats, Hold, Login, OriginTerms, Pending, Players, Receipts,
+    ReplyCache, Rules, Script, Session,
 };
 use crate::{
     message::{Digest, Opening, PerSide, Terms},
@@ -52,11 +52,6 @@ impl Session {
         let (holds, reconnects) = (rules.solo_hold && !linked.client, rules.reconnect);
         let may_be_away = linked.client || linked.server || holds || reconnects;
         let mut rng = SmallRng::seed_from_u64(seed);
-        let keeps_ids = terms.as_ref().is_some_and(|terms| terms.keeps_ids);
-        let origin_timeouts = terms.map(|terms| {
-            let routes = terms.routes.into_iter().map(|route| (route.pattern, route.timeout));
-            Box::new(routes.chain([("*".to_owned(), terms.timeout)]).collect())
-        });
         let mut session = Self {
             codec: rules.protocol.codec(opening, rules.limits.message),
             stream: upgrade.is_none(),
@@ -82,8 +77,7 @@ impl Session {
             said_goodbye: false,
             rng,
             linked,
-            origin_timeouts,
-            keeps_ids,
+            origin: terms.map(|terms| Box::new(OriginTerms::new(terms))),
             player_id: None,
             player: None,
             path: Digest::of(upgrade.map(|upgrade| upgrade.target.path())),

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::{Action, Session, intake::is_request};
+use super::{Action, Session, intake::is_request, queue::Retention};
 use crate::{
     message::{Frame, Message, Outcome, Reason, Side},
     protocol::{Kind, Packet},
@@ -42,6 +42,27 @@ impl Session {
             _ => None,
         });
         self.file(self.undelivered(Side::Client, packets, outcome));
+    }
+
+    /// Accounts for the replies among the frames that were queued for a held session's lost client.
+    pub(super) fn withhold_replies(&mut self, frames: Vec<Frame>) {
+        let packets = frames.into_iter().filter_map(|frame| match frame {
+            Frame::Data(message) => Some(self.codec.classify(Side::Server, message)),
+            _ => None,
+        });
+        let replies = packets.filter(|packet| packet.kind == Kind::Reply);
+        self.file(self.undelivered(Side::Client, replies, Outcome::NotExecuted));
+    }
+
+    /// Accounts for what the server sent once the client could take nothing more. A client that
+    /// said goodbye wants no more pushes, but it never learns what came of its requests.
+    pub(super) fn miss_client(&mut self, packets: impl IntoIterator<Item = Packet>) {
+        let is_missed = |packet: &Packet| {
+            packet.kind == Kind::Reply
+                || (!self.has_client_quit() && self.retention_of(packet) != Retention::Drop)
+        };
+        let missed = packets.into_iter().filter(is_missed);
+        self.file(self.undelivered(Side::Client, missed, Outcome::NotExecuted));
     }
 
     fn file(&mut self, undelivered: Option<Undelivered>) {

@@ -24,7 +24,10 @@ pub trait Peer: Send {
     /// can be dropped with nothing lost.
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<()>;
 
-    /// Once a link is lost, the messages that it took and the other end never confirmed.
+    /// Sets the size of the largest message that it accepts from now on.
+    fn set_message_limit(&mut self, _limit: usize) {}
+
+    /// The messages that a link took and the other end has not confirmed. It is called last.
     fn take_unconfirmed(&mut self) -> Vec<Message> {
         Vec::new()
     }

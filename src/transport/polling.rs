@@ -69,6 +69,10 @@ impl Peer for Transport {
         self.attend(cx).poll_flush(cx)
     }
 
+    fn set_message_limit(&mut self, limit: usize) {
+        self.current().set_message_limit(limit);
+    }
+
     fn buffered_bytes(&self) -> usize {
         match self {
             Self::Polling(polling) => polling.buffered_bytes(),

@@ -46,6 +46,9 @@ pub(super) trait Framing: Send + 'static {
 
     fn encode(&self, frame: Frame, output: &mut Vec<u8>);
 
+    /// Sets the size of the largest message, if the framing has messages.
+    fn set_limit(&mut self, _limit: usize) {}
+
     /// The part of a message that has arrived.
     fn buffered_bytes(&self) -> usize {
         0
@@ -141,6 +144,10 @@ impl<F: Framing> Socket<F> {
 }
 
 impl<F: Framing> Peer for Socket<F> {
+    fn set_message_limit(&mut self, limit: usize) {
+        self.framing.set_limit(limit);
+    }
+
     fn buffered_bytes(&self) -> usize {
         self.unread.len() + self.framing.buffered_bytes() + self.output.bytes.len()
     }

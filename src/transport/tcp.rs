@@ -17,6 +17,9 @@ const KEEPALIVE: TcpKeepalive =
 #[cfg(target_os = "linux")]
 const LONGEST_UNACKED: Duration = Duration::from_secs(150);
 
+/// The same number on every Unix. The standard library has no error kind for it.
+const EBADF: i32 = 9;
+
 /// Descriptors left for the store, the admin port and reloads when game traffic has all the rest.
 const RESERVED: u64 = 32;
 
@@ -43,9 +46,20 @@ pub async fn bind(host: &str, port: u16) -> io::Result<TcpListener> {
     TcpListener::from_std(socket.into())
 }
 
-/// The next connection. Short of descriptors, it closes newcomers before the dials of those already
-/// admitted would fail.
+/// As [`try_accept`], for a listener that no system takes away.
 pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match try_accept(listener).await {
+            Ok(accepted) => return accepted,
+            Err(error) => back_off(&error).await,
+        }
+    }
+}
+
+/// The next connection, or an error if the socket no longer listens. Short of descriptors, it closes
+/// newcomers before the dials of those already admitted would fail.
+pub async fn try_accept(listener: &TcpListener) -> io::Result<(TcpStream, SocketAddr)> {
+    let mut aborted = 0;
     loop {
         match listener.accept().await {
             Ok((stream, _)) if leaves_fewer_than(2 * RESERVED, &stream) => {
@@ -53,16 +67,22 @@ pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
                     .increment(1);
             }
             Ok((stream, address)) if tune(&stream).is_ok() => {
-                return (stream, SocketAddr::new(address.ip().to_canonical(), address.port()));
+                return Ok((stream, SocketAddr::new(address.ip().to_canonical(), address.port())));
             }
             Ok(_) => {}
-            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-            Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}");
-                tokio::time::sleep(Duration::from_millis(250)).await;
-            }
+            // No backlog holds this many, so it is the listener itself that has been aborted.
+            Err(error) if aborted > BACKLOG => return Err(error),
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => aborted += 1,
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => return Err(error),
+            Err(error) if error.raw_os_error() == Some(EBADF) => return Err(error),
+            Err(error) => back_off(&error).await,
         }
     }
+}
+
+pub async fn back_off(error: &io::Error) {
+    tracing::warn!("cannot accept a connection: {error}");
+    tokio::time::sleep(Duration::from_millis(250)).await;
 }
 
 pub async fn connect(address: impl ToSocketAddrs) -> io::Result<TcpStream> {

@@ -18,7 +18,8 @@ paired_modes!(
     a_full_hold_buffer_never_makes_a_gap,
     a_quit_during_an_outage_still_delivers,
     the_edge_answers_overdue_requests,
-    a_new_client_gets_503_while_the_link_is_down,
+    a_new_client_waits_for_a_link_that_is_down,
+    a_new_client_gets_503_past_the_connect_limit,
 );
 
 fn push(n: usize) -> Value {
@@ -279,8 +280,20 @@ async fn the_edge_answers_overdue_requests(mode: Mode) {
     assert_quiet(&mut client, &mut server).await;
 }
 
-async fn a_new_client_gets_503_while_the_link_is_down(mode: Mode) {
+async fn a_new_client_waits_for_a_link_that_is_down(mode: Mode) {
     let rig = Rig::start(mode, "").await;
+    let _first = rig.connect().await;
+    rig.network.stall();
+    let outage = async {
+        pause(7000).await;
+        rig.network.resume();
+    };
+    let ((mut client, mut server), ()) = tokio::join!(rig.connect(), outage);
+    assert_quiet(&mut client, &mut server).await;
+}
+
+async fn a_new_client_gets_503_past_the_connect_limit(mode: Mode) {
+    let rig = Rig::start(mode, "limits = { connect = '1s' }").await;
     let (mut client, mut server) = rig.connect().await;
     rig.network.stall();
     let refused = async |request| {

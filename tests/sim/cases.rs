@@ -1,5 +1,6 @@
 //! Single sessions, driven by hand through orders of events that once went wrong.
 
+mod edge;
 mod hold;
 mod limits;
 mod logins;

@@ -8,7 +8,7 @@ use std::{
     io,
     sync::{Arc, Weak},
     task::{Context, Poll},
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use rustls::ClientConfig;
@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     config::{self, Endpoint, State},
-    link::{Carrier, Command, EdgeLink, End, Limits},
+    link::{Carrier, Command, ConnectTimeouts, EdgeLink, End, Limits},
     message::{Acceptance, Opening, Reason, Refusal},
     proxy::{Client, service::identity},
     transport::{
@@ -40,6 +40,7 @@ pub struct Edge {
     origins: Arc<Origins>,
     tls: Arc<ClientConfig>,
     limits: Limits,
+    connect_timeouts: ConnectTimeouts,
 }
 
 struct Handle(Arc<Shared<EdgeLink>>);
@@ -55,7 +56,10 @@ impl Edge {
         let (tls, limits) = (client_tls(settings)?, super::limits(settings));
         let origins = Arc::new(Origins::new(settings.upstream.clone(), tls.clone()));
         let (last_run, secret) = LastRun::open(state, settings);
-        let link = Shared::new(EdgeLink::new(Instant::now(), limits, secret, rand::random()));
+        let connect_timeouts = connect_timeouts(settings);
+        let mut end = EdgeLink::new(Instant::now(), limits, secret, rand::random());
+        end.connect_timeouts = connect_timeouts;
+        let link = Shared::new(end);
         let handle = Arc::new(Handle(link.clone()));
         let task = Task {
             link,
@@ -67,24 +71,33 @@ impl Edge {
             complained_at: None,
         };
         tokio::spawn(task.run());
-        Ok(Self { handle, origins, tls, limits })
+        Ok(Self { handle, origins, tls, limits, connect_timeouts })
     }
 
     /// The same link under new settings, which take effect on [`Edge::apply`].
     pub fn prepare(self, settings: &config::Proxy) -> Result<Self, TlsError> {
-        Ok(Self { tls: client_tls(settings)?, limits: super::limits(settings), ..self })
+        Ok(Self {
+            tls: client_tls(settings)?,
+            limits: super::limits(settings),
+            connect_timeouts: connect_timeouts(settings),
+            ..self
+        })
     }
 
     pub fn apply(&self) {
         self.origins.set_tls(self.tls.clone());
-        self.handle.0.prompt(|end| end.channels().limits = self.limits);
+        self.handle.0.prompt(|end| {
+            end.channels().limits = self.limits;
+            end.connect_timeouts = self.connect_timeouts;
+        });
     }
 
     pub fn upstream(&self) -> &[Endpoint] {
         &self.origins.endpoints
     }
 
-    /// The server side of a new session. While the link is down it waits briefly, then gives a 503.
+    /// The server side of a new session. While the link is down it waits for `limits.connect`, and
+    /// then gives a 503.
     pub async fn open(
         &self,
         opening: &Opening,
@@ -99,12 +112,28 @@ impl Edge {
     }
 
     pub fn is_up(&self) -> bool {
-        self.handle.0.drive(|end| end.is_up())
+        self.handle.0.prompt(|end| {
+            read_clocks(end);
+            end.is_up()
+        })
     }
 
     pub fn network_changed(&self) {
         self.handle.0.prompt(|end| end.handle_network_change(Instant::now()));
     }
+}
+
+fn read_clocks(end: &mut EdgeLink) {
+    end.handle_clocks(Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+}
+
+fn connect_timeouts(settings: &config::Proxy) -> ConnectTimeouts {
+    ConnectTimeouts { refused: settings.limits.connect, silent: settings.limits.connect_in_outage }
+}
+
+fn is_silence(error: &io::Error) -> bool {
+    use io::ErrorKind::{HostUnreachable, NetworkUnreachable, TimedOut};
+    matches!(error.kind(), TimedOut | NetworkUnreachable | HostUnreachable)
 }
 
 fn client_tls(settings: &config::Proxy) -> Result<Arc<ClientConfig>, TlsError> {
@@ -129,6 +158,7 @@ impl Task {
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.link.drive(read_clocks);
         for carrier in [Carrier::Udp, Carrier::Tcp] {
             while let Poll::Ready(Some(dial)) = self.dials[carrier as usize].poll_join_next(cx) {
                 self.handle_dialled(carrier, dial.unwrap_or_else(|panic| Err(panic.into())));
@@ -146,8 +176,12 @@ impl Task {
     }
 
     fn handle_dialled(&mut self, carrier: Carrier, dial: io::Result<Box<dyn Peer>>) {
-        if dial.is_err() {
-            self.link.drive(|end| end.handle_dial_failed(carrier));
+        match &dial {
+            Err(error) if carrier == Carrier::Tcp && !is_silence(error) => {
+                self.link.drive(EdgeLink::handle_dial_refused);
+            }
+            Err(_) => self.link.drive(|end| end.handle_dial_failed(carrier)),
+            Ok(_) => {}
         }
         match dial {
             Ok(peer) if self.link.drive(|end| end.handle_connected(Instant::now(), carrier)) => {

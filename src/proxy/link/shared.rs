@@ -109,6 +109,11 @@ impl<E: End + Send> Peer for Channel<E> {
         self.poll(cx, Interest::Writing, |end| end.channels().is_flushed(self.id).then_some(()))
     }
 
+    /// All of a link's sessions belong to one proxy, and so share the limit.
+    fn set_message_limit(&mut self, limit: usize) {
+        self.link.0.lock().end.channels().limits.message = limit;
+    }
+
     fn take_unconfirmed(&mut self) -> Vec<Message> {
         self.link.0.lock().end.channels().take_unconfirmed(self.id)
     }

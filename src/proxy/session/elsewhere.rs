@@ -66,8 +66,8 @@ pub(super) async fn find(
     Some((acceptance, Passage { peer, silence }))
 }
 
-/// A session that applies no rule, since the holder does. It only answers what is pending when the
-/// holder dies.
+/// A session that applies no rule, since the holder does. Like an edge, it answers what the holder
+/// does not.
 pub(super) fn go_between(
     service: &Arc<Service>,
     opening: &Opening,
@@ -79,7 +79,8 @@ pub(super) fn go_between(
     let fallback = Route { error: full.fallback.error.clone(), ..Route::default() };
     let rules = Arc::new(Rules { protocol: full.protocol.clone(), fallback, ..full.hands_off() });
     let shared = service.sessions.shared().clone();
-    let setup = Setup { rules, shared, opening, linked: false, terms: None, seed: rand::random() };
+    let terms = Some(full.terms());
+    let setup = Setup { rules, shared, opening, linked: false, terms, seed: rand::random() };
     let mut session = Session::new(setup, Instant::now());
     if let (Some(identity), Opening::WebSocket(upgrade)) = (&full.player, opening) {
         session.stand_for(identity.identify(&upgrade.target, &upgrade.headers));

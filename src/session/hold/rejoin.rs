@@ -6,7 +6,7 @@ use super::State;
 use crate::{
     message::{Frame, Message, PeerEvent, Side},
     protocol::{Kind, Packet},
-    session::{Matched, Session, answers::Source, lane::Input, pending::Caller},
+    session::{Matched, Session, answers::Source, lane::Input, pending::Caller, queue::Class},
 };
 
 /// How long pushes wait for a returning client that repeats only part of its handshake.
@@ -104,10 +104,14 @@ impl Session {
         else {
             return;
         };
-        (hold.state, hold.bytes) = (State::Attached, 0);
-        hold.latest.clear();
+        hold.state = State::Attached;
         let pushes = std::mem::take(&mut hold.pushes);
         self.resend_wrapped_pushes();
-        pushes.into_values().for_each(|frames| self.send_push_frames(frames, now));
+        for (class, frames) in pushes.into_messages() {
+            if let Class::Push(retention) = class {
+                self.send_push_frames(frames, retention, now);
+            }
+        }
+        self.lanes.client.come_back();
     }
 }

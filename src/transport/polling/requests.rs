@@ -191,7 +191,7 @@ impl Peer for Polling {
                 self.reader.wake_by_ref();
             }
             Frame::Close(close) => self.close = Some(close),
-            Frame::Pong(_) | Frame::Nudge | Frame::HalfClose => (),
+            Frame::Pong(_) | Frame::Nudge | Frame::Terms(_) | Frame::HalfClose => (),
         }
     }
 

@@ -60,7 +60,7 @@ impl WebSocket {
             (Data::Continue, Some(format)) => format,
             _ => return Err(Reason::Malformed),
         });
-        if length > (self.limit - self.message.len()) as u64 {
+        if length > (self.limit.saturating_sub(self.message.len())) as u64 {
             return Err(Reason::MessageTooLarge);
         }
         let (mask, is_final) = (header.mask, header.is_final);
@@ -129,6 +129,10 @@ impl Framing for WebSocket {
         }
     }
 
+    fn set_limit(&mut self, limit: usize) {
+        self.limit = limit;
+    }
+
     fn buffered_bytes(&self) -> usize {
         self.message.len()
     }
@@ -147,7 +151,7 @@ impl Framing for WebSocket {
                 let payload = [&code.to_be_bytes(), reason.as_bytes()].concat();
                 self.write_control(Control::Close, &payload, output);
             }
-            Frame::Close(Close::Abrupt) | Frame::HalfClose | Frame::Nudge => {}
+            Frame::Close(Close::Abrupt) | Frame::HalfClose | Frame::Nudge | Frame::Terms(_) => {}
         }
     }
 }

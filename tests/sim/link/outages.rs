@@ -77,18 +77,41 @@ fn both_ends_give_up_after_the_origins_hold_and_no_sooner() {
 }
 
 #[test]
-fn an_opening_waits_briefly_for_a_link_that_is_down() {
+fn an_opening_waits_for_a_link_that_is_down() {
     let mut table = Table::new(1, Conditions { is_blacked_out: true, ..clean() });
     let early = table.open(0);
-    let waited = table.run_until(secs(60), |table| table.sessions[early].client.refusal.is_some());
+    let waited = table.run_until(secs(90), |table| table.sessions[early].client.refusal.is_some());
     assert_eq!(table.sessions[early].client.refusal.as_ref().unwrap().status, 503);
-    assert_eq!(waited.as_secs(), 5);
+    assert_eq!(waited.as_secs(), 60);
 
     let late = table.open(0);
-    table.run(secs(2));
+    table.run(secs(30));
     black_out(&mut table, false);
     table.run(secs(3));
     assert!(table.sessions[late].client.is_open && !table.sessions[early].server.is_open);
+}
+
+#[test]
+fn an_opening_waits_only_briefly_for_an_origin_that_refuses() {
+    let mut table = Table::new(1, Conditions { is_blacked_out: true, ..clean() });
+    let opening = table.open(0);
+    table.world.edge(0).handle_dial_refused();
+    let waited = table.run_until(secs(90), |it| it.sessions[opening].client.refusal.is_some());
+    assert_eq!(waited.as_secs(), 5);
+}
+
+/// The edge's clock stood still, so it trusts a carrier whose link the origin has long ended.
+#[test]
+fn the_first_opening_after_a_sleep_is_not_sent_on_the_old_carrier() {
+    let mut table = seated(clean());
+    let now = table.world.now;
+    table.world.edge(0).handle_clocks(now, secs(1000));
+    table.world.restart_origin();
+    let first = table.open(0);
+    table.world.edge(0).handle_clocks(now, secs(1300));
+    assert!(!table.world.edge(0).is_up());
+    table.run(ms(500));
+    assert!(table.sessions[first].client.is_open);
 }
 
 #[test]

@@ -156,8 +156,8 @@ impl Features {
             ("Shout", only_if(self.is_cramped, "rate = '1/5s', over_rate = 'close'")),
             ("Battle", only_if(self.has_player, "sequenced = true")),
             ("Spend", "when = { '/params/price' = 1 }, spends = { diamonds = '/params/seen' }"),
-            ("Spot", only_if(self.solo_hold, "held = 'latest'")),
-            ("Glow", only_if(self.solo_hold, "held = 'drop'")),
+            ("Spot", "held = 'latest'"),
+            ("Glow", "held = 'drop'"),
         ]
         .map(|(name, rules)| format!("{{ match = '{name}', {rules} }}"))
         .into()

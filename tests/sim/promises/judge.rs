@@ -146,10 +146,30 @@ impl Judge {
         );
     }
 
-    pub fn hear_error(&mut self, account: usize, number: usize, error: &Details) {
+    /// `sent` is when the client sent the copy that this error answers.
+    pub fn hear_error(
+        &mut self,
+        account: usize,
+        number: usize,
+        (sent, now): (Instant, Instant),
+        error: &Details,
+    ) {
+        let features = self.features;
         let wish = self.wish(account, number);
         if error.outcome == "not_executed" {
             wish.refused += 1;
+            let may_run_anew = match wish.method {
+                // Its record may have expired by the time that the sidecar read it.
+                Method::Tap => wish.runs.iter().all(|(_, at)| now >= *at + TAP_WINDOW),
+                Method::Battle => features.server_issues,
+                _ => error.reason == "conflict",
+            };
+            let had_run = wish.runs.iter().any(|(_, at)| *at < sent);
+            assert!(
+                !had_run || may_run_anew,
+                "promise 1: {account}'s {:?} {number} had run when a copy heard {error:?}",
+                wish.method
+            );
             return;
         }
         let key = (format!("{:?}", wish.method), error.reason.to_owned());

@@ -80,7 +80,7 @@ impl Plug {
                 wire.carry(self.1, Frame::Close(Close::Abrupt), now + LONGEST_UNACKED);
             }
             _ if wire.is_silent => {}
-            Frame::Nudge | Frame::Close(Close::Abrupt) => {}
+            Frame::Nudge | Frame::Terms(_) | Frame::Close(Close::Abrupt) => {}
             frame if !wire.is_stream => wire.carry(self.1.other(), frame, now),
             Frame::Close(_) | Frame::HalfClose => {
                 if !std::mem::replace(&mut wire.ends[self.1].is_shut, true) {

@@ -83,7 +83,8 @@ impl Streams {
                 self.excuses.checked_sub(missing).map(|left| self.excuses = left).is_some()
             }
             Method::News => self.features.may_lose_news(),
-            _ => self.features.solo_hold,
+            // Their routes let them be replaced or dropped.
+            _ => true,
         };
         assert!(
             missing == 0 || is_allowed,

@@ -77,14 +77,20 @@ impl Player {
                             judge.streams.receive(n, text, Some(self.account));
                             judge.streams.note_listener(connection.moves, n.0);
                         }
-                        None => self.take_answer(connection, words, judge),
+                        None => self.take_answer(connection, words, judge, now),
                     }
                 }
             }
         }
     }
 
-    fn take_answer(&mut self, connection: &mut Connection, answer: Words, judge: &mut Judge) {
+    fn take_answer(
+        &mut self,
+        connection: &mut Connection,
+        answer: Words,
+        judge: &mut Judge,
+        now: Instant,
+    ) {
         let position = connection.awaited.iter().position(|it| match answer.id {
             Some(id) => it.request.id == id,
             None => Some(it.request.method) == answer.method,
@@ -96,7 +102,7 @@ impl Player {
             *items += 1;
             return assert!(number == *items, "promise 3: item {number} came as number {items}");
         }
-        let Awaited { request: Request { method, params, .. }, items, .. } =
+        let Awaited { request: Request { method, params, .. }, items, sent } =
             connection.awaited.remove(position);
         self.sequence = answer.seq.unwrap_or(self.sequence);
         match answer.result {
@@ -113,7 +119,7 @@ impl Player {
             None => {}
         }
         if let Some(details) = answer.error.and_then(|error| error.data) {
-            judge.hear_error(self.account, params.wish, &details);
+            judge.hear_error(self.account, params.wish, (sent, now), &details);
         }
     }
 }

@@ -71,7 +71,8 @@ impl Task {
             was_busy |= self.read(side, around) | self.write(side.other(), &mut around.world);
         }
         let (limits, buffered) = (self.session.rules().limits, self.session.buffered_bytes());
-        let bound = 5 * (limits.buffer + limits.message) + 2 * limits.cache;
+        let bound =
+            limits.outage_buffer() + 5 * (limits.buffer + limits.message) + 2 * limits.cache;
         assert!(buffered <= bound, "promise 6: a session holds {buffered} bytes");
         was_busy
     }
