@@ -13,6 +13,7 @@ pub mod message;
 pub mod policy;
 pub mod protocol;
 pub mod proxy;
+pub mod rules;
 pub mod session;
 pub mod store;
 pub mod telemetry;

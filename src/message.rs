@@ -1,6 +1,7 @@
 //! The few types that every layer shares.
 
 mod deflated;
+mod delivery;
 mod ending;
 mod failure;
 mod frame;
@@ -9,6 +10,7 @@ mod record;
 mod unprotected;
 
 pub use deflated::{DeflateStream, Deflated, StreamPosition};
+pub use delivery::{CLIENT_TIMEOUT, DOUBLE_TAP, Delivery, DeliveryEvent, RepeatPeriod};
 pub use ending::{Close, Reason};
 pub use failure::{Cause, Failure, Outcome};
 pub use frame::{Compression, Format, Frame, Message, PeerEvent, PerSide, Side};

@@ -9,7 +9,6 @@ mod answers;
 mod balances;
 mod batch;
 mod cache;
-mod clearance;
 mod closing;
 mod courier;
 mod dedup;
@@ -18,7 +17,6 @@ mod envelope;
 mod gate;
 mod heartbeats;
 mod hold;
-mod identity;
 mod intake;
 mod lane;
 mod ledger;
@@ -28,7 +26,6 @@ mod order;
 mod origin_terms;
 mod outbox;
 mod pending;
-mod player;
 mod queue;
 mod receipts;
 mod redial;
@@ -41,24 +38,19 @@ mod sequence;
 mod setup;
 mod undelivered;
 
-use std::{collections::VecDeque, sync::Arc, time::Instant};
+use std::{collections::VecDeque, net::IpAddr, sync::Arc, time::Instant};
 
 use rand::rngs::SmallRng;
 
 pub use self::{
     action::Action,
     envelope::EnvelopeFormat,
-    identity::{Identity, PlayerSource, TokenVerifier},
     ledger::{LedgerUpdate, Ticket},
     outbox::{Kept, OutboxChange},
     pending::CallKey,
-    player::{Player, Players},
     redial::Dialled,
     report::{Awaited, LONGEST_PAYLOAD, Report, Verdict},
-    rules::{
-        ClientEnvelopes, Dedup, DedupBy, Held, Issuer, Limits, Matched, OverRate, RateLimit, Retry,
-        Route, Rules, Sequence, ServerEnvelopes,
-    },
+    rules::{ClientEnvelopes, Issuer, Limits, Matched, Retry, Rules, Sequence, ServerEnvelopes},
     setup::{Setup, Shared},
     undelivered::Undelivered,
 };
@@ -81,10 +73,12 @@ use self::{
     script::Script,
     sequence::Sequencing,
 };
+pub use crate::rules::{Held, Route};
 use crate::{
-    message::{Digest, Frame, PeerEvent, PerSide, Reason, Side},
+    message::{Close, Digest, Frame, PeerEvent, PerSide, Reason, Side},
     policy::earliest,
     protocol::{Codec, Piece},
+    rules::{ConnectionEnd, Deliveries, Outage, Player},
 };
 
 pub struct Session {
@@ -99,6 +93,7 @@ pub struct Session {
     origin: Option<Box<OriginTerms>>,
     player_id: Option<Digest>,
     player: Option<Player>,
+    address: IpAddr,
     /// The path that the client opened. One player's requests to two paths are no duplicates.
     path: Digest,
 
@@ -116,6 +111,9 @@ pub struct Session {
     /// Only where replies carry no id.
     order: Option<Box<Order>>,
     cache: ReplyCache,
+    /// Only once a reply has been sent whose record must know whether it arrived.
+    deliveries: Option<Box<Deliveries>>,
+    last_outage: Option<Box<Outage>>,
     claims_held: usize,
     last_serial: u32,
     /// Once an id's reservation has been dropped, a reply to no known call may be a second answer.
@@ -155,12 +153,23 @@ impl Session {
                 self.answer_for(from);
             }
             PeerEvent::Back => {
+                let noticed = self.lanes[from].away.unwrap_or(now);
                 self.lanes[from].come_back();
                 if from == Side::Client {
+                    let outage = Outage { last_heard: self.client_heard_at, noticed, ended: now };
+                    self.last_outage = Some(Box::new(outage));
+                    self.update_deliveries(now, |deliveries| deliveries.outage_ended(outage));
                     self.note_outage(now);
                 }
             }
-            PeerEvent::Failed(reason) => self.handle_failure(from, reason, now),
+            PeerEvent::Failed(reason) => {
+                if from == Side::Client {
+                    self.update_deliveries(now, |it| {
+                        it.connection_ended(ConnectionEnd::Failed, now)
+                    });
+                }
+                self.handle_failure(from, reason, now);
+            }
         }
         self.advance(now);
     }
@@ -168,6 +177,15 @@ impl Session {
     fn handle_frame(&mut self, from: Side, frame: Frame, now: Instant) {
         if from == Side::Client {
             self.client_heard_at = now;
+            self.update_deliveries(now, |deliveries| match &frame {
+                Frame::Close(Close::Abrupt) => {
+                    deliveries.connection_ended(ConnectionEnd::Failed, now)
+                }
+                Frame::Close(_) | Frame::HalfClose => {
+                    deliveries.connection_ended(ConnectionEnd::Orderly, now);
+                }
+                _ => deliveries.client_heard(now),
+            });
             if !matches!(frame, Frame::Close(_) | Frame::HalfClose) {
                 self.note_client_alive();
             }

@@ -5,6 +5,7 @@
 
 mod backend;
 mod claims;
+mod deliveries;
 mod health;
 mod held;
 pub mod json;
@@ -24,6 +25,7 @@ use tokio_util::task::TaskTracker;
 
 use self::{
     backend::{Backend, Change, MAX_TTL},
+    deliveries::UnwrittenNews,
     health::Health,
     held::HeldClaims,
     memory::Memory,
@@ -43,6 +45,7 @@ struct Shared {
     health: Health,
     owner: Owner,
     held: HeldClaims,
+    news: UnwrittenNews,
     /// Settlements on their way to the backend.
     writes: TaskTracker,
 }
@@ -78,7 +81,14 @@ impl Store {
 
     fn new(backend: Backend) -> Self {
         let (owner, held, writes) = (Owner::new(), HeldClaims::default(), TaskTracker::new());
-        Self(Arc::new(Shared { backend, health: Health::new(), owner, held, writes }))
+        Self(Arc::new(Shared {
+            backend,
+            health: Health::new(),
+            owner,
+            held,
+            news: UnwrittenNews::default(),
+            writes,
+        }))
     }
 
     /// Whether sidecars on other machines can see these records.

@@ -17,7 +17,8 @@ use crate::{
     config::Config,
     message::{Cause, Failure, Format, Message, Opening, Side, Upgrade},
     protocol::{Codec, Kind, Packet, Piece},
-    session::{DedupBy, Matched, Rules},
+    rules::DedupBy,
+    session::{Matched, Rules},
 };
 
 /// Several times the HAR file of a long session with all its assets.

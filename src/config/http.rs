@@ -3,14 +3,12 @@
 use std::time::Duration;
 
 use http::{Method, StatusCode};
-use schemars::JsonSchema;
-use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
     message::{RouteTerms, Terms},
     policy::RouteTable,
-    session::RateLimit,
+    rules::{KeyRule, RateLimit},
 };
 
 #[derive(Clone, Debug)]
@@ -32,15 +30,6 @@ pub struct HttpRoute {
     pub dedup: Option<(HttpDedupBy, Duration)>,
     /// A reply did not happen if each of these places holds one of its values.
     pub(super) release: Vec<(Place, Vec<Value>)>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum KeyRule {
-    #[default]
-    Optional,
-    Required,
-    Ignored,
 }
 
 #[derive(Clone, Debug)]

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::Secret;
-use crate::session::TokenVerifier;
+use crate::rules::TokenVerifier;
 
 /// The secret is a JSON Web Token, and one of its claims names the player.
 #[derive(Deserialize, JsonSchema)]

@@ -5,12 +5,15 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::diagnostic::{At, Mistake};
 #[cfg(feature = "server")]
 use super::{diagnostic::optional, jwt::JwtTable};
+use super::{
+    diagnostic::{At, Mistake},
+    shapes::OneOrManyTables,
+};
 use crate::{
     protocol::Protocol,
-    session::{Identity, PlayerSource},
+    rules::{Identity, PlayerSource, SecretPlace},
 };
 
 /// Where the client presents the secret that identifies its player.
@@ -31,17 +34,20 @@ pub(super) struct PlayerTable {
 
 #[cfg_attr(not(feature = "server"), expect(unused_variables))]
 pub(super) fn build(
-    table: &At<PlayerTable>,
+    tables: &At<OneOrManyTables<PlayerTable>>,
     protocol: &Protocol,
     folder: &Path,
 ) -> Result<Identity, Mistake> {
-    Ok(Identity {
-        source: table.build(|table| table.source(protocol))?,
-        verifier: cfg_select! {
-            feature = "server" => optional(&table.jwt, |jwt| jwt.build(folder))?,
-            _ => None,
-        },
-    })
+    let source = |table: &PlayerTable| {
+        Ok(PlayerSource {
+            place: table.place(protocol).map_err(|cause| tables.mistake(cause))?,
+            verifier: cfg_select! {
+                feature = "server" => optional(&table.jwt, |jwt| jwt.build(folder))?,
+                _ => None,
+            },
+        })
+    };
+    Ok(Identity { sources: tables.0.iter().map(source).collect::<Result<_, Mistake>>()? })
 }
 
 impl PlayerTable {
@@ -53,18 +59,19 @@ impl PlayerTable {
         }
     }
 
-    fn source(&self, protocol: &Protocol) -> Result<PlayerSource, String> {
+    fn place(&self, protocol: &Protocol) -> Result<SecretPlace, String> {
         let names = [&self.query, &self.header, &self.cookie, &self.field];
         match names.map(|name| name.as_deref().map(str::trim).filter(|name| !name.is_empty())) {
-            [Some(name), None, None, None] => Ok(PlayerSource::Query(name.into())),
-            [None, Some(name), None, None] => (name.parse().map(PlayerSource::Header))
+            [Some(name), None, None, None] => Ok(SecretPlace::Query(name.into())),
+            [None, Some(name), None, None] => (name.parse().map(SecretPlace::Header))
                 .map_err(|_| format!("`{name}` is not a header name")),
-            [None, None, Some(name), None] => Ok(PlayerSource::Cookie(name.into())),
+            [None, None, Some(name), None] => Ok(SecretPlace::Cookie(name.into())),
             [None, None, None, Some(path)] => {
-                protocol.field(path).map(PlayerSource::Field).map_err(|error| error.to_string())
+                protocol.field(path).map(SecretPlace::Field).map_err(|error| error.to_string())
             }
             _ => {
-                Err("`player` takes exactly one of `query`, `header`, `cookie` and `field`".into())
+                Err("`player` takes exactly one of `query`, `header`, `cookie` and `field`; for \
+                     several, write a list, as in [{ header = \"Authorization\" }, { query = \"token\" }]".into())
             }
         }
     }

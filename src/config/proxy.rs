@@ -19,7 +19,7 @@ use super::{
     protocol::ProtocolKey,
     requirements::{self, is_on},
     route::{self, RouteTable},
-    shapes::{OneOrMany, Tables, Word},
+    shapes::{OneOrMany, OneOrManyTables, Tables, Word},
     tls::TlsTable,
     units::{Count, Period, Time, Timeout, backoff},
 };
@@ -46,7 +46,7 @@ pub struct Proxy {
     pub health: Health,
     pub trusted: Networks,
     pub proxy_protocol: ProxyProtocol,
-    token_key: Option<PathBuf>,
+    token_keys: Vec<PathBuf>,
 }
 
 impl Proxy {
@@ -56,7 +56,10 @@ impl Proxy {
 
     /// The certificates and keys that it names, whose change calls for a reload.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
-        self.tls.paths().chain(self.link.paths()).chain(self.token_key.as_deref())
+        self.tls
+            .paths()
+            .chain(self.link.paths())
+            .chain(self.token_keys.iter().map(PathBuf::as_path))
     }
 }
 
@@ -78,7 +81,8 @@ pub(super) struct ProxyTable {
     error: Option<At<Template>>,
     /// "observe" changes no traffic, and counts and logs what the rules would have done.
     mode: Option<Word<Mode>>,
-    pub player: Option<At<PlayerTable>>,
+    /// Where the client presents its secret. Of several sources, the first that is present counts.
+    pub player: Option<At<OneOrManyTables<PlayerTable>>>,
     /// Keep the server's connection for `hold` when a client with no edge drops.
     pub solo_hold: Option<At<bool>>,
     /// Keep the client connected for `hold` while the server restarts.
@@ -148,7 +152,9 @@ impl ProxyTable {
                 .unwrap_or_default(),
             trusted,
             proxy_protocol: proxy_protocol.unwrap_or_default(),
-            token_key: self.player.as_ref().and_then(|player| player.key_file(folder)),
+            token_keys: (self.player.iter().flat_map(|sources| &sources.0))
+                .filter_map(|source| source.key_file(folder))
+                .collect(),
         })
     }
 

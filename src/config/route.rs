@@ -6,18 +6,18 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    HttpDedupBy, HttpRoute, HttpRules, KeyRule, Scheme,
+    HttpDedupBy, HttpRoute, HttpRules, Scheme,
     diagnostic::{At, Mistake, forbid, optional},
     guards, http,
     requirements::{forbid_on, is_on},
-    shapes::Word,
+    shapes::{OneOrMany, Word},
     units::{Frequency, Period, Timeout},
 };
 use crate::{
     message::Digest,
     policy,
     protocol::{Protocol, Template},
-    session::{Dedup, DedupBy, Held, OverRate, RateLimit, Route},
+    rules::{Dedup, DedupBy, Held, Ignored, KeyRule, OverRate, RateLimit, Route, Window},
 };
 
 /// Long enough for a double tap or a library's retry, short enough to allow a repeat that is meant.
@@ -99,8 +99,10 @@ pub(super) struct DedupTable {
     by: Word<Sameness>,
     /// With `by = "field"`, where the game's own key is, such as "/params/key".
     field: Option<At<String>>,
-    /// How long a reply is remembered, from the answer.
+    /// How long a reply is remembered. By content, the default is until the client has seen it.
     window: Option<Period>,
+    /// Fields and query parameters that change with each try, such as "/params/sent_at".
+    ignore: Option<At<OneOrMany<String>>>,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
@@ -173,6 +175,8 @@ impl RouteTable {
             timeout: self.timeout.map_or(fallback.timeout, |timeout| timeout.0),
             rate: self.rate()?,
             dedup: self.dedup(protocol)?,
+            release: optional(&self.release, |fields| protocol.condition(fields))?,
+            idempotency_key: KeyRule::default(),
             idempotent: self.idempotent,
             durable: self.durable.as_deref().map(|time| time.0),
             error: optional(&self.error, |template| protocol.error_template(template))?
@@ -254,15 +258,21 @@ impl RouteTable {
         };
         let field = optional(&table.field, |path| protocol.field(path.trim()))?;
         let (by, window) = match (table.by.0, field) {
-            (Sameness::Id, None) => (DedupBy::Id, KEY_WINDOW),
-            (Sameness::Content, None) => (DedupBy::Content, CONTENT_WINDOW),
-            (Sameness::Field, Some(path)) => (DedupBy::Field(path), KEY_WINDOW),
+            (Sameness::Id, None) => (DedupBy::Id, Window::Fixed(KEY_WINDOW)),
+            (Sameness::Content, None) => (DedupBy::Content, Window::UntilSeen),
+            (Sameness::Field, Some(path)) => (DedupBy::Field(path), Window::Fixed(KEY_WINDOW)),
             _ => return Err(table.mistake(FIELD_APART)),
         };
         Ok(Some(Dedup {
             by,
-            window: table.window.map_or(window, |time| time.0),
-            release: optional(&self.release, |fields| protocol.condition(fields))?,
+            window: table.window.map_or(window, |time| Window::Fixed(time.0)),
+            ignore: Ignored {
+                fields: optional(&table.ignore, |paths| {
+                    paths.0.iter().map(|path| protocol.field(path.trim())).collect()
+                })?
+                .unwrap_or_default(),
+                parameters: Vec::new(),
+            },
         }))
     }
 }

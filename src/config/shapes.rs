@@ -5,7 +5,10 @@ use std::{borrow::Cow, fmt, marker::PhantomData};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{
     Deserialize, Deserializer,
-    de::{self, IntoDeserializer, value::SeqAccessDeserializer},
+    de::{
+        self, IntoDeserializer,
+        value::{MapAccessDeserializer, SeqAccessDeserializer},
+    },
 };
 
 /// Text that `Debug` does not show.
@@ -94,6 +97,43 @@ impl<'de, T: Deserialize<'de>> de::Visitor<'de> for OneOrManyVisitor<T> {
     fn visit_seq<A: de::SeqAccess<'de>>(self, list: A) -> Result<Vec<T>, A::Error> {
         let values = Vec::deserialize(SeqAccessDeserializer::new(list))?;
         if values.is_empty() { Err(de::Error::custom("the list is empty")) } else { Ok(values) }
+    }
+}
+
+/// A table, or a list of them that is not empty.
+#[derive(Debug)]
+pub(super) struct OneOrManyTables<T>(pub Vec<T>);
+
+impl<T: JsonSchema> JsonSchema for OneOrManyTables<T> {
+    fn schema_name() -> Cow<'static, str> {
+        format!("OneOrMany{}", T::schema_name()).into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let table = generator.subschema_for::<T>();
+        json_schema!({ "anyOf": [table, { "type": "array", "items": table, "minItems": 1 }] })
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrManyTables<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self(Vec::new()))
+    }
+}
+
+impl<'de, T: Deserialize<'de>> de::Visitor<'de> for OneOrManyTables<T> {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(r#"a table, such as { query = "token" }, or a list of tables"#)
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<Self, A::Error> {
+        Ok(Self(vec![T::deserialize(MapAccessDeserializer::new(table))?]))
+    }
+
+    fn visit_seq<A: de::SeqAccess<'de>>(self, list: A) -> Result<Self, A::Error> {
+        OneOrManyVisitor(PhantomData).visit_seq(list).map(Self)
     }
 }
 

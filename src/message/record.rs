@@ -60,6 +60,8 @@ pub struct Claim {
 pub enum ClaimResult {
     /// The caller runs the request, and owes the store a [`Settlement`].
     Won,
+    /// A look-up found no earlier copy.
+    Absent,
     /// Someone else is running it.
     Running,
     Replied(Bytes),

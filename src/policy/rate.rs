@@ -41,6 +41,11 @@ impl Bucket {
         Ok(())
     }
 
+    /// Undoes a [`Bucket::take`].
+    pub fn give_back(&mut self) {
+        self.debt = (self.debt - 1.0).max(self.debt.min(0.0));
+    }
+
     /// Lets the tokens of an outage overfill the bucket, so that the backlog behind it passes. Time
     /// that the bucket has counted already earns nothing again.
     pub fn credit_outage(&mut self, rate: Rate, outage: Duration, end: Instant) {
@@ -55,14 +60,16 @@ impl Bucket {
     }
 
     /// Whether forgetting this bucket would give its owner nothing.
-    pub fn is_full(&mut self, rate: Rate, now: Instant) -> bool {
-        self.refill(rate, now);
-        self.debt <= 0.0
+    pub fn is_full(&self, rate: Rate, now: Instant) -> bool {
+        self.debt <= self.earned(rate, now)
+    }
+
+    fn earned(&self, rate: Rate, now: Instant) -> f64 {
+        now.saturating_duration_since(self.updated).as_secs_f64() * rate.per_second()
     }
 
     fn refill(&mut self, rate: Rate, now: Instant) {
-        let earned = now.saturating_duration_since(self.updated).as_secs_f64() * rate.per_second();
-        self.debt = (self.debt - earned).max(self.debt.min(0.0));
+        self.debt = (self.debt - self.earned(rate, now)).max(self.debt.min(0.0));
         self.updated = now.max(self.updated);
     }
 }

@@ -36,7 +36,16 @@ impl Condition {
         })
     }
 
-    pub(super) fn paths(&self) -> impl Iterator<Item = &FieldPath> {
+    /// Tests fields that are not those of a message. `field` gives none for a null.
+    pub fn holds_for(&self, field: impl Fn(&FieldPath) -> Option<Value>) -> bool {
+        self.0.iter().all(|(path, test)| match (test, field(path)) {
+            (Test::AnyOf(values), found) => found.is_some_and(|it| contains(values, &it)),
+            (Test::NoneOf(values), found) => !found.is_some_and(|it| contains(values, &it)),
+            (Test::Present(wanted), found) => found.is_some() == *wanted,
+        })
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &FieldPath> {
         self.0.iter().map(|(path, _)| path)
     }
 

@@ -37,6 +37,11 @@ impl FieldPath {
         Self { place: Place::Named(name.into()), mask: None }
     }
 
+    /// Whether it is a path from the top of a body, such as `/params/key`.
+    pub fn is_in_body(&self) -> bool {
+        matches!(self.place, Place::Body(_))
+    }
+
     pub(super) fn unknown(&self) -> DescriptionError {
         match self.place {
             Place::Named(_) => format!(

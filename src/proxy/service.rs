@@ -23,7 +23,7 @@ use super::{
 use crate::{
     config::{self, TlsFiles},
     message::Digest,
-    session::Players,
+    rules::Players,
     store::Store,
     transport::tls::{self, Identity, TlsError},
 };

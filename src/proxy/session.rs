@@ -75,11 +75,18 @@ pub async fn open(
             .map(|(yes, server)| (yes, Some(server)))?
     };
     let terms = acceptance.terms.take();
+    let address = match &opening {
+        Opening::WebSocket(upgrade) => {
+            client.behind_proxies(&upgrade.headers, &service.settings().trusted)
+        }
+        Opening::Stream | Opening::Http => client.address.ip(),
+    };
+    let address = super::gate::subscriber(address);
     let session = |rules| {
         let shared = service.sessions.shared().clone();
         let (linked, terms, seed) = (client.linked, terms.clone(), rand::random());
         Session::new(
-            Setup { rules, shared, opening: &opening, linked, terms, seed },
+            Setup { rules, shared, opening: &opening, address, linked, terms, seed },
             Instant::now(),
         )
     };

@@ -3,15 +3,19 @@
 #[cfg(doc)]
 use super::Session;
 use super::{CallKey, LedgerUpdate, OutboxChange, Report, Undelivered};
-use crate::message::{Claim, Digest, Settlement, Side, Unprotected};
+use crate::message::{Claim, Delivery, Digest, Settlement, Side, Unprotected};
 
 #[derive(Debug)]
 pub enum Action {
     /// Claim a record in the store, and pass the result to [`Session::handle_claim`].
     Claim(CallKey, Claim),
-    /// The same, once the record is no longer running.
+    /// The same, but only read the record.
+    LookUp(CallKey, Claim),
+    /// Read the record once it is no longer running.
     Wait(CallKey, Claim),
     Settle(Claim, Settlement),
+    /// Tell the store whether a record's reply has reached the client.
+    Delivery(Claim, Delivery),
     /// Update a sequence number in the store, and pass the tickets to [`Session::handle_ledger`].
     Ledger(Box<LedgerUpdate>),
     Outbox(Box<OutboxChange>),

@@ -9,11 +9,11 @@ use super::{
 use crate::{
     message::{Cause, Failure, Outcome, Settlement, Side},
     protocol::{Address, Packet, Value},
+    rules::LATE_REPLY_WAIT,
 };
 
-/// The least time for which a timed-out request counts as running. Past it, or past its dedup
-/// window if that is longer, the server is taken to have dropped it, and a repeat runs.
-const LATE_REPLY_WAIT: Duration = Duration::from_secs(60);
+/// Where replies carry no id, how long a timed-out request keeps its place in their order.
+const PLACE_KEPT: Duration = Duration::from_secs(60);
 
 impl Session {
     /// Ends a call with its reply.
@@ -140,8 +140,8 @@ impl Session {
 
     pub(super) fn await_late_reply(&self, call: &mut Call, now: Instant) {
         let wait = match &call.record {
-            _ if self.order.is_some() => LATE_REPLY_WAIT,
-            Some(record) => record.claim.window.max(LATE_REPLY_WAIT),
+            _ if self.order.is_some() => PLACE_KEPT,
+            Some(_) => LATE_REPLY_WAIT,
             None => call.route.timeout.unwrap_or(LATE_REPLY_WAIT),
         };
         call.expires_at.get_or_insert(now + wait);
@@ -155,7 +155,7 @@ impl Session {
     fn stop_waiting(&mut self, call: &mut Call, now: Instant) {
         call.expires_at = None;
         if self.order.is_none() {
-            self.settle(call, Settlement::Released, now);
+            self.settle(call, Settlement::Unknown, now);
         } else if !self.linked.server {
             // Keeping its place would give each later request the next one's reply.
             call.replies_due = 0;

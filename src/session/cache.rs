@@ -1,27 +1,35 @@
 //! A session's own records: which requests are running, and how recent ones ended.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::BTreeSet,
     time::{Duration, Instant},
 };
 
 use foldhash::HashMap;
 
 use super::{lane::IDLE_CAPACITY, pending::CallKey};
-use crate::message::{Claim, ClaimResult, Digest, Settlement};
+use crate::message::{Claim, ClaimResult, Delivery, Digest, RepeatPeriod, Settlement};
 
-/// About what a record costs in the table and its queue, without its reply.
-const RECORD_OVERHEAD: usize = 192;
+/// About what a record costs in the table and its index, without its reply.
+const RECORD_OVERHEAD: usize = 256;
 /// A lookup expires records itself. The timer only frees their memory, so it takes many at a time.
 const SWEEP_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(super) struct ReplyCache {
-    /// Each with its fingerprint.
-    records: HashMap<Digest, (Digest, State)>,
-    /// By window, since records with equal ones expire in the order that they were settled.
-    expiries: BTreeMap<Duration, VecDeque<(Instant, Digest)>>,
+    records: HashMap<Digest, Record>,
+    expiries: BTreeSet<(Instant, Digest)>,
     reply_bytes: usize,
+}
+
+#[derive(Debug)]
+struct Record {
+    fingerprint: Digest,
+    state: State,
+    /// When it was settled, and for how long after that it is kept.
+    life: Option<(Instant, Duration)>,
+    /// Counted from when it was settled.
+    repeats: Option<RepeatPeriod>,
 }
 
 #[derive(Clone, Debug)]
@@ -31,15 +39,22 @@ pub(super) enum State {
 }
 
 impl ReplyCache {
-    pub fn find(&mut self, claim: &Claim, now: Instant) -> Option<State> {
-        self.expire(now);
-        let (fingerprint, state) = self.records.get(&claim.key)?;
-        let same = *fingerprint == claim.fingerprint;
-        Some(if same { state.clone() } else { State::Settled(ClaimResult::Conflict) })
+    /// What a request is a duplicate of, if anything.
+    pub fn find(&self, claim: &Claim, now: Instant) -> Option<State> {
+        let record = self.records.get(&claim.key)?;
+        if let Some((settled, kept_for)) = record.life {
+            let age = now.saturating_duration_since(settled);
+            if age >= kept_for || record.repeats.is_some_and(|period| period.contains(age)) {
+                return None;
+            }
+        }
+        let same = record.fingerprint == claim.fingerprint;
+        Some(if same { record.state.clone() } else { State::Settled(ClaimResult::Conflict) })
     }
 
     pub fn start(&mut self, claim: &Claim, call: CallKey) {
-        self.records.insert(claim.key, (claim.fingerprint, State::Running(call)));
+        let (fingerprint, state) = (claim.fingerprint, State::Running(call));
+        self.insert(claim.key, Record { fingerprint, state, life: None, repeats: None });
     }
 
     /// Replies may fill three quarters of `limit`. Past that, only the fact that the request ran
@@ -47,48 +62,86 @@ impl ReplyCache {
     pub fn settle(&mut self, claim: &Claim, settlement: Settlement, limit: usize, now: Instant) {
         let result = match settlement {
             Settlement::Replied(reply) if self.bytes() + reply.len() <= limit / 4 * 3 => {
-                self.reply_bytes += reply.len();
                 ClaimResult::Replied(reply)
             }
             Settlement::Replied(_) | Settlement::Executed => ClaimResult::Executed,
             Settlement::Unknown => ClaimResult::Unknown,
             Settlement::Released => return self.remove(claim.key),
         };
-        self.records.insert(claim.key, (claim.fingerprint, State::Settled(result)));
-        self.expiries.entry(claim.window).or_default().push_back((now + claim.window, claim.key));
+        let (fingerprint, state) = (claim.fingerprint, State::Settled(result));
+        let life = Some((now, claim.window));
+        self.insert(claim.key, Record { fingerprint, state, life, repeats: None });
+    }
+
+    /// Whether this cache, and not the store, has the settled record of a request.
+    pub fn has_settled(&self, claim: &Claim) -> bool {
+        self.records.get(&claim.key).is_some_and(|record| record.life.is_some())
+    }
+
+    pub fn note_delivery(&mut self, claim: &Claim, delivery: Delivery, now: Instant) {
+        let Some(mut record) = self.take(claim.key) else { return };
+        if let Some((settled, kept_for)) = &mut record.life {
+            let age = now.saturating_duration_since(*settled);
+            if let Some(period) = RepeatPeriod::after(record.repeats, delivery, age) {
+                *kept_for = age + period.time_to_live(claim.window, age);
+                record.repeats = Some(period);
+            }
+        }
+        self.insert(claim.key, record);
     }
 
     pub fn remove(&mut self, key: Digest) {
-        if let Some((_, State::Settled(ClaimResult::Replied(reply)))) = self.records.remove(&key) {
-            self.reply_bytes -= reply.len();
-        }
+        self.take(key);
     }
 
+    /// Frees the records that have expired.
     pub fn sweep(&mut self, now: Instant) {
-        self.expire(now);
-        self.expiries.retain(|_, queue| !queue.is_empty());
+        while let Some(&(expiry, key)) = self.expiries.first()
+            && expiry <= now
+        {
+            self.remove(key);
+        }
         if self.records.is_empty()
             || self.records.capacity() > IDLE_CAPACITY + 4 * self.records.len()
         {
             self.records.shrink_to_fit();
-            self.expiries.values_mut().for_each(VecDeque::shrink_to_fit);
         }
     }
 
     pub fn next_sweep(&self) -> Option<Instant> {
-        let firsts = self.expiries.values().filter_map(VecDeque::front);
-        firsts.map(|(expiry, _)| *expiry).min().map(|expiry| expiry + SWEEP_DELAY)
+        self.expiries.first().map(|(expiry, _)| *expiry + SWEEP_DELAY)
     }
 
     pub fn bytes(&self) -> usize {
         self.reply_bytes + self.records.len() * RECORD_OVERHEAD
     }
 
-    fn expire(&mut self, now: Instant) {
-        let is_due = |(expiry, _): &mut (Instant, Digest)| *expiry <= now;
-        while let Some((_, key)) = self.expiries.values_mut().find_map(|it| it.pop_front_if(is_due))
-        {
-            self.remove(key);
+    fn insert(&mut self, key: Digest, record: Record) {
+        self.remove(key);
+        self.reply_bytes += record.reply_len();
+        self.expiries.extend(record.expiry().map(|expiry| (expiry, key)));
+        self.records.insert(key, record);
+    }
+
+    fn take(&mut self, key: Digest) -> Option<Record> {
+        let record = self.records.remove(&key)?;
+        self.reply_bytes -= record.reply_len();
+        if let Some(expiry) = record.expiry() {
+            self.expiries.remove(&(expiry, key));
+        }
+        Some(record)
+    }
+}
+
+impl Record {
+    fn expiry(&self) -> Option<Instant> {
+        self.life.map(|(settled, kept_for)| settled + kept_for)
+    }
+
+    fn reply_len(&self) -> usize {
+        match &self.state {
+            State::Settled(ClaimResult::Replied(reply)) => reply.len(),
+            _ => 0,
         }
     }
 }

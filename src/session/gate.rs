@@ -150,7 +150,8 @@ impl Session {
             // It will be skipped, and needs no token.
             Some(None | Some(Stage::Following | Stage::Written)) => return true,
         }
-        let wait = entry.throttle.as_ref().and_then(|route| self.take_token(route, now).err());
+        let limit = entry.throttle.as_ref().and_then(|route| route.rate);
+        let wait = limit.and_then(|it| self.player.get_or_insert_default().take(it, now).err());
         self.gate.throttled_until = wait.map(|wait| now + wait);
         entry.throttle.take_if(|_| wait.is_none());
         wait.is_none()

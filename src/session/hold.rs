@@ -17,6 +17,7 @@ use crate::{
     message::{Digest, Opening, Outcome, Reason, Side},
     policy::earliest,
     protocol::Packet,
+    rules::ConnectionEnd,
 };
 
 /// How long a client has to show that it is still there. It allows for a resend or two on a poor
@@ -116,6 +117,7 @@ impl Session {
         let was_challenged = hold.challenge_ends.take().is_some();
         self.withhold_replies(lost);
         self.connection += 1;
+        self.update_deliveries(now, |it| it.connection_ended(ConnectionEnd::Failed, now));
         self.batches = Default::default();
         self.order.iter_mut().for_each(|order| order.forget_client());
         self.discard_unread();

@@ -3,17 +3,17 @@
 use std::time::{Duration, Instant};
 
 use super::{
-    Action, Matched, Session,
+    Matched, Session,
     batch::BatchKey,
-    dedup::{Home, Record},
     gate::Entry,
     lane::packet_len,
-    pending::{Call, Caller, Stage},
+    pending::{Call, Caller},
     sequence::Guarded,
 };
 use crate::{
     message::{Cause, Failure, Reason, Side},
     protocol::{Kind, Packet, Piece},
+    rules::{Decision, Step},
 };
 
 impl Session {
@@ -167,7 +167,9 @@ impl Session {
         now: Instant,
     ) -> Option<Entry> {
         let request = is_request(&packet);
-        call.spend = self.spend_of(&packet, &call.route).filter(|_| is_command(&packet));
+        if is_command(&packet) {
+            call.spend = self.spend_of(&packet, &call.route);
+        }
         let (mut packet, record) = if call.route.sequenced && is_command(&packet) {
             let Guarded { request, record, stamp } = self.guard(packet);
             call.callers.iter_mut().for_each(|caller| caller.stamp = stamp);
@@ -186,32 +188,36 @@ impl Session {
             self.fail_callers(&mut call, Failure::unknown(Cause::Busy), now);
             return None;
         }
+        let claim = record.as_ref().map(|record| record.name.claim);
         call.record = record.map(Box::new);
         let mut call = self.absorb_duplicate(call, now)?;
-        let stored = record.filter(|record| record.home == Home::Store);
-        if stored.is_none() && !self.clear_to_run(&mut call, now) {
-            return None;
-        }
+        let question = match self.start_admission(&mut call, now) {
+            Step::Done(Decision::Run) => None,
+            Step::Done(decision) => {
+                self.answer_instead(&mut call, decision, now);
+                return None;
+            }
+            question => Some(question),
+        };
         let kept = self.keep(&mut packet, &mut call, now);
         let kept = kept
             .map_err(|cause| self.fail_callers(&mut call, Failure::not_executed(cause), now))
             .ok()?;
         let throttle = self.throttle(&call.route);
         let owed = call.callers.iter().any(|caller| caller.receipt.is_some());
-        if !request && !owed && record.is_none() {
+        if !request && !owed && claim.is_none() {
             return Some(self.track(Entry::new(packet, None, throttle), kept));
         }
         let key = self.pending.new_key();
-        if let Some(Record { claim, .. }) = record {
+        if let Some(claim) = claim {
             self.cache.start(&claim, key);
         }
-        if let Some(Record { claim, .. }) = stored {
-            call.stage = Stage::Claiming;
-            self.actions.push_back(Action::Claim(key, claim));
-        }
         let room = self.pending.kept_bytes() + packet_len(&packet) <= self.rules.limits.buffer;
-        if room && (stored.is_some() || call.route.idempotent) {
+        if room && (question.is_some() || call.route.idempotent) {
             call.request = Some(Box::new(packet.clone()));
+        }
+        if let Some(question) = question {
+            self.ask_store(key, &mut call, question);
         }
         self.pending.put(key, call);
         Some(self.track(Entry::new(packet, Some(key), throttle), kept))

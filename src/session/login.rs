@@ -9,6 +9,7 @@ use super::{Matched, Rules, Session, namespaces::Namespaces, pending::CallKey};
 use crate::{
     message::{Digest, Side},
     protocol::{Id, Kind, Packet, Piece},
+    rules::Presented,
 };
 
 /// How long messages wait behind a login whose route has no timeout.
@@ -19,8 +20,8 @@ const MOST_OVERDUE: usize = 8;
 #[derive(Debug)]
 pub(super) struct Login {
     by_route: bool,
-    /// The player that the upgrade request named.
-    presented: Option<Digest>,
+    /// The secret in the upgrade request.
+    presented: Option<Presented>,
     attempt: Option<Attempt>,
     /// One player's attempts that have timed out, and that the server may yet accept.
     overdue: Vec<Attempt>,
@@ -44,7 +45,7 @@ struct Attempt {
 
 impl Login {
     /// `None` where nothing follows the upgrade.
-    pub fn new(rules: &Rules, presented: Option<Digest>) -> Option<Self> {
+    pub fn new(rules: &Rules, presented: Option<Presented>) -> Option<Self> {
         let by_route = rules.has_login_route();
         let first = rules.protocol.speaks_first();
         (by_route || (first.is_some() && rules.player.is_some())).then_some(Self {
@@ -144,8 +145,8 @@ impl Session {
 
     /// The player that this login would make the connection.
     pub(super) fn player_of(&self, login: &Packet) -> Option<Digest> {
-        let named = self.rules.player.as_ref()?.identify_login(&self.codec, login);
-        named.or(self.login.as_ref()?.presented)
+        let presented = self.login.as_ref().and_then(|login| login.presented);
+        self.rules.player.as_ref()?.identify_login(&self.codec, login, presented)
     }
 
     pub(super) fn begin_login(
@@ -237,7 +238,7 @@ impl Session {
     /// From here on the connection has this player's records, buckets and guards.
     pub(super) fn identify(&mut self, player: Option<Digest>, now: Instant) {
         if self.player_id != player {
-            self.player = player.map(|id| self.shared.players.get(id, now));
+            self.player = player.map(|id| self.shared.players.get(id, self.address, now));
             self.player_id = player;
         }
         self.said_goodbye = false;

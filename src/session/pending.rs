@@ -9,13 +9,13 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::{
-    Matched, balances::Spend, batch::BatchKey, dedup::Record, lane::packet_len, order::Turn,
-    receipts::ReceiptKey,
+    Matched, batch::BatchKey, dedup::Record, lane::packet_len, order::Turn, receipts::ReceiptKey,
 };
 use crate::{
     message::Outcome,
     policy::earliest,
     protocol::{Address, Id, Packet},
+    rules::Spend,
 };
 
 /// Names a call within its session. Keys rise with time.

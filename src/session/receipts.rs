@@ -12,6 +12,7 @@ use super::{
 use crate::{
     message::{Digest, Failure, Frame, Message, Reason},
     protocol::Packet,
+    rules::{RecordName, Window},
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -116,7 +117,9 @@ impl Session {
         let content = self.codec.content(packet);
         let parts =
             [b"envelope", receipt.id.as_bytes(), &receipt.messages.to_be_bytes(), content.as_ref()];
-        Some(self.record(packet, Digest::of(parts), content, receipts.rule.window, true))
+        let key = self.scoped(packet, Digest::of(parts));
+        let name = RecordName::new(key, content, Window::Fixed(receipts.rule.window));
+        Some(self.lasting_record(packet, name))
     }
 
     pub(super) fn finish_receipt(&mut self, key: Option<ReceiptKey>, failure: Option<Failure>) {

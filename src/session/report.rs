@@ -87,6 +87,7 @@ impl Session {
         let kept = [
             self.hold.as_ref().map(|hold| hold.bytes()),
             self.order.as_ref().map(|order| order.bytes()),
+            self.deliveries.as_ref().map(|deliveries| deliveries.bytes()),
             self.receipts.as_ref().map(|receipts| receipts.bytes()),
             self.courier.as_ref().map(|courier| courier.bytes()),
         ];

@@ -2,11 +2,12 @@
 
 use std::{ops::Deref, sync::Arc, time::Duration};
 
-use super::{EnvelopeFormat, Identity};
+use super::EnvelopeFormat;
 use crate::{
     message::{RouteTerms, Terms},
-    policy::{Backoff, Rate, RouteTable},
-    protocol::{Condition, FieldPath, Protocol, Template},
+    policy::{Backoff, RouteTable},
+    protocol::{Condition, FieldPath, Protocol},
+    rules::{Dedup, DedupBy, Identity, Route},
 };
 
 #[derive(Clone, Debug)]
@@ -31,50 +32,6 @@ pub struct Rules {
     /// For messages that match no route.
     pub fallback: Route,
     pub routes: RouteTable<Route>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Route {
-    /// What the message must also satisfy, besides its name.
-    pub when: Option<Condition>,
-    pub timeout: Option<Duration>,
-    pub rate: Option<RateLimit>,
-    pub dedup: Option<Dedup>,
-    /// Running it twice does no harm, so it may be sent again when its reply is overdue.
-    pub idempotent: bool,
-    /// For how long its unacked messages are kept in the store.
-    pub durable: Option<Duration>,
-    pub error: Option<Template>,
-    /// Its message presents the player's credentials.
-    pub login: bool,
-    /// Names the answers that accept a login.
-    pub accepted: Option<Condition>,
-    /// Its message, from either side, means that the session is over.
-    pub goodbye: bool,
-    pub held: Held,
-    /// With [`Held::Latest`], one push is kept for each value of this field.
-    pub held_by: Option<FieldPath>,
-    /// It must carry the current sequence number.
-    pub sequenced: bool,
-    /// Where it carries the balance that the player saw, for each resource that it spends.
-    pub spends: Vec<(String, FieldPath)>,
-}
-
-impl Route {
-    /// Whether any of its rules depends on who the player is.
-    pub(super) fn follows_player(&self) -> bool {
-        let has_records = self.dedup.is_some() || self.durable.is_some();
-        has_records || self.rate.is_some() || self.sequenced || !self.spends.is_empty()
-    }
-}
-
-/// What becomes of a route's pushes while the client is away or behind.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Held {
-    #[default]
-    Queue,
-    Latest,
-    Drop,
 }
 
 #[derive(Clone, Debug)]
@@ -109,40 +66,6 @@ pub struct ServerEnvelopes {
     pub backoff: Backoff,
     pub resends: u32,
     pub retry_nack: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RateLimit {
-    pub rate: Rate,
-    pub over: OverRate,
-    /// Stands for what the route matches, so that its tokens stay with it when a reload moves it.
-    pub bucket: u64,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum OverRate {
-    /// Answers a request with an error, and drops any other message.
-    #[default]
-    Refuse,
-    /// Keeps the message, and those behind it, until there is a token.
-    Delay,
-    Close,
-}
-
-#[derive(Clone, Debug)]
-pub struct Dedup {
-    pub by: DedupBy,
-    /// How long after its answer a request still has duplicates.
-    pub window: Duration,
-    /// Names the replies that mean "it did not happen".
-    pub release: Option<Condition>,
-}
-
-#[derive(Clone, Debug)]
-pub enum DedupBy {
-    Id,
-    Content,
-    Field(FieldPath),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,12 +6,13 @@ use rand::RngExt;
 
 use super::{
     Action, Issuer, Session,
-    dedup::{Home, Record},
+    dedup::Record,
     ledger::{Attempt, Ledger, LedgerUpdate, Presented, REPEAT_WINDOW, Ticket},
 };
 use crate::{
-    message::{Cause, Claim, Digest, Failure},
+    message::{Cause, Digest, Failure},
     protocol::{Packet, Value},
+    rules::{RecordName, Window},
 };
 
 /// An epoch starts at a random number below this, so that a retry from an earlier one cannot pass
@@ -118,8 +119,7 @@ impl Session {
             None if issued.is_none() => Ok(None),
             Some(None) => Err(Failure::unknown(Cause::StoreUnavailable)),
             Some(Some(Ticket { record: Some(key), .. })) => {
-                let claim = Claim { key, fingerprint: key, window: REPEAT_WINDOW };
-                Ok(Some(Record { claim, home: Home::Store }))
+                Ok(Some(Record::in_store(RecordName::new(key, key, Window::Fixed(REPEAT_WINDOW)))))
             }
             // A stale number may be that of a request that ran long ago.
             None | Some(Some(_)) => Err(Failure::unknown(Cause::WrongSequence)),

@@ -1,16 +1,17 @@
 //! Makes a session, with the parts that its rules call for.
 
-use std::{collections::VecDeque, sync::Arc, time::Instant};
+use std::{collections::VecDeque, net::IpAddr, sync::Arc, time::Instant};
 
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 
 use super::{
-    Batches, Courier, Gate, Heartbeats, Hold, Login, OriginTerms, Pending, Players, Receipts,
-    ReplyCache, Rules, Script, Session,
+    Batches, Courier, Gate, Heartbeats, Hold, Login, OriginTerms, Pending, Receipts, ReplyCache,
+    Rules, Script, Session,
 };
 use crate::{
     message::{Digest, Opening, PerSide, Terms},
     policy::RetryBudget,
+    rules::Players,
 };
 
 /// What the sessions of one proxy have in common.
@@ -32,6 +33,8 @@ pub struct Setup<'a> {
     pub rules: Arc<Rules>,
     pub shared: Arc<Shared>,
     pub opening: &'a Opening,
+    /// The client's address, or for IPv6 that of its network.
+    pub address: IpAddr,
     /// Whether the client comes over a link, which makes this an origin.
     pub linked: bool,
     /// The origin's, which make this an edge.
@@ -41,13 +44,14 @@ pub struct Setup<'a> {
 
 impl Session {
     pub fn new(setup: Setup, now: Instant) -> Self {
-        let Setup { rules, shared, opening, linked, terms, seed } = setup;
+        let Setup { rules, shared, opening, address, linked, terms, seed } = setup;
         let upgrade = match opening {
             Opening::WebSocket(upgrade) => Some(upgrade),
             Opening::Stream | Opening::Http => None,
         };
         let identity = rules.player.as_ref().zip(upgrade);
-        let presented = identity.and_then(|(identity, u)| identity.identify(&u.target, &u.headers));
+        let presented =
+            identity.and_then(|(identity, u)| identity.presented(&u.target, &u.headers));
         let linked = PerSide { client: linked, server: terms.is_some() };
         let (holds, reconnects) = (rules.solo_hold && !linked.client, rules.reconnect);
         let may_be_away = linked.client || linked.server || holds || reconnects;
@@ -80,6 +84,7 @@ impl Session {
             origin: terms.map(|terms| Box::new(OriginTerms::new(terms))),
             player_id: None,
             player: None,
+            address,
             path: Digest::of(upgrade.map(|upgrade| upgrade.target.path())),
             rules,
             shared,
@@ -92,6 +97,8 @@ impl Session {
             pending: Pending::default(),
             batches: Batches::default(),
             cache: ReplyCache::default(),
+            deliveries: None,
+            last_outage: None,
             claims_held: 0,
             last_serial: 0,
             forgot_a_call: false,
@@ -102,7 +109,7 @@ impl Session {
             gave_up: false,
         };
         if session.login.is_none() {
-            session.identify(presented, now);
+            session.identify(presented.and_then(|presented| presented.player), now);
         }
         if holds && session.rules.dials_late(opening) {
             session.put_off_dial(now);

@@ -7,11 +7,12 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     Store, StoreError, Swap,
+    deliveries::{self, unix_time},
     held::{Held, Phase, Rival},
     owner::LEASE,
     record::Record,
 };
-use crate::message::{Claim, ClaimResult, Settlement};
+use crate::message::{Claim, ClaimResult, Delivery, Settlement};
 
 /// Another process cannot wake us, so its claims are polled, at first often.
 const FIRST_POLL: Duration = Duration::from_millis(2);
@@ -21,18 +22,28 @@ const SETTLE_RETRY: Duration = Duration::from_millis(100);
 /// backend from landing afterwards, with nobody to settle it.
 const RELEASE_MARK: Duration = Duration::from_secs(30);
 
+#[derive(Clone, Copy)]
+enum Access {
+    Read,
+    Claim,
+}
+
 impl Store {
     /// Asks for the right to run a request. Dropping the future leaves nothing claimed.
     pub async fn claim(&self, claim: Claim) -> ClaimResult {
-        self.claim_or_rival(claim).await.unwrap_or(ClaimResult::Running)
+        self.ask(claim, Access::Claim).await.unwrap_or(ClaimResult::Running)
     }
 
-    /// As [`claim`](Self::claim), but waits while the request runs elsewhere. If that run is
-    /// released, this one may win.
+    /// As [`claim`](Self::claim), but writes nothing. A key that is free is `Absent`.
+    pub async fn look_up(&self, claim: Claim) -> ClaimResult {
+        self.ask(claim, Access::Read).await.unwrap_or(ClaimResult::Running)
+    }
+
+    /// As [`look_up`](Self::look_up), but waits while the request runs elsewhere.
     pub async fn wait(&self, claim: Claim) -> ClaimResult {
         let mut pause = FIRST_POLL;
         loop {
-            match self.claim_or_rival(claim).await {
+            match self.ask(claim, Access::Read).await {
                 Ok(ClaimResult::Running) => {
                     sleep(pause).await;
                     pause = LAST_POLL.min(pause * 2);
@@ -53,8 +64,16 @@ impl Store {
         self.settle_from(Phase::Running, claim, settlement);
     }
 
+    /// Notes in a settled record whether its reply has reached the client.
+    pub fn note_delivery(&self, claim: Claim, delivery: Delivery) {
+        deliveries::note(self, claim, delivery);
+    }
+
     /// `Err` if this process is running the same request.
-    async fn claim_or_rival(&self, claim: Claim) -> Result<ClaimResult, Rival> {
+    async fn ask(&self, claim: Claim, access: Access) -> Result<ClaimResult, Rival> {
+        if timeout(self.0.health.patience(), self.0.news.written(claim.key)).await.is_err() {
+            return Ok(ClaimResult::Unavailable);
+        }
         let held = Held { claim, ticket: self.0.owner.ticket(), since: Instant::now() };
         while let Err(mut rival) = self.0.held.hold(held) {
             let decided = rival.phase.wait_for(|phase| {
@@ -70,7 +89,11 @@ impl Store {
             }
         }
         let mut attempt = Attempt { store: self, held, maybe_written: false };
-        Ok(attempt.run().await.unwrap_or(ClaimResult::Unavailable))
+        let result = match access {
+            Access::Claim => attempt.run().await,
+            Access::Read => attempt.read().await,
+        };
+        Ok(result.unwrap_or(ClaimResult::Unavailable))
     }
 
     fn settle_from(&self, phase: Phase, claim: Claim, settlement: Settlement) {
@@ -121,13 +144,22 @@ struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
+    async fn read(&self) -> Result<ClaimResult, StoreError> {
+        let Some(found) = self.store.load(self.held.claim.key).await? else {
+            return Ok(ClaimResult::Absent);
+        };
+        Ok(self.judge(&found).await?.unwrap_or(ClaimResult::Absent))
+    }
+
     async fn run(&mut self) -> Result<ClaimResult, StoreError> {
         let (store, claim) = (self.store, self.held.claim);
         match store.show_life().await {
             // No room for a pulse, so none for a claim. Earlier requests can still be answered.
             Err(StoreError::Full) => {
-                let found = store.load(claim.key).await?.ok_or(StoreError::Full)?;
-                return self.judge(&found).await?.ok_or(StoreError::Full);
+                return match self.read().await? {
+                    ClaimResult::Absent => Err(StoreError::Full),
+                    found => Ok(found),
+                };
             }
             other => other?,
         }
@@ -165,6 +197,9 @@ impl Attempt<'_> {
         let Some(record) = Record::decode(found.clone()) else {
             return Ok(Some(ClaimResult::Unknown));
         };
+        if record.repeats.is_some_and(|period| period.contains(unix_time())) {
+            return Ok(None);
+        }
         let result = verdict(record.fingerprint == self.held.claim.fingerprint, record.settlement);
         // A claim of our own that we no longer hold lost its settlement, as in a failover.
         let owner = record.ticket.owner;

@@ -49,6 +49,12 @@ impl HeldClaims {
         }
     }
 
+    pub fn rival(&self, key: Digest) -> Option<Rival> {
+        let table = self.0.lock();
+        let (held, phase) = table.get(&key)?;
+        Some(Rival { fingerprint: held.claim.fingerprint, phase: phase.subscribe() })
+    }
+
     /// Moves the key on to `next`, if it is in the phase `from`.
     pub fn advance(&self, key: Digest, from: Phase, next: Phase) -> Option<Held> {
         let table = self.0.lock();
@@ -81,6 +87,11 @@ impl HeldClaims {
 
 impl Held {
     pub fn record(&self, settlement: Option<Settlement>) -> Record {
-        Record { fingerprint: self.claim.fingerprint, ticket: self.ticket, settlement }
+        Record {
+            fingerprint: self.claim.fingerprint,
+            ticket: self.ticket,
+            settlement,
+            repeats: None,
+        }
     }
 }

@@ -1,10 +1,12 @@
 //! A claim as it is stored: version, state, fingerprint, owner, serial, then the reply if any.
+//! Version 2 has a [`RepeatPeriod`] in front of the reply, and is written only where there is one.
+
+use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
 
-use crate::message::{Digest, Settlement};
+use crate::message::{Digest, RepeatPeriod, Settlement};
 
-const VERSION: u8 = 1;
 const HEADER: usize = 1 + 1 + 32 + 16 + 8;
 
 /// Tells one attempt to claim from every other, in any process.
@@ -20,6 +22,8 @@ pub struct Record {
     pub ticket: Ticket,
     /// `None` while the request runs.
     pub settlement: Option<Settlement>,
+    /// In Unix time.
+    pub repeats: Option<RepeatPeriod>,
 }
 
 impl Record {
@@ -32,23 +36,38 @@ impl Record {
             Some(Settlement::Released) => (4, &[]),
         };
         let mut bytes = Vec::with_capacity(HEADER + reply.len());
-        bytes.put_slice(&[VERSION, state]);
+        bytes.put_slice(&[if self.repeats.is_some() { 2 } else { 1 }, state]);
         bytes.put_slice(&self.fingerprint.0);
         bytes.put_u128(self.ticket.owner);
         bytes.put_u64(self.ticket.serial);
+        if let Some(RepeatPeriod { delivery, from, until }) = self.repeats {
+            bytes.put_u64(delivery);
+            for time in [from, until] {
+                bytes.put_u64(time.as_millis().try_into().unwrap_or(u64::MAX));
+            }
+        }
         bytes.put_slice(reply);
         bytes.into()
     }
 
     /// `None` for a record of another version.
     pub fn decode(mut bytes: Bytes) -> Option<Self> {
-        if bytes.len() < HEADER || bytes.get_u8() != VERSION {
+        if bytes.len() < HEADER {
             return None;
         }
-        let state = bytes.get_u8();
+        let (version, state) = (bytes.get_u8(), bytes.get_u8());
         let mut fingerprint = Digest([0; 32]);
         bytes.copy_to_slice(&mut fingerprint.0);
         let ticket = Ticket { owner: bytes.get_u128(), serial: bytes.get_u64() };
+        let repeats = match version {
+            1 => None,
+            2 => Some(RepeatPeriod {
+                delivery: bytes.try_get_u64().ok()?,
+                from: time(bytes.try_get_u64().ok()?),
+                until: time(bytes.try_get_u64().ok()?),
+            }),
+            _ => return None,
+        };
         let settlement = match state {
             0 => None,
             1 => Some(Settlement::Replied(bytes)),
@@ -57,10 +76,14 @@ impl Record {
             4 => Some(Settlement::Released),
             _ => return None,
         };
-        Some(Self { fingerprint, ticket, settlement })
+        Some(Self { fingerprint, ticket, settlement, repeats })
     }
 
     pub fn is_released(&self) -> bool {
         self.settlement == Some(Settlement::Released)
     }
+}
+
+fn time(millis: u64) -> Duration {
+    if millis == u64::MAX { Duration::MAX } else { Duration::from_millis(millis) }
 }

@@ -28,6 +28,7 @@ mod rates;
 mod relay;
 mod restarts;
 mod resume;
+mod retries;
 mod retry_storm;
 mod rogue_edge;
 mod servers;

@@ -10,7 +10,7 @@ use tideover::{
     message::{Claim, ClaimResult, Digest, Settlement},
     protocol::Codec,
     proxy::fleet::Knock,
-    session::Identity,
+    rules::Identity,
     store::Store,
     transport::http::head,
 };
@@ -104,7 +104,7 @@ fn verify(claims: &[u8]) {
         let key = EncodingKey::from_secret(key).unwrap();
         let signature =
             jsonwebtoken::crypto::sign(text.as_bytes(), &key, Algorithm::HS256).unwrap();
-        IDENTITY.verifier.as_ref()?.subject(&format!("{text}.{signature}"))
+        IDENTITY.sources[0].verifier.as_ref()?.subject(&format!("{text}.{signature}"))
     };
     assert_eq!([subject("HS256", b"other"), subject("none", b"key")], [None, None]);
     if let Some(name) = subject("HS256", b"key") {

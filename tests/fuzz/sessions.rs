@@ -30,7 +30,18 @@ const GUARDED: &str = "protocol = 'json-rpc'
 fn start(rules: &Arc<Rules>, now: Instant) -> Session {
     let (rules, shared) = (rules.clone(), Arc::new(Shared::new(Digest([0; 32]))));
     let opening = &websocket();
-    Session::new(Setup { rules, shared, opening, linked: false, terms: None, seed: 1 }, now)
+    Session::new(
+        Setup {
+            rules,
+            shared,
+            opening,
+            address: [127, 0, 0, 1].into(),
+            linked: false,
+            terms: None,
+            seed: 1,
+        },
+        now,
+    )
 }
 
 fn envelope_seeds() -> Vec<Vec<u8>> {
@@ -114,6 +125,9 @@ fn play(input: &[u8]) {
 fn serve(session: &mut Session, stored: &Bytes, claimed: &ClaimResult, now: Instant) -> bool {
     match session.poll_action() {
         Some(Action::Claim(key, claim)) => session.handle_claim(key, claim, claimed.clone(), now),
+        Some(Action::LookUp(key, claim)) => {
+            session.handle_claim(key, claim, ClaimResult::Absent, now)
+        }
         Some(Action::Ledger(update)) => {
             let (_, tickets) = update.apply(Some(stored.clone()), Duration::ZERO);
             session.handle_ledger(Some(tickets), now);

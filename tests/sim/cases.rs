@@ -5,6 +5,7 @@ mod hold;
 mod limits;
 mod logins;
 mod order;
+mod retries;
 
 use std::{
     sync::Arc,
@@ -65,7 +66,15 @@ impl Case {
 
     fn start(rules: Arc<Rules>, opening: &Opening, terms: Option<Terms>) -> Self {
         let (shared, now) = (Arc::new(Shared::new(Digest::of(["case"]))), Instant::now());
-        let setup = Setup { rules, shared, opening, linked: false, terms, seed: 0 };
+        let setup = Setup {
+            rules,
+            shared,
+            opening,
+            address: [127, 0, 0, 1].into(),
+            linked: false,
+            terms,
+            seed: 0,
+        };
         Self { session: Session::new(setup, now), now, sent: PerSide::default(), claims: 0 }
     }
 
@@ -98,6 +107,9 @@ impl Case {
                 Action::Claim(call, claim) => {
                     self.claims += 1;
                     self.session.handle_claim(call, claim, ClaimResult::Won, self.now);
+                }
+                Action::LookUp(call, claim) => {
+                    self.session.handle_claim(call, claim, ClaimResult::Absent, self.now);
                 }
                 Action::Dial => assert!(self.session.handle_dial(Dialled::Connected, self.now)),
                 Action::Outbox(change) => {

@@ -7,39 +7,66 @@ use smallvec::SmallVec;
 use super::Codec;
 use crate::{
     message::Digest,
-    protocol::{FieldPath, Packet, Value, body::json, path::Place, view::View},
+    protocol::{
+        FieldPath, Packet, Value,
+        body::Body,
+        document::{LARGEST_SORTED, write_canonical},
+        path::Place,
+        view::View,
+    },
 };
 
-/// Far above a purchase. A larger body, and whatever lies deeper, counts byte for byte.
-const LARGEST_SORTED: usize = 4096;
-const DEEPEST_SORTED: u8 = 16;
+/// [`Codec::content`] sorts JSON of up to this size. Stored records depend on it.
+const SMALL_JSON: usize = 4096;
 
 impl Codec {
-    /// Stands for all of a request but its id.
+    /// Stands for all of a request but its id, for a client that resends the same bytes.
     pub fn content(&self, request: &Packet) -> Digest {
-        let view = self.view(request);
-        let is_sorted = view.is_some_and(is_sortable);
-        // Sorting leaves out the ids in the body, which spares a patch for each.
-        let patched = view
-            .into_iter()
-            .flat_map(|view| ids(view).filter(move |path| !(is_sorted && is_in_body(view, path))));
-        let blank = patched.fold(Cow::Borrowed(request), |packet, path| {
-            self.patch(&packet, path, Some(&Value::Int(0))).map_or(packet, Cow::Owned)
-        });
-        let sorted = is_sorted.then(|| self.sorted(&blank)).flatten();
+        self.digest(request, self.view(request).is_some_and(is_small_json), &[])
+    }
+
+    /// The same for a client that builds its request again. Swift, Lua and Go clients write the
+    /// same map in another order each time.
+    pub fn canonical_content(&self, request: &Packet, ignored: &[FieldPath]) -> Digest {
+        self.digest(request, self.view(request).is_some_and(is_sortable), ignored)
+    }
+
+    /// [`Codec::content`], where it can differ from the canonical content. Release 0.1.0 stored
+    /// its records under it.
+    pub fn former_content(&self, request: &Packet) -> Option<Digest> {
+        let view = self.view(request)?;
+        (is_sortable(view) && !is_small_json(view)).then(|| self.content(request))
+    }
+
+    fn digest(&self, request: &Packet, sorts: bool, ignored: &[FieldPath]) -> Digest {
+        let mut blank = Cow::Borrowed(request);
+        if let Some(view) = self.view(request) {
+            let zero = Value::Int(0);
+            let ids = ids(view).map(|path| (path, Some(&zero)));
+            let ignored =
+                ignored.iter().map(|path| (path, (!is_in_body(view, path)).then_some(&zero)));
+            // Sorting leaves out the fields in the body, which spares a patch for each.
+            for (path, value) in ids.chain(ignored) {
+                if !(sorts && is_in_body(view, path))
+                    && let Some(patched) = self.patch(&blank, path, value)
+                {
+                    blank = Cow::Owned(patched);
+                }
+            }
+        }
+        let sorted = if sorts { self.sorted(&blank, ignored) } else { None };
         let attachments = request.attachments.iter().map(|message| &message.bytes[..]);
         let message = sorted.as_deref().unwrap_or(&blank.message.bytes);
         Digest::of(std::iter::once(message).chain(attachments))
     }
 
-    /// A JSON message with its keys in order, no spaces and no ids. Swift and Lua clients write the
-    /// same object in another order each time.
-    fn sorted(&self, packet: &Packet) -> Option<Vec<u8>> {
+    /// A message with its keys in order, and without spacing, ids and the `ignored` fields.
+    fn sorted(&self, packet: &Packet, ignored: &[FieldPath]) -> Option<Vec<u8>> {
         let view = self.view(packet)?;
-        let (body, left_out) = (view.spans.body.range(), ids_in_body(view));
+        let (body, left_out) = (view.spans.body.range(), in_body(view, ids(view).chain(ignored)));
         let mut message = Vec::with_capacity(view.message.len());
         message.extend(&view.message[..body.start]);
-        write_sorted(view.body(), DEEPEST_SORTED, &left_out, &mut message);
+        write_canonical(view.layout.body, view.body(), &left_out, &mut message);
         message.extend(&view.message[body.end..]);
         self.protocol.framing[view.shape.from].seal(message)
     }
@@ -53,38 +80,24 @@ fn is_in_body(view: View, path: &FieldPath) -> bool {
     matches!(view.shape.resolve(path), (Place::Body(_), None))
 }
 
-fn ids_in_body<'a>(view: View<'a>) -> SmallVec<[&'a [u8]; 2]> {
-    ids(view).filter(|path| is_in_body(view, path)).filter_map(|path| view.raw(path)).collect()
+/// The bytes of those fields that are in the body.
+fn in_body<'a>(
+    view: View<'a>,
+    paths: impl Iterator<Item = &'a FieldPath>,
+) -> SmallVec<[&'a [u8]; 2]> {
+    paths.filter(|path| is_in_body(view, path)).filter_map(|path| view.raw(path)).collect()
 }
 
-/// The length of an id must not decide it.
+fn is_small_json(view: View) -> bool {
+    view.layout.body.is_json() && fits(view, SMALL_JSON)
+}
+
 fn is_sortable(view: View) -> bool {
-    let ids_length = || ids_in_body(view).iter().map(|id| id.len()).sum::<usize>();
-    let length = view.body().len();
-    view.layout.body.is_json()
-        && (length <= LARGEST_SORTED || length <= LARGEST_SORTED + ids_length())
+    (view.layout.body.is_json() || view.layout.body == Body::Msgpack) && fits(view, LARGEST_SORTED)
 }
 
-fn write_sorted(value: &[u8], depth: u8, left_out: &[&[u8]], out: &mut Vec<u8>) {
-    let mut members = SmallVec::<[(&[u8], &[u8]); 8]>::new();
-    let is_container = depth > 0
-        && json::scan(value, |member| {
-            let key = value[member.start..member.value.start].trim_ascii_end();
-            let key = key.strip_suffix(b":").unwrap_or(key).trim_ascii_end();
-            members.push((key, &value[member.value]));
-        })
-        .is_some();
-    if !is_container {
-        return out.extend(value);
-    }
-    members.retain(|(_, value)| !left_out.iter().any(|id| std::ptr::eq(*id, *value)));
-    // The sort is stable: a list's items, whose keys are empty, keep their order.
-    members.sort_by_key(|(key, _)| *key);
-    out.push(if json::is_array(value) { b'[' } else { b'{' });
-    for (key, value) in members {
-        out.extend(key);
-        write_sorted(value, depth - 1, left_out, out);
-        out.push(b',');
-    }
-    out.push(b']');
+/// Whether the body is no larger than `limit` without its ids, whose length must not decide it.
+fn fits(view: View, limit: usize) -> bool {
+    let ids_length = || in_body(view, ids(view)).iter().map(|id| id.len()).sum::<usize>();
+    view.body().len() <= limit || view.body().len() <= limit + ids_length()
 }

@@ -86,7 +86,7 @@ async fn admit(
                 let unreadable = Failure::unknown(Cause::AlreadyExecuted).into();
                 return recording::replay(saved).map(Admission::Replay).ok_or(unreadable);
             }
-            ClaimResult::Running => return Err(still_running()),
+            ClaimResult::Running | ClaimResult::Absent => return Err(still_running()),
             ClaimResult::Executed => {
                 (Settlement::Executed, Failure::unknown(Cause::AlreadyExecuted))
             }
@@ -110,7 +110,12 @@ async fn contend(exchange: &Exchange, claim: Claim, reply: &mut Reply) -> ClaimR
     let store = &exchange.service().store;
     match store.claim(claim).await {
         ClaimResult::Running => {
-            let settled = pin!(store.wait(claim));
+            let settled = pin!(async {
+                match store.wait(claim).await {
+                    ClaimResult::Absent => store.claim(claim).await,
+                    result => result,
+                }
+            });
             tokio::select! {
                 result = exchange.patience.bound(exchange.route().timeout, settled) => {
                     result.unwrap_or(ClaimResult::Running)

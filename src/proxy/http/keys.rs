@@ -4,9 +4,10 @@ use http::{HeaderMap, HeaderName, StatusCode};
 
 use super::{caller::Key, exchange::Exchange};
 use crate::{
-    config::{HttpDedupBy, KeyRule, even_path},
+    config::{HttpDedupBy, even_path},
     message::{Claim, Digest},
     proxy::Problem,
+    rules::KeyRule,
 };
 
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");

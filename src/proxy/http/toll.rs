@@ -15,13 +15,14 @@ use crate::{
     config::HttpRules,
     message::{Cause, Digest, Failure, Opening},
     proxy::{Client, Problem, Service, gate::subscriber},
-    session::{OverRate, Players, RateLimit},
+    rules::{OverRate, Players, RateLimit},
 };
 
 /// What one request owes its route.
 pub(super) struct Toll<'a> {
     payers: &'a Players,
     payer: Digest,
+    address: IpAddr,
     limit: RateLimit,
     timeout: Option<Duration>,
 }
@@ -39,13 +40,19 @@ impl<'a> Toll<'a> {
         let limit = route.rate?;
         let anonymous = || Digest::of(["address", &subscriber(address).to_string()]);
         let payer = caller.credential(Key::Guessable).unwrap_or_else(anonymous);
-        Some(Self { payers: &service.http_callers, payer, limit, timeout: route.timeout })
+        Some(Self {
+            payers: &service.http_callers,
+            payer,
+            address: subscriber(address),
+            limit,
+            timeout: route.timeout,
+        })
     }
 
     /// Takes a token from the payer's bucket, or says how long it is until there is one.
     pub(super) fn take(&self) -> Result<(), Duration> {
         let now = Instant::now();
-        self.payers.get(self.payer, now).take(self.limit, now)
+        self.payers.get(self.payer, self.address, now).take(self.limit, now)
     }
 
     /// Waits for a token if the route delays, and one comes within its timeout.

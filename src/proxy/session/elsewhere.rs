@@ -80,7 +80,15 @@ pub(super) fn go_between(
     let rules = Arc::new(Rules { protocol: full.protocol.clone(), fallback, ..full.hands_off() });
     let shared = service.sessions.shared().clone();
     let terms = Some(full.terms());
-    let setup = Setup { rules, shared, opening, linked: false, terms, seed: rand::random() };
+    let setup = Setup {
+        rules,
+        shared,
+        opening,
+        address: client.address.ip(),
+        linked: false,
+        terms,
+        seed: rand::random(),
+    };
     let mut session = Session::new(setup, Instant::now());
     if let (Some(identity), Opening::WebSocket(upgrade)) = (&full.player, opening) {
         session.stand_for(identity.identify(&upgrade.target, &upgrade.headers));

@@ -60,6 +60,11 @@ impl Errands {
                 self.claims.push_back((call, None));
                 self.start(async move { News::Claim(call, claim, store.claim(claim).await) });
             }
+            Action::LookUp(call, claim) => {
+                self.claims.push_back((call, None));
+                self.start(async move { News::Claim(call, claim, store.look_up(claim).await) });
+            }
+            Action::Delivery(claim, delivery) => store.note_delivery(claim, delivery),
             Action::Wait(call, claim) => {
                 self.start(async move { News::Claim(call, claim, store.wait(claim).await) });
             }

@@ -8,7 +8,7 @@ use super::State;
 use crate::{
     message::{Close, Digest, Message, Opening, Side},
     protocol::{Packet, Piece},
-    session::{Action, PlayerSource, Rules, Session},
+    session::{Action, Rules, Session},
 };
 
 impl Rules {
@@ -38,9 +38,8 @@ impl Rules {
     /// Socket.IO clients add to get past caches. Another room or subprotocol is another session.
     pub(super) fn place(&self, opening: &Opening) -> Digest {
         let Opening::WebSocket(upgrade) = opening else { return Digest::of([b"stream"]) };
-        let source = self.player.as_ref().map(|identity| &identity.source);
-        let is_secret =
-            |key: &str| matches!(source, Some(PlayerSource::Query(name)) if name == key);
+        let secrets = || self.player.iter().flat_map(|identity| identity.query_parameters());
+        let is_secret = |key: &str| secrets().any(|name| name == key);
         let query = upgrade.target.query().unwrap_or_default().split('&').filter(|pair| {
             let key = pair.split('=').next().unwrap_or_default();
             !(is_secret(key) || (key == "t" && self.protocol.is_engine_io()))

@@ -160,7 +160,13 @@ async fn duplicates_run_once(here: &Store, there: &Store) {
     let race = async |name| {
         let (claim, runs) = (claim(format!("raced {name}")), std::cell::Cell::new(0));
         let copies = [here, there].repeat(4).into_iter().map(async |store| {
-            let result = soon(store.wait(claim)).await;
+            let mut result = store.claim(claim).await;
+            while result == ClaimResult::Running {
+                result = match soon(store.wait(claim)).await {
+                    ClaimResult::Absent => store.claim(claim).await,
+                    settled => settled,
+                };
+            }
             if result == ClaimResult::Won {
                 runs.set(runs.get() + 1);
                 pause(5).await;

@@ -10,8 +10,15 @@ impl Case {
     fn origin(settings: &str) -> Self {
         let mut case = Self::new(settings);
         let (rules, shared) = (rules(settings), Arc::new(Shared::new(Digest::of(["case"]))));
-        let setup =
-            Setup { rules, shared, opening: &upgrade(), linked: true, terms: None, seed: 0 };
+        let setup = Setup {
+            rules,
+            shared,
+            opening: &upgrade(),
+            address: [127, 0, 0, 1].into(),
+            linked: true,
+            terms: None,
+            seed: 0,
+        };
         case.session = Session::new(setup, case.now);
         case
     }

@@ -182,7 +182,15 @@ impl Sidecars {
             if let Some(Peer::Link((Host::Edge(edge), _))) = server { Some(edge) } else { None };
         let rules = if edge.is_some() { &self.edge_rules } else { &self.origin_rules }.clone();
         let (shared, linked) = (self.shared.clone(), matches!(client, Peer::Link(_)));
-        let setup = Setup { rules, shared, opening, linked, terms, seed: self.rng.random() };
+        let setup = Setup {
+            rules,
+            shared,
+            opening,
+            address: [127, 0, 0, 1].into(),
+            linked,
+            terms,
+            seed: self.rng.random(),
+        };
         self.last_task += 1;
         let mut task = Task::new(self.last_task, Session::new(setup, now), edge, self.sabotage);
         task.attach(Side::Client, client, now);

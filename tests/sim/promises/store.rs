@@ -90,8 +90,11 @@ impl Store {
     fn answer_one(&mut self, question: &Action, session: &mut Session, now: Instant) -> bool {
         let is_heard = matches!(self.health, Health::Well | Health::Slow);
         match question {
-            &Action::Claim(call, claim) | &Action::Wait(call, claim) => {
-                let result = self.claim(claim);
+            &Action::Claim(call, claim) => {
+                session.handle_claim(call, claim, self.claim(claim), now)
+            }
+            &Action::LookUp(call, claim) | &Action::Wait(call, claim) => {
+                let result = self.look_up(claim);
                 if result == ClaimResult::Running && matches!(question, Action::Wait(..)) {
                     return false;
                 }
@@ -115,20 +118,25 @@ impl Store {
     }
 
     fn claim(&mut self, claim: Claim) -> ClaimResult {
+        let found = self.look_up(claim);
+        if found == ClaimResult::Absent {
+            self.records.insert(claim.key, (claim.fingerprint, ClaimResult::Running));
+            return ClaimResult::Won;
+        }
+        if self.health == Health::Mute {
+            self.records.entry(claim.key).or_insert((claim.fingerprint, ClaimResult::Unknown));
+        }
+        found
+    }
+
+    fn look_up(&self, claim: Claim) -> ClaimResult {
         match (self.records.get(&claim.key).filter(|_| !self.forgets), self.health) {
-            (None, Health::Mute) => {
-                self.records.insert(claim.key, (claim.fingerprint, ClaimResult::Unknown));
-                ClaimResult::Unavailable
-            }
             (_, Health::Down | Health::Mute) => ClaimResult::Unavailable,
             (Some((fingerprint, _)), _) if *fingerprint != claim.fingerprint => {
                 ClaimResult::Conflict
             }
             (Some((_, result)), _) => result.clone(),
-            (None, _) => {
-                self.records.insert(claim.key, (claim.fingerprint, ClaimResult::Running));
-                ClaimResult::Won
-            }
+            (None, _) => ClaimResult::Absent,
         }
     }
 

@@ -12,7 +12,7 @@ use crate::{
         http::{Body, keys, last, refuse},
         reports::DeadLetter,
     },
-    session::OverRate,
+    rules::OverRate,
 };
 
 impl Exchange {

@@ -51,7 +51,12 @@ impl Task {
                         .iter_mut()
                         .for_each(|seat| seat.answer_challengers(vacant, &self.mailbox));
                 }
-                Action::Claim(..) | Action::Wait(..) | Action::Settle(..) | Action::Ledger(_) => {
+                Action::Claim(..)
+                | Action::LookUp(..)
+                | Action::Delivery(..)
+                | Action::Wait(..)
+                | Action::Settle(..)
+                | Action::Ledger(_) => {
                     self.errands().take_on(action);
                 }
             }

@@ -1,0 +1,22 @@
+//! The rules of a route, decided once for messages and for HTTP.
+//!
+//! A session and an HTTP exchange each find the request's [`Route`], name its records with
+//! [`RecordName`]s, and then do what an [`Admission`] tells them. Nothing here does any input or output.
+
+mod admission;
+mod deliveries;
+mod identity;
+mod players;
+mod rate;
+mod route;
+mod spend;
+
+pub use self::{
+    admission::{Admission, Decision, Guards, LATE_REPLY_WAIT, RecordName, Rejection, Step},
+    deliveries::{ConnectionEnd, Deliveries, Outage},
+    identity::{Identity, PlayerSource, Presented, SecretPlace, TokenVerifier},
+    players::{Player, Players},
+    rate::RateCheck,
+    route::{Dedup, DedupBy, Held, Ignored, KeyRule, OverRate, RateLimit, Route, Window},
+    spend::{Balances, Spend},
+};

@@ -1,0 +1,336 @@
+//! Decides whether a request runs, gets an earlier copy's reply, or is refused.
+//!
+//! The order is: look for an earlier copy, take a rate token, pass the guards, claim the records.
+//! So a duplicate costs no token, and a refusal writes nothing to the store. Where a token is at
+//! hand and there is no guard, the claim itself is the look-up, which saves a round trip.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+
+use super::{rate::RateCheck, route::Window, spend::Spend};
+use crate::{
+    message::{Cause, Claim, ClaimResult, Digest, Failure, Settlement},
+    protocol::Value,
+};
+
+/// How long a reply is still awaited once nobody waits for it. After that, its record says that
+/// the request may have run.
+pub const LATE_REPLY_WAIT: Duration = Duration::from_secs(300);
+
+/// Names the record that a request shares with its duplicates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RecordName {
+    pub claim: Claim,
+    /// The key and fingerprint that release 0.1.0 gave the same request, where they differ.
+    former: Option<Claim>,
+    window: Window,
+}
+
+impl RecordName {
+    pub fn new(key: Digest, fingerprint: Digest, window: Window) -> Self {
+        Self { claim: Claim { key, fingerprint, window: window.longest() }, former: None, window }
+    }
+
+    /// Also finds a record that was stored under an older name.
+    pub fn or_former(mut self, key: Digest, fingerprint: Digest) -> Self {
+        let former = Claim { key, fingerprint, ..self.claim };
+        // Older records had no such window, and their default of seconds does not outlast an upgrade.
+        if former != self.claim && self.window != Window::UntilSeen {
+            self.former = Some(former);
+        }
+        self
+    }
+
+    /// The claim, if its record must be told whether the client saw the reply.
+    pub fn awaiting_delivery(&self) -> Option<Claim> {
+        (self.window == Window::UntilSeen).then_some(self.claim)
+    }
+}
+
+/// What the caller does next. It passes the store's answer to [`Admission::resume`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Read the record.
+    LookUp(Claim),
+    Claim(Claim),
+    /// Read the record once it is no longer running.
+    Wait(Claim),
+    /// The caller owes the store [`Admission::settle`], whatever the decision.
+    Done(Decision),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Decision {
+    Run,
+    /// The reply to an earlier copy.
+    Replay(Bytes),
+    Refuse(Rejection),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rejection {
+    pub failure: Failure,
+    /// The time until the next rate token.
+    pub retry_after: Option<Duration>,
+    /// Fields for the error's template.
+    pub details: Vec<(&'static str, Value)>,
+}
+
+impl From<Failure> for Rejection {
+    fn from(failure: Failure) -> Self {
+        Self { failure, retry_after: None, details: Vec::new() }
+    }
+}
+
+impl Decision {
+    /// The answer to a request that found this in place of a vacant record.
+    pub fn for_duplicate(found: ClaimResult) -> Self {
+        let failure = match found {
+            ClaimResult::Replied(reply) => return Self::Replay(reply),
+            ClaimResult::Executed => Failure::unknown(Cause::AlreadyExecuted),
+            ClaimResult::Conflict => Failure::not_executed(Cause::Conflict),
+            ClaimResult::Unavailable => Failure::unknown(Cause::StoreUnavailable),
+            ClaimResult::Unknown
+            | ClaimResult::Running
+            | ClaimResult::Won
+            | ClaimResult::Absent => Failure::unknown(Cause::UpstreamUnavailable),
+        };
+        Self::Refuse(failure.into())
+    }
+
+    /// What the records that a request has claimed should say if it does not run. A duplicate by
+    /// content may have come under a new key, which then gets the same answer.
+    pub fn settlement(&self) -> Settlement {
+        match self {
+            Self::Replay(reply) => Settlement::Replied(reply.clone()),
+            Self::Refuse(rejection) if rejection.failure.cause == Cause::AlreadyExecuted => {
+                Settlement::Executed
+            }
+            Self::Refuse(rejection) if rejection.failure.cause == Cause::UpstreamUnavailable => {
+                Settlement::Unknown
+            }
+            Self::Run | Self::Refuse(_) => Settlement::Released,
+        }
+    }
+}
+
+/// The checks besides its rate that a new request must pass.
+#[derive(Debug, Default)]
+pub struct Guards<'a> {
+    pub draining: bool,
+    pub spend: Option<&'a mut Spend>,
+}
+
+#[derive(Debug)]
+pub struct Admission {
+    records: Vec<RecordName>,
+    /// How many of `records`, from the first, this request has claimed.
+    won: usize,
+    /// The records to read before the next claim.
+    reads: VecDeque<Read>,
+    rate: Option<RateCheck>,
+    has_token: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Read {
+    Current(Claim),
+    /// A former name. Other content there is no conflict.
+    Former(Claim),
+    /// A former fingerprint, which may explain the conflict that the current one met.
+    AfterConflict(Claim),
+}
+
+impl Read {
+    fn claim(self) -> Claim {
+        let (Self::Current(claim) | Self::Former(claim) | Self::AfterConflict(claim)) = self;
+        claim
+    }
+}
+
+impl Admission {
+    /// `records` are those in the store. All requests must list theirs in the same order, so that
+    /// no two wait for each other.
+    pub fn new(records: Vec<RecordName>, rate: Option<RateCheck>) -> Self {
+        Self { records, won: 0, reads: VecDeque::new(), rate, has_token: false }
+    }
+
+    /// May be called again after [`Admission::settle`], as when a rate token has come.
+    pub fn start(&mut self, guards: Guards, now: Instant) -> Step {
+        let is_guarded = guards.draining || guards.spend.is_some();
+        let claims_at_once = !is_guarded && self.take_token(now).is_ok();
+        self.reads.clear();
+        for record in &self.records {
+            if let Some(former) = record.former
+                && former.key != record.claim.key
+            {
+                self.reads.push_back(Read::Former(former));
+            }
+            if !claims_at_once {
+                self.reads.push_back(Read::Current(record.claim));
+            }
+        }
+        self.next(guards, now)
+    }
+
+    /// Takes the store's answer to the last step.
+    pub fn resume(&mut self, found: ClaimResult, guards: Guards, now: Instant) -> Step {
+        let read = self.reads.pop_front();
+        let Some(asked) = read.or_else(|| Some(Read::Current(self.records.get(self.won)?.claim)))
+        else {
+            return Step::Done(Decision::for_duplicate(found));
+        };
+        match (found, asked) {
+            (ClaimResult::Won, _) => self.won += 1,
+            (ClaimResult::Absent, _) | (ClaimResult::Conflict, Read::Former(_)) => {}
+            (ClaimResult::Running, _) => {
+                self.return_token();
+                self.reads.push_front(asked);
+                return Step::Wait(asked.claim());
+            }
+            (ClaimResult::Conflict, Read::Current(claim))
+                if let Some(former) = self.former_fingerprint(claim) =>
+            {
+                self.reads.push_front(Read::AfterConflict(former));
+            }
+            (found, _) => {
+                self.return_token();
+                return Step::Done(Decision::for_duplicate(found));
+            }
+        }
+        self.next(guards, now)
+    }
+
+    /// Ends the claims that were won.
+    pub fn settle(&mut self, settlement: Settlement) -> impl Iterator<Item = (Claim, Settlement)> {
+        let won = &self.records[..std::mem::take(&mut self.won)];
+        won.iter().map(move |record| (record.claim, settlement.clone()))
+    }
+
+    pub fn has_claims(&self) -> bool {
+        self.won > 0
+    }
+
+    fn next(&mut self, guards: Guards, now: Instant) -> Step {
+        if let Some(read) = self.reads.front() {
+            return Step::LookUp(read.claim());
+        }
+        if !self.has_claims()
+            && let Err(rejection) = self.check(guards, now)
+        {
+            return Step::Done(Decision::Refuse(rejection));
+        }
+        match self.records.get(self.won) {
+            Some(record) => Step::Claim(record.claim),
+            None => Step::Done(Decision::Run),
+        }
+    }
+
+    fn check(&mut self, guards: Guards, now: Instant) -> Result<(), Rejection> {
+        if guards.draining {
+            return Err(Failure::not_executed(Cause::ShuttingDown).into());
+        }
+        self.take_token(now).map_err(|wait| Rejection {
+            retry_after: Some(wait),
+            ..Failure::not_executed(Cause::RateLimited).into()
+        })?;
+        let Some(spend) = guards.spend else { return Ok(()) };
+        spend.begin().map_err(|(cause, details)| Rejection {
+            details,
+            ..Failure::not_executed(cause).into()
+        })
+    }
+
+    fn former_fingerprint(&self, claim: Claim) -> Option<Claim> {
+        let record = self.records.iter().find(|record| record.claim == claim)?;
+        record.former.filter(|former| former.key == claim.key)
+    }
+
+    fn take_token(&mut self, now: Instant) -> Result<(), Duration> {
+        if let Some(rate) = &self.rate
+            && !self.has_token
+        {
+            rate.take(now)?;
+            self.has_token = true;
+        }
+        Ok(())
+    }
+
+    /// A request that has added a record to the store keeps paying for it.
+    fn return_token(&mut self) {
+        if let Some(rate) = &self.rate
+            && self.has_token
+            && !self.has_claims()
+        {
+            rate.give_back();
+            self.has_token = false;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{ClaimResult::*, *};
+    use crate::{
+        policy::Rate,
+        rules::{OverRate, Player, RateLimit},
+    };
+
+    const HOUR: Duration = Duration::from_secs(3600);
+    const REPLY: Bytes = Bytes::from_static(b"sword");
+
+    fn name(text: &str) -> RecordName {
+        RecordName::new(Digest::of([text]), Digest::of(["content"]), Window::Fixed(HOUR))
+    }
+
+    /// The steps of a request under a rate of one an hour, given the store's answers.
+    fn steps(player: &Player, record: RecordName, answers: &[ClaimResult]) -> Vec<Step> {
+        let rate = Rate { count: 1, period: HOUR };
+        let limit = RateLimit { rate, over: OverRate::Refuse, bucket: 0 };
+        let rate = RateCheck::new(player.clone(), limit);
+        let (mut admission, now) = (Admission::new(vec![record], Some(rate)), Instant::now());
+        let mut steps = vec![admission.start(Guards::default(), now)];
+        steps.extend(answers.iter().map(|it| admission.resume(it.clone(), Guards::default(), now)));
+        steps
+    }
+
+    #[test]
+    fn over_its_rate_a_request_only_reads_and_a_duplicate_is_still_answered() {
+        let (player, first, second) = (Player::default(), name("first"), name("second"));
+        let ran = [Step::Claim(first.claim), Step::Done(Decision::Run)];
+        assert_eq!(steps(&player, first, &[Won]), ran);
+        let replayed = [Step::LookUp(first.claim), Step::Done(Decision::Replay(REPLY))];
+        assert_eq!(steps(&player, first, &[Replied(REPLY)]), replayed);
+        let refused = steps(&player, second, &[Absent]);
+        assert!(matches!(
+            &refused[..],
+            [Step::LookUp(_), Step::Done(Decision::Refuse(rejection))]
+                if rejection.failure == Failure::not_executed(Cause::RateLimited)
+        ));
+    }
+
+    #[test]
+    fn a_duplicate_costs_no_token_until_it_has_to_run_itself() {
+        let (player, record) = (Player::default(), name("first"));
+        let claim = record.claim;
+        assert_eq!(steps(&player, record, &[Replied(REPLY)])[0], Step::Claim(claim));
+        let took_over =
+            [Step::Claim(claim), Step::Wait(claim), Step::Claim(claim), Step::Done(Decision::Run)];
+        assert_eq!(steps(&player, record, &[Running, Absent, Won]), took_over);
+        assert_eq!(steps(&player, record, &[]), [Step::LookUp(claim)]);
+    }
+
+    #[test]
+    fn a_former_fingerprint_is_tried_only_after_a_conflict() {
+        let current = name("first");
+        let former = Claim { fingerprint: Digest::of(["bytes"]), ..current.claim };
+        let record = current.or_former(former.key, former.fingerprint);
+        let steps = steps(&Player::default(), record, &[Conflict, Replied(REPLY)]);
+        let replay = Step::Done(Decision::Replay(REPLY));
+        assert_eq!(steps, [Step::Claim(current.claim), Step::LookUp(former), replay]);
+    }
+}

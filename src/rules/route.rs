@@ -1,0 +1,129 @@
+//! What the configuration asks for the messages or HTTP requests that one route matches.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{
+    policy::Rate,
+    protocol::{Condition, FieldPath, Template},
+};
+
+/// How long a client may go on retrying a request whose reply it has not seen.
+const RETRY_WINDOW: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Debug, Default)]
+pub struct Route {
+    /// What the message must also satisfy, besides its name.
+    pub when: Option<Condition>,
+    pub timeout: Option<Duration>,
+    pub rate: Option<RateLimit>,
+    pub dedup: Option<Dedup>,
+    /// Names the replies that mean "it did not happen".
+    pub release: Option<Condition>,
+    pub idempotency_key: KeyRule,
+    /// Running it twice does no harm, so it may be sent again when its reply is overdue.
+    pub idempotent: bool,
+    /// For how long its unacked messages are kept in the store.
+    pub durable: Option<Duration>,
+    pub error: Option<Template>,
+    /// Its message presents the player's credentials.
+    pub login: bool,
+    /// Names the answers that accept a login.
+    pub accepted: Option<Condition>,
+    /// Its message, from either side, means that the session is over.
+    pub goodbye: bool,
+    pub held: Held,
+    /// With [`Held::Latest`], one push is kept for each value of this field.
+    pub held_by: Option<FieldPath>,
+    /// It must carry the current sequence number.
+    pub sequenced: bool,
+    /// Where it carries the balance that the player saw, for each resource that it spends.
+    pub spends: Vec<(String, FieldPath)>,
+}
+
+impl Route {
+    /// Whether any of its rules depends on who the player is.
+    pub fn follows_player(&self) -> bool {
+        let has_records = self.dedup.is_some() || self.durable.is_some();
+        has_records || self.rate.is_some() || self.sequenced || !self.spends.is_empty()
+    }
+}
+
+/// What becomes of a route's pushes while the client is away or behind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Held {
+    #[default]
+    Queue,
+    Latest,
+    Drop,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RateLimit {
+    pub rate: Rate,
+    pub over: OverRate,
+    /// Stands for what the route matches, so that its tokens stay with it when a reload moves it.
+    pub bucket: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OverRate {
+    /// Answers a request with an error, and drops any other message.
+    #[default]
+    Refuse,
+    /// Keeps the message, and those behind it, until there is a token.
+    Delay,
+    Close,
+}
+
+#[derive(Clone, Debug)]
+pub struct Dedup {
+    pub by: DedupBy,
+    pub window: Window,
+    pub ignore: Ignored,
+}
+
+#[derive(Clone, Debug)]
+pub enum DedupBy {
+    /// The id of a message, or the `Idempotency-Key` of an HTTP request.
+    Id,
+    Content,
+    Field(FieldPath),
+}
+
+/// How long after its answer a request still has duplicates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Window {
+    Fixed(Duration),
+    /// Until a double tap's length after the client has seen the reply.
+    UntilSeen,
+}
+
+impl Window {
+    pub fn longest(self) -> Duration {
+        match self {
+            Self::Fixed(window) => window,
+            Self::UntilSeen => RETRY_WINDOW,
+        }
+    }
+}
+
+/// What changes with each try of a request, and is no part of its content.
+#[derive(Clone, Debug, Default)]
+pub struct Ignored {
+    pub fields: Vec<FieldPath>,
+    /// Parameters of an HTTP request's query or form.
+    pub parameters: Vec<String>,
+}
+
+/// What an HTTP route makes of the `Idempotency-Key` header.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum KeyRule {
+    #[default]
+    Optional,
+    Required,
+    Ignored,
+}
