@@ -6,6 +6,7 @@
 pub mod admin;
 #[cfg(feature = "server")]
 pub mod cli;
+pub mod compression;
 pub mod config;
 pub mod edge;
 pub mod link;

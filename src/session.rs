@@ -11,6 +11,7 @@ mod batch;
 mod cache;
 mod closing;
 mod courier;
+mod credentials;
 mod dedup;
 mod downstream;
 mod envelope;
@@ -59,6 +60,7 @@ use self::{
     cache::ReplyCache,
     closing::Closing,
     courier::Courier,
+    credentials::LoginFilter,
     gate::Gate,
     heartbeats::Heartbeats,
     hold::Hold,
@@ -91,6 +93,7 @@ pub struct Session {
     linked: PerSide<bool>,
     /// Only where another sidecar applies the rules.
     origin: Option<Box<OriginTerms>>,
+    login_filter: Option<Box<LoginFilter>>,
     player_id: Option<Digest>,
     player: Option<Player>,
     address: IpAddr,
@@ -199,6 +202,7 @@ impl Session {
             Frame::Nudge => {}
             Frame::Terms(terms) => {
                 if let (Side::Server, Some(origin)) = (from, &mut self.origin) {
+                    self.login_filter = LoginFilter::new(&terms);
                     **origin = OriginTerms::new(*terms);
                 }
             }

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-const PURE: &[&str] = &["message", "protocol", "policy", "rules", "session", "link"];
+const PURE: &[&str] = &["message", "compression", "protocol", "policy", "rules", "session", "link"];
 const RIM: &[&str] = &["config", "store", "telemetry", "transport", "proxy"];
 
 /// Sockets, threads, files, the clock and global randomness, by the paths that reach them.
@@ -34,10 +34,11 @@ const IMPURE: &[&str] = &[
 fn allowed_imports(module: &str) -> Vec<&'static str> {
     match module {
         "message" => vec![],
-        "protocol" | "policy" | "store" | "telemetry" | "transport" => vec!["message"],
+        "compression" | "protocol" | "policy" | "store" | "telemetry" => vec!["message"],
+        "transport" => vec!["message", "compression"],
         "rules" => vec!["message", "protocol", "policy"],
         "session" => vec!["message", "protocol", "policy", "rules"],
-        "link" => vec!["message", "policy"],
+        "link" => vec!["message", "compression", "policy"],
         "config" => PURE.to_vec(),
         "proxy" => [PURE, RIM].concat(),
         "admin" | "edge" => [PURE, RIM].concat(),

@@ -76,12 +76,7 @@ impl HttpRules {
             timeout: route.timeout,
             dedups: route.dedup.is_some(),
         });
-        Terms {
-            timeout: self.fallback.timeout,
-            dedups: false,
-            keeps_ids: false,
-            routes: routes.collect(),
-        }
+        Terms { timeout: self.fallback.timeout, routes: routes.collect(), ..Terms::default() }
     }
 }
 

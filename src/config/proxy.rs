@@ -87,6 +87,8 @@ pub(super) struct ProxyTable {
     pub solo_hold: Option<At<bool>>,
     /// Keep the client connected for `hold` while the server restarts.
     pub reconnect: Option<At<bool>>,
+    /// On an origin, compress messages on the link. Sizes of compressed data can give secrets away.
+    compress: Option<At<bool>>,
     pub sequence: Option<At<SequenceTable>>,
     /// For each resource, where the server's messages give its balance.
     resources: Option<At<ResourcesTable>>,
@@ -176,6 +178,7 @@ impl ProxyTable {
                 .transpose()?,
             solo_hold: is_on(&self.solo_hold),
             reconnect: is_on(&self.reconnect),
+            compress: is_on(&self.compress),
             sequence: optional(&self.sequence, |table| table.build(&protocol))?,
             resources: optional(&self.resources, |table| guards::resources(table, &protocol))?
                 .unwrap_or_default(),
@@ -218,6 +221,9 @@ impl ProxyTable {
         }
         if let Some(server) = self.upstream.0.iter().find(|server| server.port == 0) {
             return Err(self.upstream.mistake(format!("{server} needs the server's real port")));
+        }
+        if is_on(&self.compress) && !self.listen.0.iter().any(|it| it.scheme == Scheme::Link) {
+            forbid(&self.compress, "`compress` belongs on an origin: one that listens on link://")?;
         }
         for listener in &self.listen.0 {
             let cause = match (listener.scheme, server.scheme) {

@@ -3,7 +3,7 @@
 mod inbox;
 mod outbox;
 
-use std::{net::SocketAddr, time::Instant};
+use std::{net::SocketAddr, num::NonZeroU32, time::Instant};
 
 pub use inbox::Arrival;
 use inbox::Inbox;
@@ -13,7 +13,10 @@ use super::{
     envelope::{FRAGMENT, Fragment},
     item::{Item, Kind},
 };
-use crate::message::{Close, Frame, Message, Opening, PeerEvent, Reason};
+use crate::{
+    compression::{Agreement, Contexts},
+    message::{Acceptance, Close, Frame, Message, Opening, PeerEvent, Reason, Side},
+};
 
 /// The credit, in fragments, that a reader who keeps up grants: 1 MB of full ones.
 const WINDOW: u64 = 1024;
@@ -48,6 +51,10 @@ pub struct Channel {
     pub owes_away: bool,
     /// Once the link is lost, what its session sent that the peer never confirmed.
     pub unconfirmed: Option<Vec<Message>>,
+    /// Set by the origin's verdict, if the session's messages are compressed.
+    contexts: Option<Box<Contexts>>,
+    /// What the peer has said of the next message to be read.
+    next_frame_size: Option<NonZeroU32>,
     is_stream: bool,
     /// The peer has let go or the link is lost, so nothing more is sent.
     is_cut: bool,
@@ -68,12 +75,44 @@ impl Channel {
             wants_room: false,
             owes_away: false,
             unconfirmed: None,
+            contexts: None,
+            next_frame_size: None,
             is_stream: false,
             is_cut: false,
             has_sent_close: false,
             was_told_away: false,
             failure: None,
         }
+    }
+
+    pub fn send_frame(&mut self, now: Instant, frame: Frame) {
+        match frame {
+            Frame::Data(mut message) if !self.is_cut && !self.has_sent_close => {
+                while self.is_stream && message.bytes.len() > STREAM_ITEM {
+                    let part = message.bytes.split_to(STREAM_ITEM);
+                    self.send_message(now, message.with_bytes(part));
+                }
+                self.send_message(now, message);
+            }
+            frame => {
+                self.outbox.meter(now, frame.payload_len());
+                self.send(Item::Frame(frame));
+            }
+        }
+    }
+
+    fn send_message(&mut self, now: Instant, mut message: Message) {
+        let payload = self.contexts.as_mut().and_then(|it| it.deflater.deflate(&message));
+        self.outbox.meter(now, payload.as_ref().unwrap_or(&message.bytes).len());
+        if let Some(size) = message.largest_frame
+            && !self.is_stream
+        {
+            self.send(Item::FrameSize(size));
+        }
+        let Some(payload) = payload else { return self.send(Item::Frame(Frame::Data(message))) };
+        let (kind, payload) = Item::Deflated(message.format, payload).encode();
+        message.deflated = None;
+        self.outbox.push_compressed(kind, payload, message);
     }
 
     pub fn send(&mut self, item: Item) {
@@ -85,12 +124,9 @@ impl Channel {
             }
             return;
         }
-        self.note_opening(&item);
-        let (kind, mut bytes) = item.encode();
+        self.note_opening(&item, Side::Server);
+        let (kind, bytes) = item.encode();
         self.has_sent_close |= matches!(kind, Kind::Close | Kind::Refuse);
-        while self.is_stream && kind == Kind::Binary && bytes.len() > STREAM_ITEM {
-            self.outbox.push(kind, bytes.split_to(STREAM_ITEM));
-        }
         self.outbox.push(kind, bytes);
     }
 
@@ -98,8 +134,7 @@ impl Channel {
         if self.is_cut {
             return Arrival::Duplicate;
         }
-        let data_limit = if self.is_stream { limit.max(OTHER_LIMIT) } else { limit };
-        let arrival = self.inbox.insert(sequence, fragment, (data_limit, OTHER_LIMIT));
+        let arrival = self.inbox.insert(sequence, fragment, (self.data_limit(limit), OTHER_LIMIT));
         if self.inbox.has_end() {
             self.lose(Reason::Malformed);
         }
@@ -114,11 +149,11 @@ impl Channel {
         let Some((kind, bytes)) = self.inbox.pop() else {
             return self.failure.map(Err);
         };
-        let item = Item::decode(kind, bytes).inspect(|item| self.note_opening(item));
-        Some(item.ok_or_else(|| self.reject()))
+        let item = Item::decode(kind, bytes).inspect(|item| self.note_opening(item, Side::Client));
+        Some(item.ok_or_else(|| self.reject(Reason::Malformed)))
     }
 
-    pub fn poll_event(&mut self, reading: bool, is_away: bool) -> Option<PeerEvent> {
+    pub fn poll_event(&mut self, reading: bool, is_away: bool, limit: usize) -> Option<PeerEvent> {
         let is_away =
             std::mem::take(&mut self.owes_away) && !self.was_told_away || is_away && !self.is_cut;
         if is_away != self.was_told_away && (!self.is_cut || self.inbox.has_close()) {
@@ -128,13 +163,29 @@ impl Channel {
         if !reading {
             return self.failure.filter(|_| !self.inbox.has_close()).map(PeerEvent::Failed);
         }
-        Some(match self.read()? {
-            Ok(Item::Frame(frame)) => PeerEvent::Frame(frame),
-            Ok(Item::End) => PeerEvent::Frame(Frame::Close(Close::Abrupt)),
-            Ok(Item::Open(..) | Item::Accept(_) | Item::Refuse(_)) => {
-                PeerEvent::Failed(self.reject())
+        Some(self.read_frame(limit)?.map_or_else(PeerEvent::Failed, PeerEvent::Frame))
+    }
+
+    /// Messages are inflated only here, so that those which wait take no more than they did to send.
+    fn read_frame(&mut self, limit: usize) -> Option<Result<Frame, Reason>> {
+        let limit = self.data_limit(limit);
+        let message = loop {
+            match (self.read()?, &mut self.contexts) {
+                (Ok(Item::FrameSize(size)), _) => self.next_frame_size = Some(size),
+                (Ok(Item::Frame(Frame::Data(message))), _) => break Ok(message),
+                (Ok(Item::Deflated(format, payload)), Some(contexts)) => {
+                    break contexts.inflater.inflate(format, payload, limit);
+                }
+                (Ok(Item::Frame(frame)), _) => return Some(Ok(frame)),
+                (Ok(Item::End), _) => return Some(Ok(Frame::Close(Close::Abrupt))),
+                (Ok(_), _) => break Err(Reason::Malformed),
+                (Err(reason), _) => return Some(Err(reason)),
             }
-            Err(reason) => PeerEvent::Failed(reason),
+        };
+        let largest_frame = self.next_frame_size.take();
+        Some(match message {
+            Ok(message) => Ok(Frame::Data(Message { largest_frame, ..message })),
+            Err(reason) => Err(self.reject(reason)),
         })
     }
 
@@ -167,6 +218,7 @@ impl Channel {
         }
         if self.owner != Owner::Released {
             self.owner = Owner::Released;
+            self.contexts = None;
             self.inbox.discard_all();
             self.send(Item::End);
         }
@@ -198,7 +250,8 @@ impl Channel {
     }
 
     pub fn buffered_bytes(&self) -> usize {
-        self.inbox.held() + self.outbox.held()
+        let contexts = self.contexts.as_ref().map_or(0, |contexts| contexts.memory());
+        self.inbox.held() + self.outbox.held() + contexts
     }
 
     /// The memory that it takes, unless a session counts that as its own.
@@ -219,15 +272,34 @@ impl Channel {
     }
 
     /// What follows a malformed item is not delivered, since that would leave a gap.
-    fn reject(&mut self) -> Reason {
+    fn reject(&mut self, reason: Reason) -> Reason {
         self.inbox.discard_all();
-        self.fail(Reason::Malformed);
-        Reason::Malformed
+        self.fail(reason);
+        reason
     }
 
-    fn note_opening(&mut self, item: &Item) {
-        if let Item::Open(opening, _) = item {
-            self.is_stream = !matches!(opening, Opening::WebSocket(_));
+    fn data_limit(&self, message_limit: usize) -> usize {
+        if self.is_stream { message_limit.max(OTHER_LIMIT) } else { message_limit }
+    }
+
+    /// Learns from an opening or its verdict how messages travel. The end that sends the verdict
+    /// plays the server's `side`, and the end that reads it the client's.
+    fn note_opening(&mut self, item: &Item, side: Side) {
+        match item {
+            Item::Open(opening, _) => self.is_stream = !matches!(opening, Opening::WebSocket(_)),
+            Item::Accept(acceptance) if self.owner == Owner::Session => {
+                self.contexts = contexts_for(acceptance, side);
+            }
+            _ => {}
         }
+    }
+}
+
+/// A game that negotiates compression has chosen what to compress and how, and the link follows it.
+fn contexts_for(acceptance: &Acceptance, side: Side) -> Option<Box<Contexts>> {
+    match Agreement::read(&acceptance.headers) {
+        Ok(Some(agreement)) => Some(Contexts::agreed(agreement, side)),
+        _ if acceptance.terms.as_ref()?.compress => Some(Contexts::for_all_messages()),
+        _ => None,
     }
 }

@@ -56,8 +56,8 @@ pub struct Channels {
 impl Channels {
     /// The session's next event. With `reading` false its frames are kept back, and earn no credit.
     pub fn poll_event(&mut self, id: ChannelId, reading: bool) -> Option<PeerEvent> {
-        let is_away = self.is_away;
-        self.update(id, |channel| channel.poll_event(reading, is_away))?
+        let (is_away, limit) = (self.is_away, self.limits.message);
+        self.update(id, |channel| channel.poll_event(reading, is_away, limit))?
     }
 
     /// Whether a frame would leave promptly. If not, the session is woken when one would.
@@ -69,10 +69,7 @@ impl Channels {
     }
 
     pub fn send(&mut self, now: Instant, id: ChannelId, frame: Frame) {
-        self.update(id, |channel| {
-            channel.outbox.meter(now, frame.payload_len());
-            channel.send(Item::Frame(frame));
-        });
+        self.update(id, |channel| channel.send_frame(now, frame));
     }
 
     /// False from a `Close` until the peer has it, or never will. The session is woken then.

@@ -1,6 +1,6 @@
 //! What travels in order on a channel: the opening, its verdict, the session's frames, the end.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, num::NonZeroU32, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
@@ -18,6 +18,9 @@ const OPEN_CLIENT: u64 = 0;
 /// The tags of an accept's fields: the origin's default terms, and then those of each route.
 const ACCEPT_TERMS: u64 = 0;
 const ACCEPT_ROUTE: u64 = 1;
+/// An empty field that turns compression on, and one with the pattern of each login route.
+const ACCEPT_COMPRESS: u64 = 4;
+const ACCEPT_LOGIN: u64 = 5;
 
 /// An item's type, numbered as on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +37,9 @@ pub enum Kind {
     Refuse,
     End,
     Terms,
+    DeflatedText,
+    DeflatedBinary,
+    FrameSize,
     /// Any other number. Such an item takes its place in the channel, and is skipped.
     Unknown = 0x1f,
 }
@@ -41,8 +47,23 @@ pub enum Kind {
 impl Kind {
     pub fn from_code(code: u8) -> Self {
         use Kind::*;
-        let all =
-            [Text, Binary, Ping, Pong, Nudge, HalfClose, Close, Open, Accept, Refuse, End, Terms];
+        let all = [
+            Text,
+            Binary,
+            Ping,
+            Pong,
+            Nudge,
+            HalfClose,
+            Close,
+            Open,
+            Accept,
+            Refuse,
+            End,
+            Terms,
+            DeflatedText,
+            DeflatedBinary,
+            FrameSize,
+        ];
         all.get(usize::from(code)).copied().unwrap_or(Unknown)
     }
 }
@@ -54,6 +75,10 @@ pub enum Item {
     Accept(Acceptance),
     Refuse(Refusal),
     Frame(Frame),
+    /// A message's payload in the format of `permessage-deflate`.
+    Deflated(Format, Bytes),
+    /// The next message came in frames of at most this size.
+    FrameSize(NonZeroU32),
     /// The sender has let go of the session: it sends and reads nothing more.
     End,
 }
@@ -63,6 +88,12 @@ impl Item {
         let mut out = Vec::new();
         let kind = match self {
             Item::Frame(frame) => return encode_frame(frame),
+            Item::Deflated(Format::Text, payload) => return (Kind::DeflatedText, payload),
+            Item::Deflated(Format::Binary, payload) => return (Kind::DeflatedBinary, payload),
+            Item::FrameSize(size) => {
+                out.put_number(size.get());
+                Kind::FrameSize
+            }
             Item::End => Kind::End,
             Item::Open(opening, client) => {
                 put_opening(&mut out, &opening);
@@ -95,10 +126,11 @@ impl Item {
         let reader = &mut Reader(&bytes);
         let fits_control = bytes.len() <= CONTROL_PAYLOAD;
         Some(match kind {
-            Kind::Text => {
-                str::from_utf8(&bytes).ok()?;
-                Item::Frame(Frame::Data(Message::text(bytes)))
-            }
+            // Whether text is UTF-8 is for the game's own ends to judge.
+            Kind::Text => Item::Frame(Frame::Data(Message::text(bytes))),
+            Kind::DeflatedText => Item::Deflated(Format::Text, bytes),
+            Kind::DeflatedBinary => Item::Deflated(Format::Binary, bytes),
+            Kind::FrameSize => Item::FrameSize(NonZeroU32::new(reader.number()?.try_into().ok()?)?),
             Kind::Binary => Item::Frame(Frame::Data(Message::binary(bytes))),
             Kind::Ping => Item::Frame(Frame::Ping(fits_control.then_some(bytes)?)),
             Kind::Pong => Item::Frame(Frame::Pong(fits_control.then_some(bytes)?)),
@@ -208,6 +240,12 @@ fn put_terms(out: &mut Vec<u8>, terms: &Terms) {
         put_timeout(out, terms.timeout);
         out.extend([terms.keeps_ids, terms.dedups].map(u8::from));
     });
+    if terms.compress {
+        out.put_field(ACCEPT_COMPRESS, |_| {});
+    }
+    for pattern in &terms.logins {
+        out.put_field(ACCEPT_LOGIN, |out| out.put_counted(pattern.as_bytes()));
+    }
     for route in &terms.routes {
         out.put_field(ACCEPT_ROUTE, |out| {
             out.put_counted(route.pattern.as_bytes());
@@ -231,6 +269,11 @@ fn read_terms(reader: &mut Reader) -> Option<Option<Terms>> {
                 terms.timeout = read_timeout(&mut field)?;
                 terms.keeps_ids = field.byte()? != 0;
                 terms.dedups = field.byte()? != 0;
+            }
+            ACCEPT_COMPRESS => found.get_or_insert_default().compress = true,
+            ACCEPT_LOGIN => {
+                let pattern = str::from_utf8(field.counted()?).ok()?.to_owned();
+                found.get_or_insert_default().logins.push(pattern);
             }
             ACCEPT_ROUTE => {
                 let pattern = str::from_utf8(field.counted()?).ok()?.to_owned();
@@ -271,12 +314,19 @@ mod tests {
             timeout: Some(Duration::from_secs(2)),
             dedups: true,
         };
-        let terms =
-            Some(Terms { timeout: None, dedups: false, keeps_ids: true, routes: vec![route] });
+        let terms = Some(Terms {
+            timeout: None,
+            dedups: false,
+            keeps_ids: true,
+            routes: vec![route],
+            compress: true,
+            logins: vec!["auth.*".into()],
+        });
         let target = "/play?a=1&a=2".parse().unwrap();
         let frames = [
             Frame::Data(Message::text("é")),
             Frame::Data(Message::binary(vec![0xff])),
+            Frame::Data(Message::text(vec![0xff])),
             Frame::Ping("1".into()),
             Frame::Pong("2".into()),
             Frame::Nudge,
@@ -293,6 +343,9 @@ mod tests {
             Item::Accept(Acceptance::default()),
             Item::Accept(Acceptance { headers: headers.clone(), terms }),
             Item::Refuse(Refusal { status: StatusCode::UNAUTHORIZED, headers, body: "no".into() }),
+            Item::Deflated(Format::Text, "a".into()),
+            Item::Deflated(Format::Binary, "b".into()),
+            Item::FrameSize(NonZeroU32::MAX),
             Item::End,
         ];
         for item in frames.map(Item::Frame).into_iter().chain(others) {
@@ -323,7 +376,7 @@ mod tests {
 
     #[test]
     fn what_no_websocket_could_carry_is_malformed() {
-        assert_eq!(Item::decode(Kind::Text, vec![0xff].into()), None);
+        assert_eq!(Item::decode(Kind::FrameSize, vec![0].into()), None);
         assert_eq!(Item::decode(Kind::Ping, vec![0; 126].into()), None);
         assert_eq!(Item::decode(Kind::Open, b"\0\x01/\x01\x01a\x03b\r\n"[..].into()), None);
     }

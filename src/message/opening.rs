@@ -50,6 +50,10 @@ pub struct Terms {
     pub keeps_ids: bool,
     /// The first match wins.
     pub routes: Vec<RouteTerms>,
+    /// The link compresses this session's messages, even if the game does not.
+    pub compress: bool,
+    /// The patterns of the routes whose messages hold credentials.
+    pub logins: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

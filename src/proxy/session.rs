@@ -64,9 +64,12 @@ pub async fn open(
         && rules.may_dial_late(&opening)
         && rules.login_comes_first()
         && service.upstream.has_several_servers();
-    let dials_late = login_picks_server || (!client.linked && rules.dials_late(&opening));
+    // A client that is accepted early is told what the server last said about compression.
+    let predicted = service.upstream.deflate.predict(&opening);
+    let dials_late =
+        login_picks_server || (!client.linked && rules.dials_late(&opening) && predicted.is_some());
     let (mut acceptance, server) = if dials_late {
-        (Acceptance::default(), None)
+        (predicted.unwrap_or_default(), None)
     } else {
         service
             .upstream
@@ -94,7 +97,7 @@ pub async fn open(
     let rules = if rules.observe { Arc::new(rules.hands_off()) } else { rules };
     acceptance.terms = client.linked.then(|| rules.terms());
     let mut session = session(rules.clone());
-    if login_picks_server {
+    if dials_late {
         session.put_off_dial(Instant::now());
     }
     let mut task = Box::new(Task::new(service.clone(), session, server, &client, room));

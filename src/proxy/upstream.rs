@@ -1,5 +1,6 @@
 //! The way to the game server: sockets to its addresses, or on an edge, the link.
 
+mod deflate;
 mod health;
 mod pool;
 mod server;
@@ -11,7 +12,7 @@ use http::{Method, StatusCode};
 use tokio::sync::watch;
 
 pub(super) use self::pool::{Lease, Pool};
-use self::servers::Servers;
+use self::{deflate::DeflateSupport, servers::Servers};
 use super::{Client, Problem, StartError, link::Edge, memory::Memory};
 use crate::{
     config::{self, State},
@@ -29,6 +30,7 @@ pub struct Upstream {
     plan: watch::Sender<Plan>,
     state: State,
     memory: Arc<Memory>,
+    pub deflate: DeflateSupport,
 }
 
 /// The way under one version of the settings. What is open already keeps the way it came by.
@@ -60,7 +62,12 @@ impl Upstream {
         memory: &Arc<Memory>,
     ) -> Result<Self, StartError> {
         let plan = Plan::new(settings, budget, state, memory)?;
-        Ok(Self { plan: watch::Sender::new(plan), state: state.clone(), memory: memory.clone() })
+        Ok(Self {
+            plan: watch::Sender::new(plan),
+            state: state.clone(),
+            memory: memory.clone(),
+            deflate: DeflateSupport::default(),
+        })
     }
 
     pub(super) fn prepare(
@@ -101,7 +108,7 @@ impl Upstream {
         client: &Client,
         player: Option<Digest>,
     ) -> Result<(Acceptance, Box<dyn Peer>), Refusal> {
-        match (self.plan(), opening) {
+        let opened = match (self.plan(), opening) {
             (Plan::Link(edge), _) => edge.open(opening, client).await,
             (Plan::Direct(servers), Opening::WebSocket(upgrade)) if servers.speak_http() => {
                 open_websocket(&servers, upgrade.clone(), client, player).await
@@ -115,7 +122,8 @@ impl Upstream {
                 let detail = "The edge's listener and the origin's upstream differ in kind.";
                 Err(Problem::refused(StatusCode::BAD_REQUEST, "malformed", detail).into())
             }
-        }
+        };
+        opened.inspect(|(acceptance, _)| self.deflate.record(opening, acceptance))
     }
 
     /// A connection for one HTTP request. An edge keeps its connections in the client's `own` pool,

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::{
-    Held, Session,
+    Held, Session, credentials,
     lane::frames_of,
     pending::{CallKey, Stage},
     queue::Retention,
@@ -16,7 +16,17 @@ use crate::{
 impl Session {
     pub(super) fn read_server(&mut self, now: Instant) {
         while self.is_listening(Side::Server) {
-            match self.codec.next(Side::Server) {
+            let mut next = self.codec.next(Side::Server);
+            if self.linked.client
+                && let Ok(Some(piece)) = &mut next
+            {
+                credentials::protect_handshakes(piece);
+                // The answer to a login often holds a token of its own.
+                if self.login.as_ref().is_some_and(|login| login.awaits_answer()) {
+                    credentials::protect(piece);
+                }
+            }
+            match next {
                 Ok(Some(Piece::One(packet))) => {
                     if let Some(packet) = self.sort(packet, now) {
                         self.pass_to_client(packet, now);

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::{
     Matched, Session,
     batch::BatchKey,
+    credentials,
     gate::Entry,
     lane::packet_len,
     pending::{Call, Caller},
@@ -104,8 +105,14 @@ impl Session {
         !guarded.is_empty() && self.awaits_tickets(&guarded)
     }
 
-    fn admit_piece(&mut self, piece: Piece, now: Instant) {
+    fn admit_piece(&mut self, mut piece: Piece, now: Instant) {
         self.dial_if_put_off();
+        if self.linked.server {
+            credentials::protect_handshakes(&mut piece);
+        }
+        if let Some(filter) = &mut self.login_filter {
+            filter.protect_logins(&mut piece);
+        }
         match piece {
             Piece::One(packet) => {
                 if let Some(entry) = self.admit(packet, None, now) {

@@ -60,6 +60,10 @@ impl Login {
         })
     }
 
+    pub fn awaits_answer(&self) -> bool {
+        self.attempt.is_some() || !self.overdue.is_empty()
+    }
+
     pub fn deadline(&self) -> Option<Instant> {
         self.attempt.as_ref().map(|attempt| attempt.until)
     }

@@ -22,6 +22,8 @@ pub struct Rules {
     pub solo_hold: bool,
     /// Keep the client connected while the server restarts.
     pub reconnect: bool,
+    /// On an origin, whether links compress the messages of a game that does not.
+    pub compress: bool,
     pub sequence: Option<Sequence>,
     /// Where the server's messages give each resource's balance.
     pub resources: Vec<(String, Vec<FieldPath>)>,
@@ -118,6 +120,7 @@ impl Rules {
             observe: false,
             solo_hold: false,
             reconnect: false,
+            compress: false,
             sequence: None,
             resources: Vec::new(),
             client_envelopes: None,
@@ -165,7 +168,16 @@ impl Rules {
         let by_id = |route: &Route| matches!(route.dedup, Some(Dedup { by: DedupBy::Id, .. }));
         let keeps_ids =
             !self.protocol.matches_by_order() && self.routes.iter().any(|(_, route)| by_id(route));
-        Terms { timeout: self.fallback.timeout, dedups: fallback_dedups, keeps_ids, routes }
+        let logins = self.routes.iter().filter(|(_, route)| route.login);
+        let logins = logins.map(|(pattern, _)| pattern.to_owned()).collect();
+        Terms {
+            timeout: self.fallback.timeout,
+            dedups: fallback_dedups,
+            keeps_ids,
+            routes,
+            compress: self.compress,
+            logins,
+        }
     }
 }
 

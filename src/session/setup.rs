@@ -5,8 +5,8 @@ use std::{collections::VecDeque, net::IpAddr, sync::Arc, time::Instant};
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 
 use super::{
-    Batches, Courier, Gate, Heartbeats, Hold, Login, OriginTerms, Pending, Receipts, ReplyCache,
-    Rules, Script, Session,
+    Batches, Courier, Gate, Heartbeats, Hold, Login, LoginFilter, OriginTerms, Pending, Receipts,
+    ReplyCache, Rules, Script, Session,
 };
 use crate::{
     message::{Digest, Opening, PerSide, Terms},
@@ -81,6 +81,7 @@ impl Session {
             said_goodbye: false,
             rng,
             linked,
+            login_filter: terms.as_ref().and_then(LoginFilter::new),
             origin: terms.map(|terms| Box::new(OriginTerms::new(terms))),
             player_id: None,
             player: None,
@@ -110,9 +111,6 @@ impl Session {
         };
         if session.login.is_none() {
             session.identify(presented.and_then(|presented| presented.player), now);
-        }
-        if holds && session.rules.dials_late(opening) {
-            session.put_off_dial(now);
         }
         session
     }

@@ -44,12 +44,12 @@ pub(super) trait Framing: Send + 'static {
     /// it may leave a few bytes, which it is given again when there are more.
     fn decode(&mut self, input: &mut &[u8]) -> Result<Option<Frame>, Reason>;
 
-    fn encode(&self, frame: Frame, output: &mut Vec<u8>);
+    fn encode(&mut self, frame: Frame, output: &mut Vec<u8>);
 
     /// Sets the size of the largest message, if the framing has messages.
     fn set_limit(&mut self, _limit: usize) {}
 
-    /// The part of a message that has arrived.
+    /// The memory of the part of a message that has arrived, and of any compression.
     fn buffered_bytes(&self) -> usize {
         0
     }
@@ -149,7 +149,7 @@ impl<F: Framing> Peer for Socket<F> {
     }
 
     fn buffered_bytes(&self) -> usize {
-        self.unread.len() + self.framing.buffered_bytes() + self.output.bytes.len()
+        self.unread.len() + self.framing.buffered_bytes() + self.output.bytes.capacity()
     }
 
     fn poll_event(&mut self, cx: &mut Context<'_>, reading: bool) -> Poll<PeerEvent> {

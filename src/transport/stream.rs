@@ -36,7 +36,7 @@ impl Framing for Raw {
         Ok(Some(Frame::Data(Message::binary(chunk))))
     }
 
-    fn encode(&self, frame: Frame, output: &mut Vec<u8>) {
+    fn encode(&mut self, frame: Frame, output: &mut Vec<u8>) {
         match frame {
             Frame::Data(message) if output.is_empty() => *output = message.bytes.into(),
             Frame::Data(message) => output.extend_from_slice(&message.bytes),

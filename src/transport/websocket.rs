@@ -10,8 +10,8 @@ use futures_util::FutureExt;
 use http::{
     HeaderMap, HeaderValue, Request, Response, StatusCode,
     header::{
-        CONNECTION, CONTENT_LENGTH, HOST, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_EXTENSIONS,
-        SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION, UPGRADE,
+        CONNECTION, CONTENT_LENGTH, HOST, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY,
+        SEC_WEBSOCKET_VERSION, UPGRADE,
     },
 };
 use http_body_util::{BodyExt, Empty, Limited};
@@ -26,10 +26,13 @@ use self::framing::WebSocket;
 pub use self::offer::{Offer, Switch, is_offer};
 use super::{
     Peer, Stream,
-    http::{Body, Inbound, Wire, client, detached, has_token, strip_hop_headers, tokens},
+    http::{Body, Inbound, Wire, client, detached, has_token, strip_hop_headers},
     socket::Socket,
 };
-use crate::message::{Acceptance, Refusal, Upgrade};
+use crate::{
+    compression::{Agreement, InvalidAnswer, keep_known_offers},
+    message::{Acceptance, Refusal, Upgrade},
+};
 
 /// Ample for an upgrade that only sidecars ask for.
 const LONGEST_HEAD: usize = 16 * 1024;
@@ -62,6 +65,8 @@ pub async fn connect(
     *request.uri_mut() = upgrade.target.into();
     let headers = request.headers_mut();
     *headers = end_to_end(upgrade.headers);
+    keep_known_offers(headers);
+    let offers_deflate = Agreement::is_offered(headers);
     headers.entry(HOST).or_insert(value(host)?);
     headers.insert(CONNECTION, value("Upgrade")?);
     headers.insert(UPGRADE, value("websocket")?);
@@ -76,8 +81,12 @@ pub async fn connect(
             return Err(refusal(response, limit).await);
         }
         verify(response.headers(), &key).map_err(|fault| UpgradeError::Failed(fault.into()))?;
+        let agreement = match Agreement::read(response.headers()) {
+            Ok(agreement) if offers_deflate || agreement.is_none() => agreement,
+            _ => return Err(UpgradeError::Failed(InvalidAnswer.into())),
+        };
         let (stream, early) = Wire::take_back(hyper::upgrade::on(&mut response).await?);
-        let framing = WebSocket::new(Role::Client, limit);
+        let framing = WebSocket::new(Role::Client, limit, agreement);
         let peer: Box<dyn Peer> = Box::new(Socket::new(stream, &early, framing));
         Ok((Acceptance { headers: end_to_end(response.into_parts().0.headers), terms: None }, peer))
     };
@@ -98,9 +107,6 @@ fn verify(headers: &HeaderMap, key: &str) -> Result<(), &'static str> {
     if headers.get(SEC_WEBSOCKET_ACCEPT).is_none_or(|key| key != &expected) {
         return Err("wrong Sec-WebSocket-Accept");
     }
-    if tokens(headers, SEC_WEBSOCKET_EXTENSIONS).any(|extension| !extension.is_empty()) {
-        return Err("the server chose an extension that was not offered");
-    }
     Ok(())
 }
 
@@ -109,11 +115,20 @@ pub async fn accept(
     stream: Stream,
     limit: usize,
 ) -> Result<(Upgrade, Box<dyn Peer>), UpgradeError> {
+    accept_with(stream, HeaderMap::new(), limit).await
+}
+
+/// As [`accept`], with these headers in the 101.
+pub async fn accept_with(
+    stream: Stream,
+    headers: HeaderMap,
+    limit: usize,
+) -> Result<(Upgrade, Box<dyn Peer>), UpgradeError> {
     let (accept, accepted) = mpsc::channel();
     let respond = move |request| {
         let response = match Offer::read(request) {
             Some((upgrade, offer)) => {
-                let (response, switch) = offer.accept(HeaderMap::new());
+                let (response, switch) = offer.accept(headers.clone());
                 let _ = accept.send((upgrade, switch));
                 response
             }
@@ -148,16 +163,10 @@ async fn refusal(response: Response<Incoming>, limit: usize) -> UpgradeError {
     }
 }
 
-/// Extensions belong to one hop too, and none is negotiated: rules need uncompressed messages.
+/// Keeps `Sec-WebSocket-Extensions`, so that each hop compresses as the game's own ends agree to.
 fn end_to_end(mut headers: HeaderMap) -> HeaderMap {
     strip_hop_headers(&mut headers);
-    for name in [
-        CONTENT_LENGTH,
-        SEC_WEBSOCKET_ACCEPT,
-        SEC_WEBSOCKET_EXTENSIONS,
-        SEC_WEBSOCKET_KEY,
-        SEC_WEBSOCKET_VERSION,
-    ] {
+    for name in [CONTENT_LENGTH, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION] {
         headers.remove(name);
     }
     // A session may keep these for its whole life.

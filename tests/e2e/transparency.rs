@@ -24,7 +24,7 @@ every_mode!(
     the_server_picks_the_subprotocol,
     the_server_may_pick_no_subprotocol,
     a_refused_upgrade_reaches_the_client,
-    compression_is_not_negotiated_so_rules_apply,
+    the_server_is_offered_only_extensions_that_rules_can_read,
     the_target_and_headers_come_through,
     the_server_learns_the_clients_address,
 );
@@ -163,14 +163,14 @@ async fn a_refused_upgrade_reaches_the_client(mode: Mode) {
     }
 }
 
-async fn compression_is_not_negotiated_so_rules_apply(mode: Mode) {
+async fn the_server_is_offered_only_extensions_that_rules_can_read(mode: Mode) {
     const EXTENSIONS: &str = "sec-websocket-extensions";
     let rules = "protocol = 'json-rpc'\nroute = [{ match = 'save', rate = '1/h' }]";
     let rig = Rig::start(mode, rules).await;
-    let offer = upgrade(&rig, "/").with_header(EXTENSIONS, "permessage-deflate");
+    let offer = upgrade(&rig, "/").with_header(EXTENSIONS, "x-secret-code, permessage-deflate");
     let server = async {
         Socket::accept_with(rig.server.accept().await, |request, _| {
-            assert_eq!(request.headers().get(EXTENSIONS), None);
+            assert_eq!(request.headers()[EXTENSIONS], "permessage-deflate");
         })
         .await
     };

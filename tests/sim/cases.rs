@@ -66,6 +66,7 @@ impl Case {
 
     fn start(rules: Arc<Rules>, opening: &Opening, terms: Option<Terms>) -> Self {
         let (shared, now) = (Arc::new(Shared::new(Digest::of(["case"]))), Instant::now());
+        let dials_late = rules.dials_late(opening);
         let setup = Setup {
             rules,
             shared,
@@ -75,7 +76,11 @@ impl Case {
             terms,
             seed: 0,
         };
-        Self { session: Session::new(setup, now), now, sent: PerSide::default(), claims: 0 }
+        let mut session = Session::new(setup, now);
+        if dials_late {
+            session.put_off_dial(now);
+        }
+        Self { session, now, sent: PerSide::default(), claims: 0 }
     }
 
     fn client_says(&mut self, text: &str) {

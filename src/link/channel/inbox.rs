@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::WINDOW;
 use crate::{
+    compression::largest_payload,
     link::{envelope::Fragment, item::Kind},
     message::Reason,
 };
@@ -96,8 +97,11 @@ impl Inbox {
             self.early.insert(sequence, Fragment { kind, more, bytes });
             return Ok(if follows_gap { Arrival::AfterGap } else { Arrival::InOrder });
         }
-        let limit_of =
-            |kind| if matches!(kind, Kind::Text | Kind::Binary) { data_limit } else { other_limit };
+        let limit_of = |kind| match kind {
+            Kind::Text | Kind::Binary => data_limit,
+            Kind::DeflatedText | Kind::DeflatedBinary => largest_payload(data_limit),
+            _ => other_limit,
+        };
         let mut result = self.append(fragment, limit_of(fragment.kind));
         while let Some(early) = self.early.remove(&self.next) {
             self.held -= early.bytes.len() + OVERHEAD;

@@ -30,12 +30,16 @@ struct Unacked {
     fragment: Fragment<Bytes>,
     /// The last packet that carried it. Only that one's loss calls for a resend.
     packet: u64,
+    /// On the last fragment of a compressed message, that message.
+    plain: Option<Box<Message>>,
 }
 
 #[derive(Debug)]
 pub struct Outbox {
-    unsent: VecDeque<(Kind, Bytes)>,
+    unsent: VecDeque<(Kind, Bytes, Option<Box<Message>>)>,
     unsent_size: usize,
+    /// The bytes of the messages that are kept beside their compressed items.
+    plain_size: usize,
     /// The fragments from number `first` on. An acked one leaves a hole until those before it go.
     sent: VecDeque<Option<Unacked>>,
     first: u64,
@@ -52,6 +56,7 @@ impl Outbox {
         Self {
             unsent: VecDeque::new(),
             unsent_size: 0,
+            plain_size: 0,
             sent: VecDeque::new(),
             first: 0,
             lost: BTreeSet::new(),
@@ -64,7 +69,14 @@ impl Outbox {
 
     pub fn push(&mut self, kind: Kind, bytes: Bytes) {
         self.unsent_size += bytes.len() + OVERHEAD;
-        self.unsent.push_back((kind, bytes));
+        self.unsent.push_back((kind, bytes, None));
+    }
+
+    /// Keeps `plain` until the item is acked, since [`Outbox::messages`] could not inflate it.
+    pub fn push_compressed(&mut self, kind: Kind, bytes: Bytes, plain: Message) {
+        self.unsent_size += bytes.len() + OVERHEAD;
+        self.plain_size += plain.bytes.len();
+        self.unsent.push_back((kind, bytes, Some(Box::new(plain))));
     }
 
     /// Takes note of `size` bytes that are about to be pushed, to tell bulk data from the rest.
@@ -81,7 +93,7 @@ impl Outbox {
         match self.lost.first() {
             Some(&sequence) => Some((sequence, self.get(sequence)?.bytes.len())),
             None => {
-                let (_, bytes) = self.unsent.front().filter(|_| self.next() < self.bound())?;
+                let (_, bytes, _) = self.unsent.front().filter(|_| self.next() < self.bound())?;
                 Some((self.next(), bytes.len().min(cut)))
             }
         }
@@ -92,16 +104,17 @@ impl Outbox {
         if self.lost.pop_first().is_some() {
             return true;
         }
-        if let Some((kind, rest)) = self.unsent.front_mut() {
+        if let Some((kind, rest, plain)) = self.unsent.front_mut() {
             let bytes = rest.split_to(rest.len().min(cut));
             let fragment = Fragment { kind: *kind, more: !rest.is_empty(), bytes };
             self.unsent_size -= fragment.bytes.len();
+            let plain = if fragment.more { None } else { plain.take() };
             if !fragment.more {
                 self.unsent.pop_front();
                 self.unsent_size -= OVERHEAD;
                 give_back(&mut self.unsent);
             }
-            self.sent.push_back(Some(Unacked { fragment, packet: 0 }));
+            self.sent.push_back(Some(Unacked { fragment, packet: 0, plain }));
         }
         false
     }
@@ -118,7 +131,10 @@ impl Outbox {
     }
 
     pub fn handle_acked(&mut self, sequence: u64) {
-        self.slot(sequence).map(Option::take);
+        let acked = self.slot(sequence).and_then(Option::take);
+        if let Some(Unacked { plain: Some(plain), .. }) = acked {
+            self.plain_size -= plain.bytes.len();
+        }
         self.lost.remove(&sequence);
         while self.sent.pop_front_if(|slot| slot.is_none()).is_some() {
             self.first += 1;
@@ -144,11 +160,13 @@ impl Outbox {
 
     /// What is unacked of each message.
     pub fn messages(&self) -> Vec<Message> {
-        let sent = self.sent.iter().flatten().map(|unacked| &unacked.fragment);
-        let sent = sent.map(|fragment| (fragment.kind, &fragment.bytes, fragment.more));
-        let unsent = self.unsent.iter().map(|(kind, bytes)| (*kind, bytes, false));
+        let sent = self.sent.iter().flatten().map(|Unacked { fragment, plain, .. }| {
+            (fragment.kind, &fragment.bytes, fragment.more, plain)
+        });
+        let unsent = self.unsent.iter().map(|(kind, bytes, plain)| (*kind, bytes, false, plain));
         let (mut messages, mut whole) = (Vec::new(), Vec::new());
-        for (kind, bytes, more) in sent.chain(unsent) {
+        for (kind, bytes, more, plain) in sent.chain(unsent) {
+            messages.extend(plain.as_deref().cloned());
             whole.extend_from_slice(bytes);
             match kind {
                 _ if more => {}
@@ -167,7 +185,9 @@ impl Outbox {
     /// Whether an item pushed now would have credit, and less than `allowance` bytes before it.
     pub fn has_room(&self, allowance: usize) -> bool {
         let waiting = self.unsent.len().max(self.unsent_size / FRAGMENT) as u64;
-        self.unsent_size < allowance && self.next() + waiting < self.bound()
+        self.unsent_size < allowance
+            && self.plain_size < WINDOW as usize * FRAGMENT
+            && self.next() + waiting < self.bound()
     }
 
     pub fn can_send(&self) -> bool {
@@ -197,7 +217,7 @@ impl Outbox {
 
     /// The memory in use, in bytes, taking each fragment in flight for a full one.
     pub fn held(&self) -> usize {
-        self.unsent_size + self.sent.len() * FRAGMENT
+        self.unsent_size + self.plain_size + self.sent.len() * FRAGMENT
     }
 
     pub fn is_drained(&self) -> bool {

@@ -14,7 +14,7 @@ use http::{
     header::{
         ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_ORIGIN,
         ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_REQUEST_METHOD, CACHE_CONTROL, CONTENT_TYPE,
-        ORIGIN, VARY, X_CONTENT_TYPE_OPTIONS,
+        ORIGIN, SEC_WEBSOCKET_EXTENSIONS, VARY, X_CONTENT_TYPE_OPTIONS,
     },
 };
 use parking_lot::Mutex;
@@ -22,6 +22,7 @@ use tokio::sync::Semaphore;
 
 use super::{Body, Connection, Exchange, body::Payload, last, refuse};
 use crate::{
+    compression::BROWSER_OFFER,
     message::{Opening, PeerEvent, Reason, Refusal, Upgrade},
     proxy::{Service, session},
     transport::{
@@ -44,6 +45,8 @@ struct Poller {
     door: Door,
     /// What the server allows the page that opened the session.
     cors: HeaderMap,
+    /// The server's answer on compression, for when the client upgrades.
+    extensions: Option<HeaderValue>,
     /// One permit, so that one session has one body in memory.
     posting: Semaphore,
 }
@@ -75,7 +78,7 @@ pub(super) async fn respond(
     };
     connection.is_playing.store(true, Relaxed);
     if websocket::is_offer(request.headers()) {
-        return upgrade(&connection, poller.door.clone(), request);
+        return upgrade(&connection, &poller, request);
     }
     let mut response = match *request.method() {
         Method::GET => payload(poller.door.poll().await),
@@ -96,13 +99,18 @@ async fn handshake(
     let opening = session::open(service, Opening::WebSocket(upgrade), connection.client);
     let (opened, cors) = tokio::join!(opening, ask_cors(connection.clone(), address, request));
     let mut response = match opened {
-        Ok((acceptance, opened)) => {
+        Ok((mut acceptance, opened)) => {
+            let extensions = acceptance.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
             let id = format!("{:032x}", rand::random::<u128>());
             let limit = service.settings().rules.limits.message;
             let (peer, door) = polling::open(id.clone(), limit);
             service.tasks.spawn(opened.run(peer));
-            let poller =
-                Poller { door: door.clone(), cors: cors.clone(), posting: Semaphore::new(1) };
+            let poller = Poller {
+                door: door.clone(),
+                cors: cors.clone(),
+                extensions,
+                posting: Semaphore::new(1),
+            };
             enlist(&connection, id, poller);
 
             let mut response = payload(door.poll().await);
@@ -131,7 +139,10 @@ fn as_upgrade(request: &Request<Body>) -> Option<Upgrade> {
     let query: Vec<_> =
         query.map(|pair| if is_transport(pair) { "transport=websocket" } else { pair }).collect();
     let target = format!("{}?{}", uri.path(), query.join("&")).parse().ok()?;
-    Some(Upgrade { target, headers: request.headers().clone() })
+    // What the client will offer when it upgrades is not known yet.
+    let mut headers = request.headers().clone();
+    headers.insert(SEC_WEBSOCKET_EXTENSIONS, BROWSER_OFFER);
+    Some(Upgrade { target, headers })
 }
 
 /// Which pages may poll is for the server to say, so it is asked as a browser would ask.
@@ -201,9 +212,11 @@ async fn post(connection: &Connection, poller: &Poller, body: Body) -> Response<
     }
 }
 
-fn upgrade(connection: &Connection, door: Door, request: Request<Body>) -> Response<Body> {
+fn upgrade(connection: &Connection, poller: &Poller, request: Request<Body>) -> Response<Body> {
     let Some((_, offer)) = Offer::read(request) else { return last(error(BAD_REQUEST)) };
-    let (response, switch) = offer.accept(HeaderMap::new());
+    let extensions = poller.extensions.clone().map(|agreed| (SEC_WEBSOCKET_EXTENSIONS, agreed));
+    let (response, switch) = offer.accept(HeaderMap::from_iter(extensions));
+    let door = poller.door.clone();
     let settings = connection.service.settings();
     let limit = settings.rules.limits.message;
     let upgrade = async move { door.upgrade(switch.peer(limit).await.ok()?).await };

@@ -12,7 +12,11 @@ use std::{
 };
 
 use futures_util::FutureExt;
-use http::{HeaderMap, HeaderValue, header::SEC_WEBSOCKET_PROTOCOL};
+use http::{
+    HeaderMap, HeaderValue,
+    header::{SEC_WEBSOCKET_EXTENSIONS, SEC_WEBSOCKET_PROTOCOL},
+    uri::PathAndQuery,
+};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     time::timeout,
@@ -20,10 +24,11 @@ use tokio::{
 
 use super::{errands::News, room::Room, seats::Returning, task::Task};
 use crate::{
-    message::{Acceptance, Digest, Frame, Opening, PeerEvent},
+    compression::BROWSER_OFFER,
+    message::{Acceptance, Digest, Frame, Opening, PeerEvent, Upgrade},
     proxy::{
         Client, Service,
-        fleet::{self, Holder, Listing, Silence, Visitor},
+        fleet::{Holder, Listing, Silence, Visitor},
     },
     session::{Route, Rules, Session, Setup},
     transport::{Peer, Stream, raw_peer, websocket},
@@ -108,13 +113,23 @@ async fn enter(
     stream.read_exact(&mut subprotocol).await?;
     stream.write_u8(greeted.into()).await?;
     stream.flush().await?;
+    let mut headers = HeaderMap::new();
     let peer = if is_raw(service) {
         raw_peer(stream)
     } else {
-        fleet::upgrade(stream, service.settings().rules.limits.message).await?
+        // The holder answers this offer as its server answered the client's.
+        let offer = HeaderMap::from_iter([(SEC_WEBSOCKET_EXTENSIONS, BROWSER_OFFER)]);
+        let upgrade = Upgrade { target: PathAndQuery::from_static("/"), headers: offer };
+        let limit = service.settings().rules.limits.message;
+        let upgraded = websocket::connect(stream, "replica", upgrade, limit).await;
+        let (mut acceptance, peer) = upgraded.map_err(io::Error::other)?;
+        if let Some(agreed) = acceptance.headers.remove(SEC_WEBSOCKET_EXTENSIONS) {
+            headers.insert(SEC_WEBSOCKET_EXTENSIONS, agreed);
+        }
+        peer
     };
     let chosen = HeaderValue::try_from(subprotocol).ok().filter(|value| !value.is_empty());
-    let headers = HeaderMap::from_iter(chosen.map(|value| (SEC_WEBSOCKET_PROTOCOL, value)));
+    headers.extend(chosen.map(|value| (SEC_WEBSOCKET_PROTOCOL, value)));
     Ok((Acceptance { headers, terms: None }, peer))
 }
 
@@ -134,7 +149,7 @@ async fn receive(
     let mut peer = if is_raw(&service) {
         raw_peer(stream)
     } else {
-        websocket::accept(stream, service.settings().rules.limits.message)
+        websocket::accept_with(stream, headers, service.settings().rules.limits.message)
             .await
             .map_err(io::Error::other)?
             .1

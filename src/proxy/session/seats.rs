@@ -3,12 +3,16 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use http::{HeaderMap, HeaderValue, header::SEC_WEBSOCKET_PROTOCOL};
+use http::{
+    HeaderMap, HeaderValue,
+    header::{SEC_WEBSOCKET_EXTENSIONS, SEC_WEBSOCKET_PROTOCOL},
+};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::registry::{Mail, Mailbox};
 use crate::{
+    compression::Agreement,
     message::{Acceptance, Digest, Message},
     proxy::{Client, fleet::Listing},
     transport::{Peer, http::detached},
@@ -25,6 +29,7 @@ pub(super) struct Seats(Mutex<BTreeMap<(Digest, u64), Arc<Mailbox>>>);
 pub(super) struct Vacancy {
     mailbox: Arc<Mailbox>,
     subprotocol: Option<HeaderValue>,
+    deflate: Option<Agreement>,
 }
 
 pub(super) struct Returning {
@@ -39,6 +44,7 @@ pub(super) struct Seat {
     taken: Option<Digest>,
     pub listing: Option<Listing>,
     subprotocol: Option<HeaderValue>,
+    deflate: Option<Agreement>,
     challengers: Vec<oneshot::Sender<Vacancy>>,
 }
 
@@ -60,7 +66,8 @@ impl Seats {
 impl Vacancy {
     pub fn acceptance(&self) -> Acceptance {
         let chosen = self.subprotocol.clone().map(|value| (SEC_WEBSOCKET_PROTOCOL, value));
-        Acceptance { headers: HeaderMap::from_iter(chosen), terms: None }
+        let deflate = self.deflate.map(|agreed| (SEC_WEBSOCKET_EXTENSIONS, agreed.header_value()));
+        Acceptance { headers: chosen.into_iter().chain(deflate).collect(), terms: None }
     }
 
     /// If the session has ended meanwhile the client is dropped, and its next try starts afresh.
@@ -72,7 +79,8 @@ impl Vacancy {
 impl Seat {
     pub fn new(accepted: &HeaderMap) -> Self {
         let subprotocol = accepted.get(SEC_WEBSOCKET_PROTOCOL).map(detached);
-        Self { taken: None, listing: None, subprotocol, challengers: Vec::new() }
+        let deflate = Agreement::read(accepted).unwrap_or_default();
+        Self { taken: None, listing: None, subprotocol, deflate, challengers: Vec::new() }
     }
 
     pub fn move_to(
@@ -97,8 +105,11 @@ impl Seat {
     pub fn answer_challengers(&mut self, vacant: bool, mailbox: &Arc<Mailbox>) {
         let newest = std::mem::take(&mut self.challengers).into_iter().rfind(|c| !c.is_closed());
         if let Some(challenger) = newest.filter(|_| vacant) {
-            let vacancy =
-                Vacancy { mailbox: mailbox.clone(), subprotocol: self.subprotocol.clone() };
+            let vacancy = Vacancy {
+                mailbox: mailbox.clone(),
+                subprotocol: self.subprotocol.clone(),
+                deflate: self.deflate,
+            };
             let _ = challenger.send(vacancy);
         }
     }

@@ -1,6 +1,6 @@
 //! RFC 6455 frames to whole messages and back. Text and close codes are left for the ends to judge.
 
-use std::{io::Cursor, mem};
+use std::{io::Cursor, mem, num::NonZeroU32};
 
 use tokio_tungstenite::tungstenite::protocol::{
     Role,
@@ -11,20 +11,33 @@ use tokio_tungstenite::tungstenite::protocol::{
 };
 
 use crate::{
-    message::{Close, Format, Frame, Message, Reason},
+    compression::{Agreement, Contexts, largest_payload},
+    message::{Close, Format, Frame, Message, Reason, Side},
     transport::socket::Framing,
 };
 
 const LONGEST_CONTROL_PAYLOAD: usize = 125;
+/// A few compressed bytes in tiny frames can stand for megabytes. This bounds the headers that such
+/// a message costs when it leaves in another form.
+const MOST_FRAGMENTS: usize = 65_536;
 
 pub(super) struct WebSocket {
     role: Role,
     limit: usize,
-    /// The format of the message being read, from its first frame to its last.
-    format: Option<Format>,
+    contexts: Option<Box<Contexts>>,
+    /// Set from the first frame of a message to its last.
+    started: Option<Started>,
     /// Grows as bytes arrive: a declared length alone costs nothing.
     message: Vec<u8>,
     fragment: Option<Fragment>,
+}
+
+/// What the frames of a message have said about it so far.
+struct Started {
+    format: Format,
+    is_compressed: bool,
+    is_fragmented: bool,
+    largest_frame: u32,
 }
 
 /// A data frame whose header has been read.
@@ -36,8 +49,10 @@ struct Fragment {
 }
 
 impl WebSocket {
-    pub(super) fn new(role: Role, limit: usize) -> Self {
-        Self { role, limit, format: None, message: Vec::new(), fragment: None }
+    pub(super) fn new(role: Role, limit: usize, agreement: Option<Agreement>) -> Self {
+        let side = if role == Role::Client { Side::Client } else { Side::Server };
+        let contexts = agreement.map(|agreement| Contexts::agreed(agreement, side));
+        Self { role, limit, contexts, started: None, message: Vec::new(), fragment: None }
     }
 
     /// Consumes a header, and returns it with its payload's length.
@@ -46,7 +61,9 @@ impl WebSocket {
         let parsed = FrameHeader::parse(&mut cursor).map_err(|_| Reason::Malformed)?;
         let Some((header, length)) = parsed else { return Ok(None) };
         let wrongly_masked = header.mask.is_some() != (self.role == Role::Server);
-        if header.rsv1 || header.rsv2 || header.rsv3 || wrongly_masked {
+        let may_be_compressed = self.contexts.is_some()
+            && matches!(header.opcode, OpCode::Data(Data::Text | Data::Binary));
+        if (header.rsv1 && !may_be_compressed) || header.rsv2 || header.rsv3 || wrongly_masked {
             return Err(Reason::Malformed);
         }
         *input = &input[cursor.position() as usize..];
@@ -54,45 +71,93 @@ impl WebSocket {
     }
 
     fn begin(&mut self, kind: Data, header: &FrameHeader, length: u64) -> Result<(), Reason> {
-        self.format = Some(match (kind, self.format) {
-            (Data::Text, None) => Format::Text,
-            (Data::Binary, None) => Format::Binary,
-            (Data::Continue, Some(format)) => format,
+        let first = |format| Started {
+            format,
+            is_compressed: header.rsv1,
+            is_fragmented: !header.is_final,
+            largest_frame: 0,
+        };
+        let mut started = match (kind, self.started.take()) {
+            (Data::Text, None) => first(Format::Text),
+            (Data::Binary, None) => first(Format::Binary),
+            (Data::Continue, Some(started)) => started,
             _ => return Err(Reason::Malformed),
-        });
-        if length > (self.limit.saturating_sub(self.message.len())) as u64 {
+        };
+        let limit = if started.is_compressed { largest_payload(self.limit) } else { self.limit };
+        if length > limit.saturating_sub(self.message.len()) as u64 {
             return Err(Reason::MessageTooLarge);
         }
+        started.largest_frame = started.largest_frame.max(length.try_into().unwrap_or(u32::MAX));
+        self.started = Some(started);
         let (mask, is_final) = (header.mask, header.is_final);
         self.fragment = Some(Fragment { missing: length as usize, mask, is_final });
         Ok(())
     }
 
-    /// Moves payload from the input to the message, and returns the message if that completes it.
-    fn fill(&mut self, input: &mut &[u8]) -> Option<Frame> {
+    /// Moves payload from the input to the message. If that completes it, returns how it came.
+    fn fill(&mut self, input: &mut &[u8]) -> Option<Started> {
         let fragment = self.fragment.as_mut()?;
         let payload = input.split_off(..fragment.missing.min(input.len()))?;
         append_masked(&mut self.message, payload, fragment.mask);
         fragment.missing -= payload.len();
-        if let Some(mask) = fragment.mask.as_mut().filter(|_| fragment.missing > 0) {
-            mask.rotate_left(payload.len() % 4);
+        if fragment.missing > 0 {
+            if let Some(mask) = &mut fragment.mask {
+                mask.rotate_left(payload.len() % 4);
+            }
+            return None;
         }
-        self.fragment.take_if(|fragment| fragment.missing == 0).filter(|done| done.is_final)?;
-        let bytes = mem::take(&mut self.message).into_boxed_slice();
-        Some(Frame::Data(Message::new(self.format.take()?, bytes)))
+        if self.fragment.take()?.is_final { self.started.take() } else { None }
     }
 
-    fn write(&self, opcode: OpCode, payload: &[u8], output: &mut Vec<u8>) {
-        let mask = (self.role == Role::Client).then(|| rand::random::<u32>().to_ne_bytes());
-        let header = FrameHeader { opcode, mask, ..FrameHeader::default() };
-        output.reserve(header.len(payload.len() as u64) + payload.len());
-        header.format(payload.len() as u64, output).expect("a Vec takes every write");
-        append_masked(output, payload, mask);
+    fn finish(&mut self, started: Started) -> Result<Message, Reason> {
+        let payload = mem::take(&mut self.message).into_boxed_slice();
+        let mut message = match &mut self.contexts {
+            Some(contexts) if started.is_compressed => {
+                contexts.inflater.inflate(started.format, payload.into(), self.limit)?
+            }
+            _ => Message::new(started.format, payload),
+        };
+        if started.is_fragmented {
+            message.largest_frame = NonZeroU32::new(started.largest_frame);
+        }
+        Ok(message)
+    }
+
+    /// Writes a message in frames no larger than its sender used, since that may be all that its
+    /// receiver takes.
+    fn write_message(&mut self, message: &Message, output: &mut Vec<u8>) {
+        let deflated = self.contexts.as_mut().and_then(|it| it.deflater.deflate(message));
+        let mut rest = &deflated.as_ref().unwrap_or(&message.bytes)[..];
+        let frame_size = match message.largest_frame {
+            Some(size) => rest.len().div_ceil(MOST_FRAGMENTS).max(size.get() as usize),
+            None => rest.len(),
+        };
+        let kind = if message.format == Format::Text { Data::Text } else { Data::Binary };
+        let (mut opcode, mut rsv1) = (OpCode::Data(kind), deflated.is_some());
+        loop {
+            let payload;
+            (payload, rest) = rest.split_at(frame_size.min(rest.len()));
+            let is_final = rest.is_empty();
+            let header = FrameHeader { opcode, rsv1, is_final, ..FrameHeader::default() };
+            self.write(header, payload, output);
+            if is_final {
+                return;
+            }
+            (opcode, rsv1) = (OpCode::Data(Data::Continue), false);
+        }
     }
 
     fn write_control(&self, kind: Control, payload: &[u8], output: &mut Vec<u8>) {
         let payload = &payload[..payload.len().min(LONGEST_CONTROL_PAYLOAD)];
-        self.write(OpCode::Control(kind), payload, output);
+        let header = FrameHeader { opcode: OpCode::Control(kind), ..FrameHeader::default() };
+        self.write(header, payload, output);
+    }
+
+    fn write(&self, mut header: FrameHeader, payload: &[u8], output: &mut Vec<u8>) {
+        header.mask = (self.role == Role::Client).then(|| rand::random::<u32>().to_ne_bytes());
+        output.reserve(header.len(payload.len() as u64) + payload.len());
+        header.format(payload.len() as u64, output).expect("a Vec takes every write");
+        append_masked(output, payload, header.mask);
     }
 }
 
@@ -101,8 +166,8 @@ impl Framing for WebSocket {
 
     fn decode(&mut self, input: &mut &[u8]) -> Result<Option<Frame>, Reason> {
         loop {
-            if let Some(message) = self.fill(input) {
-                return Ok(Some(message));
+            if let Some(started) = self.fill(input) {
+                return Ok(Some(Frame::Data(self.finish(started)?)));
             }
             let mut rest = *input;
             let Some((header, length)) = self.header(&mut rest)? else { return Ok(None) };
@@ -134,15 +199,12 @@ impl Framing for WebSocket {
     }
 
     fn buffered_bytes(&self) -> usize {
-        self.message.len()
+        self.message.capacity() + self.contexts.as_ref().map_or(0, |contexts| contexts.memory())
     }
 
-    fn encode(&self, frame: Frame, output: &mut Vec<u8>) {
+    fn encode(&mut self, frame: Frame, output: &mut Vec<u8>) {
         match frame {
-            Frame::Data(Message { format, bytes, .. }) => {
-                let kind = if format == Format::Text { Data::Text } else { Data::Binary };
-                self.write(OpCode::Data(kind), &bytes, output);
-            }
+            Frame::Data(message) => self.write_message(&message, output),
             Frame::Ping(payload) => self.write_control(Control::Ping, &payload, output),
             Frame::Pong(payload) => self.write_control(Control::Pong, &payload, output),
             Frame::Close(Close::Plain) => self.write_control(Control::Close, &[], output),
@@ -163,7 +225,7 @@ fn control_frame(kind: Control, payload: Vec<u8>) -> Result<Frame, Reason> {
         (Control::Close, []) => Frame::Close(Close::Plain),
         (Control::Close, [high, low, reason @ ..]) => Frame::Close(Close::Coded {
             code: u16::from_be_bytes([*high, *low]),
-            reason: str::from_utf8(reason).map_err(|_| Reason::Malformed)?.to_owned(),
+            reason: str::from_utf8(reason).map_err(|_| Reason::InvalidPayload)?.to_owned(),
         }),
         _ => return Err(Reason::Malformed),
     })
@@ -189,7 +251,7 @@ mod tests {
 
     /// Feeds the bytes `step` at a time, as a socket would.
     fn decode(role: Role, bytes: &[u8], step: usize) -> Result<Vec<Frame>, Reason> {
-        let mut framing = WebSocket::new(role, 100_000);
+        let mut framing = WebSocket::new(role, 100_000, None);
         let (mut frames, mut unread) = (Vec::new(), Vec::new());
         for chunk in bytes.chunks(step) {
             unread.extend_from_slice(chunk);
@@ -216,7 +278,7 @@ mod tests {
         for (writer, reader) in [(Role::Client, Role::Server), (Role::Server, Role::Client)] {
             let mut bytes = Vec::new();
             for frame in &frames {
-                WebSocket::new(writer, 0).encode(frame.clone(), &mut bytes);
+                WebSocket::new(writer, 0, None).encode(frame.clone(), &mut bytes);
             }
             for step in [1, 3, 7, 1000, bytes.len()] {
                 assert_eq!(decode(reader, &bytes, step).as_ref(), Ok(&frames), "step {step}");

@@ -192,7 +192,11 @@ impl Sidecars {
             seed: self.rng.random(),
         };
         self.last_task += 1;
-        let mut task = Task::new(self.last_task, Session::new(setup, now), edge, self.sabotage);
+        let mut session = Session::new(setup, now);
+        if server.is_none() {
+            session.put_off_dial(now);
+        }
+        let mut task = Task::new(self.last_task, session, edge, self.sabotage);
         task.attach(Side::Client, client, now);
         server.into_iter().for_each(|server| task.attach(Side::Server, server, now));
         self.tasks.push(task);
