@@ -9,6 +9,7 @@ pub mod cli;
 pub mod compression;
 pub mod config;
 pub mod edge;
+pub mod host;
 pub mod link;
 pub mod message;
 pub mod policy;

@@ -2,7 +2,8 @@
 
 use std::{fs, path::Path};
 
-const PURE: &[&str] = &["message", "compression", "protocol", "policy", "rules", "session", "link"];
+const PURE: &[&str] =
+    &["message", "compression", "protocol", "policy", "rules", "session", "link", "host"];
 const RIM: &[&str] = &["config", "store", "telemetry", "transport", "proxy"];
 
 /// Sockets, threads, files, the clock and global randomness, by the paths that reach them.
@@ -39,7 +40,7 @@ fn allowed_imports(module: &str) -> Vec<&'static str> {
         "rules" => vec!["message", "protocol", "policy"],
         "session" => vec!["message", "protocol", "policy", "rules"],
         "link" => vec!["message", "compression", "policy"],
-        "config" => PURE.to_vec(),
+        "config" | "host" => PURE.to_vec(),
         "proxy" => [PURE, RIM].concat(),
         "admin" | "edge" => [PURE, RIM].concat(),
         "cli" => [PURE, RIM, &["admin", "edge"]].concat(),

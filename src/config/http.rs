@@ -82,7 +82,11 @@ impl HttpRules {
 
 impl From<Terms> for HttpRules {
     fn from(terms: Terms) -> Self {
-        let route = |terms: RouteTerms| (terms.pattern, HttpRoute::new(terms.timeout));
+        // An edge only needs to know whether a route has duplicates.
+        let route = |RouteTerms { pattern, timeout, dedups }| {
+            let dedup = dedups.then_some((HttpDedupBy::Content, Duration::ZERO));
+            (pattern, HttpRoute { dedup, ..HttpRoute::new(timeout) })
+        };
         let routes = terms.routes.into_iter().map(route).collect();
         Self { fallback: HttpRoute::new(terms.timeout), routes }
     }

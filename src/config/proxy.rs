@@ -7,6 +7,7 @@ use std::{
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use url::Url;
 
 use super::{
     Endpoint, Health, HttpRules, Limits, Networks, ProxyProtocol, Scheme, TlsFiles,
@@ -47,6 +48,8 @@ pub struct Proxy {
     pub trusted: Networks,
     pub proxy_protocol: ProxyProtocol,
     token_keys: Vec<PathBuf>,
+    /// Its scheme is `http` or `https`.
+    pub public_url: Option<Url>,
 }
 
 impl Proxy {
@@ -71,6 +74,8 @@ pub(super) struct ProxyTable {
     pub listen: At<OneOrMany<Endpoint>>,
     /// The game server, such as "ws://127.0.0.1:9000". On an edge, the origin's link.
     pub upstream: At<OneOrMany<Endpoint>>,
+    /// On an edge, the address that the game would dial without it, such as "wss://game.example.com".
+    public_url: Option<At<String>>,
     /// How to read messages: a preset's name, or a description. The default, "opaque", does not look inside them.
     protocol: Option<At<ProtocolKey>>,
     /// How long a request waits for its reply.
@@ -153,6 +158,7 @@ impl ProxyTable {
             health: optional(&self.health, |table| table.build(server.is_web()))?
                 .unwrap_or_default(),
             trusted,
+            public_url: optional(&self.public_url, |text| public_url(text, server))?,
             proxy_protocol: proxy_protocol.unwrap_or_default(),
             token_keys: (self.player.iter().flat_map(|sources| &sources.0))
                 .filter_map(|source| source.key_file(folder))
@@ -257,6 +263,22 @@ impl ProxyTable {
         }
         Ok(())
     }
+}
+
+fn public_url(text: &str, server: Scheme) -> Result<Url, &'static str> {
+    if server != Scheme::Link {
+        return Err(
+            "`public_url` belongs on an edge: others pass on the `Host` that they are sent",
+        );
+    }
+    let shape = "`public_url` is a scheme and a host, such as \"wss://game.example.com\"";
+    let mut url = Url::parse(text.trim()).map_err(|_| shape)?;
+    match url.scheme() {
+        "ws" | "http" => url.set_scheme("http").map_err(|()| shape)?,
+        "wss" | "https" => url.set_scheme("https").map_err(|()| shape)?,
+        _ => return Err(shape),
+    }
+    Ok(url)
 }
 
 impl RetryTable {

@@ -46,6 +46,8 @@ impl Client {
     /// claim about earlier hops is dropped.
     pub(super) fn introduce(&self, headers: &mut HeaderMap, trusted: &Networks) {
         let believed = self.is_believed(trusted);
+        // A link is encrypted. An edge can only claim less, which a client could by dialling `http`.
+        let is_plain = headers.get(X_FORWARDED_PROTO).is_some_and(|scheme| scheme == "http");
         if !believed && !trusted.is_empty() {
             for name in [
                 FORWARDED,
@@ -63,8 +65,19 @@ impl Client {
         let hops = earlier.chain([address.as_bytes()]).collect::<Vec<_>>().join(&b", "[..]);
         let hops = HeaderValue::try_from(hops).expect("joined from header values and an address");
         headers.insert(X_FORWARDED_FOR, hops);
-        if self.secure && !(believed && headers.contains_key(X_FORWARDED_PROTO)) {
+        if self.linked {
+            let scheme = if is_plain { "http" } else { "https" };
+            headers.insert(X_FORWARDED_PROTO, HeaderValue::from_static(scheme));
+        } else if self.secure && !(believed && headers.contains_key(X_FORWARDED_PROTO)) {
             headers.insert(X_FORWARDED_PROTO, HeaderValue::from_static("https"));
+        }
+    }
+
+    /// Whether it spoke TLS to this process, or to a trusted balancer in front of it.
+    pub(super) fn used_https(&self, headers: &HeaderMap, trusted: &Networks) -> bool {
+        match headers.get(X_FORWARDED_PROTO) {
+            Some(scheme) if self.is_believed(trusted) => scheme == "https",
+            _ => self.secure,
         }
     }
 

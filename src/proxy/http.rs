@@ -1,5 +1,6 @@
 //! Serves one client's HTTP connection: plain requests, and the upgrade that ends it.
 
+mod alias;
 mod body;
 mod caller;
 mod dispatch;
@@ -10,6 +11,7 @@ mod keys;
 mod patience;
 mod polling;
 mod recording;
+mod relay;
 mod toll;
 
 use std::{

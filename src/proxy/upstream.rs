@@ -138,16 +138,24 @@ impl Upstream {
             Plan::Direct(servers) if servers.speak_http() => servers.lease(player, client).await,
             Plan::Direct(_) => Err(Failure::not_executed(Cause::UpstreamUnavailable)),
             Plan::Link(edge) => {
-                if let Some(lease) = own.take() {
+                // While the link is down a new stream waits for it, where an old one may be lost.
+                if edge.is_up()
+                    && let Some(lease) = own.take()
+                {
                     return Ok(lease);
                 }
                 let opened = Box::pin(edge.open(&Opening::Http, client)).await;
-                let (Acceptance { terms, .. }, peer) =
+                let (_, peer) =
                     opened.map_err(|_| Failure::not_executed(Cause::UpstreamUnavailable))?;
-                let stream = Box::new(PeerStream::new(peer));
-                Lease::over(stream, &edge.upstream()[0], terms.map(Into::into), Some(own)).await
+                Lease::over(Box::new(PeerStream::new(peer)), &edge.upstream()[0], Some(own)).await
             }
         }
+    }
+
+    /// On an edge, what it last heard of its origin's HTTP routes.
+    pub(super) fn origin_http_rules(&self) -> Option<Arc<config::HttpRules>> {
+        let Plan::Link(edge) = self.plan() else { return None };
+        edge.http_rules()
     }
 
     /// Whether a new client would find a server.

@@ -126,7 +126,7 @@ async fn opaque_messages_that_never_reached_the_server_are_counted() {
 #[tokio::test]
 async fn held_pushes_are_filed_when_the_hold_expires_or_overflows() {
     for (limit, reason, gifts) in
-        [("hold = '3s'", "hold_expired", 2), ("limits.buffer = '64KiB'", "overloaded", 4)]
+        [("hold = '3s'", "hold_expired", 2), ("limits.buffer = '2KiB'", "overloaded", 4)]
     {
         let rig = Rig::start(Mode::Solo, &format!("solo_hold = true\n{limit}\n{RULES}")).await;
         let (client, mut server) = rig.connect_to("/?token=alice").await;

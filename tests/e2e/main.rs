@@ -9,6 +9,7 @@ mod command_line;
 mod crashes;
 mod dead_letters;
 mod dedup;
+mod device;
 mod fleet;
 mod front_door;
 mod http_keys;

@@ -267,7 +267,8 @@ async fn a_request_given_up_in_an_outage_is_never_sent(mode: Mode) {
     serve(&mut leaving).await;
     serve(&mut waiting).await;
     rig.network.stall();
-    assert_eq!(Client::connect(rig.address()).await.send(get("/")).await.status(), 503);
+    let mut newcomer = Client::connect(rig.address()).await;
+    assert_eq!(newcomer.send(post("/slow", body(""))).await.status(), 504);
 
     let abandoned = leaving.start(post("/buy", body("sword"))).await;
     assert_eq!(waiting.send(post("/slow", body(""))).await.status(), 504);

@@ -8,7 +8,7 @@ use http::{
     header::{HOST, SEC_WEBSOCKET_VERSION},
 };
 
-use super::{Body, Connection, Exchange, last, polling, refuse};
+use super::{Body, Connection, Exchange, alias::Alias, last, polling, refuse};
 use crate::{
     message::{Opening, Reason, Refusal},
     proxy::{Problem, listener::Rejection, session},
@@ -25,7 +25,9 @@ impl Connection {
         self: &Arc<Self>,
         mut request: Request<Body>,
     ) -> BoxFuture<'static, Response<Body>> {
-        match check(&mut request).and_then(|()| self.admit(&request)) {
+        let admitted = check(&mut request).and_then(|()| self.admit(&request));
+        let alias = Alias::apply(&self.service.settings(), &self.client, request.headers_mut());
+        let response = match admitted {
             Err(problem) => ready(last(refuse(problem))).boxed(),
             Ok(address) if polling::claims(&self.service, &request) => {
                 polling::respond(self.clone(), address, request).boxed()
@@ -35,7 +37,12 @@ impl Connection {
                 upgrade.map(|answer| answer.unwrap_or_else(|refusal| last(refuse(refusal)))).boxed()
             }
             Ok(address) => Exchange::start(self.clone(), address, request),
-        }
+        };
+        let Some(alias) = alias else { return response };
+        Box::pin(response.map(move |mut response| {
+            alias.rewrite_response(response.headers_mut());
+            response
+        }))
     }
 
     /// The address that the request is from.

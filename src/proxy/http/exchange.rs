@@ -10,7 +10,7 @@ use std::{
         Arc, OnceLock,
         atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
     },
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use bytes::Bytes;
@@ -24,6 +24,7 @@ use super::{
     caller::{Caller, Key},
     guarded, keys, last,
     patience::Patience,
+    relay::relay,
     toll::Toll,
 };
 use crate::{
@@ -31,9 +32,6 @@ use crate::{
     message::{Cause, Digest, Failure, Outcome},
     proxy::{Problem, Service},
 };
-
-/// What an edge adds to its origin's timeout, so that the origin's own answer comes first.
-const EDGE_SLACK: Duration = Duration::from_secs(1);
 
 pub(super) struct Exchange {
     pub connection: Arc<Connection>,
@@ -82,10 +80,11 @@ impl Exchange {
             address,
             started: Instant::now(),
         };
-        if let Some(reason) = exchange.connection.objection() {
+        if exchange.settings.is_edge() {
+            async move { exchange.conclude(relay(&exchange, body).await.map(Answer::Replied)) }
+                .boxed()
+        } else if let Some(reason) = exchange.connection.objection() {
             std::future::ready(last(exchange.conclude(Err(reason.into())))).boxed()
-        } else if exchange.settings.is_edge() {
-            async move { exchange.conclude(exchange.relay(body).await) }.boxed()
         } else if exchange.settings.rules.observe {
             async move { exchange.conclude(exchange.observe(body).await) }.boxed()
         } else if keys::apply_to(&exchange) {
@@ -159,19 +158,5 @@ impl Exchange {
             self.forward(payload).await
         });
         self.in_time(work).await.map(Answer::Replied)
-    }
-
-    /// On an edge, the rules are the origin's to apply.
-    async fn relay(&self, body: Body) -> Result<Answer, Problem> {
-        let lease = self.lease().await?;
-        let (method, path) = (&self.head.method, self.head.uri.path());
-        let timeout = lease.origin().and_then(|rules| rules.timeout(method, path));
-        let timeout = timeout.map(|timeout| timeout.saturating_add(EDGE_SLACK));
-        let sending = pin!(self.send(lease, self.request(body)));
-        match self.patience.bound(timeout, sending).await {
-            Ok(Ok(response)) => Ok(Answer::Replied(response)),
-            Ok(Err(_)) => Err(self.failure(Cause::UpstreamUnavailable)),
-            Err(cause) => Err(self.failure(cause)),
-        }
     }
 }

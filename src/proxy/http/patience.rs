@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::Body;
-use crate::message::Cause;
+use crate::{host::clock, message::Cause};
 
 pub(super) struct Patience {
     progress: Arc<Mutex<Instant>>,
@@ -38,6 +38,28 @@ impl Patience {
             biased;
             result = work => Ok(result),
             () = self.stopping.cancelled() => Err(Cause::ShuttingDown),
+            () = overdue => Err(Cause::Timeout),
+        }
+    }
+
+    /// As [`Patience::bound`], but time for which the device was suspended does not count.
+    pub(super) async fn bound_awake<T>(
+        &self,
+        timeout: Option<Duration>,
+        work: Pin<&mut impl Future<Output = T>>,
+    ) -> Result<T, Cause> {
+        let overdue = async {
+            let Some(timeout) = timeout else { return std::future::pending().await };
+            while let Some(left) = self.left_of(timeout) {
+                let before = Instant::now();
+                sleep(left.min(clock::TICK)).await;
+                let mut progress = self.progress.lock();
+                *progress = Instant::now().min(*progress + clock::suspended_in(before.elapsed()));
+            }
+        };
+        tokio::select! {
+            biased;
+            result = self.bound(None, work) => result,
             () = overdue => Err(Cause::Timeout),
         }
     }

@@ -11,6 +11,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
+use parking_lot::Mutex;
 use rustls::ClientConfig;
 use tokio::task::JoinSet;
 
@@ -20,7 +21,7 @@ use super::{
     shared::{Channel, Interest, Shared},
 };
 use crate::{
-    config::{self, Endpoint, State},
+    config::{self, Endpoint, HttpRules, State},
     link::{Carrier, Command, ConnectTimeouts, EdgeLink, End, Limits},
     message::{Acceptance, Opening, Reason, Refusal},
     proxy::{Client, service::identity},
@@ -38,6 +39,7 @@ const COMPLAINT_GAP: Duration = Duration::from_secs(60);
 pub struct Edge {
     handle: Arc<Handle>,
     origins: Arc<Origins>,
+    http_rules: Arc<Mutex<Option<Arc<HttpRules>>>>,
     tls: Arc<ClientConfig>,
     limits: Limits,
     connect_timeouts: ConnectTimeouts,
@@ -71,7 +73,7 @@ impl Edge {
             complained_at: None,
         };
         tokio::spawn(task.run());
-        Ok(Self { handle, origins, tls, limits, connect_timeouts })
+        Ok(Self { handle, origins, http_rules: Arc::default(), tls, limits, connect_timeouts })
     }
 
     /// The same link under new settings, which take effect on [`Edge::apply`].
@@ -108,7 +110,16 @@ impl Edge {
         let id = link.prompt(|end| end.open_for(Instant::now(), opening.clone(), address));
         let channel = Channel { link, id };
         let verdict = poll_fn(|cx| channel.poll(cx, Interest::Reading, |end| end.poll_verdict(id)));
-        Ok((verdict.await?, Box::new(channel)))
+        let mut acceptance = verdict.await?;
+        if *opening == Opening::Http {
+            *self.http_rules.lock() = acceptance.terms.take().map(|terms| Arc::new(terms.into()));
+        }
+        Ok((acceptance, Box::new(channel)))
+    }
+
+    /// What the origin last said of its HTTP routes.
+    pub fn http_rules(&self) -> Option<Arc<HttpRules>> {
+        self.http_rules.lock().clone()
     }
 
     pub fn is_up(&self) -> bool {

@@ -86,6 +86,6 @@ async fn probe(servers: &Servers, server: &Server, deadline: Instant) {
 async fn is_well(stream: Stream, server: &Server, path: &PathAndQuery) -> Option<bool> {
     let mut request = Request::new(Body::default());
     *request.uri_mut() = path.clone().into();
-    let lease = Lease::over(stream, &server.endpoint, None, None).await.ok()?;
+    let lease = Lease::over(stream, &server.endpoint, None).await.ok()?;
     Some(lease.send(request.into()).await.ok()?.status().is_success())
 }

@@ -11,7 +11,7 @@ use hyper::body::Incoming;
 use parking_lot::Mutex;
 
 use crate::{
-    config::{Endpoint, HttpRules},
+    config::{Endpoint, Scheme},
     message::{Cause, Failure},
     proxy::memory::{Charge, Memory},
     transport::{
@@ -41,8 +41,7 @@ struct Idle {
 pub(in crate::proxy) struct Lease {
     connection: Outbound,
     host: HeaderValue,
-    /// Holds the origin's timeouts if this connection runs over a link.
-    origin: Option<Box<HttpRules>>,
+    is_linked: bool,
     pool: Weak<Pool>,
 }
 
@@ -64,8 +63,7 @@ impl Pool {
     /// An origin closes no idle connection, so those over a link do not expire.
     pub(super) fn close_expired(&self) {
         let mut idle = self.idle.lock();
-        let is_expired =
-            |idle: &Idle| idle.lease.origin.is_none() && idle.since.elapsed() > IDLE_TIMEOUT;
+        let is_expired = |idle: &Idle| !idle.lease.is_linked && idle.since.elapsed() > IDLE_TIMEOUT;
         while idle.front().is_some_and(is_expired) {
             idle.pop_front();
         }
@@ -84,20 +82,15 @@ impl Lease {
     pub(super) async fn over(
         stream: Stream,
         endpoint: &Endpoint,
-        origin: Option<HttpRules>,
         pool: Option<&Arc<Pool>>,
     ) -> Result<Self, Failure> {
         let failure = Failure::not_executed(Cause::UpstreamUnavailable);
         Ok(Self {
             connection: Outbound::handshake(stream).await.map_err(|_| failure)?,
             host: endpoint.authority().try_into().map_err(|_| failure)?,
-            origin: origin.map(Box::new),
+            is_linked: endpoint.scheme == Scheme::Link,
             pool: pool.map(Arc::downgrade).unwrap_or_default(),
         })
-    }
-
-    pub(in crate::proxy) fn origin(&self) -> Option<&HttpRules> {
-        self.origin.as_deref()
     }
 
     pub(in crate::proxy) async fn send(
@@ -105,10 +98,10 @@ impl Lease {
         mut request: Box<Request<Body>>,
     ) -> Result<Response<Incoming>, SendError> {
         request.headers_mut().entry(HOST).or_insert_with(|| self.host.clone());
-        let Self { connection, host, origin, pool } = self;
+        let Self { connection, host, is_linked, pool } = self;
         let keep = move |connection| {
             if let Some(home) = pool.upgrade() {
-                home.keep(Self { connection, host, origin, pool });
+                home.keep(Self { connection, host, is_linked, pool });
             }
         };
         connection.send(request, keep).await

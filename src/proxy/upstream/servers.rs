@@ -143,7 +143,7 @@ impl Servers {
         let (server, stream) = Box::pin(self.dial(affinity, client)).await?;
         // A PROXY header ties its connection to one client.
         let pool = self.settings.proxy_protocol.send.is_none().then_some(&server.pool);
-        Lease::over(stream, &server.endpoint, None, pool).await
+        Lease::over(stream, &server.endpoint, pool).await
     }
 
     pub(super) fn list(&self) -> Arc<[Arc<Server>]> {

@@ -182,7 +182,7 @@ async fn a_hold_ends_with_a_reason_when_its_time_or_its_room_is_up() {
     drop(client);
     assert_eq!(server.recv_close().await, (1001, "tideover: hold_expired".into()));
 
-    let rig = Rig::start(Mode::Solo, &rules(&format!("{HOLD}\nlimits.buffer = '64KiB'"), "")).await;
+    let rig = Rig::start(Mode::Solo, &rules(&format!("{HOLD}\nlimits.buffer = '2KiB'"), "")).await;
     let (client, mut server, _) = log_in(&rig, "ann").await;
     drop(client);
     wait_until_held(&mut server).await;
