@@ -10,12 +10,15 @@ mod codec;
 mod condition;
 mod description;
 mod document;
+mod formats;
 mod framer;
 mod header;
+mod http_transport;
 mod id;
 mod layout;
 mod packet;
 mod path;
+mod recovery;
 mod routes;
 mod shape;
 mod template;
@@ -29,14 +32,19 @@ pub use codec::{Codec, Heartbeat};
 pub use condition::Condition;
 pub use description::{Description, DescriptionError};
 pub use document::Document;
+pub use http_transport::Carried;
 pub use id::Id;
 pub use packet::{Kind, Packet, Piece};
 pub use path::FieldPath;
+pub use recovery::OnRestart;
 pub use template::Template;
 pub use value::Value;
 
-use self::{codec::LastDictionary, framer::Framing, layout::Layout, routes::Routes, shape::Shape};
-use crate::message::{Format, Opening, PerSide, Side};
+use self::{
+    codec::LastDictionary, framer::Framing, http_transport::HttpTransport, layout::Layout,
+    recovery::Safety, routes::Routes, shape::Shape,
+};
+use crate::message::{Close, Format, Opening, PerSide, Reason, Side};
 
 /// A compiled [`Description`].
 #[derive(Debug, Default, PartialEq)]
@@ -49,7 +57,11 @@ pub struct Protocol {
     routes: Routes,
     dictionary: Option<LastDictionary>,
     batches: bool,
-    forbids_hold: bool,
+    hold: Option<Safety>,
+    reconnect: Option<Safety>,
+    on_restart: OnRestart,
+    retry_code: Option<u16>,
+    over_http: Vec<HttpTransport>,
     engine_io: bool,
 }
 
@@ -59,6 +71,11 @@ impl Protocol {
     /// Looks inside nothing.
     pub fn opaque() -> Self {
         Self::default()
+    }
+
+    /// A protocol that reads nothing, and still closes in the way that this one's clients need.
+    pub fn to_opaque(&self) -> Self {
+        Self { retry_code: self.retry_code, ..Self::default() }
     }
 
     pub fn preset(name: &str) -> Option<Self> {
@@ -72,7 +89,11 @@ impl Protocol {
             routes: Routes::new(&description),
             dictionary: (description.pomelo_dictionary == Some(true)).then(LastDictionary::default),
             batches: description.batches.unwrap_or(false),
-            forbids_hold: description.hold == Some(false),
+            hold: description.hold.clone(),
+            reconnect: description.reconnect.clone(),
+            on_restart: description.on_restart.unwrap_or_default(),
+            retry_code: description.retry_code,
+            over_http: description.over_http.clone(),
             engine_io: description.engine_io.unwrap_or(false),
             ..Self::default()
         };
@@ -128,16 +149,72 @@ impl Protocol {
         self.engine_io
     }
 
-    /// False where keeping the server's connection for a client that has lost its own breaks the
-    /// protocol's way of reconnecting.
-    pub fn may_hold(&self) -> bool {
-        !self.forbids_hold
+    /// Why `solo_hold` is not safe with this protocol, if it is not.
+    pub fn hold_objection(&self) -> Option<&str> {
+        self.objection(self.hold.as_ref())
+    }
+
+    /// Why `reconnect` is not safe with this protocol, if it is not.
+    pub fn reconnect_objection(&self) -> Option<&str> {
+        self.objection(self.reconnect.as_ref())
+    }
+
+    /// Whoever describes their own protocol and turns a feature on has declared it safe by that.
+    fn objection<'a>(&self, declared: Option<&'a Safety>) -> Option<&'a str> {
+        match declared {
+            Some(safety) => safety.objection(),
+            None if self.is_opaque() => {
+                Some("no message is read, so a handshake or a login cannot be repeated")
+            }
+            None => None,
+        }
+    }
+
+    /// What `reconnect` does about a client's message whose route and shape do not say.
+    pub fn on_restart(&self) -> OnRestart {
+        self.on_restart
+    }
+
+    /// Where the sidecar's own close means "come back", gives it the code that the client takes so.
+    pub fn adapt_close(&self, close: &mut Close) {
+        let temporary = [
+            Reason::ShuttingDown,
+            Reason::SessionLost,
+            Reason::Overloaded,
+            Reason::UpstreamUnavailable,
+        ];
+        if let Some(retry_code) = self.retry_code
+            && temporary.into_iter().any(|reason| *close == reason.into())
+            && let Close::Coded { code, .. } = close
+        {
+            *code = retry_code;
+        }
+    }
+
+    /// The protocol's messages that an HTTP request carries, if it carries any.
+    pub fn carried_over_http(&self, method: &str, path: &str, query: &str) -> Option<Carried> {
+        let carried = self.over_http.iter().find_map(|it| it.carried(method, path, query))?;
+        Some(match carried {
+            Carried::Route(route) => Carried::Route(self.route_pattern(&route)),
+            Carried::AnyRoute => Carried::AnyRoute,
+        })
     }
 
     /// The side that opens the handshake, if there is one.
     pub fn speaks_first(&self) -> Option<Side> {
         let handshakes = self.shapes.iter().filter(|shape| shape.kind == Kind::Handshake);
         handshakes.min_by_key(|shape| shape.position).map(|shape| shape.from)
+    }
+
+    /// Whether the server's greeting accepts the client, whose own handshake gets no answer.
+    pub fn greeting_is_verdict(&self) -> bool {
+        let mut from_client = self.shapes(Side::Client, Kind::Handshake);
+        self.speaks_first() == Some(Side::Server) && from_client.all(|shape| !shape.is_answered)
+    }
+
+    /// Whether the reply to some requests may take any time, or never come.
+    pub fn has_open_ended_requests(&self) -> bool {
+        self.shapes(Side::Client, Kind::Request).any(|shape| shape.is_open_ended)
     }
 
     /// Whether a client's message can be a request, and so may need an error.

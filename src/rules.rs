@@ -17,6 +17,6 @@ pub use self::{
     identity::{Identity, PlayerSource, Presented, SecretPlace, TokenVerifier},
     players::{Player, Players},
     rate::RateCheck,
-    route::{Dedup, DedupBy, Held, Ignored, KeyRule, OverRate, RateLimit, Route, Window},
+    route::{Dedup, DedupBy, Held, Ignored, KeyRule, OnReturn, OverRate, RateLimit, Route, Window},
     spend::{Balances, Spend},
 };

@@ -30,7 +30,9 @@ mod pending;
 mod queue;
 mod receipts;
 mod redial;
+mod replay;
 mod report;
+mod restart_log;
 mod retry;
 mod room;
 mod rules;
@@ -72,6 +74,7 @@ use self::{
     pending::Pending,
     receipts::Receipts,
     redial::Redial,
+    restart_log::RestartLog,
     script::Script,
     sequence::Sequencing,
 };
@@ -121,6 +124,8 @@ pub struct Session {
     last_serial: u32,
     /// Once an id's reservation has been dropped, a reply to no known call may be a second answer.
     forgot_a_call: bool,
+    /// Some requests are not tracked, so a reply to no known call may be the answer to one.
+    has_untracked_requests: bool,
     /// When a session that is full may next look for requests to give up on.
     next_review: Option<Instant>,
     over_rate: bool,
@@ -138,7 +143,10 @@ pub struct Session {
     hold: Option<Box<Hold>>,
     /// Counts the client connections that a held session has lost.
     connection: u32,
-    reconnects: bool,
+    /// Only with `reconnect`.
+    restart_log: Option<Box<RestartLog>>,
+    /// When this connection last presented its player's secret, if it has `reconnect`.
+    logged_in_at: Option<Instant>,
     redial: Option<Box<Redial>>,
     said_goodbye: bool,
 
@@ -241,13 +249,16 @@ impl Session {
     /// The next frame for a side. Call it only when the frame would leave at once: from here on, a
     /// request counts as having reached the server.
     pub fn poll_transmit(&mut self, to: Side, now: Instant) -> Option<Frame> {
-        let frame = loop {
+        let mut frame = loop {
             match self.lanes[to].pop() {
                 Some(frame) => break frame,
                 None if to == Side::Server && self.open_gate(now) => {}
                 None => return None,
             }
         };
+        if let (Side::Client, Frame::Close(close)) = (to, &mut frame) {
+            self.rules.protocol.adapt_close(close);
+        }
         self.note_closing_progress(to, &frame, now);
         if self.unread || self.draining {
             self.advance(now);

@@ -170,7 +170,7 @@ impl ProxyTable {
         let protocol = Arc::new(self.protocol()?);
         let default = Rules::new(protocol.clone());
         let fallback = Route {
-            timeout: self.timeout.map_or(default.fallback.timeout, |timeout| timeout.0),
+            timeout: self.timeout.and_then(|timeout| timeout.0),
             error: optional(&self.error, |template| protocol.error_template(template))?,
             ..Route::default()
         };
@@ -192,7 +192,7 @@ impl ProxyTable {
             server_envelopes: optional(&self.server_envelopes, ServerEnvelopesTable::build)?,
             limits: self.limits.for_sessions(),
             retry: optional(&self.retry, RetryTable::build)?.unwrap_or_default(),
-            routes: route::build(&self.route.0, &protocol, &fallback)?,
+            routes: route::build(&self.route.0, &protocol, &fallback, self.timeout)?,
             fallback,
             protocol,
         })

@@ -7,7 +7,7 @@ use super::{
     route::RouteTable,
     wording::unknown,
 };
-use crate::session::Rules;
+use crate::{protocol::OnRestart, session::Rules};
 
 const NEEDS_LOGIN: &str = "needs a route with `login = true`, or a protocol with a handshake";
 
@@ -17,15 +17,17 @@ pub(super) fn check(proxy: &ProxyTable, rules: &Rules) -> Result<(), Mistake> {
     if in_login && !logs_in {
         forbid(&proxy.player, &format!("a player's `field` {NEEDS_LOGIN}"))?;
     }
+    if in_login && rules.protocol.greeting_is_verdict() && !rules.has_login_route() {
+        let cause = "this protocol's server does not answer the client's handshake, so a player's \
+                     `field` needs a route with `login = true`";
+        forbid(&proxy.player, cause)?;
+    }
     if !logs_in {
         forbid(&proxy.sequence, &format!("`sequence` {NEEDS_LOGIN}"))?;
     }
     if rules.player.is_none() {
         forbid(&proxy.sequence, "`sequence` needs a `player`")?;
         forbid_on(&proxy.solo_hold, "`solo_hold` needs a `player`, to know who has come back")?;
-    }
-    if !rules.protocol.may_hold() {
-        forbid_on(&proxy.solo_hold, "`solo_hold` would break this protocol's own reconnect")?;
     }
     if proxy.endpoints().any(|endpoint| endpoint.scheme.is_stream()) {
         check_stream(proxy, rules, in_login)?;
@@ -40,7 +42,27 @@ pub(super) fn check(proxy: &ProxyTable, rules: &Rules) -> Result<(), Mistake> {
     if proxy.upstream.0[0].scheme == Scheme::Link {
         forbid_active(proxy, "belongs on the origin, not on an edge")?;
     }
+    check_replays(proxy, rules)?;
     proxy.route.0.iter().try_for_each(|route| check_route(route, rules))
+}
+
+/// `solo_hold` and `reconnect` replay recorded messages, which is safe only with some protocols.
+fn check_replays(proxy: &ProxyTable, rules: &Rules) -> Result<(), Mistake> {
+    let protocol = &rules.protocol;
+    if let Some(why) = protocol.hold_objection() {
+        forbid_on(&proxy.solo_hold, &format!("`solo_hold` is not safe with this protocol: {why}"))?;
+    }
+    if let Some(why) = protocol.reconnect_objection() {
+        forbid_on(&proxy.reconnect, &format!("`reconnect` is not safe with this protocol: {why}"))?;
+    }
+    let any_route_says = rules.routes.iter().any(|(_, route)| route.on_restart.is_some());
+    if protocol.on_restart() == OnRestart::Close && !any_route_says {
+        let cause = "`reconnect` needs routes with `on_restart`, since a message of this protocol may \
+                     join a room that a restarted server lacks: \"replay\" for those that do, and \
+                     \"skip\" for the others";
+        forbid_on(&proxy.reconnect, cause)?;
+    }
+    Ok(())
 }
 
 fn check_stream(proxy: &ProxyTable, rules: &Rules, in_login: bool) -> Result<(), Mistake> {
@@ -70,8 +92,22 @@ fn check_route(route: &RouteTable, rules: &Rules) -> Result<(), Mistake> {
         if route.accepted.is_none() && rules.protocol.speaks_first().is_none() {
             forbid_on(&route.login, "a `login` needs `accepted`: the replies that mean yes")?;
         }
+        forbid(&route.on_restart, "`reconnect` always repeats the `login`: remove `on_restart`")?;
     } else {
-        forbid(&route.accepted, "`accepted` needs `login = true`")?;
+        if route.on_restart.as_deref().is_none_or(|word| word.0 != OnRestart::Replay) {
+            forbid(
+                &route.accepted,
+                "`accepted` needs `login = true` or `on_restart = \"replay\"`",
+            )?;
+        }
+        let cause = "`on_return` needs `login = true`: other messages always reach the server";
+        forbid(&route.on_return, cause)?;
+    }
+    if !rules.solo_hold {
+        forbid(&route.on_return, "`on_return` needs `solo_hold = true` on its proxy")?;
+    }
+    if !rules.reconnect {
+        forbid(&route.on_restart, "`on_restart` needs `reconnect = true` on its proxy")?;
     }
     if rules.sequence.is_none() {
         forbid_on(&route.sequenced, "`sequenced` needs a `sequence` table on its proxy")?;

@@ -16,14 +16,18 @@ use super::{
 use crate::{
     message::Digest,
     policy,
-    protocol::{Protocol, Template},
-    rules::{Dedup, DedupBy, Held, Ignored, KeyRule, OverRate, RateLimit, Route, Window},
+    protocol::{OnRestart, Protocol, Template},
+    rules::{Dedup, DedupBy, Held, Ignored, KeyRule, OnReturn, OverRate, RateLimit, Route, Window},
 };
 
 /// Long enough for a double tap or a library's retry, short enough to allow a repeat that is meant.
 const CONTENT_WINDOW: Duration = Duration::from_secs(3);
 /// A repeated id or key is never meant, so it is remembered for as long as a client keeps trying.
 const KEY_WINDOW: Duration = Duration::from_secs(60);
+
+/// Some servers take minutes over a reply, or send none. So a request has a timeout by default only
+/// where a rule needs its reply.
+const RULE_TIMEOUT: Duration = Duration::from_secs(60);
 
 const FIELD_APART: &str = "`by = \"field\"` and `field = \"…\"` go together";
 
@@ -58,7 +62,11 @@ pub(super) struct RouteTable {
     error: Option<At<Template>>,
     /// This message presents the player's credentials.
     pub login: Option<At<bool>>,
-    /// The answers that accept a `login`.
+    /// With `solo_hold`, who answers a `login` that a returning client repeats.
+    pub on_return: Option<At<Word<Answerer>>>,
+    /// With `reconnect`, what to do about this message once the server has restarted.
+    pub on_restart: Option<At<Word<OnRestart>>>,
+    /// The answers that accept a `login`, or a request that is replayed.
     #[schemars(with = "Option<Fields>")]
     pub accepted: Option<At<toml::Table>>,
     /// This message, a logout or a kick, means that the session is not to be held.
@@ -91,6 +99,13 @@ pub(super) enum Keeping {
     Drop,
 }
 
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Answerer {
+    Recorded,
+    Forward,
+}
+
 /// Runs a request once, and gives its duplicates the same reply.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = r#"a table, such as { by = "content", window = "3s" }"#)]
@@ -118,10 +133,17 @@ pub(super) fn build(
     tables: &[RouteTable],
     protocol: &Protocol,
     fallback: &Route,
+    proxy_timeout: Option<Timeout>,
 ) -> Result<policy::RouteTable<Route>, Mistake> {
     let tables = tables.iter().filter(|table| http::pattern(&table.pattern).is_none());
     let named = tables.map(|table| (protocol.route_pattern(table.pattern.trim()), table));
-    in_order(named.collect(), |table| table.build(protocol, fallback))
+    in_order(named.collect(), |table| {
+        let mut route = table.build(protocol, fallback)?;
+        if table.timeout.or(proxy_timeout).is_none() && route.needs_reply() {
+            route.timeout = Some(RULE_TIMEOUT);
+        }
+        Ok(route)
+    })
 }
 
 /// The routes that name a method and a path.
@@ -183,6 +205,11 @@ impl RouteTable {
                 .or_else(|| fallback.error.clone()),
             login: is_on(&self.login),
             accepted: optional(&self.accepted, |fields| protocol.condition(fields))?,
+            on_return: self.on_return.as_deref().map(|word| match word.0 {
+                Answerer::Recorded => OnReturn::Recorded,
+                Answerer::Forward => OnReturn::Forward,
+            }),
+            on_restart: self.on_restart.as_deref().map(|word| word.0),
             goodbye: is_on(&self.goodbye),
             held: match self.held.as_deref() {
                 None | Some(Word(Keeping::Queue)) => Held::Queue,
@@ -213,6 +240,8 @@ impl RouteTable {
             .try_for_each(|flag| forbid_on(flag, for_messages))?;
         forbid(&self.held, for_messages)?;
         forbid(&self.held_by, for_messages)?;
+        forbid(&self.on_return, for_messages)?;
+        forbid(&self.on_restart, for_messages)?;
         forbid(&self.durable, for_messages)?;
         forbid(&self.spends, for_messages)?;
         forbid(&self.error, "an HTTP route's errors are always application/problem+json")?;

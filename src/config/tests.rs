@@ -269,3 +269,37 @@ fn a_protocol_is_refused_where_it_could_not_work() {
         "[[proxy]]\nlisten = 'tcp://[::]:1'\nupstream = 'tcp://[::1]:2'\nprotocol = 'json-rpc'";
     refused(parse(tcp), 4, "raw TCP needs");
 }
+
+#[test]
+fn replays_are_refused_where_they_are_not_safe() {
+    let with = |protocol: &str, feature: &str| {
+        let error = if protocol.contains("socket.io") { "error = '[]'" } else { "" };
+        proxy(&format!(
+            "{feature} = true\nprotocol = {protocol}\nplayer = {{ query = 't' }}\n{error}"
+        ))
+    };
+    let unsafe_presets = [
+        ("opaque", "no message is read"),
+        ("signalr", "SignalR"),
+        ("phoenix", "Phoenix"),
+        ("colyseus", "Colyseus"),
+    ];
+    for (preset, why) in unsafe_presets {
+        for (feature, key) in [("solo_hold", "hold"), ("reconnect", "reconnect")] {
+            refused(with(&format!("'{preset}'"), feature), 4, why);
+            with(&format!("{{ preset = '{preset}', {key} = true }}"), feature).unwrap();
+        }
+    }
+    for preset in ["'socket.io'", "'pomelo'", "'nakama'"] {
+        with(preset, "solo_hold").unwrap();
+        refused(with(preset, "reconnect"), 4, "needs routes with `on_restart`");
+    }
+    refused(with("{ preset = 'json-rpc', hold = false }", "solo_hold"), 4, "not safe");
+    refused(
+        with("{ preset = 'json-rpc', reconnect = { refuse = 'rooms' } }", "reconnect"),
+        4,
+        "rooms",
+    );
+    refused(route("on_restart = 'replay'"), 7, "needs `reconnect = true`");
+    refused(route("on_return = 'forward'"), 7, "needs `login = true`");
+}

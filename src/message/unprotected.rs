@@ -9,6 +9,14 @@ pub enum Unprotected {
     NoPlayer,
     /// The request lacks the field or the id that its route's `dedup` goes by.
     KeyMissing,
+    /// The message is binary where the protocol is described as text, or the reverse.
+    UnreadFormat,
+    /// An HTTP request carries messages that a route for messages would have covered.
+    MessagesOverHttp,
+    /// The server restores its sessions itself, so `solo_hold` and `reconnect` stand back.
+    ServerRecovers,
+    /// `reconnect` ended a session, since it could not have restored it.
+    NotRestorable,
 }
 
 impl Unprotected {
@@ -33,6 +41,26 @@ impl Unprotected {
                 "key_missing",
                 "a request lacks the key that its route's `dedup` goes by, so its retry would run \
                  again; check `dedup.by` and `dedup.field`",
+            ),
+            Self::UnreadFormat => (
+                "unread_format",
+                "a client sends binary messages where `protocol` reads text, or the reverse, so no \
+                 route applies to them; have the client use the described encoding, such as JSON",
+            ),
+            Self::MessagesOverHttp => (
+                "messages_over_http",
+                "a client sends over HTTP what the routes for messages were meant to cover; have it \
+                 use its WebSocket, or add a route such as \"POST /v2/rpc/buy\"",
+            ),
+            Self::ServerRecovers => (
+                "server_recovers",
+                "the server restores sessions itself, as with Socket.IO's connectionStateRecovery, \
+                 so they are neither held nor reconnected; remove `solo_hold` and `reconnect`",
+            ),
+            Self::NotRestorable => (
+                "not_restorable",
+                "a session ended with its server, since `reconnect` could not repeat all that its \
+                 client had sent; set `on_restart` to \"replay\" or \"skip\" on each of its routes",
             ),
             Self::UnreadMessage => (
                 "unread_message",

@@ -43,6 +43,13 @@ impl Protocol {
         if self.has_requests() && self.shapes(Side::Server, Kind::Reply).next().is_none() {
             return Err("`messages` has a `request`, but has no `reply` from the server".into());
         }
+        if description
+            .retry_code
+            .is_some_and(|code| !matches!(code, 1000 | 1001 | 1011..=1013 | 3000..=4999))
+        {
+            let cause = "expected 1000, 1001, 1011 to 1013, or 3000 to 4999";
+            return Err(DescriptionError::from(cause).under(["retry_code".into()]));
+        }
         let describes = description.header.is_some() || description.body.is_some();
         if self.is_opaque() && (describes || self.is_framed()) {
             return Err("a description needs `messages`, or a `preset` that has them".into());
@@ -59,6 +66,12 @@ impl Protocol {
     }
 
     fn check_templates(&self, description: &Description) -> Result<(), DescriptionError> {
+        // A reply shape whose header lacks a field of the error goes without. One must have them all.
+        if let Some(error) = &description.error
+            && self.shapes(Side::Server, Kind::Reply).next().is_some()
+        {
+            self.error_template(error).map_err(|fault| fault.under(["error".into()]))?;
+        }
         self.shapes.iter().try_for_each(|shape| {
             let Some(template) = &shape.template else { return Ok(()) };
             let is_own = description.messages[shape.position].template.is_some();

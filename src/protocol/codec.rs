@@ -15,10 +15,10 @@ use std::{sync::Arc, time::Duration};
 use self::dictionary::Dictionary;
 pub use self::{dictionary::LastDictionary, heartbeat::Heartbeat};
 use super::{
-    Condition, FieldPath, Id, Kind, Packet, Piece, Protocol, Value, body::json, framer::Framer,
-    value::Scalar, view::View,
+    Condition, FieldPath, Id, Kind, OnRestart, Packet, Piece, Protocol, Value, body::json,
+    formats::Formats, framer::Framer, shape::Shape, value::Scalar, view::View,
 };
-use crate::message::{Format, Message, Opening, PerSide, Reason, Side};
+use crate::message::{Digest, Format, Message, Opening, PerSide, Reason, Side};
 
 /// The most members of a batch, and the most attachments of a packet.
 const MOST_PARTS: usize = 4096;
@@ -32,8 +32,9 @@ pub struct Codec {
     announced_interval: PerSide<Option<Duration>>,
     dictionary: Option<Arc<Dictionary>>,
     heartbeats_made: u32,
-    /// That of the last message read, for heartbeats in a protocol that allows both.
-    last_format: Option<Format>,
+    formats: Formats,
+    /// The positions of the shapes whose `handshake` condition the server's handshake has met.
+    unlocked: Vec<usize>,
 }
 
 #[derive(Debug, Default)]
@@ -62,7 +63,8 @@ impl Codec {
             announced_interval: PerSide::default(),
             dictionary: None,
             heartbeats_made: 0,
-            last_format: None,
+            formats: Formats::default(),
+            unlocked: Vec::new(),
         }
     }
 
@@ -152,6 +154,55 @@ impl Codec {
         self.view(packet).is_some_and(|view| condition.holds(&view))
     }
 
+    /// Whether messages in this format are read at all.
+    pub fn reads(&self, format: Format) -> bool {
+        self.is_read(self.protocol.format, format)
+    }
+
+    /// Whether the reply to this request may take any time, or never come.
+    pub fn is_open_ended(&self, request: &Packet) -> bool {
+        self.shape_of(request).is_some_and(|shape| shape.is_open_ended)
+    }
+
+    /// Whether the server answers this handshake of the client's.
+    pub fn is_answered(&self, handshake: &Packet) -> bool {
+        self.shape_of(handshake).is_none_or(|shape| shape.is_answered)
+    }
+
+    /// Whether a session in which the server sent this handshake can be held or reconnected.
+    pub fn is_replayable(&self, handshake: &Packet) -> bool {
+        self.shape_of(handshake).is_none_or(|shape| shape.is_replayable)
+    }
+
+    /// What `reconnect` does about this message of the client's, unless its route says otherwise.
+    pub fn on_restart(&self, packet: &Packet) -> OnRestart {
+        self.shape_of(packet).and_then(|shape| shape.on_restart).unwrap_or(self.protocol.on_restart)
+    }
+
+    /// A digest of the fields that the client keeps from this handshake of the server's.
+    pub fn stable_fields(&self, handshake: &Packet) -> Digest {
+        let inflated = self.inflate(handshake);
+        let view = self.view(inflated.as_ref().unwrap_or(handshake));
+        Digest::of(view.into_iter().flat_map(|view| {
+            view.shape.stable.iter().map(move |path| view.raw(path).unwrap_or_default())
+        }))
+    }
+
+    fn shape_of(&self, packet: &Packet) -> Option<&Shape> {
+        self.protocol.shapes.get(packet.reading.as_ref()?.shape)
+    }
+
+    /// The shapes of one kind that apply to a side of this connection, with their positions.
+    fn shapes(&self, from: Side, kind: Kind) -> impl Iterator<Item = (usize, &Shape)> {
+        self.protocol.shapes.iter().enumerate().filter(move |&(position, shape)| {
+            shape.from == from && shape.kind == kind && self.is_unlocked(position, shape)
+        })
+    }
+
+    fn is_unlocked(&self, position: usize, shape: &Shape) -> bool {
+        shape.handshake.is_none() || self.unlocked.contains(&position)
+    }
+
     fn view<'a>(&'a self, packet: &'a Packet) -> Option<View<'a>> {
         let reading = packet.reading.as_ref()?;
         let shape = self.protocol.shapes.get(reading.shape)?;
@@ -166,14 +217,14 @@ impl Codec {
     /// Reads a message that has just arrived.
     fn admit(&mut self, from: Side, message: Message) -> Result<Packet, Reason> {
         let packet = self.classify(from, message);
-        if packet.kind != Kind::Unknown {
-            self.last_format = Some(packet.message.format);
-        }
+        self.formats.observe(from, &packet);
         if packet.kind == Kind::Handshake {
             return Ok(self.shake_hands(from, packet));
         }
         match (from, packet.kind) {
-            (Side::Client, Kind::Unknown) if self.is_disguised(&packet.message) => {
+            (Side::Client, Kind::Unknown)
+                if !packet.has_shape() && self.is_disguised(&packet.message) =>
+            {
                 Err(Reason::Malformed)
             }
             (Side::Client, Kind::Request) if self.has_long_address(&packet) => {
@@ -194,8 +245,17 @@ impl Codec {
             return self.offer_dictionary(handshake);
         }
         let inflated = self.inflate(&handshake);
-        self.learn_intervals(inflated.as_ref().unwrap_or(&handshake));
-        self.learn_dictionary(inflated.as_ref().unwrap_or(&handshake));
+        let readable = inflated.as_ref().unwrap_or(&handshake);
+        self.learn_intervals(readable);
+        self.learn_dictionary(readable);
+        for (position, shape) in self.protocol.shapes.iter().enumerate() {
+            if let Some(condition) = &shape.handshake
+                && !self.unlocked.contains(&position)
+                && self.holds(readable, condition)
+            {
+                self.unlocked.push(position);
+            }
+        }
         handshake
     }
 

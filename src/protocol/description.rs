@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Condition, FieldPath, Kind, Template, body::Body, header::Header, shape::Interval};
+use super::{
+    Condition, FieldPath, Kind, OnRestart, Template, body::Body, header::Header,
+    http_transport::HttpTransport, recovery::Safety, shape::Interval,
+};
 use crate::message::{Format, Side};
 
 macro_rules! presets {
@@ -58,8 +61,16 @@ pub struct Description {
     pub(super) ignore_key_case: Option<bool>,
     /// Whether the server's handshake names the routes, as Pomelo's does.
     pub(super) pomelo_dictionary: Option<bool>,
-    /// False if the server must see a client's drop for the client to reconnect.
-    pub(super) hold: Option<bool>,
+    /// Whether `solo_hold` is safe: true, false or { refuse = "the reason" }.
+    pub(super) hold: Option<Safety>,
+    /// Whether `reconnect` is safe, in the same form.
+    pub(super) reconnect: Option<Safety>,
+    /// What `reconnect` does about a client's message whose route and shape do not say.
+    pub(super) on_restart: Option<OnRestart>,
+    /// The close code on which the client reconnects, if it does not on 1012 and 1013.
+    pub(super) retry_code: Option<u16>,
+    /// The HTTP requests by which a client may send messages without its WebSocket.
+    pub(super) over_http: Vec<HttpTransport>,
     /// Whether clients may start on Engine.IO's HTTP long-polling.
     pub(super) engine_io: Option<bool>,
 }
@@ -74,6 +85,8 @@ pub(super) struct MessageDescription {
     /// What follows the description's header.
     pub header: Option<Header>,
     pub when: Option<Condition>,
+    /// The shape applies only on a connection whose server's handshake met this condition.
+    pub handshake: Option<Condition>,
     pub format: Option<MessageFormat>,
     pub body: Option<Body>,
     pub id: Option<FieldPath>,
@@ -85,6 +98,17 @@ pub(super) struct MessageDescription {
     /// How often this heartbeat is sent: "25s", or a field of the server's handshake and its unit,
     /// as in "/pingInterval ms".
     pub every: Option<Interval>,
+    /// The reply to this request may take any time, or never come.
+    #[serde(default)]
+    pub open_ended: bool,
+    /// False for a client's handshake that only confirms the server's, and gets no answer.
+    pub answered: Option<bool>,
+    /// The fields of a server's handshake that the client keeps, so a restart must not change them.
+    pub stable: Option<Paths>,
+    /// False for a server's handshake after which `solo_hold` and `reconnect` are not safe.
+    pub replayable: Option<bool>,
+    /// What `reconnect` does about this message of the client's.
+    pub on_restart: Option<OnRestart>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -123,7 +147,11 @@ impl Description {
     /// Fills in from the preset what this description leaves out. Its own messages go first.
     pub(super) fn over_its_preset(self) -> Result<Self, DescriptionError> {
         let Some(name) = &self.preset else { return Ok(self) };
-        let base: Self = toml::from_str(Self::preset_text(name)?).expect("presets are tested");
+        let mut base: Self = toml::from_str(Self::preset_text(name)?).expect("presets are tested");
+        if self.error.is_some() {
+            // These exist only to give some servers another error, and would override this one.
+            base.messages.retain(|message| message.handshake.is_none());
+        }
         Ok(Self {
             preset: None,
             header: self.header.or(base.header),
@@ -144,6 +172,10 @@ impl Description {
             ignore_key_case: self.ignore_key_case.or(base.ignore_key_case),
             pomelo_dictionary: self.pomelo_dictionary.or(base.pomelo_dictionary),
             hold: self.hold.or(base.hold),
+            reconnect: self.reconnect.or(base.reconnect),
+            on_restart: self.on_restart.or(base.on_restart),
+            retry_code: self.retry_code.or(base.retry_code),
+            over_http: self.over_http.into_iter().chain(base.over_http).collect(),
             engine_io: self.engine_io.or(base.engine_io),
         })
     }

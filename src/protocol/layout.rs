@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{
     body::{Body, Key},
-    header::Header,
+    header::{Encoding, Header},
     path::Segment,
 };
 
@@ -46,6 +46,15 @@ impl Layout {
     pub fn is_binary(&self) -> bool {
         matches!(self.body, Body::Msgpack | Body::Protobuf)
             || self.header.0.iter().any(|step| step.encoding.is_binary())
+    }
+
+    /// Whether the header has a literal that no text message would hold, such as a zero byte.
+    pub fn has_control_bytes(&self) -> bool {
+        let is_control = |byte: &u8| byte.is_ascii_control() && !byte.is_ascii_whitespace();
+        self.header.0.iter().any(|step| match &step.encoding {
+            Encoding::Literal(bytes) => bytes.iter().any(is_control),
+            _ => false,
+        })
     }
 
     pub fn fits_spans(&self) -> bool {

@@ -94,6 +94,11 @@ impl Packet {
         Self { kind: Kind::Unknown, id: None, message, attachments: Vec::new(), reading: None }
     }
 
+    /// Whether any shape of the protocol fits it.
+    pub fn has_shape(&self) -> bool {
+        self.reading.is_some()
+    }
+
     /// Empty if it has none.
     pub fn route(&self) -> &[u8] {
         self.reading.as_ref().map_or(&[], |reading| &reading.route)

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Condition, Description, DescriptionError, FieldPath, Kind, Template,
+    Condition, Description, DescriptionError, FieldPath, Kind, OnRestart, Template,
     body::Body,
     description::MessageDescription,
     layout::Layout,
@@ -24,6 +24,8 @@ pub struct Shape {
     /// Its place in the protocol's layouts.
     pub layout: usize,
     pub when: Condition,
+    /// What the server's handshake must have met for this shape to apply.
+    pub handshake: Option<Condition>,
     pub id: Option<FieldPath>,
     pub scope: Option<FieldPath>,
     pub route: Vec<FieldPath>,
@@ -35,6 +37,11 @@ pub struct Shape {
     pub kept: Vec<FieldPath>,
     pub template: Option<Template>,
     pub every: Option<Interval>,
+    pub is_open_ended: bool,
+    pub is_answered: bool,
+    pub stable: Vec<FieldPath>,
+    pub is_replayable: bool,
+    pub on_restart: Option<OnRestart>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -67,7 +74,8 @@ impl Shape {
         let in_header = |name: &str| layout.header.position(name).map(|_| FieldPath::named(name));
         let field = |name: &str| aliases.get(name).cloned().or_else(|| in_header(name));
         let route = message.route.as_ref().or(description.route.as_ref());
-        let error = description.error.as_ref().filter(|_| message.kind == Kind::Reply);
+        let error = description.error.as_ref();
+        let error = error.filter(|error| message.kind == Kind::Reply && error.suits(layout));
         let mut shape = Self {
             position,
             kind: message.kind,
@@ -75,6 +83,7 @@ impl Shape {
             format: message.format.or(description.format).map(Format::from),
             layout: position_of_layout,
             when: message.when.clone().unwrap_or_default(),
+            handshake: message.handshake.clone(),
             id: field("id"),
             scope: field("scope"),
             route: route.map_or(field("route").into_iter().collect(), |paths| paths.0.clone()),
@@ -84,6 +93,11 @@ impl Shape {
             kept: Vec::new(),
             template: message.template.as_ref().or(error).cloned(),
             every: message.every.clone(),
+            is_open_ended: message.open_ended,
+            is_answered: message.answered.unwrap_or(true),
+            stable: message.stable.clone().unwrap_or_default().0,
+            is_replayable: message.replayable.unwrap_or(true),
+            on_restart: message.on_restart,
         };
         shape.kept = shape.fields_to_keep(layout);
         shape.ask_for_keys(layout);
@@ -131,7 +145,8 @@ impl Shape {
 
     fn check(&self, description: &Description, layout: &Layout) -> Result<(), DescriptionError> {
         let message = &description.messages[self.position];
-        let fault = |key, cause: &str| Err(DescriptionError::from(cause).under(self.key(key)));
+        let fault =
+            |key: &str, cause: &str| Err(DescriptionError::from(cause).under(self.key(key)));
         let own_or_shared =
             |is_own, key: &str| if is_own { self.key(key) } else { vec![key.into()] };
         let when = self.when.paths().map(|path| (path, self.key("when")));
@@ -153,8 +168,17 @@ impl Shape {
         if message.header.as_ref().is_some_and(|header| header.position("length").is_some()) {
             return fault("header", "`length` belongs in the header that all messages share");
         }
-        if self.every.is_some() && self.kind != Kind::Heartbeat {
-            return fault("every", "only a heartbeat takes `every`");
+        let keys_of_one_kind = [
+            ("every", message.every.is_some(), Kind::Heartbeat),
+            ("open_ended", message.open_ended, Kind::Request),
+            ("answered", message.answered.is_some(), Kind::Handshake),
+            ("stable", message.stable.is_some(), Kind::Handshake),
+            ("replayable", message.replayable.is_some(), Kind::Handshake),
+        ];
+        for (key, is_set, kind) in keys_of_one_kind {
+            if is_set && self.kind != kind {
+                return fault(key, &format!("only a {} takes `{key}`", kind.label()));
+            }
         }
         if !layout.fits_spans() {
             return fault("kind", "at most 16 header fields and top-level keys can be read");

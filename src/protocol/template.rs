@@ -60,6 +60,11 @@ impl Template {
         Some(Scalar::text_or_raw(&text.fill(false, values)).into_owned())
     }
 
+    /// Whether the layout has every header field that the template sets.
+    pub(super) fn suits(&self, layout: &Layout) -> bool {
+        self.header.iter().all(|(name, _)| layout.header.position(name).is_some())
+    }
+
     pub(super) fn is_list(&self) -> bool {
         self.body.fill(true, &|_| Value::Null).starts_with(b"[")
     }

@@ -35,11 +35,21 @@ struct PlayerState {
     buckets: Vec<(u64, Bucket, Rate)>,
     /// The last outage: when it ended, and how long it was.
     outage: Option<(Instant, Duration)>,
+    last_login: Option<Instant>,
     /// When the server last accepted the player's secret in an HTTP request.
     accepted: Option<Instant>,
 }
 
 impl Player {
+    /// When any connection last presented the player's secret. Only `reconnect` records this.
+    pub fn last_login(&self) -> Option<Instant> {
+        self.0.lock().last_login
+    }
+
+    pub fn record_login(&self, now: Instant) {
+        self.0.lock().last_login = Some(now);
+    }
+
     /// Takes a token from a route's bucket, or says how long it is until there is one.
     pub fn take(&self, limit: RateLimit, now: Instant) -> Result<(), Duration> {
         let mut state = self.0.lock();

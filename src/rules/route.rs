@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::{
     policy::Rate,
-    protocol::{Condition, FieldPath, Template},
+    protocol::{Condition, FieldPath, OnRestart, Template},
 };
 
 /// How long a client may go on retrying a request whose reply it has not seen.
@@ -30,8 +30,12 @@ pub struct Route {
     pub error: Option<Template>,
     /// Its message presents the player's credentials.
     pub login: bool,
-    /// Names the answers that accept a login.
+    /// Names the answers that accept a login, or a request that is replayed.
     pub accepted: Option<Condition>,
+    /// Who answers a login that a returning client repeats. By default the kind of answer decides.
+    pub on_return: Option<OnReturn>,
+    /// What `reconnect` does about its messages. By default the protocol decides.
+    pub on_restart: Option<OnRestart>,
     /// Its message, from either side, means that the session is over.
     pub goodbye: bool,
     pub held: Held,
@@ -44,11 +48,30 @@ pub struct Route {
 }
 
 impl Route {
+    /// Whether a rule acts on the reply, or makes other messages wait for it.
+    pub fn needs_reply(&self) -> bool {
+        let is_guarded = self.sequenced || !self.spends.is_empty();
+        self.dedup.is_some()
+            || self.durable.is_some()
+            || self.idempotent
+            || self.login
+            || is_guarded
+    }
+
     /// Whether any of its rules depends on who the player is.
     pub fn follows_player(&self) -> bool {
         let has_records = self.dedup.is_some() || self.durable.is_some();
         has_records || self.rate.is_some() || self.sequenced || !self.spends.is_empty()
     }
+}
+
+/// Who answers the login that a returning client repeats to its held session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnReturn {
+    /// The sidecar, with the answer that the server gave the first time.
+    Recorded,
+    /// The server.
+    Forward,
 }
 
 /// What becomes of a route's pushes while the client is away or behind.

@@ -3,13 +3,13 @@
 use std::time::Instant;
 
 use super::{
-    Held, Session, credentials,
+    Action, Held, Session, credentials,
     lane::frames_of,
     pending::{CallKey, Stage},
     queue::Retention,
 };
 use crate::{
-    message::{Digest, Frame, Message, Side},
+    message::{Digest, Frame, Message, Side, Unprotected},
     protocol::{Kind, Packet, Piece},
 };
 
@@ -99,11 +99,16 @@ impl Session {
                     self.take_answer(key, packet, now);
                     None
                 }
-                None => Some(packet).filter(|_| !self.forgot_a_call),
+                // A second answer does less harm than a lost one.
+                None if self.has_untracked_requests || !self.forgot_a_call => Some(packet),
+                None => None,
             };
         }
         if let Some(script) = &mut self.script {
             script.hear_server(&packet, &self.codec);
+            if packet.kind == Kind::Handshake && !self.codec.is_replayable(&packet) {
+                self.actions.push_back(Action::Unprotected(Unprotected::ServerRecovers));
+            }
             self.watch_goodbye(&packet, &self.route_of(&packet));
         }
         self.watch_namespaces(Side::Server, &packet, now);
@@ -130,6 +135,9 @@ impl Session {
             return self.pending.put(key, call);
         }
         call.replies_due = call.replies_due.saturating_sub(1);
+        if let Some(log) = &mut self.restart_log {
+            log.record_reply(key, &packet, &self.codec);
+        }
         let packet = self.watch_login(packet, Some(key), now);
         // A repeat of an old reply says nothing about the balance now.
         if !std::mem::replace(&mut call.replied, true) {

@@ -162,8 +162,15 @@ impl Session {
         self.keeps_ids() && self.rival_of(request).is_some_and(|rival| rival.callers.is_empty())
     }
 
-    /// Notes that an entry goes to the server now, unless its call no longer wants that.
+    /// The packet that goes to the server now, unless the entry's call no longer wants that.
     fn write(&mut self, entry: Entry, now: Instant) -> Option<Packet> {
+        let call = entry.call;
+        let packet = self.mark_written(entry, now)?;
+        self.log_for_restart(&packet, call);
+        Some(packet)
+    }
+
+    fn mark_written(&mut self, entry: Entry, now: Instant) -> Option<Packet> {
         let Entry { mut packet, call, kept, .. } = entry;
         if kept.is_some_and(|id| !self.dispatch_kept(id, &packet, now)) {
             return None;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{
-    Matched, Session,
+    Action, Matched, Session,
     batch::BatchKey,
     credentials,
     gate::Entry,
@@ -12,7 +12,7 @@ use super::{
     sequence::Guarded,
 };
 use crate::{
-    message::{Cause, Failure, Reason, Side},
+    message::{Cause, Failure, Reason, Side, Unprotected},
     protocol::{Kind, Packet, Piece},
     rules::{Decision, Step},
 };
@@ -148,6 +148,14 @@ impl Session {
             self.script.iter_mut().for_each(|script| script.hear_client(&packet, None));
             return Some(Entry::new(packet, None, None));
         }
+        if !packet.has_shape() && !self.rules.routes.is_empty() {
+            let is_of_other_format = !self.codec.reads(packet.message.format);
+            self.actions.push_back(Action::Unprotected(if is_of_other_format {
+                Unprotected::UnreadFormat
+            } else {
+                Unprotected::UnreadMessage
+            }));
+        }
         let route = self.route_of(&packet);
         let caller = self.caller(&packet, &route, batch, now);
         let packet = self.absorb_repeat(packet, &route, &caller, now)?;
@@ -212,7 +220,13 @@ impl Session {
             .ok()?;
         let throttle = self.throttle(&call.route);
         let owed = call.callers.iter().any(|caller| caller.receipt.is_some());
-        if !request && !owed && claim.is_none() {
+        let is_untracked = request && self.codec.is_open_ended(&packet) && self.may_untrack(&call);
+        if is_untracked {
+            // Its reply may never come, so nothing waits for one. If it comes, it passes as it is.
+            packet.kind = Kind::Notification;
+            self.has_untracked_requests = true;
+        }
+        if is_untracked || (!request && !owed && claim.is_none()) {
             return Some(self.track(Entry::new(packet, None, throttle), kept));
         }
         let key = self.pending.new_key();
@@ -262,10 +276,12 @@ impl Session {
         if route.error.is_none() && !self.rules.protocol.has_error_reply() {
             return None;
         }
-        match &self.origin {
-            Some(origin) => origin.timeout(request.route()),
-            None => route.timeout,
-        }
+        let (is_named, timeout) = match &self.origin {
+            Some(origin) => (origin.has_route(request.route()), origin.timeout(request.route())?),
+            None => (route.position().is_some(), route.timeout?),
+        };
+        // An open-ended request times out only where a route names it.
+        (is_named || !self.codec.is_open_ended(request)).then_some(timeout)
     }
 }
 

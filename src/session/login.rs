@@ -1,9 +1,12 @@
 //! Waits for the server to accept a connection's credentials before treating it as that player.
 //!
 //! The credentials are accepted with the reply to a `login` route; failing such a route, with the
-//! answer to the protocol's handshake; failing that, with the upgrade.
+//! server's side of the protocol's handshake; failing that, with the upgrade.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use super::{Matched, Rules, Session, namespaces::Namespaces, pending::CallKey};
 use crate::{
@@ -12,9 +15,10 @@ use crate::{
     rules::Presented,
 };
 
-/// How long messages wait behind a login whose route has no timeout.
-const LONGEST_LOGIN: Duration = Duration::from_secs(60);
-/// More than a client tries before it reconnects.
+/// How long messages wait behind a login that has no timeout. The client's own heartbeats wait
+/// too, so this is less than servers bear. A later verdict still counts.
+const LONGEST_LOGIN: Duration = Duration::from_secs(10);
+/// The most timed-out logins that are followed. A client reconnects before it has tried as many.
 const MOST_OVERDUE: usize = 8;
 
 #[derive(Debug)]
@@ -25,7 +29,7 @@ pub(super) struct Login {
     attempt: Option<Attempt>,
     /// One player's attempts that have timed out, and that the server may yet accept.
     overdue: Vec<Attempt>,
-    /// So may others, which are no longer followed.
+    /// Some timed-out logins were dropped from `overdue`, and the server may still accept one.
     lost_track: bool,
     accepted: bool,
     namespaces: Namespaces,
@@ -38,25 +42,38 @@ struct Attempt {
     player: Option<Digest>,
     route: Matched,
     namespace: Option<Id>,
-    /// If the login is a request.
+    /// The call, if the login is a request.
     call: Option<CallKey>,
     until: Instant,
 }
 
 impl Login {
     /// `None` where nothing follows the upgrade.
-    pub fn new(rules: &Rules, presented: Option<Presented>) -> Option<Self> {
+    pub fn new(rules: &Arc<Rules>, presented: Option<Presented>, now: Instant) -> Option<Self> {
         let by_route = rules.has_login_route();
         let first = rules.protocol.speaks_first();
-        (by_route || (first.is_some() && rules.player.is_some())).then_some(Self {
+        if !by_route && (first.is_none() || rules.player.is_none()) {
+            return None;
+        }
+        // Where the greeting is the verdict, the upgrade request was the login.
+        let began_with_upgrade = !by_route && rules.protocol.greeting_is_verdict();
+        let player = presented.and_then(|presented| presented.player);
+        let attempt = (began_with_upgrade && player.is_some()).then(|| Attempt {
+            player,
+            route: Matched::fallback(rules),
+            namespace: None,
+            call: None,
+            until: now + LONGEST_LOGIN,
+        });
+        Some(Self {
             by_route,
             presented,
-            attempt: None,
+            attempt,
             overdue: Vec::new(),
             lost_track: false,
             accepted: false,
             namespaces: Namespaces::default(),
-            awaits_greeting: first == Some(Side::Server),
+            awaits_greeting: first == Some(Side::Server) && !began_with_upgrade,
         })
     }
 
@@ -132,7 +149,7 @@ impl Session {
         match &self.login {
             Some(login) if login.by_route => route.login,
             Some(login) if packet.kind == Kind::Handshake && !login.accepted => {
-                self.player_of(packet).is_some()
+                self.codec.is_answered(packet) && self.player_of(packet).is_some()
             }
             _ => false,
         }
@@ -162,6 +179,7 @@ impl Session {
     ) {
         let until = now + route.timeout.unwrap_or(LONGEST_LOGIN);
         let (player, namespace) = (self.player_of(packet), self.codec.scope(packet));
+        self.note_login(player, now);
         let attempt = Attempt { player, route, namespace, call, until };
         if let Some(login) = &mut self.login {
             if login.overdue.len() >= MOST_OVERDUE
@@ -213,7 +231,7 @@ impl Session {
         }
         // The script keeps a refused login while another of the same player may yet be accepted.
         if accepted || (login.attempt.is_none() && login.overdue.is_empty()) {
-            self.script.iter_mut().for_each(|script| script.end_login(accepted.then_some(&packet)));
+            self.end_login_in_script(accepted.then_some(&packet));
         }
         if !accepted {
             return packet;
@@ -235,7 +253,13 @@ impl Session {
             login.overdue.extend((was_written && attempt.player.is_some()).then_some(attempt));
             self.identify(None, now);
         } else if self.player_id.is_some() {
-            self.script.iter_mut().for_each(|script| script.end_login(None));
+            self.end_login_in_script(None);
+        }
+    }
+
+    fn end_login_in_script(&mut self, acceptance: Option<&Packet>) {
+        if let Some(script) = &mut self.script {
+            script.end_login(acceptance);
         }
     }
 

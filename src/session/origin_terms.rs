@@ -28,6 +28,12 @@ impl OriginTerms {
         Some(self.find(route).timeout?.saturating_add(Terms::EDGE_MARGIN))
     }
 
+    /// Whether one of the origin's routes has this name. Only a protocol with open-ended requests
+    /// is told of them all.
+    pub fn has_route(&self, route: &[u8]) -> bool {
+        self.routes.find(route, |_| true).is_some()
+    }
+
     /// Whether the origin might know a request on this route as the duplicate of one that has run.
     pub fn dedups(&self, route: &[u8]) -> bool {
         self.find(route).dedups

@@ -86,6 +86,8 @@ impl Session {
         let queued = self.queued(Side::Client) + self.queued(Side::Server);
         let kept = [
             self.hold.as_ref().map(|hold| hold.bytes()),
+            self.script.as_ref().map(|script| script.bytes()),
+            self.restart_log.as_ref().map(|log| log.bytes()),
             self.order.as_ref().map(|order| order.bytes()),
             self.deliveries.as_ref().map(|deliveries| deliveries.bytes()),
             self.receipts.as_ref().map(|receipts| receipts.bytes()),

@@ -1,11 +1,11 @@
 //! Keeps a session within its limits, by not reading a side that is ahead.
 //!
-//! A pause is all that a long pipeline needs. But a server that leaves some requests unanswered, as
-//! Phoenix handlers may, would keep its client paused, so old requests make way.
+//! A pause is all that a long pipeline needs. But a server that leaves some requests unanswered
+//! would keep its client paused, so old requests make way.
 
 use std::time::{Duration, Instant};
 
-use super::Session;
+use super::{Session, pending::Call};
 use crate::message::{Cause, Failure, Side};
 
 /// No request makes way before it has waited this long.
@@ -79,6 +79,20 @@ impl Session {
         self.pending.callers() >= self.rules.limits.pending
     }
 
+    /// Whether the sidecar may forget a call without an answer, and pass its reply on as it comes.
+    /// That is so if it has no timeout, and no rule, envelope, batch or later connection needs it.
+    pub(super) fn may_untrack(&self, call: &Call) -> bool {
+        let is_alone = call.callers.len() == 1
+            && call.callers.iter().all(|caller| {
+                caller.deadline.is_none() && caller.batch.is_none() && caller.receipt.is_none()
+            });
+        is_alone
+            && call.record.is_none()
+            && !call.route.needs_reply()
+            && self.order.is_none()
+            && self.script.is_none()
+    }
+
     /// Gives up on the oldest requests, at most half of all.
     fn make_room(&mut self, now: Instant) {
         for key in self.pending.keys() {
@@ -88,8 +102,13 @@ impl Session {
                 && self.pending.callers() > self.rules.limits.pending / 2
                 && let Some(call) = self.pending.take(key)
             {
-                let failure = Failure { cause: Cause::Overloaded, outcome: call.outcome() };
-                self.give_up_on_call(key, call, failure, now);
+                if call.plain && self.may_untrack(&call) {
+                    self.has_untracked_requests = true;
+                    self.withdraw(key, call, now);
+                } else {
+                    let failure = Failure { cause: Cause::Overloaded, outcome: call.outcome() };
+                    self.give_up_on_call(key, call, failure, now);
+                }
             }
         }
     }

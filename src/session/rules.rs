@@ -6,7 +6,7 @@ use super::EnvelopeFormat;
 use crate::{
     message::{RouteTerms, Terms},
     policy::{Backoff, RouteTable},
-    protocol::{Condition, FieldPath, Protocol},
+    protocol::{Carried, Condition, FieldPath, Protocol},
     rules::{Dedup, DedupBy, Identity, Route},
 };
 
@@ -112,10 +112,9 @@ impl Default for Retry {
 impl Rules {
     /// The defaults for a protocol.
     pub fn new(protocol: Arc<Protocol>) -> Self {
-        let minute = Duration::from_secs(60);
         Self {
             protocol,
-            hold: minute,
+            hold: Duration::from_secs(60),
             player: None,
             observe: false,
             solo_hold: false,
@@ -127,7 +126,7 @@ impl Rules {
             server_envelopes: None,
             limits: Limits::default(),
             retry: Retry::default(),
-            fallback: Route { timeout: Some(minute), ..Route::default() },
+            fallback: Route::default(),
             routes: RouteTable::default(),
         }
     }
@@ -136,10 +135,19 @@ impl Rules {
         self.routes.iter().any(|(_, route)| route.login)
     }
 
+    /// Whether an HTTP request carries messages that a route would have covered on a WebSocket.
+    pub fn is_bypassed_by(&self, method: &str, path: &str, query: &str) -> bool {
+        match self.protocol.carried_over_http(method, path, query) {
+            Some(Carried::AnyRoute) => !self.routes.is_empty(),
+            Some(Carried::Route(name)) => self.routes.find(name.as_bytes(), |_| true).is_some(),
+            None => false,
+        }
+    }
+
     /// Rules that leave all traffic as it is.
     pub fn hands_off(&self) -> Self {
-        let opaque = Self::new(Arc::new(Protocol::opaque()));
-        Self { hold: self.hold, limits: self.limits, fallback: Route::default(), ..opaque }
+        let opaque = Self::new(Arc::new(self.protocol.to_opaque()));
+        Self { hold: self.hold, limits: self.limits, ..opaque }
     }
 
     /// Whether a request on this route may be known as the duplicate of an earlier one.
@@ -151,7 +159,9 @@ impl Rules {
     /// the longest timeout that could apply, and of any dedup that could.
     pub fn terms(&self) -> Terms {
         let longer = |a: Option<Duration>, b: Option<Duration>| Some(a?.max(b?));
-        let mut longest_below = self.fallback.timeout;
+        // An open-ended request has a timeout only on a route, so the edge must know every route.
+        let is_open_ended = self.protocol.has_open_ended_requests();
+        let mut longest_below = if is_open_ended { None } else { self.fallback.timeout };
         let fallback_dedups = self.dedups(&self.fallback);
         let mut dedups_below = fallback_dedups;
         let mut routes = Vec::new();
@@ -160,7 +170,10 @@ impl Rules {
             let timeout = if route.when.is_some() { longest_below } else { route.timeout };
             dedups_below |= self.dedups(route);
             let dedups = if route.when.is_some() { dedups_below } else { self.dedups(route) };
-            if !routes.is_empty() || (timeout, dedups) != (self.fallback.timeout, fallback_dedups) {
+            if is_open_ended
+                || !routes.is_empty()
+                || (timeout, dedups) != (self.fallback.timeout, fallback_dedups)
+            {
                 routes.push(RouteTerms { pattern: pattern.to_owned(), timeout, dedups });
             }
         }

@@ -1,111 +1,164 @@
 //! A record of how a session began: the handshake and the login, with the server's answers. A
-//! returning client is played the server's part of it, and a restarted server the client's.
+//! returning client is sent the server's part of it, and a restarted server the client's.
 
-use super::{Matched, Session, lane::packet_len};
+use super::{
+    Matched,
+    lane::packet_len,
+    replay::{self, Expected},
+};
 use crate::{
     message::Side,
     protocol::{Codec, Kind, Packet},
+    rules::OnReturn,
 };
 
-/// More than any handshake has, with a few namespaces besides.
+/// More steps than any handshake has, with a few namespaces besides.
 const MOST_STEPS: usize = 32;
 
 #[derive(Debug)]
 pub(super) struct Script {
-    pub steps: Vec<Step>,
+    /// A step keeps its position, since a returning client's progress is noted by positions.
+    steps: Vec<Step>,
     /// The login that awaits its verdict.
     pending_login: Option<Step>,
-    room: Option<usize>,
+    bytes: usize,
+    limit: usize,
+    /// The record was given up, since it grew too large or the server does not allow a replay.
+    is_abandoned: bool,
     heard_heartbeat: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Step {
-    /// `None` for a server's greeting.
+    /// The client's message, or `None` for a server's greeting.
     pub prompt: Option<Packet>,
     pub answers: Vec<Packet>,
     /// The route, if this is the login.
     pub login: Option<Matched>,
-    /// Whether the server has answered it.
-    settled: bool,
+    is_answered: bool,
 }
 
-impl Session {
-    /// Notes a logout or a kick, after which neither side is waited for.
-    pub(super) fn watch_goodbye(&mut self, packet: &Packet, route: &Matched) {
-        let Some(script) = &mut self.script else { return };
-        self.said_goodbye |=
-            route.goodbye || (packet.kind == Kind::Goodbye && !script.leave(packet, &self.codec));
-    }
+/// What a goodbye message ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Leaving {
+    /// One Socket.IO namespace, while the session goes on in another.
+    Namespace,
+    Session,
 }
 
 impl Step {
     pub fn is_blank(&self) -> bool {
         self.prompt.is_none() && self.answers.is_empty()
     }
+
+    /// Whether this is a login whose recorded answer may be out of date. By default that is one
+    /// that a push answers, which is how servers send the game's state.
+    pub fn needs_fresh_answer(&self) -> bool {
+        let (Some(route), Some(answer)) = (&self.login, self.answers.first()) else { return false };
+        match (answer.kind, route.on_return) {
+            // A server hangs up on a second handshake, or ignores it.
+            (Kind::Handshake, _) => false,
+            (_, Some(on_return)) => on_return == OnReturn::Forward,
+            (kind, None) => kind != Kind::Reply,
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        self.prompt.iter().chain(&self.answers).map(packet_len).sum()
+    }
 }
 
 impl Script {
     pub fn new(limit: usize) -> Self {
-        Self { steps: Vec::new(), pending_login: None, room: Some(limit), heard_heartbeat: false }
+        Self {
+            steps: Vec::new(),
+            pending_login: None,
+            bytes: 0,
+            limit,
+            is_abandoned: false,
+            heard_heartbeat: false,
+        }
     }
 
     /// Whether it holds the whole beginning, and can stand in for it.
     pub fn is_whole(&self) -> bool {
-        self.room.is_some() && self.pending_login.is_none()
+        !self.is_abandoned && self.pending_login.is_none()
+    }
+
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    pub fn has_login(&self) -> bool {
+        self.steps.iter().any(|step| step.login.is_some())
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     pub fn hear_client(&mut self, packet: &Packet, login: Option<Matched>) {
         self.heard_heartbeat |= packet.kind == Kind::Heartbeat;
-        if login.is_none() && packet.kind != Kind::Handshake {
+        if self.is_abandoned || (login.is_none() && packet.kind != Kind::Handshake) {
             return;
         }
-        let step = Step { prompt: self.copy(packet), answers: Vec::new(), login, settled: false };
+        let step = Step { prompt: Some(packet.clone()), login, ..Step::default() };
         match step.login {
             Some(_) => self.pending_login = Some(step),
-            None if self.room.is_some() => self.steps.push(step),
-            None => {}
+            None => self.steps.push(step),
         }
+        self.enforce_limits();
     }
 
     pub fn hear_server(&mut self, packet: &Packet, codec: &Codec) {
-        // Some servers start the exchange of heartbeats, and their clients wait for that.
-        let starts_pulse = packet.kind.is_pulse()
-            && codec.heartbeat(Side::Client).is_some()
-            && !self.steps.is_empty()
-            && !std::mem::replace(&mut self.heard_heartbeat, true);
-        let greets = self.steps.is_empty() && self.pending_login.is_none();
-        if !starts_pulse && packet.kind != Kind::Handshake {
+        if self.is_abandoned {
             return;
         }
-        if greets {
-            self.steps.push(Step {
-                prompt: None,
-                answers: Vec::new(),
-                login: None,
-                settled: false,
-            });
-        }
-        let answers_it = |step: &Step| {
-            !step.settled
-                && step.prompt.as_ref().is_none_or(|it| codec.topic(it) == codec.topic(packet))
+        let position = if packet.kind.is_pulse() {
+            self.step_for_heartbeat(codec)
+        } else if packet.kind != Kind::Handshake {
+            None
+        } else if codec.is_replayable(packet) {
+            self.step_for_handshake(packet, codec)
+        } else {
+            return self.abandon();
         };
-        let waiting = self.steps.iter().position(answers_it).filter(|_| !starts_pulse);
-        let last = self
-            .steps
-            .len()
-            .checked_sub(1)
-            .filter(|_| starts_pulse || self.pending_login.is_none());
-        if let Some(at) = waiting.or(last) {
-            let copy = self.copy(packet);
-            self.steps[at].answers.extend(copy);
-            self.steps[at].settled = true;
+        if let Some(position) = position {
+            self.steps[position].answers.push(packet.clone());
+            self.steps[position].is_answered = true;
+            self.enforce_limits();
         }
     }
 
-    /// Blanks the handshake of a namespace that was left, and says whether the session goes on in
-    /// another. It does not if the login may have belonged to this one.
-    fn leave(&mut self, goodbye: &Packet, codec: &Codec) -> bool {
+    /// Some servers start the exchange of heartbeats, and their clients wait for that. So a
+    /// heartbeat of the server's that comes before any of the client's is part of the record.
+    fn step_for_heartbeat(&mut self, codec: &Codec) -> Option<usize> {
+        if self.heard_heartbeat || codec.heartbeat(Side::Client).is_none() {
+            return None;
+        }
+        let last = self.steps.len().checked_sub(1)?;
+        self.heard_heartbeat = true;
+        Some(last)
+    }
+
+    /// The step that a server's handshake answers. `None` if it answers the pending login.
+    fn step_for_handshake(&mut self, answer: &Packet, codec: &Codec) -> Option<usize> {
+        if self.steps.is_empty() && self.pending_login.is_none() {
+            self.steps.push(Step::default());
+        }
+        let topic = codec.topic(answer);
+        let awaits_it = |step: &Step| {
+            !step.is_answered && step.prompt.as_ref().is_none_or(|it| codec.topic(it) == topic)
+        };
+        match self.steps.iter().position(awaits_it) {
+            None if self.pending_login.is_none() => self.steps.len().checked_sub(1),
+            position => position,
+        }
+    }
+
+    /// Blanks the handshake of a namespace that was left. The whole session ends if no other is
+    /// left, or if the login may have belonged to this one.
+    pub fn leave(&mut self, goodbye: &Packet, codec: &Codec) -> Leaving {
         let topic = codec.topic(goodbye);
         let is_left = |step: &Step| {
             let fits = |it: &Packet| it.kind != Kind::Handshake || codec.topic(it) == topic;
@@ -114,29 +167,51 @@ impl Script {
         let prompted = self.steps.iter_mut().filter(|step| step.prompt.is_some());
         let (left, others): (Vec<_>, Vec<_>) = prompted.partition(|step| is_left(step));
         if left.is_empty() || others.is_empty() || left.iter().any(|step| step.login.is_some()) {
-            return false;
+            return Leaving::Session;
         }
-        // Not removed, since a replay under way counts on the steps' positions.
         for step in left {
-            (step.prompt, step.answers, step.settled) = (None, Vec::new(), true);
+            *step = Step { is_answered: true, ..Step::default() };
         }
-        true
+        Leaving::Namespace
     }
 
     /// Keeps the login, in the place of any earlier one, if it has an answer that accepts it.
     pub fn end_login(&mut self, acceptance: Option<&Packet>) {
-        let Some(mut step) = self.pending_login.take() else { return };
-        let Some(acceptance) = acceptance else { return };
-        step.answers.extend(self.copy(acceptance));
-        step.settled = true;
-        self.steps.retain(|step| step.login.is_none());
-        self.steps.push(step);
+        let (Some(mut login), Some(acceptance)) = (self.pending_login.take(), acceptance) else {
+            return;
+        };
+        login.answers.push(acceptance.clone());
+        login.is_answered = true;
+        match self.steps.iter_mut().find(|step| step.login.is_some()) {
+            Some(earlier) => *earlier = login,
+            None => self.steps.push(login),
+        }
+        self.enforce_limits();
     }
 
-    fn copy(&mut self, packet: &Packet) -> Option<Packet> {
-        let room = self.room.filter(|_| self.steps.len() < MOST_STEPS);
-        self.room = room.and_then(|room| room.checked_sub(packet_len(packet)));
-        self.room.map(|_| packet.clone())
+    pub fn replay_steps(&self, codec: &Codec) -> impl Iterator<Item = replay::Step> {
+        let expected = |answer: &Packet| match answer.kind {
+            Kind::Heartbeat | Kind::HeartbeatAnswer => None,
+            Kind::Handshake => Some(Expected::StableFields(codec.stable_fields(answer))),
+            _ => Some(Expected::Anything),
+        };
+        self.steps.iter().map(move |step| replay::Step {
+            message: step.prompt.clone(),
+            answers: step.answers.iter().filter_map(expected).collect(),
+            route: step.login.clone(),
+            delivers_push: step.needs_fresh_answer(),
+        })
+    }
+
+    fn enforce_limits(&mut self) {
+        self.bytes = self.steps.iter().chain(&self.pending_login).map(Step::bytes).sum();
+        if self.bytes > self.limit || self.steps.len() > MOST_STEPS {
+            self.abandon();
+        }
+    }
+
+    fn abandon(&mut self) {
+        *self = Self { is_abandoned: true, ..Self::new(self.limit) };
     }
 }
 
@@ -150,7 +225,9 @@ mod tests {
         let mut handshake = Packet::unknown(Message::text("40"));
         handshake.kind = Kind::Handshake;
         let mut script = Script::new(1 << 20);
-        (0..1000).for_each(|_| script.hear_client(&handshake, None));
-        assert_eq!((script.steps.len(), script.is_whole()), (MOST_STEPS, false));
+        for _ in 0..1000 {
+            script.hear_client(&handshake, None);
+        }
+        assert_eq!((script.bytes(), script.is_whole()), (0, false));
     }
 }

@@ -6,7 +6,7 @@ use rand::{RngExt, SeedableRng, rngs::SmallRng};
 
 use super::{
     Batches, Courier, Gate, Heartbeats, Hold, Login, LoginFilter, OriginTerms, Pending, Receipts,
-    ReplyCache, Rules, Script, Session,
+    ReplyCache, RestartLog, Rules, Script, Session,
 };
 use crate::{
     message::{Digest, Opening, PerSide, Terms},
@@ -54,13 +54,15 @@ impl Session {
             identity.and_then(|(identity, u)| identity.presented(&u.target, &u.headers));
         let linked = PerSide { client: linked, server: terms.is_some() };
         let (holds, reconnects) = (rules.solo_hold && !linked.client, rules.reconnect);
-        let may_be_away = linked.client || linked.server || holds || reconnects;
+        let login = Login::new(&rules, presented, now).map(Box::new);
+        // A client is not read while its messages wait behind a login, which is as if it were away.
+        let may_be_away = linked.client || linked.server || holds || reconnects || login.is_some();
         let mut rng = SmallRng::seed_from_u64(seed);
         let mut session = Self {
             codec: rules.protocol.codec(opening, rules.limits.message),
             stream: upgrade.is_none(),
             heartbeats: may_be_away.then(|| Box::new(Heartbeats::new(now))),
-            login: Login::new(&rules, presented).map(Box::new),
+            login,
             order: rules.protocol.matches_by_order().then(Box::default),
             sequencing: None,
             outbox: None,
@@ -76,7 +78,8 @@ impl Session {
             script: (holds || reconnects).then(|| Box::new(Script::new(rules.limits.message))),
             hold: holds.then(|| Box::new(Hold::new(&rules, opening))),
             connection: 0,
-            reconnects,
+            restart_log: reconnects.then(|| Box::new(RestartLog::new(rules.limits.buffer))),
+            logged_in_at: None,
             redial: None,
             said_goodbye: false,
             rng,
@@ -103,14 +106,17 @@ impl Session {
             claims_held: 0,
             last_serial: 0,
             forgot_a_call: false,
+            has_untracked_requests: false,
             next_review: None,
             over_rate: false,
             draining: false,
             closing: None,
             gave_up: false,
         };
+        let player = presented.and_then(|presented| presented.player);
+        session.note_login(player, now);
         if session.login.is_none() {
-            session.identify(presented.and_then(|presented| presented.player), now);
+            session.identify(player, now);
         }
         session
     }

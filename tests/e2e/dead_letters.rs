@@ -112,7 +112,9 @@ async fn a_notification_that_never_reached_the_server_is_filed() {
 
 #[tokio::test]
 async fn opaque_messages_that_never_reached_the_server_are_counted() {
-    let mut rig = Rig::start(Mode::Solo, "reconnect = true\nhold = '2s'").await;
+    let mut rig =
+        Rig::start(Mode::Solo, "protocol = { reconnect = true }\nreconnect = true\nhold = '2s'")
+            .await;
     let (mut client, mut server) = rig.connect().await;
     rig.server.go_down();
     server.close(1012, "restarting").await;

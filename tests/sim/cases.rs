@@ -5,6 +5,8 @@ mod hold;
 mod limits;
 mod logins;
 mod order;
+mod presets;
+mod restarts;
 mod retries;
 
 use std::{
@@ -15,9 +17,10 @@ use std::{
 use tideover::{
     config::Config,
     message::{
-        ClaimResult, Digest, Frame, Message, Opening, PeerEvent, PerSide, Side, Terms, Upgrade,
+        ClaimResult, Digest, Frame, Message, Opening, PeerEvent, PerSide, Side, Terms, Unprotected,
+        Upgrade,
     },
-    session::{Action, Dialled, OutboxChange, Rules, Session, Setup, Shared},
+    session::{Action, Dialled, OutboxChange, Rules, Session, Setup, Shared, Verdict},
 };
 
 const JSON_RPC: &str = "protocol = 'json-rpc'\n";
@@ -29,6 +32,11 @@ struct Case {
     sent: PerSide<Vec<String>>,
     /// How many records it has claimed in the store.
     claims: usize,
+    /// How many requests it has failed. Each would be a dead letter or a refusal.
+    failures: usize,
+    unprotected: Vec<Unprotected>,
+    /// How its dials end.
+    dials: Dialled,
 }
 
 fn rules(settings: &str) -> Arc<Rules> {
@@ -65,22 +73,33 @@ impl Case {
     }
 
     fn start(rules: Arc<Rules>, opening: &Opening, terms: Option<Terms>) -> Self {
-        let (shared, now) = (Arc::new(Shared::new(Digest::of(["case"]))), Instant::now());
+        let shared = Arc::new(Shared::new(Digest::of(["case"])));
+        Self::start_in(shared, rules, opening, terms, Instant::now())
+    }
+
+    fn start_in(
+        shared: Arc<Shared>,
+        rules: Arc<Rules>,
+        opening: &Opening,
+        terms: Option<Terms>,
+        now: Instant,
+    ) -> Self {
+        let address = [127, 0, 0, 1].into();
         let dials_late = rules.dials_late(opening);
-        let setup = Setup {
-            rules,
-            shared,
-            opening,
-            address: [127, 0, 0, 1].into(),
-            linked: false,
-            terms,
-            seed: 0,
-        };
+        let setup = Setup { rules, shared, opening, address, linked: false, terms, seed: 0 };
         let mut session = Session::new(setup, now);
         if dials_late {
             session.put_off_dial(now);
         }
-        Self { session, now, sent: PerSide::default(), claims: 0 }
+        Self {
+            session,
+            now,
+            sent: PerSide::default(),
+            claims: 0,
+            failures: 0,
+            unprotected: Vec::new(),
+            dials: Dialled::Connected,
+        }
     }
 
     fn client_says(&mut self, text: &str) {
@@ -89,6 +108,15 @@ impl Case {
 
     fn server_says(&mut self, text: &str) {
         self.hear(Side::Server, Frame::Data(Message::text(text.to_owned())));
+    }
+
+    fn hear_bytes(&mut self, from: Side, bytes: &[u8]) {
+        self.hear(from, Frame::Data(Message::binary(bytes.to_vec())));
+    }
+
+    /// The messages so far have been looked at, or do not matter.
+    fn forget_sent(&mut self) {
+        self.sent = PerSide::default();
     }
 
     fn hear(&mut self, from: Side, frame: Frame) {
@@ -116,7 +144,11 @@ impl Case {
                 Action::LookUp(call, claim) => {
                     self.session.handle_claim(call, claim, ClaimResult::Absent, self.now);
                 }
-                Action::Dial => assert!(self.session.handle_dial(Dialled::Connected, self.now)),
+                Action::Dial => _ = self.session.handle_dial(self.dials, self.now),
+                Action::Report(report) if matches!(report.verdict, Verdict::Failed(_)) => {
+                    self.failures += 1
+                }
+                Action::Unprotected(reason) => self.unprotected.push(reason),
                 Action::Outbox(change) => {
                     if let OutboxChange::Open(key) = *change {
                         self.session.handle_outbox(key, Some(Vec::new()), self.now);
@@ -128,7 +160,7 @@ impl Case {
         for side in [Side::Server, Side::Client] {
             while let Some(frame) = self.session.poll_transmit(side, self.now) {
                 self.sent[side].push(match frame {
-                    Frame::Data(message) => String::from_utf8(message.bytes.into()).unwrap(),
+                    Frame::Data(message) => String::from_utf8_lossy(&message.bytes).into(),
                     other => format!("{other:?}"),
                 });
             }

@@ -21,7 +21,10 @@ impl Codec {
         let mut reading = Box::<Reading>::default();
         let (mut layout_read, mut fits) = (None, false);
         for (position, shape) in protocol.shapes.iter().enumerate() {
-            if shape.from != from || !self.is_read(shape.format, message.format) {
+            if shape.from != from
+                || !self.is_read(shape.format, message.format)
+                || !self.is_unlocked(position, shape)
+            {
                 continue;
             }
             let layout = &protocol.layouts[shape.layout];

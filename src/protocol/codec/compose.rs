@@ -22,16 +22,24 @@ impl Codec {
         let reason = ("reason", Value::Text(failure.cause.label().into()));
         let outcome = ("outcome", Value::Text(failure.outcome.label().into()));
         let details = [&[reason, outcome], extra].concat();
-        let position = self.answering(to, Kind::Reply)?;
-        let mut templates = template.into_iter().chain(&self.protocol.shapes[position].template);
-        templates.find_map(|template| self.answer(position, template, to, &details))
-    }
-
-    /// The first shape of this kind that the other side could answer in.
-    pub(super) fn answering(&self, to: &Address, kind: Kind) -> Option<usize> {
         let from = self.protocol.shapes.get(to.shape?)?.from.other();
-        self.protocol.shapes.iter().position(|shape| {
-            shape.from == from && shape.kind == kind && self.is_read(shape.format, to.format)
+        let replies = || {
+            self.shapes(from, Kind::Reply)
+                .filter(|(_, shape)| self.is_read(shape.format, to.format))
+        };
+        let own =
+            replies().find_map(|(position, shape)| Some((position, shape.template.as_ref()?)));
+        let chosen = template.and_then(|template| {
+            // The shape of the protocol's own error comes first, since it has the header's values.
+            let positions = own.iter().map(|own| own.0).chain(replies().map(|reply| reply.0));
+            let layout =
+                |position: usize| &self.protocol.layouts[self.protocol.shapes[position].layout];
+            let position =
+                positions.into_iter().find(|&position| template.suits(layout(position)))?;
+            Some((position, template))
+        });
+        chosen.into_iter().chain(own).find_map(|(position, template)| {
+            self.answer(position, template, to, to.format, &details)
         })
     }
 
@@ -40,6 +48,7 @@ impl Codec {
         position: usize,
         template: &Template,
         to: &Address,
+        format: Format,
         details: &[(&str, Value)],
     ) -> Option<Packet> {
         let values = |name: &str| match details.iter().find(|(detail, _)| *detail == name) {
@@ -48,7 +57,7 @@ impl Codec {
             None => self.echoed(to, name).map_or(Value::Null, Scalar::into_owned),
         };
         let implied = |path: &FieldPath| self.repeated(to, &self.protocol.shapes[position], path);
-        let answer = self.compose(position, template, to.format, &values, implied)?;
+        let answer = self.compose(position, template, format, &values, implied)?;
         Some(self.readdress(&answer, to))
     }
 

@@ -5,7 +5,10 @@ use std::time::Duration;
 use super::Codec;
 use crate::{
     message::{Format, Side},
-    protocol::{FieldPath, Kind, Packet, Template, Value, shape::Interval},
+    protocol::{
+        FieldPath, Kind, Packet, Template, Value,
+        shape::{Interval, Shape},
+    },
 };
 
 /// How one side shows that it is alive.
@@ -28,15 +31,16 @@ impl Codec {
         Some(Heartbeat { interval, answered })
     }
 
-    /// A heartbeat that this side could have sent.
+    /// A heartbeat that this side could have sent, unless the connection's encoding is not known.
     pub fn make_heartbeat(&mut self, of: Side) -> Option<Packet> {
+        // A byte stream has no other encoding: its framing would have ended the session.
+        if self.is_websocket && !self.formats.is_as_described() {
+            return None;
+        }
         self.heartbeats_made = self.heartbeats_made.wrapping_add(1);
-        let (position, shape) = self.protocol.shapes.iter().enumerate().find(|(_, shape)| {
-            let fits = self.last_format.is_none_or(|format| self.is_read(shape.format, format));
-            shape.from == of && shape.kind == Kind::Heartbeat && fits
-        })?;
-        let format = shape.format.filter(|_| self.is_websocket).or(self.last_format);
-        let format = format.unwrap_or(Format::Binary);
+        let (position, format) =
+            self.heartbeat_shape(of, Kind::Heartbeat, self.formats.likely(of))?;
+        let shape = &self.protocol.shapes[position];
         // Far from the ids that `renumber` gives, which count down from the top.
         let id = self.spare_number(shape, !self.heartbeats_made);
         let values = |name: &str| if name == "id" { Value::Int(id) } else { Value::Null };
@@ -54,9 +58,28 @@ impl Codec {
     /// `None` if the heartbeat expects no answer.
     pub fn answer_heartbeat(&self, heartbeat: &Packet) -> Option<Packet> {
         let to = self.address(heartbeat);
-        let position = self.answering(&to, Kind::HeartbeatAnswer)?;
+        let from = self.shape_of(heartbeat)?.from.other();
+        let (position, format) =
+            self.heartbeat_shape(from, Kind::HeartbeatAnswer, Some(to.format))?;
         let template = self.protocol.shapes[position].template.as_ref();
-        self.answer(position, template.unwrap_or(&Template::default()), &to, &[])
+        self.answer(position, template.unwrap_or(&Template::default()), &to, format, &[])
+    }
+
+    /// The position and format of the shape to write in. It is the first that allows the `likely`
+    /// format, or else the first, since a protocol's heartbeats may differ from its other messages.
+    fn heartbeat_shape(
+        &self,
+        from: Side,
+        kind: Kind,
+        likely: Option<Format>,
+    ) -> Option<(usize, Format)> {
+        let is_likely = |shape: &Shape| likely.is_none_or(|it| self.is_read(shape.format, it));
+        let (position, shape) = (self.shapes(from, kind).find(|(_, shape)| is_likely(shape)))
+            .or_else(|| self.shapes(from, kind).next())?;
+        if !self.is_websocket {
+            return Some((position, Format::Binary));
+        }
+        Some((position, self.formats.for_heartbeat(shape, &self.protocol.layouts[shape.layout])))
     }
 
     pub(super) fn learn_intervals(&mut self, handshake: &Packet) {

@@ -190,3 +190,42 @@ fn depth_costs_no_stack_and_hides_no_field() {
     let small_stack = std::thread::Builder::new().stack_size(256 << 10);
     small_stack.spawn(read_all).unwrap().join().unwrap();
 }
+
+#[test]
+fn an_error_is_written_in_the_reply_shape_that_has_its_fields() {
+    let failure = "{ kind = 'reply', from = 'server', header = 'code:u8', when = { type = 3 } }";
+    let success = "{ kind = 'reply', from = 'server', when = { type = 2 } }";
+    let description = |replies: [&str; 2], field: &str| {
+        let request = "{ kind = 'request', from = 'client', when = { type = 1 } }";
+        let replies = replies.join(", ");
+        format!(
+            "header = 'type:u8 id:u8'\nerror = {{ {field} = 9 }}\nmessages = [{request}, {replies}]"
+        )
+    };
+    for replies in [[failure, success], [success, failure]] {
+        let mut codec = websocket(&description(replies, "code"));
+        let request = read(&mut codec, Side::Client, binary("01 07"));
+        assert_eq!(timeout(&codec, &request, None).message, binary("03 07 09"));
+        let of_a_route: Template =
+            toml::from_str::<toml::Table>("code = 5").unwrap().try_into().unwrap();
+        assert_eq!(timeout(&codec, &request, Some(&of_a_route)).message, binary("03 07 05"));
+
+        let misspelt = Protocol::new(toml::from_str(&description(replies, "cod")).unwrap());
+        assert_eq!(misspelt.unwrap_err().cause, "the header has no field `cod`");
+    }
+}
+
+#[test]
+fn a_heartbeat_has_the_format_of_the_real_ones() {
+    let mut codec = websocket(
+        "messages = [
+            { kind = 'heartbeat', from = 'client', header = \"'ping'\" },
+            { kind = 'heartbeat_answer', from = 'server', header = \"'pong'\", format = 'text' },
+            { kind = 'push', body = 'json', route = '/0' },
+        ]",
+    );
+    let ping = read(&mut codec, Side::Client, binary("'ping'"));
+    read(&mut codec, Side::Server, text(r#"["Tick"]"#));
+    assert_eq!(codec.make_heartbeat(Side::Client).unwrap().message, binary("'ping'"));
+    assert_eq!(codec.answer_heartbeat(&ping).unwrap().message, text("pong"));
+}

@@ -149,6 +149,26 @@ fn pomelo_recomputes_the_length_when_an_id_grows() {
 }
 
 #[test]
+fn pomelo_gives_pitaya_clients_the_error_that_they_can_read() {
+    let error_after = |description: &str, handshake: &str| {
+        let mut codec = websocket(&format!("preset = 'pomelo'\n{description}"));
+        read(&mut codec, Side::Server, pomelo(1, handshake.as_bytes()));
+        let request = read(&mut codec, Side::Client, binary(CODED_REQUEST));
+        let error = timeout(&codec, &request, None).message.bytes;
+        assert_eq!(error[4..6], [0x24, 1]);
+        error.slice(6..)
+    };
+    let pitaya = r#"{"sys":{"serializer":"json"}}"#;
+    assert!(error_after("", "{}").starts_with(br#"{"code":500,"#));
+    assert!(
+        error_after("", pitaya).starts_with(br#"{"code":"PIT-500","msg":"tideover: timeout","#)
+    );
+    let protobuf = error_after("", &pitaya.replace("json", "protobuf"));
+    assert!(protobuf.starts_with(b"\x0a\x07PIT-500\x12\x11tideover: timeout"));
+    assert_eq!(error_after("error = { flag = 0x24, body = '{}' }", pitaya), "{}");
+}
+
+#[test]
 fn nakama_reads_json_and_protobuf_alike() {
     let mut codec = preset("nakama");
     let json = r#"
@@ -223,5 +243,5 @@ fn colyseus_numbers_are_little_endian() {
     let error = timeout(&codec, &request, Some(&template));
     assert_eq!(error.message, binary("16 cd2c01 02 81 a7 'message' a7 'timeout'"));
     assert_eq!(codec.field(&request, &"/item".parse().unwrap()), Some(Value::Int(7)));
-    assert!(!codec.protocol().may_hold());
+    assert!(codec.protocol().hold_objection().is_some());
 }

@@ -22,10 +22,12 @@ impl Session {
         };
         self.lanes.client.reattach();
         hold.state = State::Rejoining { until: now + REJOIN_WAIT };
-        let first =
-            login.as_ref().and_then(|_| script.steps.iter().position(|step| step.login.is_some()));
-        let rest = first.unwrap_or(0)..script.steps.len();
-        hold.unplayed = rest.filter(|&at| !script.steps[at].is_blank()).collect();
+        let steps = script.steps();
+        let first = match login {
+            Some(_) => steps.iter().position(|step| step.login.is_some()).unwrap_or(0),
+            None => 0,
+        };
+        hold.unplayed = (first..steps.len()).filter(|&at| !steps[at].is_blank()).collect();
         self.note_outage(now);
         self.client_heard_at = now;
         self.forget_balances();
@@ -58,7 +60,8 @@ impl Session {
         Some(packet)
     }
 
-    /// Sends the recorded answers to the first unplayed step that has this prompt, if there is one.
+    /// Sends the recorded answers to the first unplayed step that has this prompt, and says whether
+    /// there was one. A login whose answer may be out of date is left to the server.
     fn play_step(
         &mut self,
         prompt: Option<&Packet>,
@@ -67,10 +70,14 @@ impl Session {
     ) -> bool {
         let (Some(hold), Some(script)) = (&mut self.hold, &self.script) else { return false };
         let signature = |packet: &Packet| (packet.kind, self.codec.topic(packet));
-        let fits =
-            |&at: &usize| script.steps[at].prompt.as_ref().map(signature) == prompt.map(signature);
-        let found =
-            hold.unplayed.iter().position(fits).map(|at| &script.steps[hold.unplayed.remove(at)]);
+        let steps = script.steps();
+        let fits = |&at: &usize| {
+            steps
+                .get(at)
+                .is_some_and(|step| step.prompt.as_ref().map(signature) == prompt.map(signature))
+        };
+        let found = hold.unplayed.iter().position(fits).map(|at| &steps[hold.unplayed.remove(at)]);
+        let found = found.filter(|step| !step.needs_fresh_answer());
         let done = hold.unplayed.is_empty();
         let played = found.map(|step| (step.answers.clone(), step.login.is_some()));
         if let Some((answers, is_login)) = &played {

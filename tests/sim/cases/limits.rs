@@ -28,7 +28,38 @@ fn requests_that_the_server_never_answers_do_not_stall_a_session() {
         case.wait(1);
     }
     assert_eq!(case.session.reason(), None);
-    assert_eq!(case.sent.client.len() + case.session.pending_requests(), 60 * 200);
+    assert_eq!((case.sent.client.len(), case.failures), (0, 0));
+    case.server_says(&reply(0));
+    case.client_got(&[&reply(0)]);
+}
+
+#[test]
+fn requests_with_a_timeout_that_fill_a_session_each_get_an_error() {
+    let mut case = Case::new(&[JSON_RPC, "timeout = '60s'\nlimits = { pending = 100 }"].concat());
+    for second in 0..60 {
+        for id in second * 5..(second + 1) * 5 {
+            case.client_says(&request(id, "move"));
+            case.server_got(&["move"]);
+        }
+        case.wait(1);
+    }
+    assert_eq!(case.sent.client.len() + case.session.pending_requests(), 60 * 5);
+}
+
+#[test]
+fn by_default_only_a_request_whose_reply_a_rule_needs_times_out() {
+    let routes =
+        "route = [{ match = 'buy', dedup = { by = 'content' } }, { match = 'poll', rate = '9/s' }]";
+    let settings = [JSON_RPC, routes].concat();
+    for mut case in [Case::new(&settings), Case::edge(&settings)] {
+        for (id, method) in [(1, "wait"), (2, "poll"), (3, "buy")] {
+            case.client_says(&request(id, method));
+        }
+        case.wait(3600);
+        case.server_says(&reply(1));
+        case.server_says(&reply(2));
+        case.client_got(&[r#""id":3,"error""#, &reply(1), &reply(2)]);
+    }
 }
 
 #[test]
