@@ -22,6 +22,8 @@ USER 65532:65532
 WORKDIR /etc/tideover
 # Defaults for a config that sets no `state` or `[admin]`. The health check needs the admin port.
 ENV TIDEOVER_STATE=/var/lib/tideover TIDEOVER_ADMIN=127.0.0.1:9901
+# A migration of the store sorts in temporary files, and the image has no /tmp.
+ENV SQLITE_TMPDIR=/var/lib/tideover
 HEALTHCHECK --interval=10s --timeout=6s CMD ["/usr/local/bin/tideover", "health"]
 VOLUME /var/lib/tideover
 ENTRYPOINT ["/usr/local/bin/tideover"]

@@ -13,13 +13,14 @@ use std::{
         Arc, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, StatusCode, header};
 use http_body_util::Full;
 use hyper::{body::Incoming, service::service_fn};
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
     net::TcpListener,
     sync::{Notify, Semaphore, watch},
@@ -34,6 +35,9 @@ use crate::{
 
 /// Far more than probes, scrapers and people need, and few enough to leave players their descriptors.
 const MOST_CONNECTIONS: usize = 256;
+/// Connections that say nothing must not keep the probes out.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 /// The page runs its own script and nothing else.
 const PAGE_POLICY: &str =
@@ -92,15 +96,21 @@ impl Admin {
     async fn accept(self: Arc<Self>, listener: TcpListener) {
         let seats = Arc::new(Semaphore::new(MOST_CONNECTIONS));
         while let Ok(seat) = seats.clone().acquire_owned().await {
-            let (socket, _) = tcp::accept(&listener).await;
+            // `tcp::accept` would keep this port from the descriptors that are reserved for it.
+            let Ok((socket, _)) = listener.accept().await else {
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+                continue;
+            };
             let admin = self.clone();
             tokio::spawn(async move {
                 let admin = &admin;
                 let answer = service_fn(|request: Request<Incoming>| async move {
                     Ok::<_, Infallible>(admin.answer(request.map(drop)).await)
                 });
-                let connection =
-                    transport::http::server().serve_connection(TokioIo::new(socket), answer);
+                let connection = transport::http::server()
+                    .timer(TokioTimer::new())
+                    .header_read_timeout(IDLE_TIMEOUT)
+                    .serve_connection(TokioIo::new(socket), answer);
                 // A probe that hangs up is nobody's concern.
                 let _ = connection.await;
                 drop(seat);
@@ -120,7 +130,12 @@ impl Admin {
                 Ok(()) => text(StatusCode::OK, "ready"),
                 Err(cause) => text(StatusCode::SERVICE_UNAVAILABLE, cause),
             },
-            "/metrics" if reading => content("text/plain; version=0.0.4", self.metrics.render()),
+            "/metrics" if reading => {
+                if let Some(service) = self.services().first() {
+                    ::metrics::gauge!("tideover_memory_bytes").set(service.memory.used() as f64);
+                }
+                content("text/plain; version=0.0.4", self.metrics.render())
+            }
             _ if let Err(denial) = self.admit(&request) => refuse(denial),
             "/" if reading => {
                 content("text/html; charset=utf-8", include_str!("admin/status.html"))
@@ -153,7 +168,7 @@ impl Admin {
             if service.draining.is_cancelled() {
                 return Err("draining");
             } else if !service.store.is_ready() {
-                return Err("the store has not been reached yet");
+                return Err("the store has not taken a write yet; see the log");
             } else if !service.upstream.is_ready().await {
                 return Err("no upstream takes connections");
             }

@@ -10,6 +10,7 @@ pub mod compression;
 pub mod config;
 pub mod edge;
 pub mod host;
+pub mod limits;
 pub mod link;
 pub mod message;
 pub mod policy;

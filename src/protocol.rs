@@ -27,7 +27,7 @@ mod view;
 
 use std::sync::Arc;
 
-pub use address::Address;
+pub use address::{Address, LONGEST_FIELD};
 pub use codec::{Codec, Heartbeat};
 pub use condition::Condition;
 pub use description::{Description, DescriptionError};

@@ -8,7 +8,6 @@ pub mod http;
 mod journal;
 mod link;
 mod listener;
-mod memory;
 mod problem;
 mod reports;
 mod running;

@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 const PURE: &[&str] =
     &["message", "compression", "protocol", "policy", "rules", "session", "link", "host"];
-const RIM: &[&str] = &["config", "store", "telemetry", "transport", "proxy"];
+const RIM: &[&str] = &["config", "limits", "store", "telemetry", "transport", "proxy"];
 
 /// Sockets, threads, files, the clock and global randomness, by the paths that reach them.
 const IMPURE: &[&str] = &[
@@ -35,7 +35,8 @@ const IMPURE: &[&str] = &[
 fn allowed_imports(module: &str) -> Vec<&'static str> {
     match module {
         "message" => vec![],
-        "compression" | "protocol" | "policy" | "store" | "telemetry" => vec!["message"],
+        "compression" | "protocol" | "policy" | "limits" | "telemetry" => vec!["message"],
+        "store" => vec!["message", "limits", "telemetry"],
         "transport" => vec!["message", "compression"],
         "rules" => vec!["message", "protocol", "policy"],
         "session" => vec!["message", "protocol", "policy", "rules"],

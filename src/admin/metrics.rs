@@ -36,6 +36,8 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
     ("tideover_dead_letters_total", "Requests that ended unknown, and messages given up on"),
     ("tideover_dead_letters_lost_total", "Dead letters that never reached the file or the webhook"),
     ("tideover_passed_connections_total", "Connections passed to the replica with their session"),
+    ("tideover_log_dropped_total", "Log lines that were dropped, by cause"),
+    ("tideover_memory_bytes", "Bytes counted against `memory`"),
     ("tideover_store_up", "1 while the store can be reached"),
     ("tideover_observed_total", "What the rules would have done, in observe mode"),
     ("tideover_config_valid", "0 while the changed file is rejected and the old one runs"),

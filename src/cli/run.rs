@@ -35,7 +35,7 @@ impl Run {
     pub fn run(&self) -> Outcome {
         let config = self.source.load()?;
         let watch = Watch::new(self.source.file(), &config);
-        self.logging.start();
+        let _log = self.logging.start()?;
         let runtime = match self.threads.get() {
             // The store's thread wakes tasks through the global queue. At tokio's own pace, which is
             // one in 31, finished writes pile up there on a busy sidecar.

@@ -6,7 +6,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 use toml::de::{DeTable, DeValue};
 
-use super::wording::{look_alike, reword};
+use super::wording::{look_alike, reword, without_secrets};
 
 /// One line: `file:line:column: cause`. It quotes no secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -18,7 +18,7 @@ pub struct ConfigError {
 
 impl ConfigError {
     pub(super) fn about(file: &Path, cause: impl fmt::Display) -> Self {
-        Self { place: file.display().to_string(), cause: cause.to_string() }
+        Self { place: file.display().to_string(), cause: without_secrets(&cause.to_string()) }
     }
 }
 

@@ -18,6 +18,7 @@ use super::{
 
 /// Ends within the 30 s that Kubernetes allows by default.
 const DEFAULT_DRAIN: Duration = Duration::from_secs(25);
+const DEFAULT_MEMORY: usize = 1 << 30;
 
 /// tideover's configuration file.
 #[derive(Deserialize, JsonSchema)]
@@ -33,7 +34,7 @@ pub(super) struct FileTable {
     fleet: Option<FleetTable>,
     /// How long a shutdown waits for pending requests.
     drain: Option<Time>,
-    /// What all sessions and requests may hold in memory together.
+    /// What sessions, requests and the records of `state = "memory"` may hold in memory together.
     memory: Option<Size>,
     admin: Option<AdminTable>,
     #[serde(default)]
@@ -57,10 +58,12 @@ impl FileTable {
         let proxies = proxies.collect::<Result<_, _>>()?;
         self.check_ports(admin.as_ref())?;
         let drain = self.drain.map_or(DEFAULT_DRAIN, |time| time.0);
-        let state_limit = state.limit(&self.state_limit)?;
+        let memory = self.memory.map(|size| size.0);
+        let state_limit = state.limit(&self.state_limit, memory)?;
         let reports = self.reports.build(&state, folder)?;
         let fleet = self.fleet.as_ref().map(|fleet| fleet.build(&state)).transpose()?;
-        let memory = self.memory.map_or(1 << 30, |size| size.0);
+        let in_memory = if state == State::Memory { state_limit as usize } else { 0 };
+        let memory = memory.unwrap_or(DEFAULT_MEMORY.max(in_memory.saturating_mul(2)));
         Ok(Config { memory, state, state_limit, reports, fleet, drain, admin, proxies })
     }
 

@@ -81,19 +81,35 @@ impl State {
             None if text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok()) => {
                 Err("this looks like a server's address: start it with redis://".into())
             }
+            // As a folder's name, a mistyped URL would put its password into the log.
+            None if text.contains(':') && text.contains('@') => {
+                Err("this looks like a server's URL: start it with redis://".into())
+            }
             None if !text.is_empty() => Ok(Self::Folder(folder.join(text))),
             _ => Err("`state` is a folder, \"memory\" or a redis:// URL".into()),
         }
     }
 
     /// By default, a day of keys at 100 a second fits on disk.
-    pub(super) fn limit(&self, given: &Option<At<Size>>) -> Result<u64, Mistake> {
+    pub(super) fn limit(
+        &self,
+        given: &Option<At<Size>>,
+        memory: Option<usize>,
+    ) -> Result<u64, Mistake> {
+        let memory = memory.map_or(u64::MAX, |bytes| bytes as u64);
         let given = optional(given, |size| match (self, size.0 as u64) {
             (Self::Redis(_), _) => Err("Redis is limited by its own `maxmemory`"),
             (_, ..0x10_0000) => Err("`state_limit` must be at least 1MiB"),
+            (Self::Memory, bytes) if bytes > memory / 2 => {
+                Err("records in memory count against `memory`, and may take half of it at most")
+            }
             (_, bytes) => Ok(bytes),
         })?;
-        Ok(given.unwrap_or(if *self == Self::Memory { 256 << 20 } else { 4 << 30 }))
+        Ok(given.unwrap_or(if *self == Self::Memory {
+            (memory / 4).min(256 << 20)
+        } else {
+            4 << 30
+        }))
     }
 }
 

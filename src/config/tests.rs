@@ -303,3 +303,32 @@ fn replays_are_refused_where_they_are_not_safe() {
     refused(route("on_restart = 'replay'"), 7, "needs `reconnect = true`");
     refused(route("on_return = 'forward'"), 7, "needs `login = true`");
 }
+
+#[test]
+fn a_secret_in_the_wrong_place_is_not_repeated() {
+    for line in [
+        "reports = 'https://hooks.example/s3cret'",
+        "reports.payloads = 'https://hooks.example/?token=s3cret'",
+        "admin = 's3cret'",
+        "admin.listen = 's3cret@host/x'",
+        "memory = 'redis://:s3cret@host'",
+        "state = 'redis:/:s3cret@host'",
+    ] {
+        let text = format!("{line}\n[[proxy]]\nlisten = 'ws://[::]:1'\nupstream = 'ws://game:2'");
+        let error = Config::parse(&text, "file").unwrap_err().to_string();
+        assert!(error.starts_with("file:1:") && !error.contains("s3cret"), "{error}");
+    }
+}
+
+#[test]
+fn records_in_memory_fit_within_the_budget() {
+    let sizes = |lines: &str| {
+        let proxy = "[[proxy]]\nlisten = 'ws://[::]:1'\nupstream = 'ws://game:2'";
+        let config = Config::parse(&format!("state = 'memory'\n{lines}\n{proxy}"), "file");
+        config.map(|config| (config.state_limit >> 20, config.memory >> 20))
+    };
+    assert_eq!(sizes(""), Ok((256, 1024)));
+    assert_eq!(sizes("memory = '64MiB'"), Ok((16, 64)));
+    assert_eq!(sizes("state_limit = '2GiB'"), Ok((2048, 4096)));
+    assert!(sizes("memory = '1GiB'\nstate_limit = '1GiB'").is_err());
+}

@@ -14,8 +14,29 @@ pub(super) fn reword(message: &str) -> String {
         },
         (Some("unknown variant"), Some((found, known))) => unknown("value", found, known),
         (Some("missing field"), Some((key, _))) => format!("this table needs the key `{key}`"),
-        _ => message.replace("invalid type: ", "found "),
+        _ => match message
+            .strip_prefix("invalid type: ")
+            .and_then(|it| it.rsplit_once(", expected "))
+        {
+            // A value in the wrong place may be a secret, so only its type is named.
+            Some((found, expected)) => {
+                let kind = found.split(['"', '`']).next().unwrap_or_default().trim_end();
+                format!("found {kind}, expected {expected}")
+            }
+            None => message.to_owned(),
+        },
     }
+}
+
+/// Leaves out each quoted value that looks like a URL with a password, a path or a query.
+pub(super) fn without_secrets(cause: &str) -> String {
+    let may_be_secret = |value: &str| match value.split_once(":/") {
+        Some((_, rest)) => rest.trim_matches('/').contains(['@', '/', '?']),
+        None => value.contains('@') && value.contains([':', '/']),
+    };
+    let parts = cause.split('`').enumerate();
+    let parts = parts.map(|(at, part)| if at % 2 == 1 && may_be_secret(part) { "…" } else { part });
+    parts.collect::<Vec<_>>().join("`")
 }
 
 /// Suggests the nearest of the `known` names, or lists them all if none is near.

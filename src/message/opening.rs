@@ -22,6 +22,13 @@ pub struct Upgrade {
     pub headers: HeaderMap,
 }
 
+impl Upgrade {
+    pub fn head_size(&self) -> usize {
+        let fields = self.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
+        self.target.as_str().len() + fields.sum::<usize>()
+    }
+}
+
 /// The server took the connection.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Acceptance {

@@ -42,6 +42,10 @@ impl Address {
         &self.id
     }
 
+    pub fn heap_bytes(&self) -> usize {
+        self.id.heap_bytes() + self.parts.len()
+    }
+
     /// Empty if it is longer than 1 KiB.
     pub fn route(&self) -> &[u8] {
         self.part(0).unwrap_or_default()

@@ -68,6 +68,18 @@ impl Codec {
         }
     }
 
+    /// What it holds of messages that are not whole yet, or not read yet.
+    pub fn buffered_bytes(&self) -> usize {
+        let held = |Input { framer, unread, incomplete }: &Input| {
+            let attached =
+                |it: &Incomplete| it.size + it.packet.attachments.capacity() * size_of::<Message>();
+            framer.buffered_bytes()
+                + unread.as_ref().map_or(0, |message| message.bytes.len())
+                + incomplete.as_deref().map_or(0, attached)
+        };
+        held(&self.inputs.client) + held(&self.inputs.server)
+    }
+
     pub fn protocol(&self) -> &Arc<Protocol> {
         &self.protocol
     }

@@ -139,6 +139,11 @@ impl Framer {
         Ok(Some(rest.with_bytes(bytes)))
     }
 
+    /// The buffer of a message that came in pieces has grown by doubling.
+    pub fn buffered_bytes(&self) -> usize {
+        self.rest.as_ref().map_or(0, |rest| rest.bytes.len() * 3 / 2)
+    }
+
     /// Takes all that is left, and lets go of its buffer.
     pub fn remainder(&mut self) -> Option<Message> {
         std::mem::take(self).rest

@@ -37,6 +37,13 @@ impl Id {
         Self(Form::Key(key[..].into()))
     }
 
+    pub fn heap_bytes(&self) -> usize {
+        match &self.0 {
+            Form::Number(_) => 0,
+            Form::Key(key) => key.len(),
+        }
+    }
+
     /// Bytes that are equal exactly when the ids are.
     pub fn to_bytes(&self) -> Bytes {
         match &self.0 {

@@ -56,6 +56,22 @@ pub enum Piece {
     Batch { whole: Message, members: Vec<Packet> },
 }
 
+impl Piece {
+    pub fn memory_bytes(&self) -> usize {
+        let of_packet = |packet: &Packet| {
+            let attached =
+                packet.attachments.iter().map(|it| size_of::<Message>() + it.bytes.len());
+            size_of::<(Packet, Reading)>() + packet.message.bytes.len() + attached.sum::<usize>()
+        };
+        match self {
+            Self::One(packet) => of_packet(packet),
+            Self::Batch { whole, members } => {
+                whole.bytes.len() + members.len() * size_of::<(Packet, Reading)>()
+            }
+        }
+    }
+}
+
 impl Kind {
     /// Whether it is a heartbeat or the answer to one.
     pub fn is_pulse(self) -> bool {

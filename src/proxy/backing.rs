@@ -3,14 +3,17 @@
 
 use std::sync::Arc;
 
-use super::{StartError, fleet::Fleet, memory::Memory, reports::Reports};
+use super::{StartError, fleet::Fleet, reports::Reports};
 use crate::{
-    config::{Config, State},
+    config::{Config, Proxy, State},
+    limits::Memory,
     store::Store,
 };
 
 pub(super) struct Backing {
     pub store: Store,
+    /// The records of `mode = "observe"`, which must not meet real ones should the mode change.
+    pub observed: Store,
     pub memory: Arc<Memory>,
     pub reports: Arc<Reports>,
     pub fleet: Option<Arc<Fleet>>,
@@ -30,11 +33,17 @@ impl Backing {
             #[cfg(not(feature = "server"))]
             _ => Store::memory(config.state_limit),
         };
+        let memory = Memory::new(config.memory);
+        let store = store.within(&memory);
+        if config.proxies.iter().any(may_store) {
+            store.verify();
+        }
         Ok(Self {
-            reports: Arc::new(Reports::start(&config.reports)?),
+            reports: Arc::new(Reports::start(&config.reports, &memory)?),
             fleet: Fleet::start(&store, config.fleet.as_ref()).await?,
             store,
-            memory: Memory::new(config.memory),
+            observed: Store::memory(config.memory as u64 / 8).within(&memory),
+            memory,
             config: Config { proxies: Vec::new(), ..config.clone() },
         })
     }
@@ -44,7 +53,7 @@ impl Backing {
         let old = &self.config;
         let changes = [
             ("`state`", new.state != old.state),
-            ("`state_limit`", new.state_limit != old.state_limit),
+            ("`state_limit`", new.state_limit != old.state_limit && new.state != State::Memory),
             ("[reports]", new.reports != old.reports),
             ("[fleet]", new.fleet != old.fleet),
         ];
@@ -52,7 +61,19 @@ impl Backing {
         change.map_or(Ok(()), |(key, _)| Err(StartError::NeedsRestart(key)))
     }
 
+    pub fn resize(&self, config: &Config) {
+        self.memory.set_limit(config.memory);
+        self.store.resize(config.state_limit);
+        self.observed.resize(config.memory as u64 / 8);
+    }
+
     pub async fn flush(&self) {
         tokio::join!(self.store.flush(), self.reports.flush());
     }
+}
+
+/// Any HTTP request may carry a key. On a byte stream, only a player's records are stored.
+fn may_store(proxy: &Proxy) -> bool {
+    let is_web = proxy.upstream.iter().any(|server| server.scheme.is_web());
+    !proxy.is_edge() && (is_web || proxy.rules.player.is_some())
 }

@@ -3,7 +3,7 @@
 use std::{
     collections::{HashMap, hash_map::Entry},
     io::{self, IoSlice},
-    net::{IpAddr, Ipv6Addr},
+    net::IpAddr,
     pin::Pin,
     sync::{
         Arc,
@@ -15,7 +15,13 @@ use std::{
 use parking_lot::{Mutex, MutexGuard};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::transport::{Io, Stream};
+use crate::{
+    limits::{Charge, network},
+    transport::{Io, Stream, tcp},
+};
+
+/// An address with fewer connections than this is never the one that is turned away.
+const FEW: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Gate {
@@ -26,6 +32,8 @@ pub(super) struct Gate {
 /// One connection's place in the counts, given back on drop.
 pub(super) struct Seat {
     gate: Arc<Gate>,
+    /// How many connections there is room for, by the limit and by the descriptors.
+    capacity: usize,
     address: Mutex<Option<IpAddr>>,
 }
 
@@ -33,16 +41,23 @@ impl Gate {
     pub(super) fn admit(self: &Arc<Self>, most: usize) -> Option<Arc<Seat>> {
         let one_more = |total| (total < most).then_some(total + 1);
         self.total.fetch_update(Relaxed, Relaxed, one_more).ok()?;
-        Some(Arc::new(Seat { gate: self.clone(), address: Mutex::new(None) }))
+        Some(Arc::new(Seat {
+            gate: self.clone(),
+            capacity: most.min(tcp::connection_capacity()),
+            address: Mutex::new(None),
+        }))
     }
 }
 
 impl Seat {
     /// Counts this connection against `address` from now on, unless that address has its `most`.
+    /// The last sixteenth of the capacity is closed to an address that has more than is left.
     /// A balancer's connection changes hands from one request to the next.
     pub(super) fn assign(&self, address: IpAddr, most: Option<usize>) -> bool {
-        let Some(most) = most else { return true };
-        let address = subscriber(address);
+        let address = network(address);
+        let left = self.capacity.saturating_add(1).saturating_sub(self.gate.total.load(Relaxed));
+        let share = if left <= self.capacity / 16 { left.max(FEW) } else { usize::MAX };
+        let most = most.unwrap_or(usize::MAX).min(share);
         let mut counts = self.vacate();
         let count = counts.entry(address).or_default();
         if *count >= most {
@@ -54,8 +69,8 @@ impl Seat {
     }
 
     /// Ties the seat to the socket, which may outlive its task or die before its session.
-    pub(super) fn attach(self: Arc<Self>, stream: impl Io) -> Stream {
-        Box::new(Seated { stream, _seat: self })
+    pub(super) fn attach(self: Arc<Self>, stream: impl Io, charge: Option<Charge>) -> Stream {
+        Box::new(Seated { stream, _seat: self, _charge: charge })
     }
 
     fn vacate(&self) -> MutexGuard<'_, HashMap<IpAddr, usize>> {
@@ -79,17 +94,10 @@ impl Drop for Seat {
     }
 }
 
-/// An IPv6 subscriber has a whole /64 to choose addresses from.
-pub(super) fn subscriber(address: IpAddr) -> IpAddr {
-    match address.to_canonical() {
-        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-        address @ IpAddr::V4(_) => address,
-    }
-}
-
 struct Seated<S> {
     stream: S,
     _seat: Arc<Seat>,
+    _charge: Option<Charge>,
 }
 
 impl<S: Io> Io for Seated<S> {

@@ -16,6 +16,7 @@ mod toll;
 
 use std::{
     future::poll_fn,
+    net::{IpAddr, SocketAddr},
     pin::pin,
     sync::{
         Arc,
@@ -27,13 +28,15 @@ use std::{
 
 use futures_util::FutureExt;
 use http::{HeaderValue, Response, header::CONNECTION};
+use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use self::exchange::Exchange;
 pub(super) use self::{polling::Pollers, toll::pay_for_upgrade};
 use super::{Client, Service, gate::Seat, listener::Rejection, upstream::Pool};
 use crate::{
-    message::{Reason, Refusal},
+    limits::{Account, Charge, Seniority},
+    message::{Digest, Reason, Refusal},
     transport::{
         Stream,
         http::{BUFFER, Body, Inbound, Phase},
@@ -50,6 +53,8 @@ const IN_FLIGHT_MEMORY: usize = 44 * 1024;
 struct Connection {
     service: Arc<Service>,
     client: Client,
+    /// The client that its memory is charged to. A balancer's connection changes hands.
+    address: Mutex<IpAddr>,
     seat: Option<Arc<Seat>>,
     /// On an edge, this client's streams to the origin.
     pool: Arc<Pool>,
@@ -69,7 +74,8 @@ pub(super) async fn serve_seated(
     seat: Option<Arc<Seat>>,
 ) {
     let (pool, is_playing) = (Pool::new(&service.memory), AtomicBool::new(false));
-    let connection = Arc::new(Connection { service, client, seat, pool, is_playing });
+    let address = Mutex::new(client.address.ip());
+    let connection = Arc::new(Connection { service, client, address, seat, pool, is_playing });
     if let Err(rejection) = connection.run(stream).await {
         rejection.count(client.address);
     }
@@ -102,7 +108,7 @@ impl Connection {
             () = &mut first_head => return Err(Rejection::HandshakeTime),
         };
 
-        let mut charge = service.memory.charge(0);
+        let mut charge = self.charge(0);
         let (mut has_had_request, mut slow_reader) = (false, None);
         let ended = poll_fn(|cx| {
             if let Poll::Ready(result) = inbound.poll(cx) {
@@ -114,6 +120,7 @@ impl Connection {
             }
             let phase = inbound.phase();
             let is_in_flight = matches!(phase, Phase::InFlight | Phase::Blocked);
+            charge.assign(*self.address.lock());
             charge.set(inbound.buffered_bytes() + if is_in_flight { IN_FLIGHT_MEMORY } else { 0 });
             has_had_request |= phase != Phase::PartialHead;
             if phase != Phase::Blocked {
@@ -121,7 +128,7 @@ impl Connection {
             }
             match phase {
                 Phase::Idle => self.is_playing.store(true, Relaxed),
-                Phase::PartialHead if !self.has_room() => {
+                Phase::PartialHead if !self.make_room() => {
                     return Poll::Ready(Err(Rejection::Memory));
                 }
                 Phase::PartialHead if !has_had_request => {
@@ -151,8 +158,8 @@ impl Connection {
     async fn memory_needed(&self) {
         loop {
             sleep(LAG).await;
-            let _room_for_a_newcomer = self.service.memory.charge(2 * BUFFER);
-            if self.service.memory.is_tight() {
+            let _room_for_a_newcomer = self.charge(2 * BUFFER);
+            if !self.service.memory.has_room(*self.address.lock(), Seniority::Newcomer) {
                 return;
             }
         }
@@ -161,12 +168,22 @@ impl Connection {
     /// Why a plain request may not start.
     fn objection(&self) -> Option<Reason> {
         let draining = self.service.draining.is_cancelled().then_some(Reason::ShuttingDown);
-        draining.or((!self.has_room()).then_some(Reason::Overloaded))
+        draining.or((!self.make_room()).then_some(Reason::Overloaded))
     }
 
-    fn has_room(&self) -> bool {
-        let memory = &self.service.memory;
-        !memory.is_tight() || self.is_playing.load(Relaxed) && !memory.is_full()
+    fn make_room(&self) -> bool {
+        let is_playing = self.is_playing.load(Relaxed);
+        let seniority = if is_playing { Seniority::Playing } else { Seniority::Newcomer };
+        self.service.memory.make_room(*self.address.lock(), seniority)
+    }
+
+    fn charge(&self, bytes: usize) -> Charge {
+        self.service.memory.charge(*self.address.lock(), bytes)
+    }
+
+    /// Who is charged for a request from `address`, in the store and in the dead letters.
+    fn account(&self, address: IpAddr, player: Option<Digest>) -> Account {
+        Account::new(SocketAddr::new(address, self.client.address.port()), player)
     }
 }
 

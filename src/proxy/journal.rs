@@ -107,6 +107,7 @@ impl Journal {
 impl Entry {
     fn log(&self) {
         tracing::info!(
+            target: crate::telemetry::UNLIMITED,
             session = self.session,
             player = self.player.map(display),
             id = self.id.as_ref().map(display),

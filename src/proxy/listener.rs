@@ -7,9 +7,14 @@ use tokio::net::{TcpListener, TcpStream};
 use super::{Client, Service, gate::Seat, http, session};
 use crate::{
     config::{self, Scheme},
+    limits::Seniority,
     message::Opening,
     transport::{Stream, proxy_header, raw_peer, tcp, tls},
 };
+
+/// What TLS counts for against `memory`, during its handshake and afterwards.
+const TLS_HANDSHAKE_MEMORY: usize = 40 * 1024;
+const TLS_MEMORY: usize = 8 * 1024;
 
 /// Why a connection was closed before it could speak.
 #[derive(Clone, Copy, Debug)]
@@ -19,7 +24,7 @@ pub(super) enum Rejection {
     ProxyHeader,
     Tls,
     HandshakeTime,
-    /// There was no room for a request head that came in pieces.
+    /// There was no room for a TLS handshake, or for a request head that came in pieces.
     Memory,
     /// The client left first.
     Gone,
@@ -110,11 +115,17 @@ async fn handshake(
     let (address, dialled) = identify(&service.settings(), &mut socket, address, &seat).await?;
     let client = Client { address, dialled, secure: scheme.is_tls(), linked: false };
     if !scheme.is_tls() {
-        return Ok((seat.attach(socket), client));
+        return Ok((seat.attach(socket, None), client));
     }
     let acceptor = service.acceptor().ok_or(Rejection::Tls)?;
+    // It may be a held player's return, which is not known until after the handshake.
+    if !service.memory.make_room(address.ip(), Seniority::Playing) {
+        return Err(Rejection::Memory);
+    }
+    let mut charge = service.memory.charge(address.ip(), TLS_HANDSHAKE_MEMORY);
     let stream = tls::accept(acceptor, socket).await.map_err(|_| Rejection::Tls)?;
-    Ok((seat.attach(stream), client))
+    charge.set(TLS_MEMORY);
+    Ok((seat.attach(stream, Some(charge)), client))
 }
 
 /// The client's address and the one it dialled. The seat is counted against the first.
@@ -131,7 +142,9 @@ pub(super) async fn identify(
     }
     let client = addresses.0.ip();
     // A balancer brings many players. Each is counted once a request names it.
-    let most =
-        settings.limits.connections_per_address.filter(|_| !settings.trusted.contains(client));
-    seat.assign(client, most).then_some(addresses).ok_or(Rejection::ConnectionsPerAddress)
+    let most = settings.limits.connections_per_address;
+    if !settings.trusted.contains(client) && !seat.assign(client, most) {
+        return Err(Rejection::ConnectionsPerAddress);
+    }
+    Ok(addresses)
 }

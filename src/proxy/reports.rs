@@ -1,12 +1,16 @@
 //! Dead letters: a line of JSON for each request that ended `unknown` and each message given up on,
 //! so that support can find out what happened to a purchase.
 
+mod allowance;
 mod file;
 mod letter;
 mod tally;
 mod webhook;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
 use metrics::counter;
@@ -16,28 +20,35 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
 pub use self::letter::DeadLetter;
-use self::tally::Tally;
+use self::{allowance::Allowances, tally::Tally};
 use crate::{
     config,
-    message::{Digest, Failure, Outcome, Side},
+    limits::{Account, Charge, Memory},
+    message::{Failure, Outcome, Side},
     session::{LONGEST_PAYLOAD, Report, Undelivered, Verdict},
     transport::tls::TlsError,
 };
 
-/// Bytes of letters that may wait for the file, and again for the webhook.
+/// Bytes of letters that may wait for the file, and again for the webhook. A small `memory` gets
+/// smaller queues.
 const BACKLOG: usize = 32 << 20;
+const LEAST_BACKLOG: usize = 256 << 10;
 /// Lost messages are counted for this long before their letters are written.
 const TALLY_TIME: Duration = Duration::from_secs(1);
 
 pub struct Reports {
     pub has_payloads: bool,
+    /// A payload goes to the log only if the operator has named no other place for it.
+    logs_payloads: bool,
+    memory: Arc<Memory>,
+    allowances: Mutex<Allowances>,
     tally: Mutex<Tally>,
     outlets: Vec<Outlet>,
     unposted: TaskTracker,
 }
 
-/// Lost messages can come in floods. They get half of each queue and file, so that they never push
-/// out the letter of a purchase.
+/// Lost messages, and the letters of a client that is over its allowance, are of low priority. They
+/// get half of each queue and file, so that they never push out the letter of a purchase.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Priority {
     High,
@@ -47,36 +58,54 @@ enum Priority {
 /// A queue that is bounded in bytes, before the file or the webhook.
 struct Outlet {
     name: &'static str,
+    capacity: usize,
     room: Arc<Semaphore>,
-    lines: mpsc::UnboundedSender<Line>,
+    high: mpsc::UnboundedSender<Line>,
+    low: mpsc::UnboundedSender<Line>,
 }
 
 /// Dropping it counts as delivery.
 struct Line {
     json: Bytes,
+    for_log: Bytes,
     priority: Priority,
-    _place: (OwnedSemaphorePermit, TaskTrackerToken),
+    _place: (OwnedSemaphorePermit, TaskTrackerToken, Charge),
 }
 
 impl Reports {
-    pub fn start(settings: &config::Reports) -> Result<Self, TlsError> {
-        let (outlet, lines) = Outlet::new("file");
-        tokio::spawn(file::write(settings.file.clone(), lines));
-        let mut outlets = vec![outlet];
+    pub fn start(settings: &config::Reports, memory: &Arc<Memory>) -> Result<Self, TlsError> {
+        let capacity = (memory.limit() / 16).clamp(LEAST_BACKLOG, BACKLOG);
+        let (lines, queue) = mpsc::unbounded_channel();
+        tokio::spawn(file::write(settings.file.clone(), queue));
+        let mut outlets = vec![Outlet::new("file", capacity, [lines.clone(), lines])];
         if let Some(url) = &settings.webhook {
-            let (outlet, lines) = Outlet::new("webhook");
-            tokio::spawn(webhook::Webhook::new(url)?.post(lines));
-            outlets.push(outlet);
+            // Each priority is posted separately, so that a purchase never waits behind a flood.
+            let webhook = webhook::Webhook::new(url)?;
+            let senders = [webhook.clone(), webhook].map(|webhook| {
+                let (lines, queue) = mpsc::unbounded_channel();
+                tokio::spawn(webhook.post(queue));
+                lines
+            });
+            outlets.push(Outlet::new("webhook", capacity, senders));
         }
-        let (tally, unposted) = Default::default();
-        Ok(Self { has_payloads: settings.payloads, tally, outlets, unposted })
+        Ok(Self {
+            has_payloads: settings.payloads,
+            logs_payloads: settings.file.is_none() && settings.webhook.is_none(),
+            memory: memory.clone(),
+            allowances: Mutex::new(Allowances::new(Instant::now())),
+            tally: Mutex::default(),
+            outlets,
+            unposted: TaskTracker::new(),
+        })
     }
 
     /// Files a session's report if it is a dead letter.
-    pub fn consider(self: &Arc<Self>, player: Option<Digest>, report: &Report) {
+    pub fn consider(self: &Arc<Self>, account: Account, report: &Report) {
         let Verdict::Failed(Failure { cause, outcome }) = report.verdict else { return };
         let letter = DeadLetter {
-            player,
+            player: account.player,
+            address: Some(account.address),
+            http_label: None,
             route: report.route.label(),
             id: None,
             reason: cause.label(),
@@ -97,13 +126,15 @@ impl Reports {
         }
     }
 
-    pub fn undelivered(self: &Arc<Self>, player: Option<Digest>, lost: &Undelivered) {
+    pub fn undelivered(self: &Arc<Self>, account: Account, lost: &Undelivered) {
         let elapsed = lost.since.map(|since| since.elapsed()).unwrap_or_default();
         for packet in &lost.packets {
             let (route, bytes) = (String::from_utf8_lossy(packet.route()), &packet.message.bytes);
             let id = packet.id.as_ref().map(ToString::to_string);
             let letter = DeadLetter {
-                player,
+                player: account.player,
+                address: Some(account.address),
+                http_label: None,
                 route: &route,
                 id: id.as_deref(),
                 reason: lost.reason,
@@ -118,8 +149,13 @@ impl Reports {
 
     /// Writes a letter of its own. Never blocks.
     pub fn file(&self, mut letter: DeadLetter) {
-        letter.payload.take_if(|_| !self.has_payloads);
-        self.post(&letter.to_json(), Priority::High);
+        if !self.has_payloads {
+            letter.payload = None;
+        }
+        let json = letter.to_json().to_string();
+        let is_allowed = self.allowances.lock().spend(&letter, json.len(), Instant::now());
+        let priority = if is_allowed { Priority::High } else { Priority::Low };
+        self.post(json, letter.to_json_for_log(), priority);
     }
 
     /// Waits until every letter is delivered. Call it before exiting, under a deadline.
@@ -143,34 +179,48 @@ impl Reports {
 
     fn post_tally(&self) {
         let tally = std::mem::take(&mut *self.tally.lock());
-        tally.into_letters().for_each(|letter| self.post(&letter, Priority::Low));
+        for letter in tally.into_letters() {
+            self.post(letter.to_string(), letter, Priority::Low);
+        }
     }
 
-    fn post(&self, letter: &Value, priority: Priority) {
+    fn post(&self, json: String, mut for_log: Value, priority: Priority) {
         counter!("tideover_dead_letters_total").increment(1);
-        let json = Bytes::from(letter.to_string());
+        if !self.logs_payloads
+            && let Some(fields) = for_log.as_object_mut()
+        {
+            fields.retain(|name, _| !name.starts_with("payload"));
+        }
+        let [json, for_log] =
+            [json, for_log.to_string()].map(|text| Bytes::copy_from_slice(text.as_bytes()));
+        let size = json.len() + for_log.len();
         for outlet in &self.outlets {
-            let Some(room) = outlet.reserve(json.len(), priority) else {
+            let Some(room) = outlet.reserve(size, priority) else {
                 count_lost(outlet.name);
                 continue;
             };
-            let line = Line { json: json.clone(), priority, _place: (room, self.unposted.token()) };
-            drop(outlet.lines.send(line));
+            let _place = (room, self.unposted.token(), self.memory.charge_shared(size));
+            let line = Line { json: json.clone(), for_log: for_log.clone(), priority, _place };
+            let queue = if priority == Priority::High { &outlet.high } else { &outlet.low };
+            drop(queue.send(line));
         }
     }
 }
 
 impl Outlet {
-    fn new(name: &'static str) -> (Self, mpsc::UnboundedReceiver<Line>) {
-        let (lines, queue) = mpsc::unbounded_channel();
-        (Self { name, room: Arc::new(Semaphore::new(BACKLOG)), lines }, queue)
+    fn new(
+        name: &'static str,
+        capacity: usize,
+        [high, low]: [mpsc::UnboundedSender<Line>; 2],
+    ) -> Self {
+        Self { name, capacity, room: Arc::new(Semaphore::new(capacity)), high, low }
     }
 
     fn reserve(&self, bytes: usize, priority: Priority) -> Option<OwnedSemaphorePermit> {
-        if priority == Priority::Low && self.room.available_permits() < BACKLOG / 2 {
+        if priority == Priority::Low && self.room.available_permits() < self.capacity / 2 {
             return None;
         }
-        self.room.clone().try_acquire_many_owned(bytes.min(BACKLOG) as u32).ok()
+        self.room.clone().try_acquire_many_owned(bytes.min(self.capacity) as u32).ok()
     }
 }
 

@@ -81,18 +81,18 @@ impl Running {
     }
 
     /// Applies all of a new configuration or none of it. No session is dropped.
-    pub fn reload(&mut self, config: Config) -> Result<(), StartError> {
+    pub fn reload(&mut self, mut config: Config) -> Result<(), StartError> {
         let listening = self.services.iter().map(|service| service.settings().listen.clone());
         if !listening.eq(config.proxies.iter().map(|proxy| proxy.listen.clone())) {
             return Err(StartError::NeedsRestart("`listen`"));
         }
         self.backing.check_unchanged(&config)?;
-        let updates = self.services.iter().zip(config.proxies);
+        let updates = self.services.iter().zip(std::mem::take(&mut config.proxies));
         let updates: Result<Vec<_>, _> = updates.map(|(old, new)| old.prepare(new)).collect();
         for (service, update) in self.services.iter().zip(updates?) {
             service.apply(update);
         }
-        self.backing.memory.set_limit(config.memory);
+        self.backing.resize(&config);
         Ok(())
     }
 

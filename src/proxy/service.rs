@@ -1,9 +1,6 @@
 //! What the connections of one `[[proxy]]` share.
 
-use std::{
-    path::Path,
-    sync::{Arc, LazyLock},
-};
+use std::{path::Path, sync::Arc};
 
 use rustls::ServerConfig;
 use tokio::sync::watch;
@@ -15,21 +12,18 @@ use super::{
     fleet::Fleet,
     gate::Gate,
     http::Pollers,
-    memory::Memory,
     reports::Reports,
     session::{Command, Sessions},
     upstream::Plan,
 };
 use crate::{
     config::{self, TlsFiles},
+    limits::Memory,
     message::Digest,
     rules::Players,
     store::Store,
     transport::tls::{self, Identity, TlsError},
 };
-
-/// Bytes: room for some hundred thousand.
-const OBSERVED_KEYS: u64 = 64 << 20;
 
 pub struct Service {
     pub upstream: Upstream,
@@ -47,9 +41,9 @@ pub struct Service {
     pub(super) fleet: Option<Arc<Fleet>>,
     pub(super) gate: Arc<Gate>,
     pub(super) session_gate: Arc<Gate>,
-    pub(super) memory: Arc<Memory>,
-    /// The HTTP keys that `mode = "observe"` has seen.
-    pub(super) observed: LazyLock<Store>,
+    pub memory: Arc<Memory>,
+    /// The records that `mode = "observe"` has seen.
+    pub(super) observed: Store,
     /// The rate buckets of HTTP routes.
     pub(super) http_callers: Players,
     pub(super) pollers: Pollers,
@@ -91,7 +85,7 @@ impl Service {
             gate: Arc::default(),
             session_gate: Arc::default(),
             memory: backing.memory.clone(),
-            observed: LazyLock::new(|| Store::memory(OBSERVED_KEYS)),
+            observed: backing.observed.clone(),
             stopping: CancellationToken::new(),
             http_callers: Players::default(),
             pollers: Pollers::default(),

@@ -26,6 +26,7 @@ use self::{
 };
 use super::{Client, Problem, Service};
 use crate::{
+    limits::network,
     message::{Acceptance, Opening, Refusal},
     session::{Session, Setup},
     transport::Peer,
@@ -52,7 +53,7 @@ pub async fn open(
         return Ok((vacancy.acceptance(), Opened(Destination::Held(vacancy, client))));
     }
     super::http::pay_for_upgrade(service, &opening, &client).await?;
-    let room = Room::take(service).map_err(Problem::from)?;
+    let room = Room::take(service, &opening, &client).map_err(Problem::from)?;
     if let Some(seat) = seat
         && let Some((acceptance, holder)) =
             Box::pin(elsewhere::find(service, seat, client, false)).await
@@ -78,13 +79,7 @@ pub async fn open(
             .map(|(yes, server)| (yes, Some(server)))?
     };
     let terms = acceptance.terms.take();
-    let address = match &opening {
-        Opening::WebSocket(upgrade) => {
-            client.behind_proxies(&upgrade.headers, &service.settings().trusted)
-        }
-        Opening::Stream | Opening::Http => client.address.ip(),
-    };
-    let address = super::gate::subscriber(address);
+    let address = network(room.address.ip());
     let session = |rules| {
         let shared = service.sessions.shared().clone();
         let (linked, terms, seed) = (client.linked, terms.clone(), rand::random());
@@ -93,7 +88,9 @@ pub async fn open(
             Instant::now(),
         )
     };
-    let shadow = rules.observe.then(|| Box::new(Shadow::new(session(rules.clone()))));
+    let shadow = rules
+        .observe
+        .then(|| Box::new(Shadow::new(session(rules.clone()), service.observed.clone())));
     let rules = if rules.observe { Arc::new(rules.hands_off()) } else { rules };
     acceptance.terms = client.linked.then(|| rules.terms());
     let mut session = session(rules.clone());

@@ -13,9 +13,10 @@ use tokio::sync::watch;
 
 pub(super) use self::pool::{Lease, Pool};
 use self::{deflate::DeflateSupport, servers::Servers};
-use super::{Client, Problem, StartError, link::Edge, memory::Memory};
+use super::{Client, Problem, StartError, link::Edge};
 use crate::{
     config::{self, State},
+    limits::Memory,
     message::{Acceptance, Cause, Digest, Failure, Opening, Refusal, Upgrade},
     policy::RetryBudget,
     transport::{

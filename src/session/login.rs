@@ -48,6 +48,10 @@ struct Attempt {
 }
 
 impl Login {
+    pub fn bytes(&self) -> usize {
+        self.namespaces.bytes()
+    }
+
     /// `None` where nothing follows the upgrade.
     pub fn new(rules: &Arc<Rules>, presented: Option<Presented>, now: Instant) -> Option<Self> {
         let by_route = rules.has_login_route();

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     message::Digest,
-    protocol::{Id, Kind},
+    protocol::{Id, Kind, LONGEST_FIELD},
 };
 
 /// More than any game joins. Further ones are nobody's.
@@ -22,6 +22,11 @@ struct Standing {
 }
 
 impl Namespaces {
+    /// What their names take, at most.
+    pub fn bytes(&self) -> usize {
+        self.0.len() * LONGEST_FIELD
+    }
+
     pub fn hear_client(&mut self, namespace: Id, player: Option<Digest>) {
         // A verdict on an earlier handshake must not pass for one on this.
         let is_contested =

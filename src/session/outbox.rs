@@ -47,7 +47,7 @@ pub(super) struct Outbox {
     key: Digest,
     state: State,
     items: VecDeque<Item>,
-    bytes: usize,
+    pub bytes: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

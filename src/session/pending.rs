@@ -18,6 +18,10 @@ use crate::{
     rules::Spend,
 };
 
+/// What a call takes with its index entries, and what its claim takes while the store is asked.
+const CALL_OVERHEAD: usize = 384;
+const CLAIM_OVERHEAD: usize = 1536;
+
 /// Names a call within its session. Keys rise with time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CallKey(u64);
@@ -120,6 +124,19 @@ impl Call {
     fn kept_bytes(&self) -> usize {
         self.request.as_deref().map_or(0, packet_len)
     }
+
+    /// What it takes beside its request. The client chooses the lengths of ids and routes.
+    fn overhead_bytes(&self) -> usize {
+        let of_caller = |caller: &Caller| {
+            size_of::<Caller>()
+                + caller.address.as_ref().map_or(0, Address::heap_bytes)
+                + caller.payload.as_ref().map_or(0, |payload| payload.len())
+        };
+        CALL_OVERHEAD
+            + if self.record.is_some() { CLAIM_OVERHEAD } else { 0 }
+            + self.wire_id.as_ref().map_or(0, Id::heap_bytes)
+            + self.callers.iter().map(of_caller).sum::<usize>()
+    }
 }
 
 /// A call is changed by taking it out and putting it back, which keeps the indexes true.
@@ -136,6 +153,7 @@ pub(super) struct Pending {
     abandoned: BTreeSet<CallKey>,
     callers: usize,
     kept_bytes: usize,
+    overhead_bytes: usize,
     last_key: CallKey,
 }
 
@@ -155,6 +173,7 @@ impl Pending {
         }
         self.callers += call.callers.len();
         self.kept_bytes += call.kept_bytes();
+        self.overhead_bytes += call.overhead_bytes();
         self.calls.insert(key, call);
     }
 
@@ -169,6 +188,7 @@ impl Pending {
         }
         self.callers -= call.callers.len();
         self.kept_bytes -= call.kept_bytes();
+        self.overhead_bytes -= call.overhead_bytes();
         Some(call)
     }
 
@@ -225,6 +245,10 @@ impl Pending {
 
     pub fn callers(&self) -> usize {
         self.callers
+    }
+
+    pub fn overhead_bytes(&self) -> usize {
+        self.overhead_bytes
     }
 
     pub fn kept_bytes(&self) -> usize {

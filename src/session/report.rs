@@ -99,6 +99,17 @@ impl Session {
             + kept.into_iter().flatten().sum::<usize>()
     }
 
+    /// All that a client can make this session hold, for the memory budget.
+    pub fn memory_bytes(&self) -> usize {
+        self.buffered_bytes()
+            + self.pending.overhead_bytes()
+            + self.codec.buffered_bytes()
+            + self.parked.as_ref().map_or(0, |piece| piece.memory_bytes())
+            + self.script.as_ref().map_or(0, |script| script.bytes())
+            + self.outbox.as_ref().map_or(0, |outbox| outbox.bytes)
+            + self.login.as_ref().map_or(0, |login| login.bytes())
+    }
+
     /// Since when a side has been out of reach.
     pub fn away_since(&self) -> Option<Instant> {
         self.lanes.client.away.or(self.lanes.server.away)

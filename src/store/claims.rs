@@ -96,7 +96,8 @@ impl Store {
         Ok(result.unwrap_or(ClaimResult::Unavailable))
     }
 
-    fn settle_from(&self, phase: Phase, claim: Claim, settlement: Settlement) {
+    fn settle_from(&self, phase: Phase, claim: Claim, mut settlement: Settlement) {
+        let charges = self.admit_settlement(&mut settlement);
         let Some(held) = self.0.held.advance(claim.key, phase, Phase::Settled(settlement.clone()))
         else {
             return;
@@ -107,6 +108,7 @@ impl Store {
         runtime.spawn(self.0.writes.track_future(async move {
             store.write_settlement(held, settlement).await;
             store.0.held.let_go(claim.key);
+            drop(charges);
         }));
     }
 

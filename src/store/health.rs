@@ -1,4 +1,4 @@
-//! Times each call to the backend, and refuses calls quickly while the backend fails.
+//! Times each call to the backend, refuses calls quickly while it fails, and tells the operator.
 
 use std::{
     sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
@@ -6,32 +6,45 @@ use std::{
 };
 
 use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
-use tokio::{
-    sync::Mutex,
-    time::{sleep, timeout},
-};
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
 
-use super::StoreError;
+use super::change::StoreError;
+use crate::limits::Account;
 
 /// A backend that takes longer than this counts as absent.
 const DEADLINE: Duration = Duration::from_secs(2);
-/// While the backend fails, one call at a time tries it. The others wait this long for good news.
-const PATIENCE_WHILE_FAILING: Duration = Duration::from_millis(100);
-const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
+/// While the backend fails, one call at a time tries it. The others wait this long for its result.
+const WAIT_WHILE_FAILING: Duration = Duration::from_millis(100);
 const PAUSE_BETWEEN_TRIES: Duration = Duration::from_millis(50);
+const LOG_EVERY: Duration = Duration::from_secs(10);
+/// A full disk takes a write now and then, so the store has recovered only after this long without
+/// a failure.
+const RECOVERY_TIME: Duration = Duration::from_secs(2);
 
 pub struct Health {
     successes: AtomicU64,
-    failing: AtomicBool,
-    last_failure: Mutex<String>,
-    trial: Mutex<()>,
-    complained: Mutex<Option<Instant>>,
-    /// The log's last word is that the store is unavailable.
-    owes_good_news: AtomicBool,
+    /// Calls take turns while this is set.
+    is_failing: AtomicBool,
+    trial: tokio::sync::Mutex<()>,
+    /// This is set from a failure until writes work again. Reads prove nothing, since they also
+    /// succeed on a full disk and on a read replica.
+    is_impaired: AtomicBool,
+    is_ready: AtomicBool,
+    history: Mutex<History>,
     seconds: Histogram,
     up: Gauge,
     unavailable: Counter,
     full: Counter,
+    over_quota: Counter,
+}
+
+#[derive(Default)]
+struct History {
+    last_failure: Option<(Instant, String)>,
+    logged_failure: Option<Instant>,
+    logged_full: Option<Instant>,
+    logged_quota: Option<Instant>,
 }
 
 impl Health {
@@ -40,25 +53,31 @@ impl Health {
         up.set(1);
         Self {
             successes: AtomicU64::new(0),
-            failing: AtomicBool::new(false),
-            last_failure: Mutex::default(),
-            trial: Mutex::default(),
-            complained: Mutex::default(),
-            owes_good_news: AtomicBool::new(false),
+            is_failing: AtomicBool::new(false),
+            trial: Default::default(),
+            is_impaired: AtomicBool::new(false),
+            is_ready: AtomicBool::new(true),
+            history: Mutex::default(),
             seconds: histogram!("tideover_store_seconds"),
             up,
             unavailable: counter!("tideover_store_errors_total", "cause" => "unavailable"),
             full: counter!("tideover_store_errors_total", "cause" => "full"),
+            over_quota: counter!("tideover_store_errors_total", "cause" => "quota"),
         }
     }
 
-    pub fn was_reached(&self) -> bool {
-        self.successes.load(Relaxed) > 0
+    pub fn is_ready(&self) -> bool {
+        self.is_ready.load(Relaxed)
+    }
+
+    /// Makes the store count as not ready until it has taken a write.
+    pub fn await_first_write(&self) {
+        self.is_ready.store(false, Relaxed);
     }
 
     /// How long it is worth waiting for another task's call.
     pub fn patience(&self) -> Duration {
-        if self.failing.load(Relaxed) { PATIENCE_WHILE_FAILING } else { DEADLINE }
+        if self.is_failing.load(Relaxed) { WAIT_WHILE_FAILING } else { DEADLINE }
     }
 
     pub async fn watch<T>(
@@ -66,12 +85,13 @@ impl Health {
         call: impl Future<Output = Result<T, StoreError>>,
     ) -> Result<T, StoreError> {
         let mut trial = None;
-        if self.failing.load(Relaxed) {
-            let Ok(turn) = timeout(PATIENCE_WHILE_FAILING, self.trial.lock()).await else {
+        if self.is_failing.load(Relaxed) {
+            let Ok(turn) = timeout(WAIT_WHILE_FAILING, self.trial.lock()).await else {
                 self.unavailable.increment(1);
-                return Err(StoreError::unavailable(self.last_failure.lock().await));
+                let (_, cause) = self.history.lock().last_failure.clone().unzip();
+                return Err(StoreError::Unavailable(cause.unwrap_or_default()));
             };
-            trial = self.failing.load(Relaxed).then_some(turn);
+            trial = self.is_failing.load(Relaxed).then_some(turn);
         }
         let (began, successes) = (Instant::now(), self.successes.load(Relaxed));
         let result = timeout(DEADLINE, call)
@@ -79,10 +99,10 @@ impl Health {
             .unwrap_or_else(|_| Err(StoreError::unavailable("no answer within 2 s")));
         self.seconds.record(began.elapsed());
         match &result {
-            Ok(_) => self.note_success(),
+            Ok(_) => self.note_answer(),
             Err(StoreError::Full) => self.note_full(),
             Err(StoreError::Unavailable(cause)) => {
-                self.note_failure(cause, successes).await;
+                self.note_failure(cause, successes);
                 if trial.is_some() {
                     sleep(PAUSE_BETWEEN_TRIES).await;
                 }
@@ -91,44 +111,87 @@ impl Health {
         result
     }
 
-    fn note_success(&self) {
-        self.successes.fetch_add(1, Relaxed);
-        if self.failing.load(Relaxed) && self.failing.swap(false, Relaxed) {
+    pub fn note_write(&self) {
+        self.is_ready.store(true, Relaxed);
+        if !self.is_impaired.load(Relaxed) {
+            return;
+        }
+        let mut history = self.history.lock();
+        if history.last_failure.take_if(|(at, _)| at.elapsed() >= RECOVERY_TIME).is_some() {
+            self.is_impaired.store(false, Relaxed);
             self.up.set(1);
-            if self.owes_good_news.swap(false, Relaxed) {
-                tracing::info!("the store works again");
-            }
+            history.logged_failure = None;
+            tracing::info!("the store works again");
         }
     }
 
-    fn note_full(&self) {
-        self.note_success();
+    pub fn note_over_quota(&self, account: Account) {
+        self.over_quota.increment(1);
+        if take_turn_to_log(&mut self.history.lock().logged_quota) {
+            tracing::warn!(
+                address = %account.network(),
+                player = account.player.map(display),
+                "a client has used up its share of the store, and its new records are refused. \
+                 If this address is a balancer, list it in `trusted`"
+            );
+        }
+    }
+
+    fn note_answer(&self) {
+        self.successes.fetch_add(1, Relaxed);
+        self.is_failing.store(false, Relaxed);
+    }
+
+    /// A full store is set up correctly and still replays, so it does not hold up a rollout.
+    pub fn note_full(&self) {
+        self.note_answer();
+        self.is_ready.store(true, Relaxed);
         self.full.increment(1);
-        if self.may_complain() {
+        if take_turn_to_log(&mut self.history.lock().logged_full) {
             tracing::error!("the store is full: new requests that need it are refused");
         }
     }
 
-    async fn note_failure(&self, cause: &str, successes_before: u64) {
+    fn note_failure(&self, cause: &str, successes_before: u64) {
         self.unavailable.increment(1);
-        cause.clone_into(&mut *self.last_failure.lock().await);
+        let mut history = self.history.lock();
+        history.last_failure = Some((Instant::now(), cause.to_owned()));
+        self.is_impaired.store(true, Relaxed);
+        self.up.set(0);
         // If other calls got through meanwhile, only a part is away, such as one shard of a cluster.
         if self.successes.load(Relaxed) == successes_before {
-            self.failing.store(true, Relaxed);
-            self.up.set(0);
+            self.is_failing.store(true, Relaxed);
         }
-        if self.may_complain() {
-            self.owes_good_news.store(true, Relaxed);
+        if take_turn_to_log(&mut history.logged_failure) {
             tracing::error!("the store is unavailable: {cause}");
         }
     }
+}
 
-    fn may_complain(&self) -> bool {
-        let Ok(mut last) = self.complained.try_lock() else { return false };
-        let is_due = last.is_none_or(|at| at.elapsed() > COMPLAIN_EVERY);
-        if is_due {
-            *last = Some(Instant::now());
-        }
-        is_due
+fn take_turn_to_log(last: &mut Option<Instant>) -> bool {
+    let is_due = last.is_none_or(|at| at.elapsed() > LOG_EVERY);
+    if is_due {
+        *last = Some(Instant::now());
+    }
+    is_due
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_write_well_after_the_last_failure_is_a_recovery() {
+        let health = Health::new();
+        let _ = health.watch(async { Err::<(), _>(StoreError::unavailable("disk full")) }).await;
+        health.watch(async { Ok("a read") }).await.unwrap();
+        health.note_write();
+        assert!(health.is_impaired.load(Relaxed) && !health.is_failing.load(Relaxed));
+
+        health.history.lock().last_failure.as_mut().unwrap().0 -= RECOVERY_TIME;
+        health.watch(async { Ok("a read") }).await.unwrap();
+        assert!(health.is_impaired.load(Relaxed));
+        health.note_write();
+        assert!(!health.is_impaired.load(Relaxed));
     }
 }

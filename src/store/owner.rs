@@ -72,7 +72,10 @@ impl Store {
     pub(super) async fn show_life(&self) -> Result<(), StoreError> {
         self.start_upkeep();
         let owner = &self.0.owner;
-        if owner.age_ms() < owner.fresh_until_ms.load(Relaxed) { Ok(()) } else { self.beat().await }
+        if owner.age_ms() < owner.fresh_until_ms.load(Relaxed) {
+            return Ok(());
+        }
+        self.uncharged().beat().await
     }
 
     /// Names this process to the store's other users.
@@ -116,7 +119,7 @@ impl Store {
 /// Runs `job` for as long as the store exists. It gives the pause before its next run.
 async fn repeat<F: Future<Output = Duration>>(store: Weak<Shared>, job: impl Fn(Store) -> F) {
     while let Some(shared) = store.upgrade() {
-        let pause = job(Store(shared)).await;
+        let pause = job(Store(shared, None)).await;
         tokio::time::sleep(pause).await;
     }
 }

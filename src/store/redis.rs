@@ -17,11 +17,11 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::{
     address::Address,
-    connection::{Connection, is_full},
+    connection::{Connection, MemoryInfo, is_full},
 };
 use super::{
-    Store, StoreError, Swap,
-    backend::{Backend, Change},
+    change::{Change, StoreError, Swap},
+    quota::Space,
 };
 use crate::message::Digest;
 
@@ -36,8 +36,12 @@ if ARGV[2] ~= '' then redis.call('SET', KEYS[1], ARGV[2]:sub(2), 'PX', ARGV[3]) 
 return {1, false}";
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
+const MEASURE_EVERY: Duration = Duration::from_secs(1);
+/// The room that clients' shares are reckoned from, if Redis has no `maxmemory` or does not tell.
+const ASSUMED_ROOM: u64 = 1 << 30;
 
 pub struct Redis {
+    pub space: Arc<Space>,
     address: Arc<Address>,
     connection: watch::Receiver<Current>,
     _connector: AbortOnDropHandle<()>,
@@ -46,23 +50,15 @@ pub struct Redis {
 /// `None` until the first try at connecting has ended.
 type Current = Option<Result<Arc<Connection>, StoreError>>;
 
-impl Store {
-    /// Connects in the background, and again whenever it has to.
-    pub fn redis(url: &str) -> Result<Self, StoreError> {
-        let (address, (current, connection)) = (Arc::new(parse(url)?), watch::channel(None));
-        let connector = tokio::spawn(stay_connected(address.clone(), current));
-        let redis = Redis { address, connection, _connector: AbortOnDropHandle::new(connector) };
-        let store = Self::new(Backend::Redis(redis));
-        store.start_upkeep();
-        Ok(store)
-    }
-
-    pub fn check_redis_url(url: &str) -> Result<(), StoreError> {
-        parse(url).map(drop)
-    }
-}
-
 impl Redis {
+    pub fn connect(url: &str) -> Result<Self, StoreError> {
+        let (address, space) = (Arc::new(parse(url)?), Arc::new(Space::default()));
+        space.set(0, ASSUMED_ROOM);
+        let (current, connection) = watch::channel(None);
+        let connector = tokio::spawn(stay_connected(address.clone(), current, space.clone()));
+        Ok(Self { space, address, connection, _connector: AbortOnDropHandle::new(connector) })
+    }
+
     pub async fn load(&self, key: Digest) -> Result<Option<Bytes>, StoreError> {
         self.query(cmd("GET").arg(name(key))).await
     }
@@ -120,13 +116,19 @@ impl Redis {
 
 /// A connection serves until the next is open, since the fault may lie with one shard or a sentinel.
 /// No caller's deadline can cut a slow look-up or handshake short.
-async fn stay_connected(address: Arc<Address>, current: watch::Sender<Current>) {
+async fn stay_connected(address: Arc<Address>, current: watch::Sender<Current>, space: Arc<Space>) {
     loop {
         let next_try = sleep(RECONNECT_PAUSE);
         match Connection::open(&address).await.map(Arc::new) {
             Ok(connection) => {
+                let memory = connection.memory().await;
+                memory.warn_of_eviction();
+                record_space(&memory, &space);
                 current.send_replace(Some(Ok(connection.clone())));
-                connection.outdated().await;
+                tokio::select! {
+                    () = connection.outdated() => {}
+                    () = keep_measuring(&connection, &space) => {}
+                }
             }
             Err(_) if matches!(&*current.borrow(), Some(Ok(old)) if !old.is_broken()) => {}
             Err(error) => drop(current.send_replace(Some(Err(failure(&address, &error))))),
@@ -135,7 +137,23 @@ async fn stay_connected(address: Arc<Address>, current: watch::Sender<Current>) 
     }
 }
 
-fn parse(url: &str) -> Result<Address, StoreError> {
+async fn keep_measuring(connection: &Connection, space: &Space) {
+    loop {
+        sleep(MEASURE_EVERY).await;
+        record_space(&connection.memory().await, space);
+    }
+}
+
+fn record_space(memory: &MemoryInfo, space: &Space) {
+    match memory.limit {
+        0 => space.set(0, ASSUMED_ROOM),
+        // A Redis that evicts is full in normal use, and still takes writes.
+        limit if memory.eviction.is_some() => space.set(memory.used.min(limit / 8 * 7), limit),
+        limit => space.set(memory.used, limit),
+    }
+}
+
+pub fn parse(url: &str) -> Result<Address, StoreError> {
     let explain = |cause| StoreError::Unavailable(format!("the Redis URL in `state`: {cause}"));
     Address::parse(url).map_err(explain)
 }
@@ -143,6 +161,11 @@ fn parse(url: &str) -> Result<Address, StoreError> {
 fn failure(address: &Address, error: &redis::RedisError) -> StoreError {
     if is_full(error) {
         return StoreError::Full;
+    }
+    if error.code() == Some("READONLY") {
+        return StoreError::Unavailable(format!(
+            "Redis at {address} is a read replica: `state` must name the primary"
+        ));
     }
     StoreError::Unavailable(format!("Redis at {address}: {error}"))
 }

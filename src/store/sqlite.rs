@@ -1,25 +1,23 @@
 //! A backend in a local file. One thread writes, and commits all waiting calls together.
 
 mod checkpoints;
+mod error;
 mod file;
-mod index;
 mod table;
 
 use std::{
     path::{Path, PathBuf},
+    sync::Arc,
     thread,
 };
 
 use bytes::Bytes;
 use tokio::sync::{mpsc, oneshot};
 
-use self::{
-    file::{Database, FileError},
-    table::Table,
-};
+use self::{error::FileError, file::Database, table::Table};
 use super::{
-    Store, StoreError, Swap,
-    backend::{Backend, Change},
+    change::{Change, StoreError, Swap, limit_for_new_keys},
+    quota::Space,
 };
 use crate::message::Digest;
 
@@ -29,6 +27,10 @@ const QUEUE: usize = 16_384;
 const CALLS_PER_COMMIT: usize = 1024;
 
 pub struct Sqlite {
+    pub space: Arc<Space>,
+    folder: PathBuf,
+    /// The file was there at the start, and could not be opened for writing.
+    failed_to_open: bool,
     jobs: mpsc::Sender<Job>,
 }
 
@@ -45,36 +47,41 @@ struct Job {
 struct Writer {
     path: PathBuf,
     limit: u64,
+    space: Arc<Space>,
     database: Option<Database>,
     /// Once the file proves damaged or not ours, nothing more is written to it.
     refusal: Option<StoreError>,
 }
 
-impl Store {
-    /// Keeps up to `limit` bytes of records in `folder`, which is made when it is first needed.
-    pub fn sqlite(folder: &Path, limit: u64) -> Result<Self, StoreError> {
-        Ok(Self::new(Backend::Sqlite(Sqlite::open(folder, limit)?)))
-    }
-}
-
 impl Sqlite {
     /// Checks the folder's file if there is one. Otherwise the first call makes both.
     pub fn open(folder: &Path, limit: u64) -> Result<Self, StoreError> {
+        let (path, space) = (folder.join(FILE_NAME), Arc::new(Space::default()));
+        space.set(0, limit_for_new_keys(limit));
         let mut writer =
-            Writer { path: folder.join(FILE_NAME), limit, database: None, refusal: None };
-        if writer.path.exists()
-            && let Err(error) = writer.commit(&[])
-        {
-            // A disk that is full or read-only must not keep the rest of the traffic out.
-            writer.refusal.clone().map_or(Ok(()), Err)?;
-            tracing::error!("the store is unavailable: {error}");
+            Writer { path, limit, space: space.clone(), database: None, refusal: None };
+        // A disk that is full or read-only may be mended, so only a refusal stops the start.
+        let failed_to_open = writer.path.exists() && writer.commit(&[]).is_err();
+        if let Some(refusal) = writer.refusal {
+            return Err(refusal);
         }
         let (jobs, queue) = mpsc::channel(QUEUE);
         thread::Builder::new()
             .name("store".into())
             .spawn(|| writer.run(queue))
             .map_err(StoreError::unavailable)?;
-        Ok(Self { jobs })
+        Ok(Self {
+            space,
+            folder: std::path::absolute(folder).unwrap_or_default(),
+            failed_to_open,
+            jobs,
+        })
+    }
+
+    /// Tries a nameless file in the folder, or where the folder would be made, and leaves nothing.
+    pub fn looks_writable(&self) -> bool {
+        let nearest = self.folder.ancestors().find(|folder| folder.exists());
+        !self.failed_to_open && nearest.is_some_and(|folder| tempfile::tempfile_in(folder).is_ok())
     }
 
     pub async fn load(&self, key: Digest) -> Result<Option<Bytes>, StoreError> {
@@ -108,7 +115,9 @@ impl Writer {
     }
 
     fn commit(&mut self, jobs: &[Job]) -> Result<Vec<Result<Swap, StoreError>>, StoreError> {
-        self.refusal.clone().map_or(Ok(()), Err)?;
+        if let Some(refusal) = &self.refusal {
+            return Err(refusal.clone());
+        }
         self.transact(jobs).map_err(|cause| {
             // Closing rolls back. The next call opens the file afresh.
             self.database = None;
@@ -124,13 +133,13 @@ impl Writer {
             none => none.insert(Database::open(&self.path)?),
         };
         let limit = self.limit.saturating_sub(database.checkpoints.excess_log());
-        let mut table = Table::begin(&database.connection, &mut database.index, limit)?;
+        let mut table = Table::begin(&database.connection, database.page_size, limit)?;
         let results = jobs.iter().map(|job| match &job.call {
             Call::Load(key) => Ok(Ok(Swap::Found(table.load(*key)?))),
             Call::Swap(change) => Ok(table.swap(change)?.ok_or(StoreError::Full)),
         });
         let results = results.collect::<rusqlite::Result<_>>()?;
-        table.commit(jobs.len())?;
+        self.space.set(table.commit(jobs.len())?, limit_for_new_keys(limit));
         Ok(results)
     }
 }

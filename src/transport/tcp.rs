@@ -65,6 +65,7 @@ pub async fn try_accept(listener: &TcpListener) -> io::Result<(TcpStream, Socket
             Ok((stream, _)) if leaves_fewer_than(2 * RESERVED, &stream) => {
                 metrics::counter!("tideover_refused_connections_total", "reason" => "descriptors")
                     .increment(1);
+                tracing::warn!("a connection was refused: raise the limit on open files");
             }
             Ok((stream, address)) if tune(&stream).is_ok() => {
                 return Ok((stream, SocketAddr::new(address.ip().to_canonical(), address.port())));
@@ -101,6 +102,15 @@ pub async fn connect_within_quota(address: SocketAddr) -> io::Result<TcpStream> 
     let stream = socket.connect(address).await?;
     tune(&stream)?;
     Ok(stream)
+}
+
+/// How many connections fit in the process's descriptors, if each has another to the server.
+pub fn connection_capacity() -> usize {
+    #[cfg(unix)]
+    if let Ok(limit) = rlimit::Resource::NOFILE.get_soft() {
+        return (limit.saturating_sub(3 * RESERVED) / 2).try_into().unwrap_or(usize::MAX);
+    }
+    usize::MAX
 }
 
 /// A new socket gets the lowest free number, so all the numbers below it are in use.

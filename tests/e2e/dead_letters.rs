@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt, time::Duration};
 
-use crate::support::*;
+use crate::support::{http, *};
 
 paired_modes!(what_goes_down_with_a_link_is_filed_at_the_origin);
 
@@ -96,6 +96,47 @@ async fn with_nowhere_to_write_the_letter_goes_to_the_log() {
     let (mut client, _server) = rig.connect().await;
     client.send(request(1, "buy")).await;
     assert!(rig.sidecar.wait_for_log("dead letter {").await.contains(r#""route":"buy""#));
+}
+
+#[tokio::test]
+async fn a_letter_in_the_log_has_no_path_and_no_key() {
+    const KEY: &str = "8e03978e-40d5-43e8-bc93-6894a57f9324";
+    for top in ["state = 'memory'", ""] {
+        let rig =
+            Rig::with(Mode::Solo, Setup { top, rules: "timeout = '50ms'", ..Setup::HTTP }).await;
+        let mut request = http::post("/reset/s3cret-path;jsessionid=s3cret-id", http::body(""));
+        request.headers_mut().insert("idempotency-key", KEY.parse().unwrap());
+        http::Client::connect(rig.address()).await.send(request).await;
+        if top.is_empty() {
+            let letter = letters(&rig.sidecar, 1).await.remove(0);
+            assert_eq!([&letter["route"], &letter["id"]], ["POST /reset/s3cret-path", KEY]);
+        } else {
+            let line = rig.sidecar.wait_for_log("dead letter {").await;
+            assert!(!line.contains("s3cret") && !line.contains(KEY), "{line}");
+            assert!(line.contains(&tideover::message::Digest::of([KEY]).to_string()), "{line}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn one_clients_unanswered_requests_cannot_rotate_a_purchase_away() {
+    let rig = Rig::start(Mode::Solo, RULES).await;
+    let (file, half) = (rig.sidecar.path(FILE), 32 << 20);
+    fs::create_dir_all(file.parent().unwrap()).unwrap();
+    fs::File::create(&file).unwrap().set_len(half).unwrap();
+    let (mut flood, _server) = rig.connect_to("/?token=mallory").await;
+    for id in 0..1000 {
+        flood.send(request(id, "buy")).await;
+    }
+    let count = |path| memchr::memchr_iter(b'\n', &fs::read(path).unwrap_or_default()).count();
+    let overflow = file.with_added_extension("messages");
+    eventually(async || count(&file) + count(&overflow) == 1000).await;
+    let before = count(&file);
+    assert!(before < 250);
+
+    let (mut client, _server) = rig.connect_to("/?token=alice").await;
+    client.send(request(1, "buy")).await;
+    eventually(async || count(&file) == before + 1).await;
 }
 
 #[tokio::test]

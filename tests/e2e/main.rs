@@ -16,6 +16,7 @@ mod http_keys;
 mod http_pressure;
 mod http_wire;
 mod limits;
+mod log;
 mod observe;
 mod operations;
 mod outbox;

@@ -1,8 +1,9 @@
 //! Short of memory or descriptors, the sidecar sheds new work and keeps those who are playing.
 
-use std::process::Command;
+use std::{pin::pin, process::Command};
 
-use tokio::io::AsyncWriteExt;
+use futures_util::future::select_all;
+use tokio::{io::AsyncWriteExt, net::TcpSocket};
 
 use crate::support::{http::*, *};
 
@@ -30,21 +31,66 @@ pub async fn is_refused(rig: &Rig, request: hyper::Request<Body>) -> bool {
 }
 
 #[tokio::test]
-async fn tight_memory_refuses_newcomers_and_a_full_one_ends_the_hoarder() {
-    let rig = start(Mode::Solo).await;
+async fn a_hoarder_makes_way_for_a_newcomer_and_for_a_smaller_user() {
+    let rig = Rig::with(Mode::Solo, Setup { top: "memory = '8MiB'", ..Setup::WS }).await;
     let (mut player, mut players_server) = rig.connect().await;
-    let (mut first, mut second) = (rig.connect().await, rig.connect().await);
-    hoard(&mut first.0, 7 * MIB / 2).await;
-    eventually(async || is_refused(&rig, get_upgrade("/")).await).await;
-    assert!(is_refused(&rig, get("/")).await);
-    assert_quiet(&mut player, &mut players_server).await;
+    let mut hoarders = Vec::new();
+    for _ in 0..8 {
+        let (mut client, server) = rig.connect().await;
+        hoard(&mut client, 2 * MIB).await;
+        hoarders.push((client, server));
+    }
+    assert!(!is_refused(&rig, get("/")).await);
+    let closes = hoarders.iter_mut().map(|(client, _)| Box::pin(client.recv_close()));
+    assert_eq!(select_all(closes).await.0, (1013, "tideover: overloaded".into()));
 
-    hoard(&mut second.0, MIB).await;
-    assert_eq!(second.0.recv_close().await, (1013, "tideover: overloaded".into()));
-    assert_quiet(&mut player, &mut players_server).await;
+    player.send_frame(Message::binary(noise(MIB / 2))).await;
+    assert!(players_server.recv_message().await == Some(Message::binary(noise(MIB / 2))));
+}
 
-    drop((first, second));
-    eventually(async || !is_refused(&rig, get_upgrade("/")).await).await;
+#[tokio::test]
+async fn a_half_sent_message_on_a_byte_stream_counts_too() {
+    let server = Server::start();
+    let config = format!(
+        "memory = '2MiB'\n[[proxy]]\nlisten = 'tcp://127.0.0.1:0'\nupstream = 'tcp://{}'\n\
+         protocol = {{ preset = 'json-rpc', delimiter = \"\\n\" }}",
+        server.address()
+    );
+    let sidecar = Sidecar::start(&config).await;
+    let mut client = dial(sidecar.address("tcp")).await;
+    // The sidecar may hang up before it has taken all of it.
+    let _ = soon(client.write_all(&vec![b' '; 3 * MIB])).await;
+    assert!(sidecar.wait_for_log("session ended").await.contains("overloaded"));
+}
+
+/// Asks for a WebSocket from one of the machine's loopback addresses.
+async fn join_from(rig: &Rig, host: u8) -> Option<(Socket, Socket)> {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, host], 0).into()).unwrap();
+    let stream = socket.connect(rig.address()).await.unwrap();
+    let mut client = pin!(Socket::connect(stream, "ws://game/"));
+    tokio::select! {
+        refused = &mut client => refused.ok().map(|_| unreachable!("the server has not answered")),
+        server = rig.server.accept() => {
+            let (client, server) = tokio::join!(client, Socket::accept(server));
+            Some((client.unwrap().0, server))
+        }
+    }
+}
+
+#[tokio::test]
+async fn one_address_cannot_take_the_last_memory_sessions_or_connections() {
+    for (top, rules) in
+        [("memory = '2MiB'", ""), ("", "limits.sessions = 64"), ("", "limits.connections = 64")]
+    {
+        let rig = Rig::with(Mode::Solo, Setup { top, rules, ..Setup::WS }).await;
+        let mut crowd = Vec::new();
+        while let Some(session) = join_from(&rig, 2).await {
+            crowd.push(session);
+        }
+        assert!(crowd.len() >= 60, "{top}{rules}: only {} joined", crowd.len());
+        assert!(join_from(&rig, 3).await.is_some(), "{top}{rules}");
+    }
 }
 
 #[tokio::test]
@@ -76,8 +122,10 @@ async fn the_oldest_held_session_goes_first() {
 async fn a_crowd_cannot_take_the_last_descriptors() {
     let server = Server::start();
     let upstream = format!("upstream = 'ws://{}'", server.address());
-    let config =
-        format!("[[proxy]]\nlisten = 'ws://127.0.0.1:0'\n{upstream}\nlimits.handshake = '1h'");
+    // As a balancer, the crowd's address may go on until the descriptors run out.
+    let config = format!(
+        "admin.listen = '127.0.0.1:0'\n[[proxy]]\nlisten = 'ws://127.0.0.1:0'\n{upstream}\nlimits.handshake = '1h'\ntrusted = ['127.0.0.1']"
+    );
     let sidecar = Sidecar::start(&config).await;
     let pid = format!("--pid={}", sidecar.pid());
     assert!(Command::new("prlimit").args([&pid, "--nofile=200"]).status().unwrap().success());
@@ -96,9 +144,12 @@ async fn a_crowd_cannot_take_the_last_descriptors() {
     }
     assert!(Socket::connect(dial(sidecar.address("ws")).await, "ws://g/").await.is_err());
     assert!(sidecar.descriptors() < 150);
+    let mut probe = Client::connect(sidecar.admin_address().await).await;
+    assert_eq!(probe.send(get("/healthz")).await.status(), 200);
+    sidecar.wait_for_log("raise the limit on open files").await;
     assert_quiet(&mut player, &mut players_server).await;
 
-    drop(crowd);
+    drop((crowd, probe));
     eventually(async || sidecar.descriptors() <= baseline).await;
     connect().await;
 }

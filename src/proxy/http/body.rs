@@ -7,12 +7,14 @@ use futures_util::{StreamExt, stream};
 use http::{HeaderMap, StatusCode};
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 use hyper::body::{Body as _, Frame};
+use tokio_util::sync::CancellationToken;
 
 use super::Connection;
 pub(super) use crate::transport::http::full;
 use crate::{
+    limits::Charge,
     message::Reason,
-    proxy::{Problem, memory::Charge, memory::Memory},
+    proxy::Problem,
     transport::http::{BUFFER, Body, holding},
 };
 
@@ -36,11 +38,11 @@ pub(super) fn keeping(charge: Charge) -> Body {
 }
 
 /// hyper's buffers grow with the pieces that they carry, and stay full for a slow reader.
-pub(super) fn metered(body: Body, memory: &Arc<Memory>) -> Body {
+pub(super) fn metered(body: Body, connection: &Connection) -> Body {
     if body.size_hint().upper().is_some_and(|length| length <= SHORT) {
         return body;
     }
-    let mut charge = memory.charge(0);
+    let mut charge = connection.charge(0);
     let count = move |frame: &Frame<Bytes>| {
         // One piece is being read, one is handed over, and up to 16 wait to be written.
         let piece = frame.data_ref().map_or(0, Bytes::len);
@@ -74,22 +76,32 @@ impl Payload {
             return Ok(Self::Streamed(body));
         }
         let (mut bytes, mut trailers) = (Vec::new(), None);
-        let mut charge = connection.service.memory.charge(OVERHEAD);
+        let mut charge = connection.charge(OVERHEAD);
         let broken =
             |_| Problem::refused(StatusCode::BAD_REQUEST, "malformed", "The body broke off.");
-        while let Some(frame) = body.frame().await {
+        let shed = CancellationToken::new();
+        while let Some(frame) =
+            shed.run_until_cancelled(body.frame()).await.ok_or(Reason::Overloaded)?
+        {
             match frame.map_err(broken)?.into_data() {
                 Ok(data) => bytes.extend_from_slice(&data),
                 Err(frame) => trailers = frame.into_trailers().ok(),
             }
-            charge.set(OVERHEAD + bytes.len());
-            if bytes.len() as u64 > SHORT && !connection.has_room() {
-                return Err(Reason::Overloaded.into());
+            if bytes.len() as u64 > SHORT {
+                let shed = shed.clone();
+                if !charge.set_sheddable(OVERHEAD + bytes.capacity(), None, move || shed.cancel())
+                    || !connection.make_room()
+                {
+                    return Err(Reason::Overloaded.into());
+                }
             }
             if bytes.len() > limit {
-                return Ok(Self::Streamed(joined(stream::iter([full(bytes.into()), body]))));
+                charge.set(bytes.capacity());
+                let start = [full(bytes.into()), keeping(charge), body];
+                return Ok(Self::Streamed(joined(stream::iter(start))));
             }
         }
+        charge.set(OVERHEAD + bytes.capacity());
         Ok(Self::Whole(Whole { bytes: bytes.into(), trailers, _charge: charge.into() }))
     }
 }

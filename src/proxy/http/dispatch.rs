@@ -56,6 +56,7 @@ impl Connection {
             Rejection::ConnectionsPerAddress.count(self.client.address);
             return Err(Reason::Overloaded.into());
         }
+        *self.address.lock() = address;
         Ok(address)
     }
 

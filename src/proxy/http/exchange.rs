@@ -29,6 +29,7 @@ use super::{
 };
 use crate::{
     config::{self, HttpRoute},
+    limits::Account,
     message::{Cause, Digest, Failure, Outcome},
     proxy::{Problem, Service},
 };
@@ -63,7 +64,7 @@ impl Exchange {
         request: Request<Body>,
     ) -> BoxFuture<'static, Response<Body>> {
         let (head, body) = request.into_parts();
-        let body = metered(body, &connection.service.memory);
+        let body = metered(body, &connection);
         let (patience, body) = Patience::watch(body, connection.service.stopping.clone());
         let settings = connection.service.settings();
         let source = settings.rules.player.as_ref().zip(head.uri.path_and_query());
@@ -108,6 +109,10 @@ impl Exchange {
 
     pub(super) fn caller(&self) -> Caller<'_> {
         Caller { player: self.player, headers: &self.head.headers }
+    }
+
+    pub(super) fn account(&self) -> Account {
+        self.connection.account(self.address, self.credential())
     }
 
     pub(super) fn credential(&self) -> Option<Digest> {

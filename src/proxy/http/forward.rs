@@ -109,7 +109,7 @@ impl Exchange {
             Ok(mut response) => {
                 *response.version_mut() = Version::HTTP_11;
                 pass_on(response.headers_mut());
-                Ok(response.map(|body| metered(body.boxed_unsync(), &self.service().memory)))
+                Ok(response.map(|body| metered(body.boxed_unsync(), &self.connection)))
             }
             Err(error) => {
                 tracing::debug!("a request failed: {error}");

@@ -33,7 +33,7 @@ pub(super) fn start(exchange: Exchange, body: Body) -> BoxFuture<'static, Respon
 }
 
 async fn run(exchange: Exchange, body: Body, mut reply: Reply) {
-    let store = exchange.service().store.clone();
+    let store = exchange.service().store.charged_to(exchange.account());
     let mut held = Held { store, claims: Vec::new(), settlement: Settlement::Released };
     match admit(&exchange, body, &mut held, &mut reply).await {
         Ok(Admission::Run(whole)) => execute(&exchange, whole, held, reply).await,
@@ -76,7 +76,7 @@ async fn admit(
     };
     for claim in keys::claims(exchange, key, &whole.bytes) {
         // What a duplicate by content is told also holds for the new key that it came under.
-        let (settlement, failure) = match contend(exchange, claim, reply).await {
+        let (settlement, failure) = match contend(exchange, &held.store, claim, reply).await {
             ClaimResult::Won => {
                 held.claims.push(claim);
                 continue;
@@ -106,8 +106,12 @@ async fn admit(
 }
 
 /// Waits for a running copy for as long as both the timeout and the client allow.
-async fn contend(exchange: &Exchange, claim: Claim, reply: &mut Reply) -> ClaimResult {
-    let store = &exchange.service().store;
+async fn contend(
+    exchange: &Exchange,
+    store: &Store,
+    claim: Claim,
+    reply: &mut Reply,
+) -> ClaimResult {
     match store.claim(claim).await {
         ClaimResult::Running => {
             let settled = pin!(async {
@@ -168,7 +172,7 @@ async fn execute(exchange: &Exchange, whole: Whole, mut held: Held, reply: Reply
             Recording::start(late).0
         }
     };
-    let charge = exchange.service().memory.charge(0);
+    let charge = exchange.connection.charge(0);
     let limit = exchange.settings.rules.limits.cache;
     held.settlement = recording.finish(exchange.route(), limit, deadline, charge).await;
 }

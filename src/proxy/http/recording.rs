@@ -11,7 +11,7 @@ use tokio::{
 };
 
 use super::{Body, body};
-use crate::{config::HttpRoute, message::Settlement, proxy::memory::Charge, transport::http::head};
+use crate::{config::HttpRoute, limits::Charge, message::Settlement, transport::http::head};
 
 const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 /// The statuses by which a server says that it did not process a request.
@@ -62,7 +62,7 @@ impl Recording {
 
     async fn read(&mut self, limit: usize, deadline: Instant, charge: &mut Charge) -> bool {
         while self.copy.len() <= limit
-            && charge.set(self.copy.len())
+            && charge.set(self.copy.capacity() + self.copy.len())
             && let Ok(next) = timeout_at(deadline, self.source.frame()).await
         {
             let Some(frame) = next else { return true };

@@ -13,8 +13,9 @@ use super::{
 };
 use crate::{
     config::HttpRules,
+    limits::network,
     message::{Cause, Digest, Failure, Opening},
-    proxy::{Client, Problem, Service, gate::subscriber},
+    proxy::{Client, Problem, Service},
     rules::{OverRate, Players, RateLimit},
 };
 
@@ -38,12 +39,12 @@ impl<'a> Toll<'a> {
     ) -> Option<Self> {
         let route = rules.get(position).1;
         let limit = route.rate?;
-        let anonymous = || Digest::of(["address", &subscriber(address).to_string()]);
+        let anonymous = || Digest::of(["address", &network(address).to_string()]);
         let payer = caller.credential(Key::Guessable).unwrap_or_else(anonymous);
         Some(Self {
             payers: &service.http_callers,
             payer,
-            address: subscriber(address),
+            address: network(address),
             limit,
             timeout: route.timeout,
         })

@@ -9,7 +9,7 @@ use std::{
 use tokio::{sync::mpsc, task::spawn_blocking};
 
 use super::{Line, Priority};
-use crate::store::private;
+use crate::{store::private, telemetry::UNLIMITED};
 
 /// Past this size a file becomes `NAME.1`, in place of the one before.
 const ROTATE_AT: u64 = 64 << 20;
@@ -61,6 +61,10 @@ fn size(path: &Path) -> u64 {
 
 fn log(lines: &[Line]) {
     for line in lines {
-        tracing::warn!("dead letter {}", String::from_utf8_lossy(&line.json));
+        let letter = String::from_utf8_lossy(&line.for_log);
+        match line.priority {
+            Priority::High => tracing::warn!(target: UNLIMITED, "dead letter {letter}"),
+            Priority::Low => tracing::warn!("dead letter {letter}"),
+        }
     }
 }

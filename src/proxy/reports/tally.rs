@@ -77,7 +77,9 @@ mod tests {
         for name in (0..flood).map(|number| number.to_string()) {
             let letter = DeadLetter {
                 player: Some(Digest::of([&name])),
+                address: None,
                 route: &name,
+                http_label: None,
                 id: None,
                 reason: "overloaded",
                 outcome: Outcome::NotExecuted,

@@ -35,6 +35,7 @@ const TRIES: u32 = 12;
 const BACKOFF: Backoff =
     Backoff { first: Duration::from_millis(500), cap: Duration::from_secs(40) };
 
+#[derive(Clone)]
 pub(super) struct Webhook {
     url: config::Webhook,
     tls: Option<Arc<ClientConfig>>,

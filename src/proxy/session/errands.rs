@@ -11,6 +11,7 @@ use http::StatusCode;
 
 use super::{elsewhere::Passage, seats::Vacancy};
 use crate::{
+    limits::Account,
     message::{Claim, ClaimResult, Digest, Settlement},
     session::{Action, CallKey, LedgerUpdate, Ticket},
     store::Store,
@@ -46,6 +47,10 @@ impl Errands {
             claims: VecDeque::new(),
             won: BTreeMap::new(),
         }
+    }
+
+    pub fn charge_to(&mut self, account: Account) {
+        self.store = self.store.charged_to(account);
     }
 
     pub fn start(&mut self, errand: impl Future<Output = News> + Send + 'static) {

@@ -84,6 +84,7 @@ impl Inspection {
             PeerEvent::Failed(reason) => (reason.label(), None),
         };
         tracing::info!(
+            target: crate::telemetry::UNLIMITED,
             session = self.number,
             player = player.map(display),
             ?from,

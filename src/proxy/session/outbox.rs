@@ -5,6 +5,7 @@ mod reminders;
 
 use std::{
     collections::BTreeSet,
+    net::SocketAddr,
     sync::Arc,
     time::{Duration, Instant, SystemTime},
 };
@@ -18,11 +19,12 @@ use self::reminders::Reminder;
 pub use self::reminders::follow as file_expired_messages;
 use super::registry::{Mail, Mailbox};
 use crate::{
+    limits::{Account, Charge},
     message::{Digest, Outcome},
     protocol::Codec,
     proxy::{Service, reports::DeadLetter},
     session::{Kept, OutboxChange},
-    store::{StoreError, Swap, json},
+    store::{Store, StoreError, Swap, json},
 };
 
 const RETRY: Duration = Duration::from_millis(500);
@@ -51,6 +53,10 @@ struct Mirror {
     service: Arc<Service>,
     key: Digest,
     player: Digest,
+    store: Store,
+    /// The session's client, unless this mirror only looks for expired messages.
+    address: Option<SocketAddr>,
+    charge: Charge,
     reminded: Option<Instant>,
     /// What the store held when it was last asked.
     last_seen: Option<Bytes>,
@@ -65,17 +71,37 @@ pub(super) fn open(
     service: &Arc<Service>,
     key: Digest,
     player: Digest,
+    address: SocketAddr,
     mailbox: Arc<Mailbox>,
 ) -> Changes {
     let (changes, queue) = mpsc::unbounded_channel();
-    service.tasks.spawn(Mirror::new(service, key, player).run(queue, mailbox));
+    let mirror = Mirror {
+        store: service.store.charged_to(Account::new(address, Some(player))),
+        address: Some(address),
+        charge: service.memory.charge(address.ip(), 0),
+        ..Mirror::new(service, key, player)
+    };
+    service.tasks.spawn(mirror.run(queue, mailbox));
     changes
 }
 
 impl Mirror {
     fn new(service: &Arc<Service>, key: Digest, player: Digest) -> Self {
         let (reminded, last_seen, added, tried, removed) = Default::default();
-        Self { service: service.clone(), key, player, reminded, last_seen, added, tried, removed }
+        let (store, charge) = (service.store.clone(), service.memory.charge_shared(0));
+        Self {
+            service: service.clone(),
+            key,
+            player,
+            store,
+            address: None,
+            charge,
+            reminded,
+            last_seen,
+            added,
+            tried,
+            removed,
+        }
     }
 
     async fn run(
@@ -170,16 +196,13 @@ impl Mirror {
             let longest =
                 live.iter().filter_map(|stored| stored.expires.duration_since(now).ok()).max();
             let value = longest.map(|_| json::encode(&live));
+            self.charge.set(3 * value.as_ref().map_or(0, Bytes::len));
             let ttl = longest.unwrap_or_default() + GRACE;
-            match self
-                .service
-                .store
-                .swap(self.key, self.last_seen.clone(), value.clone(), ttl)
-                .await?
-            {
+            match self.store.swap(self.key, self.last_seen.clone(), value.clone(), ttl).await? {
                 Swap::Found(other) => self.last_seen = other,
                 Swap::Done => {
                     expired.iter().for_each(|stored| self.give_up(stored, "expired"));
+                    self.charge.set(value.as_ref().map_or(0, Bytes::len));
                     (self.last_seen, self.added, self.tried, self.removed) =
                         (value, Vec::new(), 0, BTreeSet::new());
                     return Ok(live);
@@ -192,6 +215,8 @@ impl Mirror {
         let saved = BASE64.decode(stored.base64.as_bytes()).unwrap_or_default();
         self.service.reports.file(DeadLetter {
             player: Some(self.player),
+            address: self.address,
+            http_label: None,
             route: &stored.route,
             id: stored.request_id.as_deref(),
             reason,

@@ -1,70 +1,81 @@
 //! The room that a session takes up: its place under `limits.sessions`, and its memory.
 
-use std::{sync::Arc, time::Instant};
+use std::{net::SocketAddr, sync::Arc, time::Instant};
 
 use super::{
     Command,
     registry::{Mail, Mailbox},
 };
 use crate::{
-    message::Reason,
-    proxy::{
-        Service,
-        gate::Seat,
-        memory::{Charge, Evictable},
-    },
+    limits::{Charge, Seniority},
+    message::{Opening, Reason},
+    proxy::{Client, Service, gate::Seat},
 };
 
-/// What an idle session counts for. Its buffers count in steps of the same size, so that small
-/// traffic touches nothing shared.
-const STEP: usize = 8 * 1024;
+/// What an idle session counts for.
+const IDLE: usize = 8 * 1024;
+/// Buffers count in steps of this size, so that small traffic touches nothing shared.
+const STEP: usize = 4 * 1024;
 
 pub(super) struct Room {
     _seat: Arc<Seat>,
+    /// The client that the session is charged to, behind any trusted balancer.
+    pub address: SocketAddr,
+    /// The size of the request that opened the session.
+    pub opening_bytes: usize,
     charge: Charge,
-    evictable: Option<Box<Evictable>>,
+    held_since: Option<Instant>,
     was_shed: bool,
 }
 
 impl Room {
-    pub fn take(service: &Service) -> Result<Self, Reason> {
+    pub fn take(service: &Service, opening: &Opening, client: &Client) -> Result<Self, Reason> {
         let refuse = |cause: &'static str, reason| {
             metrics::counter!("tideover_refused_connections_total", "reason" => cause).increment(1);
             Err(reason)
         };
+        let (settings, mut address, mut opening_bytes) = (service.settings(), client.address, 0);
+        if let Opening::WebSocket(upgrade) = opening {
+            address.set_ip(client.behind_proxies(&upgrade.headers, &settings.trusted));
+            opening_bytes = upgrade.head_size();
+        }
         if service.draining.is_cancelled() {
             return refuse("draining", Reason::ShuttingDown);
         }
-        if service.memory.is_tight() {
+        if !service.memory.make_room(address.ip(), Seniority::Newcomer) {
             return refuse("memory", Reason::Overloaded);
         }
-        let Some(seat) = service.session_gate.admit(service.settings().limits.sessions) else {
-            return refuse("sessions", Reason::Overloaded);
+        let is_balancer = settings.trusted.contains(address.ip());
+        let seat = match service.session_gate.admit(settings.limits.sessions) {
+            Some(seat) if is_balancer || seat.assign(address.ip(), None) => seat,
+            _ => return refuse("sessions", Reason::Overloaded),
         };
-        let charge = service.memory.charge(STEP);
-        Ok(Self { _seat: seat, charge, evictable: None, was_shed: false })
+        // The request is copied on its way to the server.
+        let charge = service.memory.charge(address.ip(), IDLE + 2 * opening_bytes / STEP * STEP);
+        Ok(Self { _seat: seat, address, opening_bytes, charge, held_since: None, was_shed: false })
     }
 
-    /// A session that has to go finds [`Command::Shed`] in its mailbox.
+    /// A session that has to go finds [`Command::Shed`] in its mailbox. This returns true if that
+    /// has happened just now.
     pub fn update(
         &mut self,
         buffered: usize,
-        held: Option<(Instant, u64)>,
+        held_since: Option<Instant>,
         mailbox: &Arc<Mailbox>,
-    ) {
-        let bytes = STEP + buffered / STEP * STEP;
-        if bytes != self.charge.bytes() && !self.charge.set(bytes) && !self.was_shed {
-            mailbox.post(Mail::Command(Command::Shed));
+    ) -> bool {
+        let bytes = IDLE + buffered / STEP * STEP;
+        if self.was_shed || (bytes, held_since) == (self.charge.bytes(), self.held_since) {
+            return false;
         }
-        match held.filter(|_| !self.was_shed) {
-            Some(place) if self.evictable.is_none() => {
-                let mailbox = mailbox.clone();
-                let evict = move || mailbox.post(Mail::Command(Command::Shed));
-                self.evictable = Some(Box::new(self.charge.offer(place, evict)));
-            }
-            Some(_) => {}
-            None => self.evictable = None,
+        self.held_since = held_since;
+        if bytes == IDLE && held_since.is_none() {
+            self.charge.set(bytes);
+            return false;
         }
+        let mailbox = mailbox.clone();
+        let shed = move || mailbox.post(Mail::Command(Command::Shed));
+        self.was_shed = !self.charge.set_sheddable(bytes, held_since, shed);
+        self.was_shed
     }
 
     pub fn note_shed(&mut self) {

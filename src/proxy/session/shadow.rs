@@ -1,7 +1,7 @@
 //! `mode = "observe"`: a second session gets a copy of the traffic and applies the rules to it. What
 //! it would send is thrown away, and what it would have done is counted and logged.
 
-use std::{collections::VecDeque, sync::LazyLock, task::Context, time::Instant};
+use std::{collections::VecDeque, task::Context, time::Instant};
 
 use metrics::counter;
 use tracing::field::display;
@@ -16,9 +16,6 @@ use crate::{
 /// Real traffic is never paused for the shadow. If it falls this far behind, it stops looking.
 const MOST_BEHIND: usize = 4096;
 
-/// Observed records must not meet real ones, should the mode change.
-static STORE: LazyLock<Store> = LazyLock::new(|| Store::memory(256 << 20));
-
 pub(super) struct Shadow {
     pub session: Session,
     errands: Errands,
@@ -27,8 +24,12 @@ pub(super) struct Shadow {
 }
 
 impl Shadow {
-    pub fn new(session: Session) -> Self {
-        Self { session, errands: Errands::new(STORE.clone()), behind: Some(Default::default()) }
+    pub fn new(session: Session, store: Store) -> Self {
+        Self { session, errands: Errands::new(store), behind: Some(Default::default()) }
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.session.memory_bytes() + self.behind.as_ref().map_or(0, |(_, bytes)| *bytes)
     }
 
     pub fn see(&mut self, cx: &mut Context<'_>, from: Side, event: PeerEvent, now: Instant) {

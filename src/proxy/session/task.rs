@@ -24,6 +24,7 @@ use super::{
     shadow::Shadow,
 };
 use crate::{
+    limits::Account,
     message::{Opening, PeerEvent, PerSide, Reason, Side},
     policy::earliest,
     proxy::{Client, Service},
@@ -119,7 +120,10 @@ impl Task {
         Side::BOTH.into_iter().for_each(|side| self.flush(cx, side));
         self.shadow.iter_mut().for_each(|shadow| shadow.catch_up(cx, now));
         self.share.update(&self.session, &self.meters);
-        self.count_memory();
+        if self.count_memory() {
+            // Every other session might grow before this one had its next turn.
+            return self.poll(cx);
+        }
 
         if self.is_over(now) {
             return Poll::Ready(());
@@ -182,11 +186,18 @@ impl Task {
         self.session.handle_event(side, PeerEvent::Failed(reason), now);
     }
 
-    fn count_memory(&mut self) {
+    fn account(&self) -> Account {
+        Account::new(self.room.address, self.session.player_id())
+    }
+
+    /// Returns true if the session has just been told to go.
+    fn count_memory(&mut self) -> bool {
         let peers = [&self.peers.client, &self.peers.server].into_iter().flatten();
-        let in_peers: usize = peers.map(|peer| peer.buffered_bytes()).sum();
-        let held = self.session.away_since().map(|since| (since, self.inspection.number));
-        self.room.update(self.session.buffered_bytes() + in_peers, held, &self.mailbox);
+        let bytes = self.session.memory_bytes()
+            + peers.map(|peer| peer.buffered_bytes()).sum::<usize>()
+            + self.shadow.as_ref().map_or(0, |shadow| shadow.memory_bytes())
+            + if self.opening.is_some() { self.room.opening_bytes } else { 0 };
+        self.room.update(bytes, self.session.away_since(), &self.mailbox)
     }
 
     /// Says whether it may have left frames unread, with nothing set to wake the task for them.
@@ -225,7 +236,7 @@ impl Task {
         if let Some(mut peer) = self.peers[side].take_if(|it| it.poll_flush(cx).is_ready() && done)
             && let Some(lost) = self.session.unconfirmed(side, peer.take_unconfirmed())
         {
-            self.service.reports.undelivered(self.session.player_id(), &lost);
+            self.service.reports.undelivered(self.account(), &lost);
         }
     }
 
@@ -260,7 +271,7 @@ impl Drop for Task {
         self.service.sessions.unregister(self.inspection.number);
         let reason = self.session.reason().map_or("closed", |reason| {
             let player = self.session.player_id().map(tracing::field::display);
-            tracing::info!(session = self.inspection.number, player, %reason, "session ended");
+            tracing::info!(session = self.inspection.number, player, %reason, address = %self.room.address.ip(), "session ended");
             reason.label()
         });
         counter!("tideover_sessions_ended_total", "reason" => reason).increment(1);

@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 
 use crate::{
     config::{Endpoint, Scheme},
+    limits::{Charge, Memory},
     message::{Cause, Failure},
-    proxy::memory::{Charge, Memory},
     transport::{
         Stream,
         http::{Body, Outbound, SendError},
@@ -70,7 +70,7 @@ impl Pool {
     }
 
     fn keep(&self, lease: Lease) {
-        let charge = self.memory.charge(lease.connection.buffered_bytes());
+        let charge = self.memory.charge_shared(lease.connection.buffered_bytes());
         let mut idle = self.idle.lock();
         if idle.len() < MAX_IDLE && !self.memory.is_tight() {
             idle.push_back(Idle { lease, since: Instant::now(), _charge: charge });

@@ -22,9 +22,10 @@ use super::{
 };
 use crate::{
     config::{self, Endpoint, ProxyVersion},
+    limits::Memory,
     message::{Cause, Digest, Failure},
     policy::RetryBudget,
-    proxy::{Client, StartError, memory::Memory},
+    proxy::{Client, StartError},
     transport::{Stream, proxy_header, tls},
 };
 

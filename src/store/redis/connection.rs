@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::select_ok;
 use redis::{
     AsyncConnectionConfig, Client, Cmd, ConnectionAddr, ConnectionInfo, ErrorKind, FromRedisValue,
-    InfoDict, RedisError, RedisResult, aio::MultiplexedConnection, cluster::ClusterClient,
+    InfoDict, RedisError, RedisResult, Value, aio::MultiplexedConnection, cluster::ClusterClient,
     cluster_async::ClusterConnection, cmd,
 };
 use tokio::time::sleep;
@@ -41,7 +41,11 @@ impl Connection {
     pub async fn open(address: &Address) -> RedisResult<Self> {
         let mut node = address.nodes[0].clone();
         let (nodes, sentinel) = match &address.topology {
-            Topology::Single => (Nodes::One(to_node(address, node).await?), None),
+            Topology::Single => {
+                let mut connection = to_node(address, node).await?;
+                refuse_cluster_node(&mut connection).await?;
+                (Nodes::One(connection), None)
+            }
             Topology::Sentinel { primary, credentials } => {
                 let asks = address.nodes.iter().map(|node| {
                     let sentinel = node.clone().set_redis_settings(credentials.clone());
@@ -54,9 +58,7 @@ impl Connection {
             }
             Topology::Cluster => (Nodes::Cluster(to_cluster(address).await?), None),
         };
-        let connection = Self { nodes, sentinel, failed: CancellationToken::new() };
-        connection.warn_of_eviction().await;
-        Ok(connection)
+        Ok(Self { nodes, sentinel, failed: CancellationToken::new() })
     }
 
     pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> RedisResult<T> {
@@ -93,14 +95,32 @@ impl Connection {
         }
     }
 
-    async fn warn_of_eviction(&self) {
-        // Through a script with a key, so that a cluster asks one node. A user may not be allowed to ask.
+    /// A user may not be allowed to ask, and the answer is then empty.
+    pub async fn memory(&self) -> MemoryInfo {
+        // A script with a key makes a cluster ask one node.
         let mut info = cmd("EVAL");
         info.arg("return redis.call('INFO', 'memory')").arg(1).arg("tideover:");
-        let Ok(memory) = self.send::<InfoDict>(&info).await else { return };
-        let policy =
-            memory.get::<String>("maxmemory_policy").filter(|policy| policy != "noeviction");
-        if let (Some(policy), Some(1..)) = (policy, memory.get::<u64>("maxmemory")) {
+        let Ok(memory) = self.send::<InfoDict>(&info).await else { return MemoryInfo::default() };
+        MemoryInfo {
+            used: memory.get("used_memory").unwrap_or(0),
+            limit: memory.get("maxmemory").unwrap_or(0),
+            eviction: memory.get("maxmemory_policy").filter(|it: &String| it != "noeviction"),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct MemoryInfo {
+    pub used: u64,
+    /// This is 0 if there is none.
+    pub limit: u64,
+    /// The policy by which a full Redis forgets keys, if it does.
+    pub eviction: Option<String>,
+}
+
+impl MemoryInfo {
+    pub fn warn_of_eviction(&self) {
+        if let (Some(policy), 1..) = (&self.eviction, self.limit) {
             tracing::warn!(
                 "Redis has maxmemory-policy {policy}: set noeviction, or a full Redis forgets requests and their retries run again"
             );
@@ -139,6 +159,20 @@ impl Sentinel {
 
 pub fn is_full(error: &RedisError) -> bool {
     error.code() == Some("OOM")
+}
+
+/// One node of several takes only its own share of the keys, so it would seem to work at first.
+/// A Redis that is not a cluster answers the question with an error.
+async fn refuse_cluster_node(node: &mut MultiplexedConnection) -> RedisResult<()> {
+    let slots = cmd("CLUSTER").arg("SLOTS").query_async::<Vec<Vec<Value>>>(node).await;
+    let slots = slots.unwrap_or_default();
+    let mut primaries = slots.iter().filter_map(|range| range.get(2));
+    let first = primaries.next();
+    if primaries.any(|primary| Some(primary) != first) {
+        let cause = "it is a node of a cluster: start `state` with redis+cluster://";
+        return Err((ErrorKind::Client, cause).into());
+    }
+    Ok(())
 }
 
 async fn to_node(address: &Address, node: ConnectionInfo) -> RedisResult<MultiplexedConnection> {

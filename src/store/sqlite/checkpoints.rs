@@ -14,7 +14,7 @@ use std::{
 
 use rusqlite::Connection;
 
-use super::{file::FileError, table::PAGE_SIZE};
+use super::error::FileError;
 
 /// How much a power cut can lose.
 const EVERY: Duration = Duration::from_secs(1);
@@ -23,19 +23,24 @@ const EVERY: Duration = Duration::from_secs(1);
 const USUAL_LOG: u64 = 64 << 20;
 const LONG_LOG: u64 = USUAL_LOG + USUAL_LOG / 4;
 /// How long writers are held up for a reader that keeps a long log from starting over.
-const READER_PATIENCE: Duration = Duration::from_millis(100);
+const READER_TIMEOUT: Duration = Duration::from_millis(100);
 
-/// They go on until it is dropped.
+/// Checkpoints go on until this is dropped.
 pub struct Checkpoints {
     log_bytes: Arc<AtomicU64>,
     _stop: mpsc::Sender<()>,
 }
 
 impl Checkpoints {
-    pub fn start(writer: &Connection, own: Connection, path: &Path) -> Result<Self, FileError> {
-        writer.pragma_update(None, "wal_autocheckpoint", (USUAL_LOG / PAGE_SIZE) as i64)?;
+    pub fn start(
+        writer: &Connection,
+        own: Connection,
+        path: &Path,
+        page_size: u64,
+    ) -> Result<Self, FileError> {
+        writer.pragma_update(None, "wal_autocheckpoint", (USUAL_LOG / page_size) as i64)?;
         writer.pragma_update(None, "journal_size_limit", LONG_LOG as i64)?;
-        own.busy_timeout(READER_PATIENCE)?;
+        own.busy_timeout(READER_TIMEOUT)?;
         let (log, (_stop, stopped)) = (path.with_extension("db-wal"), mpsc::channel());
         let checkpoints = Self { log_bytes: Arc::default(), _stop };
         let log_bytes = checkpoints.log_bytes.clone();

@@ -214,6 +214,6 @@ impl Peer for Polling {
     }
 
     fn buffered_bytes(&self) -> usize {
-        self.outbox_bytes
+        self.outbox_bytes + self.post.as_ref().map_or(0, |(body, _)| body.len())
     }
 }

@@ -1,8 +1,16 @@
 //! Lets a connection that has been dropped deliver its last bytes.
 
-use std::{future::poll_fn, io, sync::LazyLock, time::Duration};
+use std::{
+    future::poll_fn,
+    io,
+    mem::MaybeUninit,
+    pin::Pin,
+    sync::LazyLock,
+    task::{Poll, ready},
+    time::Duration,
+};
 
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
 use tokio_util::task::TaskTracker;
 
 use super::{Output, Stream};
@@ -34,8 +42,19 @@ pub async fn lingering() {
 
 /// Closing a socket that has unread input resets it, which destroys what is still on its way out.
 /// So this reads until the other end hangs up.
-pub(super) async fn linger(mut stream: Stream, mut output: Output) -> io::Result<u64> {
+pub(super) async fn linger(mut stream: Stream, mut output: Output) -> io::Result<()> {
     poll_fn(|cx| output.poll_flush(cx, &mut stream)).await;
     stream.shutdown().await?;
-    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+    poll_fn(|cx| {
+        loop {
+            // The buffer is on the stack, so a connection that waits holds none.
+            let mut discarded = [MaybeUninit::uninit(); 8192];
+            let mut discarded = ReadBuf::uninit(&mut discarded);
+            ready!(Pin::new(&mut stream).poll_read(cx, &mut discarded))?;
+            if discarded.filled().is_empty() {
+                return Poll::Ready(Ok(()));
+            }
+        }
+    })
+    .await
 }

@@ -142,6 +142,21 @@ async fn a_wrong_password_or_certificate_is_never_ready() {
     }
 }
 
+#[tokio::test]
+async fn a_read_replica_or_one_node_of_a_cluster_is_never_ready() {
+    let primary = Redis::start("").await;
+    let replica = Redis::start(&format!("replicaof 127.0.0.1 {}", primary.port)).await;
+    replica.wait_for("INFO replication", "link_status:up").await;
+    let (nodes, _) = Redis::cluster(&Guard::default()).await;
+    for (url, cause) in [(replica.url(), "read replica"), (nodes[0].url(), "redis+cluster://")] {
+        let store = Store::redis(&url).unwrap();
+        let write = async || store.swap(claim("any").key, None, Some(sword()), LONG).await;
+        eventually(async || write().await.unwrap_err().to_string().contains(cause)).await;
+        let _ = store.load(claim("any").key).await;
+        assert!(!store.is_ready());
+    }
+}
+
 #[test]
 fn a_bad_url_is_explained_without_its_password() {
     for (url, cause) in [

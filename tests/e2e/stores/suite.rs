@@ -4,7 +4,10 @@ use std::time::Instant;
 
 use futures_util::{FutureExt, future::join_all};
 use tempfile::TempDir;
-use tideover::store::Swap;
+use tideover::{
+    limits::{Account, Memory},
+    store::Swap,
+};
 
 use super::*;
 use crate::support::{
@@ -71,6 +74,65 @@ async fn a_full_store_keeps_what_it_has_and_takes_more_once_that_expires() {
         eventually(async || store.claim(claim("late")).await == ClaimResult::Won).await;
     }))
     .await;
+}
+
+fn account(host: u8, player: impl ToString) -> Account {
+    Account::new(([192, 0, 2, host], 1).into(), Some(Digest::of([player.to_string()])))
+}
+
+#[tokio::test]
+async fn the_biggest_user_of_a_store_is_refused_first() {
+    let (folder, server) = (TempDir::new().unwrap(), Redis::start("maxmemory 3mb").await);
+    let stores = [
+        Store::memory(1 << 20),
+        Store::sqlite(folder.path(), 1 << 20).unwrap(),
+        Store::redis(&server.url()).unwrap(),
+    ];
+    join_all(stores.iter().map(async |store| {
+        eventually(async || store.is_ready()).await;
+        let greedy = store.charged_to(account(1, "greedy"));
+        fill(&greedy, LONG).await;
+        let replay = greedy.claim(claim("filler 0")).await;
+        assert!(matches!(replay, ClaimResult::Replied(_)), "{replay:?}");
+        assert_buys(&store.charged_to(account(1, "a neighbour")), "next door").await;
+
+        for number in 0.. {
+            let (made_up, claim) = (store.charged_to(account(2, number)), claim(number));
+            if made_up.claim(claim).await == ClaimResult::Unavailable {
+                break;
+            }
+            made_up.settle(claim, Settlement::Replied(vec![7; 8000].into()));
+            store.flush().await;
+        }
+        assert_buys(&store.charged_to(account(3, "ann")), "elsewhere").await;
+    }))
+    .await;
+}
+
+async fn assert_buys(store: &Store, name: &str) {
+    complete(store, claim(name)).await;
+    assert_eq!(store.claim(claim(name)).await, ClaimResult::Replied(sword()));
+}
+
+#[tokio::test]
+async fn records_in_memory_and_writes_that_wait_count_against_the_budget() {
+    let (memory, reply) = (Memory::new(64 << 20), Bytes::from(vec![7; 1 << 20]));
+    let store = Store::memory(1 << 30).within(&memory);
+    store.swap(claim(0).key, None, Some(reply.clone()), LONG).await.unwrap();
+    assert!(memory.used() >= reply.len());
+
+    let (mut server, memory) = (Redis::start("").await, Memory::new(256 << 20));
+    let store = Store::redis(&server.url()).unwrap().within(&memory).charged_to(account(1, "ann"));
+    for claim in (0..200).map(claim) {
+        assert_eq!(store.claim(claim).await, ClaimResult::Won);
+    }
+    server.kill().await;
+    for claim in (0..200).map(claim) {
+        store.settle(claim, Settlement::Replied(reply.clone()));
+    }
+    assert!((32 << 20..64 << 20).contains(&memory.used()));
+    assert_eq!(store.claim(claim(0)).await, ClaimResult::Replied(reply));
+    assert_eq!(store.claim(claim(199)).await, ClaimResult::Executed);
 }
 
 #[tokio::test]

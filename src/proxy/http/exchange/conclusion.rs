@@ -56,6 +56,8 @@ impl Exchange {
     fn file_dead_letter(&self, reason: &str) {
         self.service().reports.file(DeadLetter {
             player: self.credential(),
+            address: Some(self.account().address),
+            http_label: Some(self.label()),
             route: &format!("{} {}", self.head.method, self.head.uri.path()),
             id: keys::key(self).ok().flatten(),
             reason,

@@ -39,7 +39,7 @@ impl Exchange {
             (Err(problem), _) => return Some(problem.reason),
             (_, None) => return Some(keys::too_large().reason),
         };
-        let store = &*self.service().observed;
+        let store = &self.service().observed;
         for claim in keys::claims(self, key, &body) {
             match store.claim(claim).await {
                 ClaimResult::Won => store.settle(claim, Settlement::Executed),

@@ -2,7 +2,7 @@
 
 use std::{
     future::poll_fn,
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -15,6 +15,7 @@ use super::{
     task::{self, Arrival, Command, Place},
 };
 use crate::{
+    limits::Seniority,
     link::{self, Carrier, Hello, LinkParams, Secret},
     message::{Frame, Message, PeerEvent},
     proxy::{
@@ -58,7 +59,7 @@ pub async fn over_udp(
     let datagrams = incoming.accept(acceptor).await.map_err(|_| Rejection::Tls)?;
     let settings = hub.service.settings();
     let is_counted = !settings.trusted.contains(address.ip());
-    if !seat.assign(address.ip(), settings.limits.connections_per_address.filter(|_| is_counted)) {
+    if is_counted && !seat.assign(address.ip(), settings.limits.connections_per_address) {
         return Err(Rejection::ConnectionsPerAddress);
     }
     let client = Client { address, dialled: hub.address, secure: false, linked: true };
@@ -93,7 +94,9 @@ async fn greet(hub: &Arc<Hub>, mut arrival: Arrival) -> Result<(), Rejection> {
                     tokio::spawn(elsewhere::relay(arrival, holder));
                     return Ok(());
                 }
-                find_link(hub, &hello).await.map(|link| (link, hello))
+                find_link(hub, &hello, arrival.place.client.address.ip())
+                    .await
+                    .map(|link| (link, hello))
             }
             Err(rejection) => Err(rejection),
         };
@@ -120,6 +123,7 @@ pub async fn next_packet(peer: &mut dyn Peer) -> Option<Message> {
 async fn find_link(
     hub: &Arc<Hub>,
     hello: &Hello,
+    address: IpAddr,
 ) -> Result<mpsc::Sender<Command>, link::Rejection> {
     let abandoned = hub.directory.lock().abandoned(hello).cloned();
     if let Some(link) = abandoned
@@ -139,12 +143,14 @@ async fn find_link(
     }
     // A link that is worth keeping has a connection or a session.
     let most = settings.limits.connections.saturating_add(settings.limits.sessions);
-    if directory.count() >= most || hub.service.memory.is_tight() {
+    if directory.count() >= most || !hub.service.memory.make_room(address, Seniority::Newcomer) {
         return Err(link::Rejection::Full);
     }
     let mut secret = Secret([0; 16]);
     SysRng.try_fill_bytes(&mut secret.0).map_err(|_| link::Rejection::Full)?;
     let (limits, hold) = (limits(&settings), settings.rules.hold);
     let params = LinkParams { secret, seed: rand::random(), limits, hold };
-    Ok(directory.create(Instant::now(), hello, params, |end| task::spawn(hub, end)).clone())
+    Ok(directory
+        .create(Instant::now(), hello, params, |end| task::spawn(hub, end, address))
+        .clone())
 }

@@ -2,7 +2,7 @@
 
 use std::{
     future::poll_fn,
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     sync::Arc,
     task::{Context, Poll},
     time::{Duration, Instant},
@@ -10,11 +10,13 @@ use std::{
 
 use http::StatusCode;
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 use super::{Hub, elsewhere};
 use crate::{
+    limits::Charge,
     link::{Carrier, End, Hello, OriginLink},
-    message::{Acceptance, Digest, Opening, Reason, Upgrade},
+    message::{Acceptance, Digest, Opening, Reason},
     proxy::{
         Client, Problem, Service,
         fleet::Listing,
@@ -24,7 +26,6 @@ use crate::{
             pump::Pump,
             shared::{Channel, Shared},
         },
-        memory::Charge,
         session,
     },
     transport::{Peer, PeerStream, quic::RemoteAddr},
@@ -86,12 +87,12 @@ impl Place {
 }
 
 /// The link's mailbox closes once the link is over and its sessions have ended.
-pub fn spawn(hub: &Arc<Hub>, end: OriginLink) -> mpsc::Sender<Command> {
+pub fn spawn(hub: &Arc<Hub>, end: OriginLink, address: IpAddr) -> mpsc::Sender<Command> {
     let (sender, commands) = mpsc::channel(1);
     let (hub, name, link) = (hub.clone(), end.name(), Shared::new(end));
     let mut task = Task {
         listing: elsewhere::list(&hub, name),
-        charge: hub.service.memory.charge(LINK_MEMORY),
+        charge: hub.service.memory.charge(address, LINK_MEMORY),
         hub,
         link,
         name,
@@ -100,6 +101,7 @@ pub fn spawn(hub: &Arc<Hub>, end: OriginLink) -> mpsc::Sender<Command> {
         pump: Pump::new(),
         place: None,
         seat: None,
+        shed: CancellationToken::new(),
     };
     tokio::spawn(async move {
         task.link.adopt_task().await;
@@ -119,6 +121,8 @@ struct Task {
     place: Option<Place>,
     seat: Option<Arc<Seat>>,
     charge: Charge,
+    /// This is cancelled when the link's memory is needed.
+    shed: CancellationToken,
 }
 
 impl Task {
@@ -152,7 +156,7 @@ impl Task {
             let client = Client { address: told.unwrap_or(place.client.address), ..place.client };
             tokio::spawn(open(self.hub.service.clone(), channel, opening, client));
         }
-        if !self.count_memory(unowned) && !is_over {
+        if !self.count_memory(cx, unowned) && !is_over {
             tracing::warn!(link = %self.name, "a link is closed to free its memory");
             self.end(Reason::Overloaded);
             cx.waker().wake_by_ref();
@@ -164,11 +168,23 @@ impl Task {
     }
 
     /// Says whether the link may keep that much. A point of presence has too many players to lose.
-    fn count_memory(&mut self, unowned: usize) -> bool {
+    fn count_memory(&mut self, cx: &Context<'_>, unowned: usize) -> bool {
         let bytes = LINK_MEMORY + unowned / LINK_MEMORY * LINK_MEMORY;
-        bytes == self.charge.bytes()
-            || self.charge.set(bytes)
-            || self.place.as_ref().is_some_and(|place| place.is_certified)
+        if self.shed.is_cancelled() {
+            return false;
+        }
+        if bytes == self.charge.bytes() {
+            return true;
+        }
+        if bytes == LINK_MEMORY || self.place.as_ref().is_some_and(|place| place.is_certified) {
+            self.charge.set(bytes);
+            return true;
+        }
+        let (shed, task) = (self.shed.clone(), cx.waker().clone());
+        self.charge.set_sheddable(bytes, None, move || {
+            shed.cancel();
+            task.wake();
+        })
     }
 
     fn attach(&mut self, hello: Hello, Arrival { carrier, peer, place, seat }: Arrival) {
@@ -215,7 +231,7 @@ async fn open(
             answer(Ok(Acceptance { terms, ..Acceptance::default() }));
             web::serve(service, Box::new(PeerStream::new(Box::new(channel))), client).await;
         }
-        Opening::WebSocket(upgrade) if head_size(&upgrade) > service.settings().limits.headers => {
+        Opening::WebSocket(upgrade) if upgrade.head_size() > service.settings().limits.headers => {
             let status = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
             answer(Err(Problem::refused(status, "malformed", "The headers are too large.").into()));
         }
@@ -227,9 +243,4 @@ async fn open(
             Err(refusal) => answer(Err(refusal)),
         },
     }
-}
-
-fn head_size(Upgrade { target, headers }: &Upgrade) -> usize {
-    let fields = headers.iter().map(|(name, value)| name.as_str().len() + value.len());
-    target.as_str().len() + fields.sum::<usize>()
 }

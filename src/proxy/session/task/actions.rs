@@ -27,7 +27,7 @@ impl Task {
             match action {
                 Action::Report(report) => {
                     self.meters.count(&report);
-                    self.service.reports.consider(self.session.player_id(), &report);
+                    self.service.reports.consider(self.account(), &report);
                     self.inspection.record(
                         &self.service.journal,
                         self.session.player_id(),
@@ -38,7 +38,7 @@ impl Task {
                     counter!("tideover_retries_total", "kind" => "request").increment(1)
                 }
                 Action::Undelivered(lost) => {
-                    self.service.reports.undelivered(self.session.player_id(), &lost)
+                    self.service.reports.undelivered(self.account(), &lost)
                 }
                 Action::Unprotected(reason) => telemetry::unprotected(reason),
                 Action::Outbox(change) => self.change_outbox(*change),
@@ -123,7 +123,8 @@ impl Task {
     }
 
     fn pass_client_to(&mut self, holder: Passage, now: Instant) -> Option<()> {
-        let (opening, room) = (self.opening.as_ref()?, Room::take(&self.service).ok()?);
+        let opening = self.opening.as_ref()?;
+        let room = Room::take(&self.service, opening, &self.inspection.client).ok()?;
         let player = self.session.seeker();
         let (login, client) = (self.session.surrender_client(now)?, self.peers.client.take()?);
         let mut task =
@@ -138,8 +139,9 @@ impl Task {
         match (change, &self.outbox) {
             (OutboxChange::Open(key), _) => {
                 let (player, mailbox) = (self.session.player_id(), self.mailbox.clone());
-                self.outbox =
-                    player.map(|player| outbox::open(&self.service, key, player, mailbox));
+                self.outbox = player.map(|player| {
+                    outbox::open(&self.service, key, player, self.room.address, mailbox)
+                });
             }
             (change, Some(outbox)) => drop(outbox.send(change)),
             (_, None) => {}
@@ -154,6 +156,10 @@ impl Task {
     }
 
     pub(in crate::proxy::session) fn errands(&mut self) -> &mut Errands {
-        self.errands.get_or_insert_with(|| Box::new(Errands::new(self.service.store.clone())))
+        let account = self.account();
+        let errands =
+            self.errands.get_or_insert_with(|| Box::new(Errands::new(self.service.store.clone())));
+        errands.charge_to(account);
+        errands
     }
 }
