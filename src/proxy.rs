@@ -8,6 +8,7 @@ pub mod http;
 mod journal;
 mod link;
 mod listener;
+mod names;
 mod problem;
 mod reports;
 mod running;

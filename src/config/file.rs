@@ -56,6 +56,7 @@ impl FileTable {
         let admin = Admin::build(self.admin.as_ref(), lookup)?;
         let proxies = self.proxy.0.iter().map(|proxy| proxy.build(folder));
         let proxies = proxies.collect::<Result<_, _>>()?;
+        self.check_names()?;
         self.check_ports(admin.as_ref())?;
         let drain = self.drain.map_or(DEFAULT_DRAIN, |time| time.0);
         let memory = self.memory.map(|size| size.0);
@@ -65,6 +66,18 @@ impl FileTable {
         let in_memory = if state == State::Memory { state_limit as usize } else { 0 };
         let memory = memory.unwrap_or(DEFAULT_MEMORY.max(in_memory.saturating_mul(2)));
         Ok(Config { memory, state, state_limit, reports, fleet, drain, admin, proxies })
+    }
+
+    fn check_names(&self) -> Result<(), Mistake> {
+        let mut taken = HashSet::new();
+        for proxy in &self.proxy.0 {
+            if let Some((name, place)) = proxy.name()?.zip(proxy.name.as_ref())
+                && !taken.insert(name.clone())
+            {
+                return Err(place.mistake(format!("two proxies are named `{name}`")));
+            }
+        }
+        Ok(())
     }
 
     fn check_ports(&self, admin: Option<&Admin>) -> Result<(), Mistake> {

@@ -2,7 +2,7 @@
 
 use std::{
     path::{Path, PathBuf},
-    sync::{Arc, Once},
+    sync::Arc,
 };
 
 use jsonwebtoken::{DecodingKey, Validation, errors::ErrorKind};
@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::Secret;
-use crate::rules::TokenVerifier;
+use crate::{message::Unprotected, rules::TokenVerifier, telemetry};
 
 /// The secret is a JSON Web Token, and one of its claims names the player.
 #[derive(Deserialize, JsonSchema)]
@@ -21,7 +21,7 @@ pub(super) struct JwtTable {
     claim: Option<String>,
     /// The shared secret, for HS256, HS384 and HS512.
     secret: Option<Secret>,
-    /// A PEM file with the public key, for RSA, ECDSA and EdDSA.
+    /// A PEM file with one or more public keys, for RSA, ECDSA and EdDSA.
     key: Option<String>,
     /// What the token's `iss` must be.
     issuer: Option<String>,
@@ -32,14 +32,21 @@ pub(super) struct JwtTable {
 #[derive(Debug)]
 struct Verifier {
     claim: String,
-    key: DecodingKey,
-    validation: Validation,
-    warning: Once,
+    /// There are several while the game's keys are being rotated.
+    keys: Vec<(DecodingKey, Validation)>,
 }
 
 impl JwtTable {
     pub fn build(&self, folder: &Path) -> Result<Arc<dyn TokenVerifier>, String> {
-        let key = self.key(folder)?;
+        let keys = self.keys(folder)?.into_iter().map(|key| {
+            let validation = self.validation(&key);
+            (key, validation)
+        });
+        let claim = self.claim.as_deref().unwrap_or("sub").trim().to_owned();
+        Ok(Arc::new(Verifier { claim, keys: keys.collect() }))
+    }
+
+    fn validation(&self, key: &DecodingKey) -> Validation {
         // The key alone decides the family of algorithms, whatever a token's header says.
         let mut validation = Validation::new_for_family(key.family());
         validation.validate_nbf = true;
@@ -52,15 +59,14 @@ impl JwtTable {
             validation.set_audience(&[audience]);
             validation.required_spec_claims.insert("aud".into());
         }
-        let claim = self.claim.as_deref().unwrap_or("sub").trim().to_owned();
-        Ok(Arc::new(Verifier { claim, key, validation, warning: Once::new() }))
+        validation
     }
 
     pub fn key_file(&self, folder: &Path) -> Option<PathBuf> {
         self.key.as_ref().map(|path| folder.join(path.trim()))
     }
 
-    fn key(&self, folder: &Path) -> Result<DecodingKey, String> {
+    fn keys(&self, folder: &Path) -> Result<Vec<DecodingKey>, String> {
         let path = match (&self.secret, self.key_file(folder)) {
             // Whoever has the public key could then sign for any player.
             (Some(secret), None) if secret.expose().contains("-----BEGIN") => {
@@ -70,7 +76,9 @@ impl JwtTable {
             }
             (Some(secret), None) => {
                 let key = DecodingKey::from_secret(secret.expose().as_bytes());
-                return key.map_err(|error| format!("this `secret` cannot be used: {error}"));
+                return key
+                    .map(|key| vec![key])
+                    .map_err(|error| format!("this `secret` cannot be used: {error}"));
             }
             (None, Some(path)) => path,
             _ => return Err("`jwt` takes exactly one of `secret` and `key`".into()),
@@ -83,33 +91,60 @@ impl JwtTable {
                 "{path} holds a private key: `openssl pkey -pubout` gives the public one"
             ));
         }
-        [DecodingKey::from_rsa_pem, DecodingKey::from_ec_pem, DecodingKey::from_ed_pem]
-            .into_iter()
-            .find_map(|read| read(&pem).ok())
-            .ok_or_else(|| format!("{} holds no public key in PEM form", path.display()))
+        let pem = String::from_utf8_lossy(&pem);
+        let mut keys = Vec::new();
+        // The library reads only the first block of a file.
+        for (start, _) in pem.match_indices("-----BEGIN") {
+            let end = pem[start + 1..].find("-----BEGIN").map_or(pem.len(), |at| start + 1 + at);
+            let readers =
+                [DecodingKey::from_rsa_pem, DecodingKey::from_ec_pem, DecodingKey::from_ed_pem];
+            let key = readers.into_iter().find_map(|read| read(pem[start..end].as_bytes()).ok());
+            keys.push(key.ok_or_else(|| {
+                let line = pem[..start].matches('\n').count() + 1;
+                format!("{} holds no public key in the PEM block at line {line}", path.display())
+            })?);
+        }
+        if keys.is_empty() {
+            return Err(format!("{} holds no public key in PEM form", path.display()));
+        }
+        Ok(keys)
+    }
+}
+
+impl Verifier {
+    fn verify(&self, token: &str) -> Result<String, Unprotected> {
+        let mut fault = Unprotected::TokenSignature;
+        for (key, validation) in &self.keys {
+            let error = match jsonwebtoken::decode::<Map<String, Value>>(token, key, validation) {
+                Ok(token) => {
+                    return match token.claims.get(&self.claim) {
+                        Some(Value::String(name)) if !name.is_empty() => Ok(name.clone()),
+                        Some(Value::Number(number)) => Ok(number.to_string()),
+                        _ => Err(Unprotected::TokenClaims),
+                    };
+                }
+                Err(error) => error,
+            };
+            match error.kind() {
+                ErrorKind::ExpiredSignature | ErrorKind::ImmatureSignature => {
+                    return Err(Unprotected::TokenExpired);
+                }
+                ErrorKind::InvalidAudience
+                | ErrorKind::InvalidIssuer
+                | ErrorKind::MissingRequiredClaim(_) => return Err(Unprotected::TokenClaims),
+                ErrorKind::InvalidToken
+                | ErrorKind::Base64(_)
+                | ErrorKind::Json(_)
+                | ErrorKind::Utf8(_) => fault = Unprotected::TokenMalformed,
+                _ => {}
+            }
+        }
+        Err(fault)
     }
 }
 
 impl TokenVerifier for Verifier {
     fn subject(&self, token: &str) -> Option<String> {
-        let decoded =
-            jsonwebtoken::decode::<Map<String, Value>>(token, &self.key, &self.validation);
-        let cause = match decoded.as_ref().map(|token| token.claims.get(&self.claim)) {
-            Ok(Some(Value::String(name))) if !name.is_empty() => return Some(name.clone()),
-            Ok(Some(Value::Number(number))) => return Some(number.to_string()),
-            Ok(_) => "it lacks the claim",
-            Err(error) => match error.kind() {
-                ErrorKind::ExpiredSignature => return None,
-                ErrorKind::InvalidSignature | ErrorKind::InvalidAlgorithm => {
-                    "it is not signed with this key"
-                }
-                ErrorKind::InvalidAudience => "its `aud` is not the configured `audience`",
-                ErrorKind::InvalidIssuer => "its `iss` is not the configured `issuer`",
-                _ => "it is malformed, incomplete or not valid yet",
-            },
-        };
-        // A wrong key looks like this for every player. Any client can cause it too, so say it once.
-        self.warning.call_once(|| tracing::warn!("a token names no player: {cause}"));
-        None
+        self.verify(token).map_err(telemetry::unprotected).ok()
     }
 }

@@ -34,6 +34,7 @@ const CONNECT_TRIES: u32 = 12;
 
 #[derive(Clone, Debug)]
 pub struct Proxy {
+    pub name: Option<String>,
     /// Never empty.
     pub listen: Vec<Endpoint>,
     /// Never empty, and all of one kind: web, stream or link.
@@ -57,6 +58,11 @@ impl Proxy {
         self.upstream[0].scheme == Scheme::Link
     }
 
+    /// Any HTTP request may carry a key. On a byte stream, only a player's records are stored.
+    pub fn may_store(&self) -> bool {
+        self.upstream[0].scheme.is_web() || !self.is_edge() && self.rules.player.is_some()
+    }
+
     /// The certificates and keys that it names, whose change calls for a reload.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         self.tls
@@ -70,6 +76,8 @@ impl Proxy {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a [[proxy]] table")]
 pub(super) struct ProxyTable {
+    /// The name under which this proxy's records are stored, wherever it stands in the file.
+    pub name: Option<At<String>>,
     /// Where clients connect, such as "ws://0.0.0.0:7000": ws, wss, http, https, tcp, tls or link.
     pub listen: At<OneOrMany<Endpoint>>,
     /// The game server, such as "ws://127.0.0.1:9000". On an edge, the origin's link.
@@ -146,13 +154,16 @@ impl ProxyTable {
         let proxy_protocol =
             optional(&self.proxy_protocol, |table| table.build(&trusted, server == Scheme::Link))?;
         let tries = self.retry.as_ref().and_then(|retry| retry.tries);
+        // A long poll may wait for any time, so HTTP has no timeout unless the file gives one.
+        let http_timeout = self.timeout.and_then(|timeout| timeout.0);
         Ok(Proxy {
+            name: self.name()?,
             listen: self.listen.0.clone(),
             upstream: self.upstream.0.clone(),
             tls,
             link,
             limits: self.limits.for_listeners(),
-            http: route::build_http(&self.route.0, server, rules.fallback.timeout)?,
+            http: route::build_http(&self.route.0, server, http_timeout)?,
             rules: Arc::new(rules),
             connect_tries: tries.map_or(CONNECT_TRIES, |count| count.0),
             health: optional(&self.health, |table| table.build(server.is_web()))?
@@ -163,6 +174,20 @@ impl ProxyTable {
             token_keys: (self.player.iter().flat_map(|sources| &sources.0))
                 .filter_map(|source| source.key_file(folder))
                 .collect(),
+        })
+    }
+
+    /// Letter case and outer spaces make no difference to a name.
+    pub fn name(&self) -> Result<Option<String>, Mistake> {
+        optional(&self.name, |name| {
+            let name = name.trim().to_lowercase();
+            let is_allowed = |letter: char| letter.is_alphanumeric() || "-_.".contains(letter);
+            if name.is_empty() || !name.chars().all(is_allowed) {
+                return Err(
+                    "a `name` is made of letters, digits, `-`, `_` and `.`, such as \"shop\"",
+                );
+            }
+            Ok(name)
         })
     }
 

@@ -17,6 +17,14 @@ pub enum Unprotected {
     ServerRecovers,
     /// `reconnect` ended a session, since it could not have restored it.
     NotRestorable,
+    /// No key of `player.jwt` verifies the token's signature.
+    TokenSignature,
+    /// The token is outside its time of validity.
+    TokenExpired,
+    /// The token's claims are not those that `player.jwt` asks for.
+    TokenClaims,
+    /// The player's secret is not a JSON Web Token.
+    TokenMalformed,
 }
 
 impl Unprotected {
@@ -61,6 +69,26 @@ impl Unprotected {
                 "not_restorable",
                 "a session ended with its server, since `reconnect` could not repeat all that its \
                  client had sent; set `on_restart` to \"replay\" or \"skip\" on each of its routes",
+            ),
+            Self::TokenSignature => (
+                "token_signature",
+                "a token is not signed with any key of `player.jwt`, so it names no player; \
+                 during a rotation, put both keys in the `key` file",
+            ),
+            Self::TokenExpired => (
+                "token_expired",
+                "a token has expired or is not valid yet, so it names no player; \
+                 if the server takes it, check this machine's clock",
+            ),
+            Self::TokenClaims => (
+                "token_claims",
+                "a token's claims do not fit, so it names no player; \
+                 check `claim`, `issuer` and `audience` in `player.jwt`",
+            ),
+            Self::TokenMalformed => (
+                "token_malformed",
+                "a secret is not a JSON Web Token, so it names no player; \
+                 check where `player` looks, or remove `jwt`",
             ),
             Self::UnreadMessage => (
                 "unread_message",

@@ -35,7 +35,7 @@ impl Backing {
         };
         let memory = Memory::new(config.memory);
         let store = store.within(&memory);
-        if config.proxies.iter().any(may_store) {
+        if config.proxies.iter().any(Proxy::may_store) {
             store.verify();
         }
         Ok(Self {
@@ -70,10 +70,4 @@ impl Backing {
     pub async fn flush(&self) {
         tokio::join!(self.store.flush(), self.reports.flush());
     }
-}
-
-/// Any HTTP request may carry a key. On a byte stream, only a player's records are stored.
-fn may_store(proxy: &Proxy) -> bool {
-    let is_web = proxy.upstream.iter().any(|server| server.scheme.is_web());
-    !proxy.is_edge() && (is_web || proxy.rules.player.is_some())
 }

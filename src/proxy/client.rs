@@ -23,6 +23,8 @@ pub struct Client {
     pub secure: bool,
     /// It came through an edge.
     pub linked: bool,
+    /// Holds the address from which its edge's link was first made. `address` follows a roaming edge.
+    pub first_address: Option<IpAddr>,
 }
 
 impl Client {
@@ -40,6 +42,21 @@ impl Client {
             nearest = hop;
         }
         nearest
+    }
+
+    /// Returns the address by which a client with no `player` is kept on one server.
+    pub(super) fn affinity_address(&self, headers: &HeaderMap, trusted: &Networks) -> IpAddr {
+        if self.is_believed(trusted) {
+            return self.behind_proxies(headers, trusted);
+        }
+        // With no `trusted`, all the players of a balancer would share one server. A client that
+        // makes the header up gains nothing but another server.
+        if trusted.is_empty()
+            && let Some(hop) = tokens(headers, X_FORWARDED_FOR).next_back().and_then(parse_hop)
+        {
+            return hop;
+        }
+        self.first_address.unwrap_or(self.address.ip())
     }
 
     /// Appends this client to `X-Forwarded-For`. Once some networks are trusted, what the others

@@ -3,6 +3,7 @@
 mod alias;
 mod body;
 mod caller;
+mod cors;
 mod dispatch;
 mod exchange;
 mod forward;
@@ -13,6 +14,7 @@ mod polling;
 mod recording;
 mod relay;
 mod toll;
+mod tunnel;
 
 use std::{
     future::poll_fn,
@@ -32,7 +34,7 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use self::exchange::Exchange;
-pub(super) use self::{polling::Pollers, toll::pay_for_upgrade};
+pub(super) use self::{cors::Cors, polling::Pollers, toll::pay_for_upgrade};
 use super::{Client, Service, gate::Seat, listener::Rejection, upstream::Pool};
 use crate::{
     limits::{Account, Charge, Seniority},
@@ -98,7 +100,7 @@ impl Connection {
         let mut first_head = pin!(sleep(handshake_timeout));
 
         let connection = self.clone();
-        let respond = move |request| connection.respond(request);
+        let respond = move |request| connection.respond_with_cors(request);
         let mut inbound = tokio::select! {
             biased;
             inbound = Inbound::accept(stream, limits.headers, idle_timeout, respond) => {
@@ -191,6 +193,9 @@ fn refuse(refusal: impl Into<Refusal>) -> Response<Body> {
     let Refusal { status, headers, body } = refusal.into();
     let mut response = Response::new(body::full(body));
     (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    if status.is_client_error() || status.is_server_error() {
+        response.extensions_mut().insert(cors::OwnError);
+    }
     response
 }
 

@@ -113,7 +113,8 @@ async fn handshake(
     seat: Arc<Seat>,
 ) -> Result<(Stream, Client), Rejection> {
     let (address, dialled) = identify(&service.settings(), &mut socket, address, &seat).await?;
-    let client = Client { address, dialled, secure: scheme.is_tls(), linked: false };
+    let client =
+        Client { address, dialled, secure: scheme.is_tls(), linked: false, first_address: None };
     if !scheme.is_tls() {
         return Ok((seat.attach(socket, None), client));
     }

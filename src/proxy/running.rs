@@ -8,7 +8,7 @@ use super::{
     Service, StartError,
     backing::Backing,
     link::Origin,
-    listener,
+    listener, names,
     service::identity,
     session::{Command, file_expired_messages},
 };
@@ -38,8 +38,9 @@ pub async fn start(config: Config) -> Result<Running, StartError> {
         backing: Backing::open(&config).await?,
         listeners: JoinSet::new(),
     };
-    for (position, settings) in config.proxies.into_iter().enumerate() {
-        let service = Arc::new(Service::new(position, settings, &running.backing)?);
+    let names = names::resolve(&config.proxies, &running.backing.store).await;
+    for (name, settings) in names.iter().zip(config.proxies) {
+        let service = Arc::new(Service::new(name, settings, &running.backing)?);
         running.services.push(service.clone());
         tokio::spawn(file_expired_messages(Arc::downgrade(&service)));
         for endpoint in &service.settings().listen {
@@ -82,14 +83,15 @@ impl Running {
 
     /// Applies all of a new configuration or none of it. No session is dropped.
     pub fn reload(&mut self, mut config: Config) -> Result<(), StartError> {
-        let listening = self.services.iter().map(|service| service.settings().listen.clone());
-        if !listening.eq(config.proxies.iter().map(|proxy| proxy.listen.clone())) {
-            return Err(StartError::NeedsRestart("`listen`"));
-        }
+        let running: Vec<_> = self.services.iter().map(|service| service.settings()).collect();
+        let running: Vec<_> = running.iter().map(Arc::as_ref).collect();
+        let positions =
+            names::match_running(&running, &config.proxies).map_err(StartError::NeedsRestart)?;
         self.backing.check_unchanged(&config)?;
-        let updates = self.services.iter().zip(std::mem::take(&mut config.proxies));
+        let services: Vec<_> = positions.iter().map(|&position| &self.services[position]).collect();
+        let updates = services.iter().zip(std::mem::take(&mut config.proxies));
         let updates: Result<Vec<_>, _> = updates.map(|(old, new)| old.prepare(new)).collect();
-        for (service, update) in self.services.iter().zip(updates?) {
+        for (service, update) in services.iter().zip(updates?) {
             service.apply(update);
         }
         self.backing.resize(&config);

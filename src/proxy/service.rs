@@ -11,7 +11,7 @@ use super::{
     backing::Backing,
     fleet::Fleet,
     gate::Gate,
-    http::Pollers,
+    http::{Cors, Pollers},
     reports::Reports,
     session::{Command, Sessions},
     upstream::Plan,
@@ -47,6 +47,7 @@ pub struct Service {
     /// The rate buckets of HTTP routes.
     pub(super) http_callers: Players,
     pub(super) pollers: Pollers,
+    pub(super) cors: Cors,
     settings: watch::Sender<Arc<config::Proxy>>,
     acceptor: watch::Sender<Option<Arc<ServerConfig>>>,
     link_acceptor: watch::Sender<Option<Arc<ServerConfig>>>,
@@ -62,12 +63,12 @@ pub(super) struct Update {
 
 impl Service {
     pub(super) fn new(
-        position: usize,
+        name: &str,
         settings: config::Proxy,
         backing: &Backing,
     ) -> Result<Self, StartError> {
         let settings = Arc::new(settings);
-        let sessions = Sessions::new(Digest::of(["proxy", &position.to_string()]));
+        let sessions = Sessions::new(Digest::of(["proxy", name]));
         Ok(Self {
             upstream: Upstream::start(
                 &settings,
@@ -89,6 +90,7 @@ impl Service {
             stopping: CancellationToken::new(),
             http_callers: Players::default(),
             pollers: Pollers::default(),
+            cors: Cors::default(),
             acceptor: watch::Sender::new(acceptor(&settings.tls, None)?),
             link_acceptor: watch::Sender::new(link_acceptor(&settings)?),
             settings: watch::Sender::new(settings),

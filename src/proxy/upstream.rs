@@ -8,7 +8,7 @@ mod servers;
 
 use std::{sync::Arc, time::Duration};
 
-use http::{Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 use tokio::sync::watch;
 
 pub(super) use self::pool::{Lease, Pool};
@@ -133,10 +133,13 @@ impl Upstream {
         &self,
         player: Option<Digest>,
         client: &Client,
+        headers: &HeaderMap,
         own: &Arc<Pool>,
     ) -> Result<Lease, Failure> {
         match self.plan() {
-            Plan::Direct(servers) if servers.speak_http() => servers.lease(player, client).await,
+            Plan::Direct(servers) if servers.speak_http() => {
+                servers.lease(servers.web_affinity(player, client, headers), client).await
+            }
             Plan::Direct(_) => Err(Failure::not_executed(Cause::UpstreamUnavailable)),
             Plan::Link(edge) => {
                 // While the link is down a new stream waits for it, where an old one may be lost.
@@ -183,8 +186,8 @@ async fn open_websocket(
     strip_hop_headers(&mut upgrade.headers);
     let player =
         player.or_else(|| rules.player.as_ref()?.identify(&upgrade.target, &upgrade.headers));
-    let (server, stream) =
-        servers.dial(servers.affinity(player), client).await.map_err(Problem::from)?;
+    let affinity = servers.web_affinity(player, client, &upgrade.headers);
+    let (server, stream) = servers.dial(affinity, client).await.map_err(Problem::from)?;
     client.introduce(&mut upgrade.headers, trusted);
     let host = server.endpoint.authority();
     let patience = http.timeout(&Method::GET, upgrade.target.path()).unwrap_or(Duration::MAX);

@@ -14,11 +14,10 @@ use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
 use hyper::{client, server};
 use hyper_util::rt::TokioTimer;
 
-pub(super) use self::wire::Wire;
 pub use self::{
     inbound::Inbound,
     outbound::{Outbound, SendError},
-    wire::Phase,
+    wire::{Phase, Wire},
 };
 
 pub type Body = UnsyncBoxBody<Bytes, hyper::Error>;

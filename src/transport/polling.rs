@@ -7,7 +7,7 @@ mod requests;
 
 use std::task::{Context, Poll};
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 pub use self::door::Door;
 use self::requests::Polling;
@@ -19,16 +19,18 @@ pub const GONE: PeerEvent = PeerEvent::Frame(Frame::Close(Close::Abrupt));
 /// A client has one poll, one post and one upgrade under way at most.
 const VISITS: usize = 3;
 
-/// The session's peer, and the door by which the client's requests reach it.
-pub fn open(id: String, largest_payload: usize) -> (Box<dyn Peer>, Door) {
+/// Returns the session's peer, the handle by which the client's requests reach it, and a channel
+/// that closes when the client is gone, upgraded or not.
+pub fn open(id: String, largest_payload: usize) -> (Box<dyn Peer>, Door, oneshot::Receiver<()>) {
     let (door, visits) = mpsc::channel(VISITS);
-    let polling = Polling::new(id, largest_payload, visits);
-    (Box::new(Transport::Polling(Box::new(polling))), Door::new(door))
+    let (alive, ended) = oneshot::channel();
+    let polling = Polling::new(id, largest_payload, visits, alive);
+    (Box::new(Transport::Polling(Box::new(polling))), Door::new(door), ended)
 }
 
 enum Transport {
     Polling(Box<Polling>),
-    WebSocket(Box<dyn Peer>),
+    WebSocket { socket: Box<dyn Peer>, _alive: Option<oneshot::Sender<()>> },
 }
 
 impl Transport {
@@ -37,7 +39,7 @@ impl Transport {
         if let Self::Polling(polling) = self
             && let Some(socket) = polling.attend(cx)
         {
-            *self = Self::WebSocket(socket);
+            *self = Self::WebSocket { socket, _alive: polling.alive.take() };
             // Whatever the session was waiting for, it must now ask the socket.
             cx.waker().wake_by_ref();
         }
@@ -47,7 +49,7 @@ impl Transport {
     fn current(&mut self) -> &mut dyn Peer {
         match self {
             Self::Polling(polling) => &mut **polling,
-            Self::WebSocket(socket) => &mut **socket,
+            Self::WebSocket { socket, .. } => &mut **socket,
         }
     }
 }
@@ -76,7 +78,7 @@ impl Peer for Transport {
     fn buffered_bytes(&self) -> usize {
         match self {
             Self::Polling(polling) => polling.buffered_bytes(),
-            Self::WebSocket(socket) => socket.buffered_bytes(),
+            Self::WebSocket { socket, .. } => socket.buffered_bytes(),
         }
     }
 }

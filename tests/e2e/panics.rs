@@ -53,7 +53,8 @@ impl AsyncWrite for Mined {
 fn connect(service: &Arc<Service>) -> DuplexStream {
     let (near, far) = tokio::io::duplex(4096);
     let address = ([127, 0, 0, 1], 1).into();
-    let client = Client { address, dialled: address, secure: false, linked: false };
+    let client =
+        Client { address, dialled: address, secure: false, linked: false, first_address: None };
     tokio::spawn(proxy::http::serve(service.clone(), Box::new(Mined(far)), client));
     near
 }

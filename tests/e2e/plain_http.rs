@@ -280,3 +280,20 @@ async fn a_request_given_up_in_an_outage_is_never_sent(mode: Mode) {
     serve(&mut waiting).await;
     rig.server.assert_no_new_connection();
 }
+
+/// No wait in a test could show that a long poll is never cut, so this reads the settings, which
+/// are also what an origin tells its edges.
+#[test]
+fn http_has_no_timeout_unless_the_file_gives_one() {
+    for (setting, expected) in [("", None), ("timeout = '5s'", Some(5))] {
+        let file = format!(
+            "[[proxy]]\nlisten = 'ws://[::1]:0'\nupstream = 'ws://[::1]:1'\nprotocol = 'signalr'
+             route = [{{ match = 'GET /events', rate = '5/s' }}]\n{setting}"
+        );
+        let config = tideover::config::Config::parse(&file, "game.toml").unwrap();
+        for path in ["/hub", "/events"] {
+            let timeout = config.proxies[0].http.timeout(&hyper::Method::GET, path);
+            assert_eq!(timeout.map(|time| time.as_secs()), expected);
+        }
+    }
+}

@@ -160,10 +160,13 @@ async fn an_upgrade_loses_and_reorders_nothing(mode: Mode) {
     server.send("42[\"second\"]").await;
     assert_eq!(socket.recv_text().await, "42[\"first\"]");
     assert_eq!(socket.recv_text().await, "42[\"second\"]");
-    client.assert_forgotten().await;
+    assert_eq!(fetch(rig.address(), get(&client.target())).await.0, 400);
 
     server.close(4400, "kicked").await;
     assert_eq!(socket.recv_close().await, (4400, "kicked".into()));
+    drop((socket, server));
+    let poll = async || fetch(rig.address(), get(&client.target())).await.1;
+    eventually(async || poll().await.contains("Session ID unknown")).await;
 }
 
 async fn a_failed_upgrade_leaves_polling_as_it_was(mode: Mode) {
@@ -171,7 +174,7 @@ async fn a_failed_upgrade_leaves_polling_as_it_was(mode: Mode) {
     let (client, mut server) = Poller::start(&rig).await;
     let mut socket = client.probe().await;
     socket.send("42[\"out of turn\"]").await;
-    assert_eq!(socket.recv_message().await, None);
+    assert_eq!(socket.recv_message().await, Some(Message::Close(None)));
 
     client.post("42[\"up\"]").await;
     assert_eq!(server.recv_text().await, "42[\"up\"]");
@@ -210,8 +213,12 @@ async fn a_client_that_hangs_up_or_vanishes_ends_its_session(mode: Mode) {
 
 async fn a_bad_post_ends_its_session(mode: Mode) {
     let rig = Rig::start(mode, RULES).await;
-    let bad =
-        [(b"4\xff".into(), 400, 1002), (b"b!".into(), 400, 1002), (vec![b'4'; 70_000], 413, 1009)];
+    let bad = [
+        (b"4\xff".into(), 400, 1002),
+        (b"b!".into(), 400, 1002),
+        (b"abc".into(), 400, 1002),
+        (vec![b'4'; 70_000], 413, 1009),
+    ];
     for (payload, status, code) in bad {
         let (client, mut server) = Poller::start(&rig).await;
         assert_eq!(client.post(payload).await, status);

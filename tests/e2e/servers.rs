@@ -1,8 +1,11 @@
 //! Several game servers: who goes where, and what happens when one is down or sick.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use futures_util::future::select_all;
@@ -14,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::support::{http::*, *};
 
-every_mode!(a_websocket_login_chooses_the_server);
+every_mode!(a_websocket_login_chooses_the_server, a_client_with_no_player_keeps_its_server);
 
 const PLAYERS: usize = 60;
 
@@ -104,13 +107,63 @@ async fn a_player_keeps_its_server_and_a_new_server_takes_only_its_share() {
     assert!(before.iter().zip(&after).all(|(old, new)| new == old || *new == 3), "{after:?}");
 }
 
+/// Returns the server of a request and of a WebSocket, each on a connection of its own.
+async fn servers_of(address: SocketAddr, forwarded_for: Option<&str>) -> [u8; 2] {
+    let mut found = [0; 2];
+    for (number, mut request) in found.iter_mut().zip([get("/negotiate"), get_upgrade("/hub")]) {
+        if let Some(hops) = forwarded_for {
+            request.headers_mut().insert("x-forwarded-for", hops.parse().unwrap());
+        }
+        *number = server_of(&mut Client::connect(address).await, request).await;
+    }
+    found
+}
+
+async fn a_client_with_no_player_keeps_its_server(mode: Mode) {
+    let servers: [_; 2] = fleet();
+    let urls = servers.each_ref().map(|it| format!("ws://{}", it.server.address()));
+    let mut rig = Rig::start(mode, &format!("upstream = {urls:?}")).await;
+    let mut used = [0; 2];
+    for host in 2..=254 {
+        rig.network.resume_from(Ipv4Addr::new(127, 0, 0, host));
+        if let Some(edge) = &mut rig.edge {
+            edge.restart().await;
+        }
+        let [request, socket] = servers_of(rig.address(), None).await;
+        assert_eq!(request, socket);
+        used[usize::from(socket)] += 1;
+        if used.iter().all(|&count| count >= 2) {
+            return;
+        }
+    }
+    panic!("the clients are not spread: {used:?}");
+}
+
 #[tokio::test]
-async fn strangers_get_the_servers_in_turn() {
+async fn an_edge_that_roams_keeps_its_server() {
+    let servers: [_; 4] = fleet();
+    let urls = servers.each_ref().map(|it| format!("ws://{}", it.server.address()));
+    let rig = Rig::start(Mode::Fallback, &format!("upstream = {urls:?}")).await;
+    let first = servers_of(rig.address(), None).await;
+    for host in 2..5 {
+        rig.network.cut();
+        rig.network.resume_from(Ipv4Addr::new(127, 0, 0, host));
+        assert_eq!(servers_of(rig.address(), None).await, first);
+    }
+}
+
+#[tokio::test]
+async fn the_clients_of_a_balancer_are_spread_and_each_keeps_its_server() {
     let servers: [_; 3] = fleet();
-    let sidecar = Sidecar::start(&config(&servers, "")).await;
-    let mut client = Client::connect(sidecar.address("ws")).await;
-    for turn in 0..6 {
-        assert_eq!(server_of(&mut client, get("/")).await, turn % 3);
+    for trusted in ["trusted = '127.0.0.1'", ""] {
+        let (sidecar, mut used) = (Sidecar::start(&config(&servers, trusted)).await, [false; 3]);
+        for host in 0..PLAYERS {
+            let hops = format!("made-up, 192.0.2.{host}");
+            let [request, socket] = servers_of(sidecar.address("ws"), Some(&hops)).await;
+            assert_eq!(request, socket);
+            used[usize::from(socket)] = true;
+        }
+        assert_eq!(used, [true; 3]);
     }
 }
 

@@ -4,6 +4,7 @@
 #[path = "../e2e/support.rs"]
 mod support;
 
+mod engine_io;
 mod game;
 mod pinus;
 mod presets;

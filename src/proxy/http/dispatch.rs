@@ -4,11 +4,13 @@ use std::{future::ready, net::IpAddr, sync::Arc};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use http::{
-    HeaderValue, Method, Request, Response, StatusCode,
+    HeaderMap, HeaderValue, Method, Request, Response, StatusCode,
     header::{HOST, SEC_WEBSOCKET_VERSION},
 };
 
-use super::{Body, Connection, Exchange, alias::Alias, last, polling, refuse};
+use super::{
+    Body, Connection, Exchange, alias::Alias, cors::PageRequest, last, polling, refuse, tunnel,
+};
 use crate::{
     message::{Opening, Reason, Refusal},
     proxy::{Problem, listener::Rejection, session},
@@ -19,12 +21,37 @@ use crate::{
 };
 
 impl Connection {
+    pub(super) fn respond_with_cors(
+        self: &Arc<Self>,
+        request: Request<Body>,
+    ) -> BoxFuture<'static, Response<Body>> {
+        let page = match PageRequest::of(&request) {
+            // A browser applies no CORS to a WebSocket.
+            Some(page) if !websocket::is_offer(request.headers()) => page,
+            _ => return self.respond(request),
+        };
+        let (connection, response) = (self.clone(), self.respond(request));
+        Box::pin(async move {
+            let ask_server = async |probe| Box::pin(connection.probe(probe)).await;
+            connection.service.cors.complete(&page, response.await, ask_server).await
+        })
+    }
+
+    /// Sends a request of the sidecar's own, to which no rule applies.
+    async fn probe(&self, mut request: Request<Body>) -> Option<Response<()>> {
+        let lease = self
+            .service
+            .upstream
+            .lease(None, &self.client, &HeaderMap::new(), &self.pool)
+            .await
+            .ok()?;
+        self.client.introduce(request.headers_mut(), &self.service.settings().trusted);
+        Some(lease.send(request.into()).await.ok()?.map(drop))
+    }
+
     /// Not `async`: hyper drops the future unpolled if the client has left, and a keyed request has
     /// to start all the same.
-    pub(super) fn respond(
-        self: &Arc<Self>,
-        mut request: Request<Body>,
-    ) -> BoxFuture<'static, Response<Body>> {
+    fn respond(self: &Arc<Self>, mut request: Request<Body>) -> BoxFuture<'static, Response<Body>> {
         let admitted = check(&mut request).and_then(|()| self.admit(&request));
         let alias = Alias::apply(&self.service.settings(), &self.client, request.headers_mut());
         let response = match admitted {
@@ -35,6 +62,19 @@ impl Connection {
             Ok(_) if websocket::is_offer(request.headers()) => {
                 let upgrade = self.clone().upgrade(request);
                 upgrade.map(|answer| answer.unwrap_or_else(|refusal| last(refuse(refusal)))).boxed()
+            }
+            Ok(address) if tunnel::is_requested(request.method(), request.headers()) => {
+                let client = hyper::upgrade::on(&mut request);
+                let charge = self.charge(tunnel::MEMORY);
+                let response =
+                    Exchange::start(self.clone(), address, request).map(|mut response| {
+                        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+                            let tunnel = tunnel::run(client, hyper::upgrade::on(&mut response));
+                            tokio::spawn(tunnel.map(move |()| drop(charge)));
+                        }
+                        response
+                    });
+                response.boxed()
             }
             Ok(address) => Exchange::start(self.clone(), address, request),
         };

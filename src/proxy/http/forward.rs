@@ -13,6 +13,7 @@ use super::{
     Body,
     body::{Payload, metered},
     exchange::Exchange,
+    tunnel,
 };
 use crate::{
     message::Cause,
@@ -70,8 +71,9 @@ impl Exchange {
     }
 
     pub(super) async fn lease(&self) -> Result<Lease, Problem> {
-        let upstream = &self.service().upstream;
-        let lease = upstream.lease(self.player, &self.connection.client, &self.connection.pool);
+        let (upstream, connection) = (&self.service().upstream, &self.connection);
+        let lease =
+            upstream.lease(self.player, &connection.client, &self.head.headers, &connection.pool);
         lease.await.map_err(|failure| self.failure(failure.cause))
     }
 
@@ -94,6 +96,9 @@ impl Exchange {
             head.headers.insert(TE, HeaderValue::from_static("trailers"));
             head.headers.insert(CONNECTION, HeaderValue::from_static("TE"));
         }
+        if tunnel::is_requested(&self.head.method, &self.head.headers) {
+            tunnel::pass_request(&self.head.headers, &mut head.headers);
+        }
         Box::new(Request::from_parts(head, body))
     }
 
@@ -104,8 +109,12 @@ impl Exchange {
     ) -> Result<Response<Body>, Unanswered> {
         self.sent.fetch_add(1, Relaxed);
         match lease.send(request).await {
-            // No upgrade was asked for, so what follows cannot be passed on.
-            Ok(response) if response.status().is_informational() => Err(Unanswered::Broken),
+            Ok(response) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
+                if !tunnel::is_requested(&self.head.method, &self.head.headers) {
+                    return Err(Unanswered::Broken);
+                }
+                Ok(response.map(|_| Body::default()))
+            }
             Ok(mut response) => {
                 *response.version_mut() = Version::HTTP_11;
                 pass_on(response.headers_mut());

@@ -4,6 +4,7 @@
 use std::{
     borrow::Cow,
     collections::HashMap,
+    future::poll_fn,
     net::IpAddr,
     sync::{Arc, atomic::Ordering::Relaxed},
 };
@@ -18,12 +19,15 @@ use http::{
     },
 };
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::{
+    Semaphore,
+    oneshot::{self, error::TryRecvError},
+};
 
 use super::{Body, Connection, Exchange, body::Payload, last, refuse};
 use crate::{
     compression::BROWSER_OFFER,
-    message::{Opening, PeerEvent, Reason, Refusal, Upgrade},
+    message::{Close, Frame, Opening, PeerEvent, Reason, Refusal, Upgrade},
     proxy::{Service, session},
     transport::{
         http::detached,
@@ -39,7 +43,13 @@ const UNSUPPORTED_VERSION: (u8, &str) = (5, "Unsupported protocol version");
 
 /// A proxy's polling clients, by their secret session ids.
 #[derive(Default)]
-pub(in crate::proxy) struct Pollers(Mutex<HashMap<String, Arc<Poller>>>);
+pub(in crate::proxy) struct Pollers(Mutex<HashMap<String, Listed>>);
+
+#[derive(Clone)]
+enum Listed {
+    Polling(Arc<Poller>),
+    Upgraded,
+}
 
 struct Poller {
     door: Door,
@@ -73,13 +83,14 @@ pub(super) async fn respond(
     let Some(id) = session_id(request.uri()) else {
         return handshake(connection, address, request).await;
     };
-    let Some(poller) = connection.service.pollers.0.lock().get(&*id).cloned() else {
+    let Some(listed) = connection.service.pollers.0.lock().get(&*id).cloned() else {
         return error(UNKNOWN_SESSION);
     };
     connection.is_playing.store(true, Relaxed);
     if websocket::is_offer(request.headers()) {
-        return upgrade(&connection, &poller, request);
+        return upgrade(&connection, listed, request);
     }
+    let Listed::Polling(poller) = listed else { return error(BAD_REQUEST) };
     let mut response = match *request.method() {
         Method::GET => payload(poller.door.poll().await),
         Method::POST => post(&connection, &poller, request.into_body()).await,
@@ -103,7 +114,7 @@ async fn handshake(
             let extensions = acceptance.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
             let id = format!("{:032x}", rand::random::<u128>());
             let limit = service.settings().rules.limits.message;
-            let (peer, door) = polling::open(id.clone(), limit);
+            let (peer, door, ended) = polling::open(id.clone(), limit);
             service.tasks.spawn(opened.run(peer));
             let poller = Poller {
                 door: door.clone(),
@@ -111,7 +122,7 @@ async fn handshake(
                 extensions,
                 posting: Semaphore::new(1),
             };
-            enlist(&connection, id, poller);
+            enlist(&connection, id, poller, ended);
 
             let mut response = payload(door.poll().await);
             let own = std::mem::replace(response.headers_mut(), acceptance.headers);
@@ -170,15 +181,19 @@ async fn ask_cors(
     cors
 }
 
-/// Lists a poller for as long as it polls. Meanwhile it counts as the connection that opened it.
-fn enlist(connection: &Connection, id: String, poller: Poller) {
+/// Lists a session until its client is gone. While it polls, it counts as the connection that opened it.
+fn enlist(connection: &Connection, id: String, poller: Poller, mut ended: oneshot::Receiver<()>) {
     let (service, poller) = (connection.service.clone(), Arc::new(poller));
     let seat = connection.seat.clone();
-    service.pollers.0.lock().insert(id.clone(), poller.clone());
+    service.pollers.0.lock().insert(id.clone(), Listed::Polling(poller.clone()));
     tokio::spawn(async move {
         poller.door.closed().await;
+        drop((poller, seat));
+        if ended.try_recv() == Err(TryRecvError::Empty) {
+            service.pollers.0.lock().insert(id.clone(), Listed::Upgraded);
+            let _ = ended.await;
+        }
         service.pollers.0.lock().remove(&id);
-        drop(seat);
     });
 }
 
@@ -212,14 +227,26 @@ async fn post(connection: &Connection, poller: &Poller, body: Body) -> Response<
     }
 }
 
-fn upgrade(connection: &Connection, poller: &Poller, request: Request<Body>) -> Response<Body> {
+fn upgrade(connection: &Connection, listed: Listed, request: Request<Body>) -> Response<Body> {
     let Some((_, offer)) = Offer::read(request) else { return last(error(BAD_REQUEST)) };
-    let extensions = poller.extensions.clone().map(|agreed| (SEC_WEBSOCKET_EXTENSIONS, agreed));
+    let extensions = match &listed {
+        Listed::Polling(poller) => poller.extensions.clone(),
+        Listed::Upgraded => None,
+    };
+    let extensions = extensions.map(|agreed| (SEC_WEBSOCKET_EXTENSIONS, agreed));
     let (response, switch) = offer.accept(HeaderMap::from_iter(extensions));
-    let door = poller.door.clone();
     let settings = connection.service.settings();
     let limit = settings.rules.limits.message;
-    let upgrade = async move { door.upgrade(switch.peer(limit).await.ok()?).await };
+    let upgrade = async move {
+        let socket = switch.peer(limit).await.ok()?;
+        let mut unwanted = match listed {
+            Listed::Polling(poller) => poller.door.upgrade(socket).await.err()?,
+            Listed::Upgraded => socket,
+        };
+        unwanted.send(Frame::Close(Close::Plain));
+        poll_fn(|cx| unwanted.poll_flush(cx)).await;
+        Some(())
+    };
     tokio::spawn(tokio::time::timeout(settings.limits.handshake, upgrade));
     response.map(|()| Body::default())
 }

@@ -10,6 +10,7 @@ use std::{
 };
 
 use futures_util::future::join_all;
+use http::HeaderMap;
 use rustls::ClientConfig;
 use tokio::{
     sync::watch,
@@ -22,7 +23,7 @@ use super::{
 };
 use crate::{
     config::{self, Endpoint, ProxyVersion},
-    limits::Memory,
+    limits::{Memory, network},
     message::{Cause, Digest, Failure},
     policy::RetryBudget,
     proxy::{Client, StartError},
@@ -46,7 +47,7 @@ pub(in crate::proxy) struct Servers {
     turns: AtomicUsize,
 }
 
-/// What decides among equally healthy servers: the player, or without one, whose turn it is.
+/// Decides among equally healthy servers: by the player if there is one, or else in turn.
 #[derive(Clone, Copy)]
 pub(super) struct Affinity {
     player: Option<Digest>,
@@ -84,6 +85,21 @@ impl Servers {
 
     pub(super) fn affinity(&self, player: Option<Digest>) -> Affinity {
         Affinity { player, turn: self.turns.fetch_add(1, Relaxed) }
+    }
+
+    /// A client's HTTP requests and its WebSocket often belong together, as when the first reserves
+    /// a seat for the second. So where no player is named, the client's address stands for one.
+    pub(super) fn web_affinity(
+        &self,
+        mut player: Option<Digest>,
+        client: &Client,
+        headers: &HeaderMap,
+    ) -> Affinity {
+        if player.is_none() && self.are_several() {
+            let address = network(client.affinity_address(headers, &self.settings.trusted));
+            player = Some(Digest::of(["address", &address.to_string()]));
+        }
+        self.affinity(player)
     }
 
     /// Moves on to another server at once. With none left it backs off and tries again, within the
@@ -130,10 +146,9 @@ impl Servers {
 
     pub(super) async fn lease(
         &self,
-        player: Option<Digest>,
+        affinity: Affinity,
         client: &Client,
     ) -> Result<Lease, Failure> {
-        let affinity = self.affinity(player);
         if let Some(server) = self.pick(affinity)
             && let Some(lease) = server.pool.take()
         {

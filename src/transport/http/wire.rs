@@ -154,7 +154,7 @@ impl Drop for InFlight {
     }
 }
 
-pub(in crate::transport) struct Wire {
+pub struct Wire {
     stream: Stream,
     progress: Progress,
     longest_head: usize,
@@ -190,7 +190,7 @@ impl Wire {
 
     /// Returns the stream of a connection that has switched protocols, and the bytes that came
     /// early. None of hyper's buffers outlives this.
-    pub(in crate::transport) fn take_back(upgraded: Upgraded) -> (Stream, Vec<u8>) {
+    pub fn take_back(upgraded: Upgraded) -> (Stream, Vec<u8>) {
         let parts = upgraded.downcast::<TokioIo<Self>>().expect("hyper was given a Wire");
         let wire = parts.io.into_inner();
         (wire.stream, [&parts.read_buf[..], &wire.unread].concat())

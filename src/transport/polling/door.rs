@@ -47,14 +47,21 @@ impl Door {
     }
 
     /// Answers the client's probe, and moves the session to the socket when the client says so.
-    pub async fn upgrade(&self, mut socket: Box<dyn Peer>) -> Option<()> {
-        expect(&mut *socket, "2probe").await?;
+    /// Gives the socket back if the client says anything else, or has left polling meanwhile.
+    pub async fn upgrade(&self, mut socket: Box<dyn Peer>) -> Result<(), Box<dyn Peer>> {
         let (handover, upgrade) = oneshot::channel();
-        self.0.send(Visit::Upgrade(upgrade)).await.ok()?;
-        socket.send(Frame::Data(Message::text("3probe")));
-        poll_fn(|cx| socket.poll_flush(cx)).await;
-        expect(&mut *socket, "5").await?;
-        handover.send(socket).ok()
+        let probe = async {
+            expect(&mut *socket, "2probe").await?;
+            self.0.send(Visit::Upgrade(upgrade)).await.ok()?;
+            socket.send(Frame::Data(Message::text("3probe")));
+            poll_fn(|cx| socket.poll_flush(cx)).await;
+            expect(&mut *socket, "5").await
+        };
+        let confirmed = tokio::select! {
+            confirmed = probe => confirmed,
+            () = self.closed() => None,
+        };
+        if confirmed.is_some() { handover.send(socket) } else { Err(socket) }
     }
 
     pub async fn closed(&self) {

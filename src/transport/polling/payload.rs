@@ -37,7 +37,10 @@ pub fn split_first(payload: &mut Bytes) -> Result<Message, Reason> {
     *payload = end.map_or(Bytes::new(), |end| payload.slice(end + 1..));
     match packet.strip_prefix(BINARY) {
         Some(base64) => BASE64.decode(base64).map(Message::binary).ok(),
-        None => str::from_utf8(&packet).is_ok().then(|| Message::text(packet)),
+        None => {
+            let has_type = matches!(packet.first(), Some(b'0'..=b'6'));
+            (has_type && str::from_utf8(&packet).is_ok()).then(|| Message::text(packet))
+        }
     }
     .ok_or(Reason::Malformed)
 }
@@ -79,8 +82,8 @@ mod tests {
     }
 
     #[test]
-    fn broken_base64_and_broken_text_are_malformed() {
-        for packet in [&b"b!"[..], b"4\xff"] {
+    fn broken_base64_broken_text_and_unknown_types_are_malformed() {
+        for packet in [&b"b!"[..], b"4\xff", b"abc", b"7", b""] {
             assert_eq!(split_first(&mut packet.into()), Err(Reason::Malformed));
         }
     }

@@ -30,6 +30,8 @@ const BATCH: usize = 256 << 10;
 const PATIENCE: Duration = Duration::from_secs(20);
 
 pub(super) struct Polling {
+    /// Dropping it says that the session is over. After an upgrade, it lives on with the socket.
+    pub alive: Option<oneshot::Sender<()>>,
     /// Kept until the server's first packet, which is to carry it.
     id: Option<String>,
     largest_payload: usize,
@@ -53,8 +55,14 @@ pub(super) struct Polling {
 }
 
 impl Polling {
-    pub fn new(id: String, largest_payload: usize, visits: mpsc::Receiver<Visit>) -> Self {
+    pub fn new(
+        id: String,
+        largest_payload: usize,
+        visits: mpsc::Receiver<Visit>,
+        alive: oneshot::Sender<()>,
+    ) -> Self {
         Self {
+            alive: Some(alive),
             id: Some(id),
             largest_payload,
             visits,
@@ -128,6 +136,7 @@ impl Polling {
         if let Some(poll) = self.poll.take() {
             let _ = poll.send(CLOSE.into());
         }
+        self.alive = None;
         self.visits.close();
         while self.visits.try_recv().is_ok() {}
         (self.post, self.upgrade, self.end) = (None, None, Some(event));
@@ -164,6 +173,10 @@ impl Peer for Polling {
             }
             match self.next_posted() {
                 Some(Ok(message)) if message == Message::text(CLOSE) => {
+                    // A client that closes is not told so again.
+                    if let Some(poll) = self.poll.take() {
+                        let _ = poll.send(NOOP.into());
+                    }
                     self.finish(PeerEvent::Frame(Frame::Close(Close::Plain)));
                 }
                 Some(Ok(message)) => return Poll::Ready(PeerEvent::Frame(Frame::Data(message))),

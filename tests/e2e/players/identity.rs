@@ -150,3 +150,36 @@ async fn a_token_is_verified_with_a_public_key() {
     let public_as_secret = EncodingKey::from_secret(pair.public_key_pem().as_bytes()).unwrap();
     assert!(!is_ann(&rig, &token(Algorithm::HS256, &public_as_secret, ann(3))).await);
 }
+
+#[tokio::test]
+async fn every_key_of_a_rotation_verifies_and_any_other_is_reported() {
+    let pairs = [
+        &rcgen::PKCS_ED25519,
+        &rcgen::PKCS_ECDSA_P256_SHA256,
+        &rcgen::PKCS_ED25519,
+        &rcgen::PKCS_ED25519,
+    ]
+    .map(|algorithm| rcgen::KeyPair::generate_for(algorithm).unwrap());
+    let folder = tempfile::TempDir::new().unwrap();
+    let (path, keys) =
+        (folder.path().join("keys.pem"), pairs.each_ref().map(|it| it.public_key_pem()));
+    let file = format!("\u{feff}{}# the next two\n{}{}", keys[0], keys[1], keys[2]);
+    std::fs::write(&path, file.replace('\n', "\r\n")).unwrap();
+    let player = format!("player = {{ query = 'token', jwt = {{ key = {path:?} }} }}");
+    let rig = Rig::start(Mode::Solo, &format!("protocol = 'json-rpc'\n{player}\n{BUY}")).await;
+    let signed = |index: usize| {
+        let (pem, ann) = (pairs[index].serialize_pem(), json!({ "sub": "ann" }));
+        if index == 1 {
+            token(Algorithm::ES256, &EncodingKey::from_ec_pem(pem.as_bytes()).unwrap(), ann)
+        } else {
+            token(Algorithm::EdDSA, &EncodingKey::from_ed_pem(pem.as_bytes()).unwrap(), ann)
+        }
+    };
+    let (mut client, mut server) = rig.connect_to(&format!("/?token={}", signed(0))).await;
+    assert_runs(&mut client, &mut server, request(1, "buy"), "sword").await;
+
+    assert!(is_ann(&rig, &signed(1)).await && is_ann(&rig, &signed(2)).await);
+    assert!(!rig.sidecar.log().contains("names no player"));
+    assert!(!is_ann(&rig, &signed(3)).await);
+    rig.sidecar.wait_for_log("token_signature").await;
+}

@@ -45,7 +45,7 @@ pub async fn over_tcp(
     let is_certified = stream.get_ref().1.peer_certificates().is_some();
     let upgraded = websocket::accept(Box::new(stream), PACKET_LIMIT).await;
     let (_, peer) = upgraded.map_err(|_| Rejection::Gone)?;
-    let client = Client { address, dialled, secure: false, linked: true };
+    let client = Client { address, dialled, secure: false, linked: true, first_address: None };
     Ok(Arrival { carrier: Carrier::Tcp, peer, place: Place::new(client, is_certified, None), seat })
 }
 
@@ -62,7 +62,8 @@ pub async fn over_udp(
     if is_counted && !seat.assign(address.ip(), settings.limits.connections_per_address) {
         return Err(Rejection::ConnectionsPerAddress);
     }
-    let client = Client { address, dialled: hub.address, secure: false, linked: true };
+    let client =
+        Client { address, dialled: hub.address, secure: false, linked: true, first_address: None };
     let place = Place::new(client, datagrams.is_certified(), Some(datagrams.remote_addr()));
     Ok(Arrival { carrier: Carrier::Udp, peer: Box::new(datagrams), place, seat })
 }

@@ -100,6 +100,7 @@ pub fn spawn(hub: &Arc<Hub>, end: OriginLink, address: IpAddr) -> mpsc::Sender<C
         commands,
         pump: Pump::new(),
         place: None,
+        first_address: None,
         seat: None,
         shed: CancellationToken::new(),
     };
@@ -119,6 +120,7 @@ struct Task {
     commands: mpsc::Receiver<Command>,
     pump: Pump,
     place: Option<Place>,
+    first_address: Option<std::net::IpAddr>,
     seat: Option<Arc<Seat>>,
     charge: Charge,
     /// This is cancelled when the link's memory is needed.
@@ -153,7 +155,11 @@ impl Task {
         if let Some(((id, opening), place)) = opening.zip(self.place.as_ref()) {
             let channel = Channel { link: self.link.clone(), id };
             let told = self.link.drive(|end| end.claimed_client(id)).filter(|_| place.is_certified);
-            let client = Client { address: told.unwrap_or(place.client.address), ..place.client };
+            let first_address = Some(*self.first_address.get_or_insert(place.client.address.ip()));
+            let client = match told {
+                Some(address) => Client { address, ..place.client },
+                None => Client { first_address, ..place.client },
+            };
             tokio::spawn(open(self.hub.service.clone(), channel, opening, client));
         }
         if !self.count_memory(cx, unowned) && !is_over {
