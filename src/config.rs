@@ -36,7 +36,6 @@ use serde::Deserialize;
 pub use admin::Admin;
 pub use diagnostic::ConfigError;
 pub use endpoint::{Endpoint, Scheme};
-pub use http::{HttpDedupBy, HttpRoute, HttpRules, even_path};
 pub use limits::Limits;
 pub use neighbours::{Health, Networks, ProxyProtocol, ProxyVersion};
 pub use proxy::Proxy;

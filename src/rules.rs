@@ -5,6 +5,7 @@
 
 mod admission;
 mod deliveries;
+pub mod http;
 mod identity;
 mod players;
 mod rate;
@@ -17,6 +18,9 @@ pub use self::{
     identity::{Identity, PlayerSource, Presented, SecretPlace, TokenVerifier},
     players::{Player, Players},
     rate::RateCheck,
-    route::{Dedup, DedupBy, Held, Ignored, KeyRule, OnReturn, OverRate, RateLimit, Route, Window},
+    route::{
+        Dedup, DedupBy, HTTP_KEY_WINDOW, Held, Ignored, KeyRule, OnReturn, OverRate, RateLimit,
+        Route, Window,
+    },
     spend::{Balances, Spend},
 };

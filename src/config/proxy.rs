@@ -10,7 +10,7 @@ use serde::Deserialize;
 use url::Url;
 
 use super::{
-    Endpoint, Health, HttpRules, Limits, Networks, ProxyProtocol, Scheme, TlsFiles,
+    Endpoint, Health, Limits, Networks, ProxyProtocol, Scheme, TlsFiles,
     diagnostic::{At, Mistake, forbid, optional},
     envelopes::{ClientEnvelopesTable, ServerEnvelopesTable},
     guards::{self, ResourcesTable, SequenceTable},
@@ -26,6 +26,7 @@ use super::{
 };
 use crate::{
     protocol::{Protocol, Template},
+    rules::http::HttpRules,
     session::{Retry, Route, Rules},
 };
 
@@ -163,7 +164,7 @@ impl ProxyTable {
             tls,
             link,
             limits: self.limits.for_listeners(),
-            http: route::build_http(&self.route.0, server, http_timeout)?,
+            http: route::build_http(&self.route.0, server, &rules.protocol, http_timeout)?,
             rules: Arc::new(rules),
             connect_tries: tries.map_or(CONNECT_TRIES, |count| count.0),
             health: optional(&self.health, |table| table.build(server.is_web()))?

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    HttpDedupBy, HttpRoute, HttpRules, Scheme,
+    Scheme,
     diagnostic::{At, Mistake, forbid, optional},
     guards, http,
     requirements::{forbid_on, is_on},
@@ -17,11 +17,12 @@ use crate::{
     message::Digest,
     policy,
     protocol::{OnRestart, Protocol, Template},
-    rules::{Dedup, DedupBy, Held, Ignored, KeyRule, OnReturn, OverRate, RateLimit, Route, Window},
+    rules::{
+        Dedup, DedupBy, HTTP_KEY_WINDOW, Held, Ignored, KeyRule, OnReturn, OverRate, RateLimit,
+        Route, Window, http::HttpRules,
+    },
 };
 
-/// Long enough for a double tap or a library's retry, short enough to allow a repeat that is meant.
-const CONTENT_WINDOW: Duration = Duration::from_secs(3);
 /// A repeated id or key is never meant, so it is remembered for as long as a client keeps trying.
 const KEY_WINDOW: Duration = Duration::from_secs(60);
 
@@ -128,6 +129,13 @@ enum Sameness {
     Field,
 }
 
+/// What a route is for, which decides how its fields are written.
+#[derive(Clone, Copy, PartialEq)]
+enum Traffic {
+    Messages,
+    Http,
+}
+
 /// What a route leaves unsaid, it takes from `fallback`.
 pub(super) fn build(
     tables: &[RouteTable],
@@ -138,7 +146,7 @@ pub(super) fn build(
     let tables = tables.iter().filter(|table| http::pattern(&table.pattern).is_none());
     let named = tables.map(|table| (protocol.route_pattern(table.pattern.trim()), table));
     in_order(named.collect(), |table| {
-        let mut route = table.build(protocol, fallback)?;
+        let mut route = table.build(Traffic::Messages, protocol, fallback)?;
         if table.timeout.or(proxy_timeout).is_none() && route.needs_reply() {
             route.timeout = Some(RULE_TIMEOUT);
         }
@@ -150,11 +158,19 @@ pub(super) fn build(
 pub(super) fn build_http(
     tables: &[RouteTable],
     server: Scheme,
+    protocol: &Protocol,
     timeout: Option<Duration>,
 ) -> Result<HttpRules, Mistake> {
     let named = tables.iter().filter_map(|table| Some((http::pattern(&table.pattern)?, table)));
-    let routes = in_order(named.collect(), |table| table.build_http(server, timeout))?;
-    Ok(HttpRules { fallback: HttpRoute::new(timeout), routes })
+    let fallback = Route { timeout, ..Route::default() };
+    let routes = in_order(named.collect(), |table| {
+        if !server.is_web() {
+            let cause = format!("an HTTP route has no effect with a {}:// upstream", server.name());
+            return Err(table.pattern.mistake(cause));
+        }
+        table.build(Traffic::Http, protocol, &fallback)
+    })?;
+    Ok(HttpRules { fallback, routes })
 }
 
 fn in_order<R>(
@@ -178,27 +194,26 @@ fn in_order<R>(
 }
 
 impl RouteTable {
-    fn build(&self, protocol: &Protocol, fallback: &Route) -> Result<Route, Mistake> {
-        if self.pattern.trim().is_empty() {
-            return Err(self.pattern.mistake("`match` is empty: write a route's name, or \"*\""));
-        }
-        if protocol.is_opaque() {
-            let why = "needs a `protocol` on its proxy: the default, \"opaque\", reads no messages";
-            forbid(&self.dedup, &format!("`dedup` {why}"))?;
-            let hint = "for HTTP, match a method and a path, as in \"POST /buy\"";
-            return Err(self.pattern.mistake(format!("a route {why}; {hint}")));
-        }
-        forbid(&self.idempotency_key, "`idempotency_key` is for routes like \"POST /buy\"")?;
-        if !matches!(self.held.as_deref(), Some(Word(Keeping::Latest))) {
-            forbid(&self.held_by, "`held_by` needs `held = \"latest\"`")?;
+    fn build(
+        &self,
+        traffic: Traffic,
+        protocol: &Protocol,
+        fallback: &Route,
+    ) -> Result<Route, Mistake> {
+        match traffic {
+            Traffic::Messages => self.check_for_messages(protocol)?,
+            Traffic::Http => self.check_for_http(protocol)?,
         }
         Ok(Route {
             when: optional(&self.when, |fields| protocol.condition(fields))?,
             timeout: self.timeout.map_or(fallback.timeout, |timeout| timeout.0),
             rate: self.rate()?,
-            dedup: self.dedup(protocol)?,
-            release: optional(&self.release, |fields| protocol.condition(fields))?,
-            idempotency_key: KeyRule::default(),
+            dedup: self.dedup(traffic, protocol)?,
+            release: match traffic {
+                Traffic::Messages => optional(&self.release, |fields| protocol.condition(fields))?,
+                Traffic::Http => optional(&self.release, http::release)?,
+            },
+            idempotency_key: self.idempotency_key.as_deref().map(|word| word.0).unwrap_or_default(),
             idempotent: self.idempotent,
             durable: self.durable.as_deref().map(|time| time.0),
             error: optional(&self.error, |template| protocol.error_template(template))?
@@ -223,12 +238,29 @@ impl RouteTable {
         })
     }
 
-    fn build_http(&self, server: Scheme, timeout: Option<Duration>) -> Result<HttpRoute, Mistake> {
-        if !server.is_web() {
-            return Err(self.pattern.mistake(format!(
-                "an HTTP route has no effect with a {}:// upstream",
-                server.name()
-            )));
+    fn check_for_messages(&self, protocol: &Protocol) -> Result<(), Mistake> {
+        if self.pattern.trim().is_empty() {
+            return Err(self.pattern.mistake("`match` is empty: write a route's name, or \"*\""));
+        }
+        if protocol.is_opaque() {
+            let why = "needs a `protocol` on its proxy: the default, \"opaque\", reads no messages";
+            forbid(&self.dedup, &format!("`dedup` {why}"))?;
+            let hint = "for HTTP, match a method and a path, as in \"POST /buy\"";
+            return Err(self.pattern.mistake(format!("a route {why}; {hint}")));
+        }
+        forbid(&self.idempotency_key, "`idempotency_key` is for routes like \"POST /buy\"")?;
+        if !matches!(self.held.as_deref(), Some(Word(Keeping::Latest))) {
+            forbid(&self.held_by, "`held_by` needs `held = \"latest\"`")?;
+        }
+        if self.dedup.is_none() {
+            forbid(&self.release, "`release` needs `dedup`")?;
+        }
+        Ok(())
+    }
+
+    fn check_for_http(&self, protocol: &Protocol) -> Result<(), Mistake> {
+        if !protocol.is_opaque() {
+            self.pattern.build(|text| http::check_unambiguous(text))?;
         }
         if self.pattern.contains('?') {
             return Err(self.pattern.mistake("an HTTP route matches the path, not the query"));
@@ -244,27 +276,7 @@ impl RouteTable {
         forbid(&self.on_restart, for_messages)?;
         forbid(&self.durable, for_messages)?;
         forbid(&self.spends, for_messages)?;
-        forbid(&self.error, "an HTTP route's errors are always application/problem+json")?;
-        let mut route = HttpRoute {
-            rate: self.rate()?,
-            idempotent: self.idempotent,
-            key: self.idempotency_key.as_deref().map(|word| word.0).unwrap_or_default(),
-            release: optional(&self.release, http::release)?.unwrap_or_default(),
-            ..HttpRoute::new(self.timeout.map_or(timeout, |timeout| timeout.0))
-        };
-        let Some(table) = &self.dedup else { return Ok(route) };
-        let window = |default| table.window.map_or(default, |time| time.0);
-        match (table.by.0, optional(&table.field, |text| http::pointer(text))?) {
-            (Sameness::Id, None) => route.key_window = window(route.key_window),
-            (Sameness::Content, None) => {
-                route.dedup = Some((HttpDedupBy::Content, window(CONTENT_WINDOW)));
-            }
-            (Sameness::Field, Some(pointer)) => {
-                route.dedup = Some((HttpDedupBy::Field(pointer), window(KEY_WINDOW)));
-            }
-            _ => return Err(table.mistake(FIELD_APART)),
-        }
-        Ok(route)
+        forbid(&self.error, "an HTTP route's errors are always application/problem+json")
     }
 
     fn rate(&self) -> Result<Option<RateLimit>, Mistake> {
@@ -281,27 +293,30 @@ impl RouteTable {
         Ok(Some(RateLimit { rate, over, bucket }))
     }
 
-    fn dedup(&self, protocol: &Protocol) -> Result<Option<Dedup>, Mistake> {
-        let Some(table) = &self.dedup else {
-            return forbid(&self.release, "`release` needs `dedup`").map(|()| None);
+    fn dedup(&self, traffic: Traffic, protocol: &Protocol) -> Result<Option<Dedup>, Mistake> {
+        let Some(table) = &self.dedup else { return Ok(None) };
+        let field = |path: &str| match traffic {
+            Traffic::Messages => protocol.field(path.trim()).map_err(|error| error.to_string()),
+            Traffic::Http => http::field(path.trim()),
         };
-        let field = optional(&table.field, |path| protocol.field(path.trim()))?;
-        let (by, window) = match (table.by.0, field) {
-            (Sameness::Id, None) => (DedupBy::Id, Window::Fixed(KEY_WINDOW)),
+        let id_window = if traffic == Traffic::Http { HTTP_KEY_WINDOW } else { KEY_WINDOW };
+        let (by, window) = match (table.by.0, optional(&table.field, |path| field(path))?) {
+            (Sameness::Id, None) => (DedupBy::Id, Window::Fixed(id_window)),
             (Sameness::Content, None) => (DedupBy::Content, Window::UntilSeen),
             (Sameness::Field, Some(path)) => (DedupBy::Field(path), Window::Fixed(KEY_WINDOW)),
             _ => return Err(table.mistake(FIELD_APART)),
         };
-        Ok(Some(Dedup {
-            by,
-            window: table.window.map_or(window, |time| Window::Fixed(time.0)),
-            ignore: Ignored {
-                fields: optional(&table.ignore, |paths| {
-                    paths.0.iter().map(|path| protocol.field(path.trim())).collect()
-                })?
-                .unwrap_or_default(),
-                parameters: Vec::new(),
-            },
-        }))
+        let ignore = optional(&table.ignore, |names| {
+            let mut ignored = Ignored::default();
+            for name in names.0.iter().map(|name| name.trim()) {
+                match traffic {
+                    Traffic::Http if !name.starts_with('/') => ignored.parameters.push(name.into()),
+                    _ => ignored.fields.push(field(name)?),
+                }
+            }
+            Ok::<_, String>(ignored)
+        })?;
+        let window = table.window.map_or(window, |time| Window::Fixed(time.0));
+        Ok(Some(Dedup { by, window, ignore: ignore.unwrap_or_default() }))
     }
 }

@@ -25,6 +25,15 @@ pub enum Unprotected {
     TokenClaims,
     /// The player's secret is not a JSON Web Token.
     TokenMalformed,
+    /// Nothing tells an HTTP request's caller from others.
+    NoOwner,
+    /// An HTTP key came again, with other headers or content and no player.
+    RepeatDiffers,
+    KeyMalformed,
+    KeyOnSafeMethod,
+    BodyTooLarge,
+    BodyUnreadable,
+    ReplyUnreadable,
 }
 
 impl Unprotected {
@@ -44,6 +53,44 @@ impl Unprotected {
                 "no_player",
                 "a connection names no player, so `dedup` cannot know a retry that comes on \
                  another connection; set `player` to where clients present their secret",
+            ),
+            Self::NoOwner => (
+                "no_owner",
+                "an HTTP request has no player, Authorization or Cookie, and no UUID of version 4 \
+                 or 7 for its key, so its retry would run again; set `player` to where clients \
+                 present their secret",
+            ),
+            Self::RepeatDiffers => (
+                "repeat_differs",
+                "an HTTP request looks like a retry, but its headers or content differ from the \
+                 first try's, so it ran again; set `player` to where clients present their secret, \
+                 and list what changes with each try in `dedup.ignore`",
+            ),
+            Self::KeyMalformed => (
+                "key_malformed",
+                "an Idempotency-Key is empty, longer than 255 bytes or given twice, so it was not \
+                 honoured; have the client send one such as a UUID",
+            ),
+            Self::KeyOnSafeMethod => (
+                "key_on_safe_method",
+                "an Idempotency-Key is honoured only on POST, PUT, PATCH and DELETE; if another \
+                 method changes something, give its route a `dedup`",
+            ),
+            Self::BodyTooLarge => (
+                "body_too_large",
+                "an HTTP request's body is larger than `limits.message`, so its retry would run \
+                 again; raise that limit",
+            ),
+            Self::BodyUnreadable => (
+                "body_unreadable",
+                "an HTTP request's body is over 1 MiB, or compressed with other than gzip or \
+                 deflate, so only a retry with the very same bytes is known; have the client \
+                 resend those",
+            ),
+            Self::ReplyUnreadable => (
+                "reply_unreadable",
+                "`release` names a field, but an HTTP reply is not whole JSON or MessagePack, so \
+                 it is taken to have happened; name such replies by their `status`",
             ),
             Self::KeyMissing => (
                 "key_missing",

@@ -1,19 +1,19 @@
 //! Serves one client's HTTP connection: plain requests, and the upgrade that ends it.
 
+mod admission;
 mod alias;
 mod body;
-mod caller;
 mod cors;
 mod dispatch;
 mod exchange;
 mod forward;
-mod guarded;
-mod keys;
+mod observe;
 mod patience;
+mod plain;
 mod polling;
 mod recording;
 mod relay;
-mod toll;
+mod replies;
 mod tunnel;
 
 use std::{
@@ -33,12 +33,13 @@ use http::{HeaderValue, Response, header::CONNECTION};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use self::exchange::Exchange;
-pub(super) use self::{cors::Cors, polling::Pollers, toll::pay_for_upgrade};
+use self::replies::{Replies, Watched};
+pub(super) use self::{admission::admit_upgrade, cors::Cors, polling::Pollers};
 use super::{Client, Service, gate::Seat, listener::Rejection, upstream::Pool};
 use crate::{
     limits::{Account, Charge, Seniority},
     message::{Digest, Reason, Refusal},
+    rules::ConnectionEnd,
     transport::{
         Stream,
         http::{BUFFER, Body, Inbound, Phase},
@@ -62,6 +63,7 @@ struct Connection {
     pool: Arc<Pool>,
     /// It has been served before, so the last of the memory is for it too.
     is_playing: AtomicBool,
+    replies: Arc<Replies>,
 }
 
 /// Serves a stream that came over a link, to its end.
@@ -77,7 +79,16 @@ pub(super) async fn serve_seated(
 ) {
     let (pool, is_playing) = (Pool::new(&service.memory), AtomicBool::new(false));
     let address = Mutex::new(client.address.ip());
-    let connection = Arc::new(Connection { service, client, address, seat, pool, is_playing });
+    let connection = Arc::new(Connection {
+        service,
+        client,
+        address,
+        seat,
+        pool,
+        is_playing,
+        replies: Arc::default(),
+    });
+    let stream = connection.watch_end(stream);
     if let Err(rejection) = connection.run(stream).await {
         rejection.count(client.address);
     }
@@ -154,6 +165,30 @@ impl Connection {
             }
         }
         Ok(())
+    }
+
+    /// Follows the stream to its end, where that shows whether the client saw its last replies.
+    fn watch_end(&self, stream: Stream) -> Stream {
+        let settings = self.service.settings();
+        if settings.is_edge() {
+            // The origin judges by how the streams to it end. Unless they are closed, they abort.
+            let pool = self.pool.clone();
+            return Box::new(Watched::new(stream, self.client.secure, move |end| {
+                if end == ConnectionEnd::Orderly {
+                    pool.close_idle();
+                }
+            }));
+        }
+        if !settings.http.awaits_deliveries() {
+            return stream;
+        }
+        // Some balancers reset their connections as a matter of course.
+        let is_balancer =
+            !self.client.linked && settings.trusted.contains(self.client.address.ip());
+        let replies = self.replies.clone();
+        Box::new(Watched::new(stream, self.client.secure, move |end| {
+            replies.connection_ended(if is_balancer { ConnectionEnd::Orderly } else { end });
+        }))
     }
 
     /// A client that falls behind its response keeps hyper's buffers full, until they are needed.

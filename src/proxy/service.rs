@@ -20,7 +20,7 @@ use crate::{
     config::{self, TlsFiles},
     limits::Memory,
     message::Digest,
-    rules::Players,
+    rules::http::RecentKeys,
     store::Store,
     transport::tls::{self, Identity, TlsError},
 };
@@ -44,8 +44,7 @@ pub struct Service {
     pub memory: Arc<Memory>,
     /// The records that `mode = "observe"` has seen.
     pub(super) observed: Store,
-    /// The rate buckets of HTTP routes.
-    pub(super) http_callers: Players,
+    pub(super) recent_keys: RecentKeys,
     pub(super) pollers: Pollers,
     pub(super) cors: Cors,
     settings: watch::Sender<Arc<config::Proxy>>,
@@ -88,7 +87,7 @@ impl Service {
             memory: backing.memory.clone(),
             observed: backing.observed.clone(),
             stopping: CancellationToken::new(),
-            http_callers: Players::default(),
+            recent_keys: RecentKeys::default(),
             pollers: Pollers::default(),
             cors: Cors::default(),
             acceptor: watch::Sender::new(acceptor(&settings.tls, None)?),

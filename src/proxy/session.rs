@@ -52,7 +52,7 @@ pub async fn open(
     {
         return Ok((vacancy.acceptance(), Opened(Destination::Held(vacancy, client))));
     }
-    super::http::pay_for_upgrade(service, &opening, &client).await?;
+    let rate = super::http::admit_upgrade(service, &opening, &client).await?;
     let room = Room::take(service, &opening, &client).map_err(Problem::from)?;
     if let Some(seat) = seat
         && let Some((acceptance, holder)) =
@@ -72,11 +72,13 @@ pub async fn open(
     let (mut acceptance, server) = if dials_late {
         (predicted.unwrap_or_default(), None)
     } else {
-        service
-            .upstream
-            .open(&opening, &client, None)
-            .await
-            .map(|(yes, server)| (yes, Some(server)))?
+        let opened = service.upstream.open(&opening, &client, None).await;
+        if let Some(rate) = rate {
+            let status =
+                opened.as_ref().map_or_else(|refusal| refusal.status, |_| http::StatusCode::OK);
+            rate.note_status(status, Instant::now());
+        }
+        opened.map(|(yes, server)| (yes, Some(server)))?
     };
     let terms = acceptance.terms.take();
     let address = network(room.address.ip());

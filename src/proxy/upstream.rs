@@ -19,6 +19,7 @@ use crate::{
     limits::Memory,
     message::{Acceptance, Cause, Digest, Failure, Opening, Refusal, Upgrade},
     policy::RetryBudget,
+    rules::http::HttpRules,
     transport::{
         Peer, PeerStream,
         http::strip_hop_headers,
@@ -157,7 +158,7 @@ impl Upstream {
     }
 
     /// On an edge, what it last heard of its origin's HTTP routes.
-    pub(super) fn origin_http_rules(&self) -> Option<Arc<config::HttpRules>> {
+    pub(super) fn origin_http_rules(&self) -> Option<Arc<HttpRules>> {
         let Plan::Link(edge) = self.plan() else { return None };
         edge.http_rules()
     }

@@ -11,7 +11,7 @@ use std::{
 use crate::message::{CLIENT_TIMEOUT, Claim, DOUBLE_TAP, Delivery, DeliveryEvent};
 
 /// A link reports an outage within this time, so older replies had crossed it before.
-const OUTAGE_NOTICE: Duration = Duration::from_secs(5);
+const OUTAGE_NOTICE: Duration = Duration::from_secs(2);
 /// Requests that come this soon after an outage have waited in it.
 const BACKLOG: Duration = Duration::from_millis(500);
 /// Past this many, the oldest reply stays unconfirmed until its record expires.
@@ -83,6 +83,13 @@ impl Deliveries {
     /// may have crossed on its way.
     pub fn client_heard(&mut self, now: Instant) {
         while let Some(reply) = self.unconfirmed.pop_front_if(|it| it.sent + DOUBLE_TAP <= now) {
+            self.tell(reply, DeliveryEvent::Seen { grace: Duration::ZERO });
+        }
+    }
+
+    /// Notes that the client has shown that it has every reply so far.
+    pub fn confirm_all(&mut self) {
+        while let Some(reply) = self.unconfirmed.pop_front() {
             self.tell(reply, DeliveryEvent::Seen { grace: Duration::ZERO });
         }
     }

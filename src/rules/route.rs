@@ -10,6 +10,8 @@ use crate::{
     protocol::{Condition, FieldPath, OnRestart, Template},
 };
 
+/// How long the reply to an `Idempotency-Key` is kept by default.
+pub const HTTP_KEY_WINDOW: Duration = Duration::from_hours(24);
 /// How long a client may go on retrying a request whose reply it has not seen.
 const RETRY_WINDOW: Duration = Duration::from_secs(300);
 
@@ -56,6 +58,14 @@ impl Route {
             || self.idempotent
             || self.login
             || is_guarded
+    }
+
+    /// How long the reply to an `Idempotency-Key` is kept.
+    pub fn key_window(&self) -> Window {
+        match self.dedup {
+            Some(Dedup { by: DedupBy::Id, window, .. }) => window,
+            _ => Window::Fixed(HTTP_KEY_WINDOW),
+        }
     }
 
     /// Whether any of its rules depends on who the player is.

@@ -2,11 +2,19 @@
 
 use bytes::Bytes;
 use hyper::{Request, Response, body::Incoming};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::support::{http::*, *};
 
-every_mode!(a_repeat_gets_the_stored_reply, a_request_outlives_its_client);
+every_mode!(
+    a_repeat_gets_the_stored_reply,
+    a_request_outlives_its_client,
+    equal_purchases_that_were_answered_all_run,
+    a_retry_by_content_gets_the_reply_that_was_lost,
+);
+
+const PLAYER: &str = "player = { header = 'Authorization' }";
+const BY_CONTENT: &str = "route = [{ match = 'POST /buy', dedup = { by = 'content' } }]";
 
 const UUID: &str = "8e03978e-40d5-43e8-bc93-6894a57f9324";
 
@@ -50,6 +58,11 @@ impl Shop {
         let answer = answer.await;
         assert_eq!((answer.status().as_u16(), &answer.body()[..]), (status, text.as_bytes()));
         assert!(!answer.headers().contains_key("idempotent-replayed"));
+    }
+
+    /// The log must say why some traffic was not protected.
+    async fn assert_counted(&self, reason: &str) {
+        self.rig.sidecar.wait_for_log(reason).await;
     }
 
     /// The sidecar must answer by itself.
@@ -99,7 +112,7 @@ fn assert_problem(answer: &Response<Bytes>, status: u16, reason: &str, outcome: 
 }
 
 async fn a_repeat_gets_the_stored_reply(mode: Mode) {
-    let mut shop = Shop::in_mode(mode, "").await;
+    let mut shop = Shop::in_mode(mode, PLAYER).await;
     let first = shop.ask(buy("k1", "sword")).await;
     let mut exchange = shop.arrival().await;
     assert_eq!(exchange.request.headers()["idempotency-key"], "k1");
@@ -190,63 +203,152 @@ async fn a_key_belongs_to_one_credential_method_and_path() {
 }
 
 #[tokio::test]
-async fn players_behind_one_site_password_keep_their_own_replies() {
+async fn players_who_share_a_key_and_a_body_each_keep_their_own_reply() {
     let mut shop = Shop::start("").await;
-    let buy = |authorization, cookie| {
-        let key = ("idempotency-key", "1");
-        buy_at("/buy", "sword", &[key, ("authorization", authorization), ("cookie", cookie)])
+    for (path, key, shared, name) in [
+        ("/a", UUID, ("accept", "*/*"), "x-auth-token"),
+        ("/b", "1", ("authorization", "Bearer app"), "x-role-id"),
+        ("/c", "1", ("authorization", "Basic YTpi"), "cookie"),
+        ("/d", UUID, ("cookie", "SERVERID=a"), "x-forwarded-user"),
+    ] {
+        let buy = |who| buy_at(path, "sword", &[("idempotency-key", key), shared, (name, who)]);
+        for who in ["lang=ann", "lang=bob"] {
+            shop.assert_runs(buy(who), 200, who).await;
+        }
+        for who in ["lang=ann", "lang=bob"] {
+            assert_replayed(&shop.answered(buy(who)).await, 200, who);
+        }
+    }
+}
+
+#[tokio::test]
+async fn with_no_player_a_repeat_is_equal_in_all_but_what_changes_with_each_try() {
+    let mut shop = Shop::start("").await;
+    let buy = |target, item, cookie, trace| {
+        let headers = [("idempotency-key", "1"), ("cookie", cookie), ("traceparent", trace)];
+        buy_at(target, item, &headers)
     };
-    shop.assert_runs(buy("Basic YTpi", "sid=ann"), 200, "ann's").await;
-    shop.assert_runs(buy("Basic YTpi", "sid=bob"), 200, "bob's").await;
-    assert_replayed(&shop.answered(buy("Basic YTpi", "sid=ann")).await, 200, "ann's");
-    shop.assert_runs(buy("Bearer cat", "seen=1"), 200, "cat's").await;
-    assert_replayed(&shop.answered(buy("Bearer cat", "seen=2")).await, 200, "cat's");
+    shop.assert_runs(buy("/buy?a=1&b=2", r#"{"x":1,"y":2}"#, "s=1; t=2", "a"), 200, "one").await;
+    let rebuilt = buy("/buy?b=2&a=1", r#"{"y": 2, "x": 1}"#, "t=2;s=1", "b");
+    assert_replayed(&shop.answered(rebuilt).await, 200, "one");
+    for other in [
+        buy("/buy?a=1&b=2", r#"{"x":1,"y":2}"#, "s=1; t=3", "a"),
+        buy("/buy?a=1&b=2", "shield", "s=1; t=2", "a"),
+        buy("/buy/?a=1&b=2", r#"{"x":1,"y":2}"#, "s=1; t=2", "a"),
+    ] {
+        shop.assert_runs(other, 200, "another").await;
+    }
+    shop.assert_counted("repeat_differs").await;
 }
 
 #[tokio::test]
-async fn players_who_share_a_cookie_or_token_never_get_each_others_replies() {
-    let mut shop = Shop::start("").await;
-    let key = ("idempotency-key", "1");
-    for text in ["ann's", "bob's"] {
-        shop.assert_runs(buy_at("/buy", "sword", &[key, ("cookie", "SERVERID=a")]), 200, text)
-            .await;
-    }
-    for (path, name, ann, bob) in
-        [("/buy", "x-player-token", "ann", "bob"), ("/sell", "cookie", "sid=ann", "sid=bob")]
-    {
-        let buy = |who| buy_at(path, "sword", &[key, ("authorization", "Bearer app"), (name, who)]);
-        shop.assert_runs(buy(ann), 200, "ann's").await;
-        assert_problem(&shop.answered(buy(bob)).await, 422, "conflict", "not_executed");
-        assert_replayed(&shop.answered(buy(ann)).await, 200, "ann's");
+async fn what_cannot_be_protected_runs_as_with_no_sidecar_and_is_counted() {
+    let mut shop = Shop::start(
+        "limits.message = '64KiB'
+        route = [{ match = 'POST /pay', dedup = { by = 'field', field = '/order' } }]",
+    )
+    .await;
+    let requests = || {
+        let mut poll = buy(UUID, "");
+        *poll.method_mut() = hyper::Method::GET;
+        let hash = ("idempotency-key", "a516b1e2dfca57c6e70f0868bd11ce04");
+        [
+            (buy_at("/buy", "sword", &[hash, ("x-auth-token", "ann")]), "no_owner"),
+            (buy_at("/pay", "{}", &[("authorization", "ann")]), "key_missing"),
+            (buy(&"k".repeat(256), "sword"), "key_malformed"),
+            (buy(UUID, &"x".repeat(70_000)), "body_too_large"),
+            (poll, "key_on_safe_method"),
+        ]
+    };
+    for (request, reason) in requests().into_iter().chain(requests()) {
+        let answer = shop.ask(request).await;
+        let mut exchange = shop.arrival().await;
+        read(exchange.request.body_mut()).await;
+        exchange.respond(closing(200, body("ran")));
+        assert_eq!(answer.await.body(), "ran");
+        shop.assert_counted(reason).await;
     }
 }
 
 #[tokio::test]
-async fn a_repeat_is_known_after_other_cookies_have_changed() {
-    let mut shop = Shop::start("").await;
-    for key in ["1", UUID] {
-        let buy = |cookie| buy_at("/buy", "sword", &[("idempotency-key", key), ("cookie", cookie)]);
-        shop.assert_runs(buy("session=anns-own-secret; seen=1"), 200, "ann's").await;
-        shop.assert_runs(buy("session=bobs-own-secret; seen=1"), 200, "bob's").await;
-        let repeat = buy("AWSALB=x; seen=2; session=anns-own-secret");
-        assert_replayed(&shop.answered(repeat).await, 200, "ann's");
-    }
-}
-
-#[tokio::test]
-async fn a_key_with_another_query_or_spelling_neither_runs_nor_replays() {
-    let mut shop = Shop::start("").await;
-    let buy = |target| buy_at(target, "sword", &[("idempotency-key", UUID)]);
+async fn a_players_key_with_another_query_or_spelling_neither_runs_nor_replays() {
+    let mut shop = Shop::start(PLAYER).await;
+    let buy = |target| buy_at(target, "sword", &[("idempotency-key", "1"), ("authorization", "a")]);
     shop.assert_runs(buy("/buy?count=1"), 200, "one").await;
     for target in ["/buy?count=2", "/buy", "/buy/?count=1", "/%42uy?count=1"] {
         assert_problem(&shop.answered(buy(target)).await, 422, "conflict", "not_executed");
     }
 }
 
+/// A purchase with no key, in bytes, for a test that ends its connections in its own way.
+fn potion(item: &str, connection: &str) -> String {
+    format!(
+        "POST /buy?{item} HTTP/1.1\r\nHost: game.test\r\nAuthorization: Bearer ann\r\n\
+         Connection: {connection}\r\n\r\n"
+    )
+}
+
+/// Reads a response up to the `!` that ends its body.
+async fn read_response(stream: &mut tokio::net::TcpStream) -> String {
+    let mut text = String::new();
+    while !text.ends_with('!') {
+        text.push(soon(stream.read_u8()).await.unwrap().into());
+    }
+    text
+}
+
+async fn equal_purchases_that_were_answered_all_run(mode: Mode) {
+    let mut shop = Shop::in_mode(mode, BY_CONTENT).await;
+    for (connection, reconnects) in [("keep-alive", false), ("keep-alive", true), ("close", true)] {
+        let mut kept = None;
+        // The last pause is so long that only the connection can show that the reply was seen.
+        for wait in [700, 2200, 0] {
+            let mut stream = match kept.take() {
+                Some(stream) => stream,
+                None => dial(shop.rig.address()).await,
+            };
+            let request = potion(&format!("{connection}-{reconnects}"), connection);
+            stream.write_all(request.as_bytes()).await.unwrap();
+            shop.arrival().await.respond(closing(200, body("potion!")));
+            read_response(&mut stream).await;
+            kept = (!reconnects).then_some(stream);
+            pause(wait).await;
+        }
+    }
+}
+
+async fn a_retry_by_content_gets_the_reply_that_was_lost(mode: Mode) {
+    let mut shop = Shop::in_mode(mode, BY_CONTENT).await;
+    for fate in ["hangs-up", "resets", "stays-silent"] {
+        let request = potion(fate, "keep-alive");
+        let mut first = dial(shop.rig.address()).await;
+        first.write_all(request.as_bytes()).await.unwrap();
+        let (exchange, mut first) = (shop.arrival().await, Some(first));
+        if first.take_if(|_| fate == "hangs-up").is_some() {
+            pause(200).await;
+        }
+        exchange.respond(closing(200, body("first!")));
+        if let Some(stream) = first.take_if(|_| fate == "resets") {
+            // Closing a socket that has unread input resets it.
+            soon(stream.peek(&mut [0])).await.unwrap();
+        }
+        pause(if first.is_some() { 2500 } else { 700 }).await;
+
+        let mut retry = dial(shop.rig.address()).await;
+        retry.write_all(request.as_bytes()).await.unwrap();
+        assert!(read_response(&mut retry).await.ends_with("first!"), "{fate}");
+        pause(700).await;
+        retry.write_all(request.as_bytes()).await.unwrap();
+        shop.arrival().await.respond(closing(200, body("second!")));
+        assert!(read_response(&mut retry).await.ends_with("second!"), "{fate}");
+    }
+}
+
 #[tokio::test]
 async fn a_route_may_require_or_ignore_the_key() {
     let mut shop = Shop::start(
-        "route = [
+        "limits.message = '64KiB'
+        route = [
             { match = 'POST /buy', idempotency_key = 'required' },
             { match = 'POST /own', idempotency_key = 'ignored' },
         ]",
@@ -259,6 +361,8 @@ async fn a_route_may_require_or_ignore_the_key() {
     for key in ["\"\"", &"k".repeat(256)] {
         assert_problem(&shop.answered(buy(key, "sword")).await, 400, "malformed", "not_executed");
     }
+    let answer = shop.answered(buy("long", &"x".repeat(70_000))).await;
+    assert_problem(&answer, 413, "message_too_large", "not_executed");
     for text in ["first", "second"] {
         shop.assert_runs(buy_at("/own", "sword", &[("idempotency-key", UUID)]), 200, text).await;
     }
@@ -275,17 +379,25 @@ async fn what_did_not_happen_may_run_again() {
     let answer = shop.ask(buy("k", "sword")).await.await;
     assert_problem(&answer, 503, "upstream_unavailable", "not_executed");
     shop.rig.server.come_up();
-    for status in [401, 403, 408, 429] {
+    for status in [307, 308, 401, 403, 408, 429, 503] {
         shop.assert_runs(buy("k", "sword"), status, "no").await;
     }
     shop.assert_runs(buy("k", "sword"), 200, r#"{"code":8}"#).await;
-    shop.assert_runs(buy("k", "sword"), 503, r#"{"code":8}"#).await;
-    assert_replayed(&shop.answered(buy("k", "sword")).await, 503, r#"{"code":8}"#);
+    let answer = shop.ask(buy("k", "sword")).await;
+    // `{"code":7}` in gzip.
+    let hex = b"1f8b0800000000000203ab564ace4f4955b232af05005f387d3d0a000000";
+    let gzipped = data_encoding::HEXLOWER.decode(hex).unwrap();
+    let mut failure = closing(200, body(gzipped));
+    failure.headers_mut().insert("content-encoding", "gzip".parse().unwrap());
+    shop.arrival().await.respond(failure);
+    answer.await;
+    shop.assert_runs(buy("k", "sword"), 500, r#"{"code":8}"#).await;
+    assert_replayed(&shop.answered(buy("k", "sword")).await, 500, r#"{"code":8}"#);
 }
 
 #[tokio::test]
 async fn what_may_have_happened_never_runs_again() {
-    let mut shop = Shop::start("limits = { cache = '64KiB', message = '64KiB' }").await;
+    let mut shop = Shop::start("limits = { cache = '64KiB' }").await;
     let first = shop.ask(buy("lost", "sword")).await;
     drop(shop.arrival().await);
     for answer in [first.await, shop.answered(buy("lost", "sword")).await] {
@@ -296,14 +408,12 @@ async fn what_may_have_happened_never_runs_again() {
     shop.arrival().await.respond(closing(200, body(noise(1 << 20))));
     assert!(*first.await.body() == noise(1 << 20));
     assert_problem(&shop.answered(buy("large", "atlas")).await, 409, "already_executed", "unknown");
-
-    let answer = shop.answered(buy("long", &"x".repeat(70_000))).await;
-    assert_problem(&answer, 413, "message_too_large", "not_executed");
 }
 
 #[tokio::test]
 async fn a_replay_is_free_and_a_refusal_is_not_kept() {
-    let mut shop = Shop::start("route = [{ match = 'POST /buy', rate = '1/h' }]").await;
+    let mut shop =
+        Shop::start(&format!("{PLAYER}\nroute = [{{ match = 'POST /buy', rate = '1/h' }}]")).await;
     shop.assert_runs(buy("k1", "sword"), 201, "bought").await;
     assert_replayed(&shop.answered(buy("k1", "sword")).await, 201, "bought");
     for item in ["shield", "another body under the same key"] {
@@ -315,10 +425,32 @@ async fn a_replay_is_free_and_a_refusal_is_not_kept() {
 }
 
 #[tokio::test]
+async fn a_new_secret_for_each_try_earns_no_new_tokens() {
+    for player in ["", PLAYER] {
+        let rules = format!("{player}\nroute = [{{ match = 'POST /login', rate = '2/h' }}]");
+        let mut shop = Shop::start(&rules).await;
+        let login = |secret| buy_at("/login", "", &[("authorization", secret), ("cookie", secret)]);
+        for secret in ["a=1", "a=2"] {
+            shop.assert_runs(login(secret), 401, "no").await;
+        }
+        assert_problem(&shop.answered(login("a=3")).await, 429, "rate_limited", "not_executed");
+    }
+}
+
+#[tokio::test]
+async fn a_retry_that_cannot_be_checked_never_hears_not_executed() {
+    let mut shop = Shop::start("route = [{ match = 'POST /buy', rate = '1/h' }]").await;
+    let buy = || buy_at("/buy", "sword", &[("idempotency-key", "1"), ("x-auth-token", "ann")]);
+    shop.assert_runs(buy(), 201, "bought").await;
+    assert_problem(&shop.answered(buy()).await, 429, "rate_limited", "unknown");
+}
+
+#[tokio::test]
 async fn routes_find_duplicates_by_content_or_field() {
     let mut shop = Shop::start(
-        "route = [
-            { match = 'POST /buy', dedup = { by = 'content', window = '1h' } },
+        "player = { header = 'Authorization' }
+        route = [
+            { match = 'POST /buy', dedup = { by = 'content', window = '1h', ignore = '_' } },
             { match = 'POST /pay', dedup = { by = 'field', field = '/order', window = '1h' } },
         ]",
     )
@@ -327,6 +459,7 @@ async fn routes_find_duplicates_by_content_or_field() {
     shop.assert_runs(buy_at("/buy", "sword", &ann), 200, "one").await;
     assert_replayed(&shop.answered(buy_at("/buy", "sword", &ann)).await, 200, "one");
     assert_replayed(&shop.answered(buy("a new key", "sword")).await, 200, "one");
+    assert_replayed(&shop.answered(buy_at("/buy?_=17", "sword", &ann)).await, 200, "one");
     shop.assert_runs(buy_at("/buy?count=2", "sword", &ann), 200, "two").await;
     for stranger in ["one's", "another's"] {
         shop.assert_runs(buy_at("/buy", "sword", &[]), 200, stranger).await;
@@ -356,6 +489,7 @@ async fn a_key_is_forgotten_after_its_window() {
 #[tokio::test]
 async fn observing_changes_nothing() {
     let rules = "mode = 'observe'
+        player = { header = 'Authorization' }
         route = [{ match = 'POST /buy', rate = '1/h', idempotency_key = 'required' }]";
     let mut shop = Shop::start(rules).await;
     shop.assert_runs(buy("k1", "sword"), 200, "ran").await;

@@ -42,3 +42,4 @@ mod stores;
 mod streams;
 mod tls;
 mod transparency;
+mod upgrade;

@@ -1,6 +1,7 @@
 //! The pure machines in a seeded simulator.
 
 mod cases;
+mod http;
 mod link;
 mod network;
 mod promises;

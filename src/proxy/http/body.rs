@@ -66,6 +66,13 @@ pub(super) struct Whole {
 }
 
 impl Payload {
+    pub(super) fn bytes(&self) -> Option<&[u8]> {
+        match self {
+            Self::Whole(whole) => Some(&whole.bytes),
+            Self::Streamed(_) => None,
+        }
+    }
+
     /// Reads the body whole, unless it is longer than `limit`.
     pub(super) async fn read(
         mut body: Body,

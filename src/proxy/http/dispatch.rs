@@ -9,7 +9,7 @@ use http::{
 };
 
 use super::{
-    Body, Connection, Exchange, alias::Alias, cors::PageRequest, last, polling, refuse, tunnel,
+    Body, Connection, alias::Alias, cors::PageRequest, last, plain, polling, refuse, tunnel,
 };
 use crate::{
     message::{Opening, Reason, Refusal},
@@ -66,17 +66,16 @@ impl Connection {
             Ok(address) if tunnel::is_requested(request.method(), request.headers()) => {
                 let client = hyper::upgrade::on(&mut request);
                 let charge = self.charge(tunnel::MEMORY);
-                let response =
-                    Exchange::start(self.clone(), address, request).map(|mut response| {
-                        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-                            let tunnel = tunnel::run(client, hyper::upgrade::on(&mut response));
-                            tokio::spawn(tunnel.map(move |()| drop(charge)));
-                        }
-                        response
-                    });
+                let response = plain::start(self.clone(), address, request).map(|mut response| {
+                    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+                        let tunnel = tunnel::run(client, hyper::upgrade::on(&mut response));
+                        tokio::spawn(tunnel.map(move |()| drop(charge)));
+                    }
+                    response
+                });
                 response.boxed()
             }
-            Ok(address) => Exchange::start(self.clone(), address, request),
+            Ok(address) => plain::start(self.clone(), address, request),
         };
         let Some(alias) = alias else { return response };
         Box::pin(response.map(move |mut response| {

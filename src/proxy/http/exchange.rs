@@ -1,37 +1,36 @@
-//! One plain request: its route, who sent it, its rate, and its one answer.
-
-mod conclusion;
-mod observe;
+//! One plain request: its route, who sent it, and its one answer, with the metrics, the journal
+//! entry and, if need be, the dead letter of that answer.
 
 use std::{
     net::IpAddr,
-    pin::{Pin, pin},
+    pin::Pin,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
     },
-    time::Instant,
+    time::{Instant, SystemTime},
 };
 
 use bytes::Bytes;
-use futures_util::{FutureExt, future::BoxFuture};
-use http::{Request, Response, request::Parts};
+use http::{Request, Response, StatusCode, request::Parts};
 
-pub(super) use self::observe::count_observed;
 use super::{
     Body, Connection,
     body::{Payload, metered},
-    caller::{Caller, Key},
-    guarded, keys, last,
+    last,
     patience::Patience,
-    relay::relay,
-    toll::Toll,
+    refuse,
 };
 use crate::{
-    config::{self, HttpRoute},
-    limits::Account,
+    config,
+    limits::{Account, network},
     message::{Cause, Digest, Failure, Outcome},
-    proxy::{Problem, Service},
+    proxy::{Entry, Problem, Service, reports::DeadLetter},
+    rules::{
+        OverRate, RateCheck, Route,
+        http::{HttpRequest, Records},
+    },
+    telemetry,
 };
 
 pub(super) struct Exchange {
@@ -40,16 +39,19 @@ pub(super) struct Exchange {
     pub settings: Arc<config::Proxy>,
     pub head: Parts,
     pub player: Option<Digest>,
+    pub rate: Option<RateCheck>,
     pub patience: Patience,
     /// The copies that may have reached the server.
     pub sent: AtomicU32,
-    /// The store has said that no earlier copy ran.
-    pub is_first: AtomicBool,
+    /// Its place among the requests of its connection.
+    pub number: u64,
+    pub started: Instant,
+    /// Until the store has been asked, a retry's earlier copy may have run.
+    earlier_copies_ruled_out: AtomicBool,
     /// For a dead letter.
     payload: OnceLock<Bytes>,
     address: IpAddr,
     position: Option<usize>,
-    started: Instant,
 }
 
 pub(super) enum Answer {
@@ -58,48 +60,45 @@ pub(super) enum Answer {
 }
 
 impl Exchange {
-    pub(super) fn start(
+    pub(super) fn new(
         connection: Arc<Connection>,
         address: IpAddr,
         request: Request<Body>,
-    ) -> BoxFuture<'static, Response<Body>> {
+    ) -> (Self, Body) {
         let (head, body) = request.into_parts();
         let body = metered(body, &connection);
         let (patience, body) = Patience::watch(body, connection.service.stopping.clone());
-        let settings = connection.service.settings();
-        let source = settings.rules.player.as_ref().zip(head.uri.path_and_query());
+        let (settings, started) = (connection.service.settings(), Instant::now());
+        let identity = settings.rules.player.as_ref().zip(head.uri.path_and_query());
+        let presented = identity.and_then(|(it, target)| it.presented(target, &head.headers));
+        let position = settings.http.find(&head.method, head.uri.path());
+        let rate = settings.http.get(position).1.rate.map(|limit| {
+            let players = &connection.service.sessions.shared().players;
+            RateCheck::for_http(players, limit, presented, network(address), started)
+        });
         let exchange = Self {
-            player: source.and_then(|(source, target)| source.identify(target, &head.headers)),
-            position: settings.http.find(&head.method, head.uri.path()),
+            player: presented.and_then(|presented| presented.player),
+            number: connection.replies.request_came(),
             connection,
             settings,
             head,
+            rate,
             patience,
             sent: AtomicU32::new(0),
-            is_first: AtomicBool::new(false),
+            started,
+            earlier_copies_ruled_out: AtomicBool::new(false),
             payload: OnceLock::new(),
             address,
-            started: Instant::now(),
+            position,
         };
-        if exchange.settings.is_edge() {
-            async move { exchange.conclude(relay(&exchange, body).await.map(Answer::Replied)) }
-                .boxed()
-        } else if let Some(reason) = exchange.connection.objection() {
-            std::future::ready(last(exchange.conclude(Err(reason.into())))).boxed()
-        } else if exchange.settings.rules.observe {
-            async move { exchange.conclude(exchange.observe(body).await) }.boxed()
-        } else if keys::apply_to(&exchange) {
-            guarded::start(exchange, body)
-        } else {
-            async move { exchange.conclude(exchange.pass(body).await) }.boxed()
-        }
+        (exchange, body)
     }
 
     pub(super) fn service(&self) -> &Service {
         &self.connection.service
     }
 
-    pub(super) fn route(&self) -> &HttpRoute {
+    pub(super) fn route(&self) -> &Route {
         self.settings.http.get(self.position).1
     }
 
@@ -107,16 +106,28 @@ impl Exchange {
         self.settings.http.get(self.position).0
     }
 
-    pub(super) fn caller(&self) -> Caller<'_> {
-        Caller { player: self.player, headers: &self.head.headers }
-    }
-
     pub(super) fn account(&self) -> Account {
-        self.connection.account(self.address, self.credential())
+        self.connection.account(self.address, self.player)
     }
 
-    pub(super) fn credential(&self) -> Option<Digest> {
-        self.caller().credential(Key::Guessable)
+    /// The request as the rules see it.
+    pub(super) fn rules(&self) -> HttpRequest<'_> {
+        let scope = self.service().sessions.shared().scope;
+        HttpRequest { scope, route: self.route(), head: &self.head, player: self.player }
+    }
+
+    /// Names the request's records, and counts each rule that cannot protect it.
+    pub(super) fn records(&self, body: Option<&[u8]>) -> Records {
+        let records = self.rules().records(body, &self.service().recent_keys);
+        for &gap in &records.gaps {
+            telemetry::unprotected(gap);
+        }
+        records
+    }
+
+    /// Lets an error say `not_executed`, though the request may be a retry.
+    pub(super) fn rule_out_earlier_copies(&self) {
+        self.earlier_copies_ruled_out.store(true, Relaxed);
     }
 
     /// Runs `work` within the route's timeout.
@@ -145,23 +156,82 @@ impl Exchange {
         Ok(payload)
     }
 
-    fn toll(&self) -> Option<Toll<'_>> {
-        Toll::of(self.service(), &self.settings.http, self.position, self.caller(), self.address)
+    /// Counts the answer, and makes a response of it.
+    pub(super) fn conclude(&self, mut answer: Result<Answer, Problem>) -> Response<Body> {
+        match (&mut answer, &self.rate) {
+            (Ok(Answer::Replied(response)), Some(rate)) => {
+                rate.note_status(response.status(), Instant::now());
+            }
+            (Err(problem), _) => {
+                let ruled_out = self.earlier_copies_ruled_out.load(Relaxed);
+                problem.outcome = self.rules().outcome(problem.outcome, ruled_out);
+            }
+            (Ok(_), _) => {}
+        }
+        let closes = self.route().rate.is_some_and(|limit| limit.over == OverRate::Close);
+        let failed = answer.as_ref().err().map(|problem| problem.outcome);
+        let (outcome, response) = match answer {
+            Ok(Answer::Replied(response)) => ("replied", response),
+            Ok(Answer::Replayed(response)) => ("replayed", response),
+            Err(problem) if closes && problem.status == StatusCode::TOO_MANY_REQUESTS => {
+                (problem.reason, last(refuse(problem)))
+            }
+            Err(problem) => (problem.reason, refuse(problem)),
+        };
+        metrics::histogram!("tideover_request_seconds", "route" => self.label().to_owned())
+            .record(self.started.elapsed());
+        count_request(self.label(), outcome);
+        self.write_journal(outcome, failed);
+        if failed == Some(Outcome::Unknown) {
+            self.file_dead_letter(outcome);
+        }
+        response
     }
 
-    pub(super) async fn pay(&self) -> Result<(), Problem> {
-        let Some(toll) = self.toll() else { return Ok(()) };
-        toll.pay().await
-    }
-
-    /// A request that has no duplicates. It lasts only as long as its client waits.
-    async fn pass(&self, body: Body) -> Result<Answer, Problem> {
-        let work = pin!(async {
-            self.pay().await?;
-            let resendable = self.route().idempotent;
-            let payload = if resendable { self.read(body).await? } else { Payload::Streamed(body) };
-            self.forward(payload).await
+    fn file_dead_letter(&self, reason: &str) {
+        self.service().reports.file(DeadLetter {
+            player: self.player,
+            address: Some(self.account().address),
+            http_label: Some(self.label()),
+            route: &format!("{} {}", self.head.method, self.head.uri.path()),
+            id: self.rules().key().ok().flatten(),
+            reason,
+            outcome: Outcome::Unknown,
+            elapsed: self.started.elapsed(),
+            tries: self.sent.load(Relaxed),
+            payload: self.payload.get().map(AsRef::as_ref),
         });
-        self.in_time(work).await.map(Answer::Replied)
     }
+
+    fn write_journal(&self, state: &'static str, outcome: Option<Outcome>) {
+        let (journal, key) = (&self.service().journal, self.rules().key().ok().flatten());
+        let notable = self.position.is_some() || key.is_some() || outcome.is_some();
+        journal.record(notable, journal.is_traced(None, self.player), || Entry {
+            session: None,
+            player: self.player,
+            id: key.map(|key| Digest::of([key]).to_string()),
+            route: self.label().to_owned(),
+            state,
+            outcome,
+            started: SystemTime::now() - self.started.elapsed(),
+            elapsed: self.started.elapsed(),
+            tries: self.sent.load(Relaxed),
+        });
+    }
+}
+
+pub(super) fn count_request(route: &str, outcome: &'static str) {
+    metrics::counter!("tideover_requests_total", "route" => route.to_owned(), "outcome" => outcome)
+        .increment(1);
+}
+
+/// `outcome` is what the rules would have made of a request, unless they would have let it be.
+pub(super) fn count_observed(route: &str, player: Option<Digest>, outcome: Option<&'static str>) {
+    if let Some(outcome) = outcome {
+        let player = player.map(tracing::field::display);
+        tracing::info!(route, player, "observed: {outcome}");
+    }
+    let (route, outcome) = (route.to_owned(), outcome.unwrap_or("replied"));
+    metrics::counter!("tideover_observed_total", "route" => route, "outcome" => outcome)
+        .increment(1);
 }

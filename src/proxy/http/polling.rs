@@ -24,7 +24,7 @@ use tokio::sync::{
     oneshot::{self, error::TryRecvError},
 };
 
-use super::{Body, Connection, Exchange, body::Payload, last, refuse};
+use super::{Body, Connection, body::Payload, last, plain, refuse};
 use crate::{
     compression::BROWSER_OFFER,
     message::{Close, Frame, Opening, PeerEvent, Reason, Refusal, Upgrade},
@@ -167,7 +167,7 @@ async fn ask_cors(
     }
     *request.method_mut() = Method::OPTIONS;
     request.headers_mut().insert(ACCESS_CONTROL_REQUEST_METHOD, HeaderValue::from_static("GET"));
-    let answer = Exchange::start(connection, address, request).await;
+    let answer = plain::start(connection, address, request).await;
     let mut cors = HeaderMap::new();
     for name in [
         ACCESS_CONTROL_ALLOW_ORIGIN,

@@ -21,10 +21,11 @@ use super::{
     shared::{Channel, Interest, Shared},
 };
 use crate::{
-    config::{self, Endpoint, HttpRules, State},
+    config::{self, Endpoint, State},
     link::{Carrier, Command, ConnectTimeouts, EdgeLink, End, Limits},
     message::{Acceptance, Opening, Reason, Refusal},
     proxy::{Client, service::identity},
+    rules::http::HttpRules,
     transport::{
         Peer,
         tls::{self, TlsError},

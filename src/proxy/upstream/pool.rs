@@ -69,6 +69,13 @@ impl Pool {
         }
     }
 
+    /// Ends the idle connections in order. Dropping one would abort it.
+    pub(in crate::proxy) fn close_idle(&self) {
+        for idle in std::mem::take(&mut *self.idle.lock()) {
+            idle.lease.connection.close();
+        }
+    }
+
     fn keep(&self, lease: Lease) {
         let charge = self.memory.charge_shared(lease.connection.buffered_bytes());
         let mut idle = self.idle.lock();

@@ -53,6 +53,15 @@ impl Outbound {
         self.connection.is_some().then_some(self)
     }
 
+    /// Shuts an idle connection down in order, as far as that needs no waiting.
+    pub fn close(self) {
+        // hyper shuts the stream down once it sees that no more requests can come.
+        drop(self.sender);
+        if let Some(connection) = self.connection {
+            connection.now_or_never();
+        }
+    }
+
     /// Sends one request, and gives the connection to `keep` once it is ready for another.
     pub async fn send(
         mut self,

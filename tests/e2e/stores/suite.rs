@@ -211,7 +211,7 @@ async fn an_abandoned_claim_frees_its_key(store: &Store) {
 }
 
 async fn a_newer_record_is_left_alone(store: &Store) {
-    let (claim, record) = (claim("newer"), Some(Bytes::from(vec![2; 100])));
+    let (claim, record) = (claim("newer"), Some(Bytes::from(vec![3; 100])));
     store.swap(claim.key, None, record.clone(), LONG).await.unwrap();
     assert_eq!(store.claim(claim).await, ClaimResult::Unknown);
     assert_eq!(store.load(claim.key).await, Ok(record));

@@ -76,7 +76,7 @@ fn a_reply_or_a_request_that_waited_in_an_outage_was_given_up_on() {
     outage(&mut case, 5);
     assert_replayed(&mut case, 2);
 
-    case.wait(1);
+    case.wait(3);
     outage(&mut case, 5);
     assert_runs(&mut case, 3, 0);
     case.wait(30);

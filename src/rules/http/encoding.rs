@@ -1,0 +1,96 @@
+//! Undoes a body's `Content-Encoding`, so that rules can read it.
+
+use std::{borrow::Cow, io::Read};
+
+use http::{HeaderMap, header::CONTENT_ENCODING};
+use zlib_rs::{Inflate, InflateFlush, Status};
+
+/// A few bytes can stand for gigabytes, so decoding stops here.
+const LARGEST_DECODED: usize = 1 << 20;
+const WINDOW_BITS: u8 = 15;
+/// Added to the window bits, it makes zlib expect a gzip header.
+const GZIP: u8 = 16;
+
+/// Who compressed a body.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sender {
+    /// A client is not trusted with the codings whose sender chooses the decoder's window.
+    Client,
+    Server,
+}
+
+/// `None` if the body is damaged, too large, or in a coding that is not read.
+pub fn decode<'a>(headers: &HeaderMap, body: &'a [u8], sender: Sender) -> Option<Cow<'a, [u8]>> {
+    let mut lines = headers.get_all(CONTENT_ENCODING).iter();
+    let Some(line) = lines.next() else { return Some(body.into()) };
+    if lines.next().is_some() {
+        return None;
+    }
+    let decoded = match (&line.as_bytes().trim_ascii().to_ascii_lowercase()[..], sender) {
+        (b"" | b"identity", _) => return Some(body.into()),
+        (b"gzip" | b"x-gzip", _) => inflate(Inflate::new(true, GZIP + WINDOW_BITS), body),
+        // Some senders leave out the zlib wrapper (RFC 9110, section 8.4.1.2).
+        (b"deflate", _) => inflate(Inflate::new(true, WINDOW_BITS), body)
+            .or_else(|| inflate(Inflate::new(false, WINDOW_BITS), body)),
+        (b"br", Sender::Server) => read(brotli_decompressor::Decompressor::new(body, 4096)),
+        (b"zstd", Sender::Server) => read(ruzstd::decoding::StreamingDecoder::new(body).ok()?),
+        _ => None,
+    };
+    decoded.map(Cow::Owned)
+}
+
+fn inflate(mut inflater: Inflate, body: &[u8]) -> Option<Vec<u8>> {
+    let (mut decoded, mut piece) = (Vec::new(), [0; 8192]);
+    loop {
+        let rest = &body[inflater.total_in() as usize..];
+        let status = inflater.decompress(rest, &mut piece, InflateFlush::NoFlush).ok()?;
+        decoded.extend(&piece[..inflater.total_out() as usize - decoded.len()]);
+        match status {
+            _ if decoded.len() > LARGEST_DECODED => return None,
+            Status::Ok => {}
+            // Whatever follows the end might mean something to the server.
+            Status::StreamEnd if inflater.total_in() == body.len() as u64 => return Some(decoded),
+            Status::StreamEnd | Status::BufError => return None,
+        }
+    }
+}
+
+fn read(decoder: impl Read) -> Option<Vec<u8>> {
+    let mut decoded = Vec::new();
+    decoder.take(LARGEST_DECODED as u64 + 1).read_to_end(&mut decoded).ok()?;
+    (decoded.len() <= LARGEST_DECODED).then_some(decoded)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn decoded(coding: &str, body: &[u8], sender: Sender) -> Option<Vec<u8>> {
+        let headers = HeaderMap::from_iter([(CONTENT_ENCODING, coding.parse().unwrap())]);
+        decode(&headers, body, sender).map(Cow::into_owned)
+    }
+
+    #[test]
+    fn reads_every_coding_that_browsers_accept() {
+        // Node's zlib made these, except for the last, which is one uncompressed block.
+        for (coding, hex) in [
+            ("GZIP", "1f8b0800000000000003ab564ace4f4955b232af05005f387d3d0a000000"),
+            ("deflate", "789cab564ace4f4955b232af0500129d0349"),
+            ("deflate", "ab564ace4f4955b232af0500"),
+            ("br", "8b04807b22636f6465223a377d03"),
+            ("zstd", "28b52ffd200a5100007b22636f6465223a377d"),
+        ] {
+            let body = data_encoding::HEXLOWER.decode(hex.as_bytes()).unwrap();
+            assert_eq!(decoded(coding, &body, Sender::Server).unwrap(), br#"{"code":7}"#);
+            assert_eq!(decoded(coding, &body[..5], Sender::Server), None, "{coding}");
+        }
+    }
+
+    #[test]
+    fn a_bomb_is_not_unpacked() {
+        let zeros = |length| miniz_oxide::deflate::compress_to_vec_zlib(&vec![0; length], 1);
+        let unpacked = |length| decoded("deflate", &zeros(length), Sender::Client);
+        assert_eq!(unpacked(LARGEST_DECODED), Some(vec![0; LARGEST_DECODED]));
+        assert_eq!(unpacked(LARGEST_DECODED + 1), None);
+    }
+}

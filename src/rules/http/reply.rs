@@ -1,0 +1,51 @@
+//! Tells the replies that mean "it did not happen", after which a retry runs.
+
+use std::cell::{Cell, LazyCell};
+
+use http::{HeaderMap, StatusCode, header::CONTENT_TYPE};
+
+use super::encoding::{Sender, decode};
+use crate::{
+    message::Unprotected,
+    protocol::{Document, Value},
+    rules::route::Route,
+};
+
+/// The statuses by which a server says that it did not process a request.
+const NOT_PROCESSED: [StatusCode; 7] = [
+    StatusCode::TEMPORARY_REDIRECT,
+    StatusCode::PERMANENT_REDIRECT,
+    StatusCode::UNAUTHORIZED,
+    StatusCode::FORBIDDEN,
+    StatusCode::REQUEST_TIMEOUT,
+    StatusCode::TOO_MANY_REQUESTS,
+    StatusCode::SERVICE_UNAVAILABLE,
+];
+
+/// `body` is `None` if it was not kept whole. Fails if `release` needs a body that cannot be read.
+/// The request must then be taken to have happened.
+pub fn did_not_happen(
+    route: &Route,
+    status: StatusCode,
+    headers: &HeaderMap,
+    body: Option<&[u8]>,
+) -> Result<bool, Unprotected> {
+    if NOT_PROCESSED.contains(&status) {
+        return Ok(true);
+    }
+    let Some(release) = &route.release else { return Ok(false) };
+    let is_msgpack = (headers.get(CONTENT_TYPE).and_then(|it| it.to_str().ok()))
+        .is_some_and(|content_type| content_type.contains("msgpack"));
+    let decoded = LazyCell::new(|| decode(headers, body?, Sender::Server));
+    let is_unreadable = Cell::new(false);
+    let holds = release.holds_for(|path| {
+        if !path.is_in_body() {
+            return Some(Value::Int(status.as_u16().into()));
+        }
+        let read = if is_msgpack { Document::msgpack } else { Document::json };
+        let document = decoded.as_deref().and_then(read);
+        is_unreadable.set(document.is_none() && body.is_none_or(|body| !body.is_empty()));
+        document?.field(path)
+    });
+    if is_unreadable.get() { Err(Unprotected::ReplyUnreadable) } else { Ok(holds) }
+}
