@@ -10,6 +10,7 @@ use super::{
     ConfigError, Endpoint, Scheme, Secret,
     diagnostic::{At, Mistake, optional},
     environment::{self, Lookup},
+    text,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,9 +32,10 @@ pub(super) struct AdminTable {
 impl Admin {
     /// Reads this table alone, so that a sidecar that has rejected its file can still be reached.
     pub fn find(file: Option<&Path>) -> Result<Option<Self>, ConfigError> {
-        let text = file.map(super::read).transpose()?.unwrap_or_default();
+        let text = file.map(text::read).transpose()?.unwrap_or_default();
         let name = file.unwrap_or(Path::new("the environment"));
-        Self::pick_out(&text, &environment::variable).map_err(|mistake| mistake.locate(name, &text))
+        Self::parse_alone(&text, &environment::variable)
+            .map_err(|mistake| mistake.locate(name, &text))
     }
 
     pub(super) fn build(
@@ -51,7 +53,7 @@ impl Admin {
         Ok(Some(Self { listen: table.listen.build(|text| address(text))?, token }))
     }
 
-    fn pick_out(text: &str, lookup: Lookup) -> Result<Option<Self>, Mistake> {
+    fn parse_alone(text: &str, lookup: Lookup) -> Result<Option<Self>, Mistake> {
         let (document, _other_mistakes) = DeTable::parse_recoverable(text);
         let Some(mut value) = document.into_inner().remove("admin") else {
             return Self::build(None, lookup);

@@ -6,9 +6,9 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 use toml::de::{DeTable, DeValue};
 
-use super::wording::{look_alike, reword, without_secrets};
+use super::hints::{look_alike, reword, without_secrets};
 
-/// One line: `file:line:column: cause`. It quotes no secret.
+/// The error is one line, `file:line:column: cause`, and quotes no secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{place}: {cause}")]
 pub struct ConfigError {
@@ -26,7 +26,7 @@ impl ConfigError {
 #[derive(Debug)]
 pub(super) struct Mistake {
     pub offset: Option<usize>,
-    /// Keys and list positions that lead further into the table that starts there.
+    /// These keys and list positions lead further into the table that starts at `offset`.
     pub within: Vec<String>,
     pub cause: String,
 }
@@ -38,6 +38,11 @@ impl Mistake {
 
     pub fn anywhere(cause: impl fmt::Display) -> Self {
         Self { offset: None, within: Vec::new(), cause: cause.to_string() }
+    }
+
+    pub fn from_toml(error: toml::de::Error, home_of: fn(&str) -> Option<&'static str>) -> Self {
+        let cause = reword(error.message(), home_of);
+        Self { offset: error.span().map(|span| span.start), ..Self::anywhere(cause) }
     }
 
     pub fn in_syntax(error: toml::de::Error, text: &str) -> Self {
@@ -92,10 +97,7 @@ impl Mistake {
 
 impl From<toml::de::Error> for Mistake {
     fn from(error: toml::de::Error) -> Self {
-        Self {
-            offset: error.span().map(|span| span.start),
-            ..Self::anywhere(reword(error.message()))
-        }
+        Self::from_toml(error, |_| None)
     }
 }
 
@@ -120,7 +122,7 @@ impl<T> At<T> {
     }
 }
 
-/// [`At::build`] for a key that may be absent.
+/// Applies [`At::build`] to a key that may be absent.
 pub(super) fn optional<T, U, E: fmt::Display>(
     value: &Option<At<T>>,
     convert: impl FnOnce(&T) -> Result<U, E>,
@@ -131,6 +133,15 @@ pub(super) fn optional<T, U, E: fmt::Display>(
 /// Fails if a key is present where it could have no effect.
 pub(super) fn forbid<T>(value: &Option<At<T>>, cause: &str) -> Result<(), Mistake> {
     value.as_ref().map_or(Ok(()), |value| Err(value.mistake(cause)))
+}
+
+pub(super) fn is_on(flag: &Option<At<bool>>) -> bool {
+    flag.as_deref() == Some(&true)
+}
+
+/// Fails if a flag is on where it could have no effect.
+pub(super) fn forbid_on(flag: &Option<At<bool>>, cause: &str) -> Result<(), Mistake> {
+    if is_on(flag) { forbid(flag, cause) } else { Ok(()) }
 }
 
 impl<T> Deref for At<T> {

@@ -5,7 +5,7 @@ use std::{fmt, net::SocketAddr, str::FromStr};
 use http::uri::Authority;
 use serde::Deserialize;
 
-use super::wording::unknown;
+use super::hints::unknown;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Scheme {

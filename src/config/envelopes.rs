@@ -11,7 +11,7 @@ use crate::{
     session::{ClientEnvelopes, EnvelopeFormat, ServerEnvelopes},
 };
 
-/// Well past the time for which a client keeps resending.
+/// This is well past the time for which a client keeps resending.
 const WINDOW: Duration = Duration::from_secs(600);
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(200), cap: Duration::from_secs(5) };
 const RESENDS: u32 = 5;

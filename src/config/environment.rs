@@ -16,7 +16,7 @@ pub(super) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// A default that a container image can set for files that are silent.
+/// Reads a default from the environment, which a container image can set for a key that files omit.
 pub(super) fn default<T>(
     name: &str,
     lookup: Lookup,

@@ -2,23 +2,87 @@
 
 use std::{collections::HashSet, net::IpAddr, path::Path, time::Duration};
 
-use schemars::JsonSchema;
+use schemars::{JsonSchema, schema_for};
 use serde::Deserialize;
 
 use super::{
-    Admin, Config, Endpoint,
+    Admin, ConfigError, Endpoint, Fleet, Proxy, Reports,
     admin::AdminTable,
     diagnostic::{At, Mistake, optional},
     environment::{self, Lookup},
+    limits::LimitsTable,
     proxy::ProxyTable,
-    shapes::Tables,
+    requirements,
+    route::RouteTable,
     state::{FleetTable, ReportsTable, State},
+    text,
     units::{Size, Time},
+    values::Tables,
 };
 
-/// Ends within the 30 s that Kubernetes allows by default.
+/// A drain of this length ends within the 30 s that Kubernetes allows by default.
 const DEFAULT_DRAIN: Duration = Duration::from_secs(25);
 const DEFAULT_MEMORY: usize = 1 << 30;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub state: State,
+    /// A folder or memory may hold this many bytes of records.
+    pub state_limit: u64,
+    pub reports: Reports,
+    pub fleet: Option<Fleet>,
+    /// A shutdown waits this long for pending requests.
+    pub drain: Duration,
+    /// All sessions and requests together may hold this many bytes.
+    pub memory: usize,
+    pub admin: Option<Admin>,
+    pub proxies: Vec<Proxy>,
+}
+
+impl Config {
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        Self::parse(&text::read(path.as_ref())?, path)
+    }
+
+    /// `name` appears in errors, and relative paths in `text` are resolved beside it.
+    pub fn parse(text: &str, name: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        let name = name.as_ref();
+        Self::build(text, name.parent().unwrap_or(name), &environment::variable)
+            .map_err(|mistake| mistake.locate(name, text))
+    }
+
+    /// Builds one proxy with default settings.
+    pub fn from_flags(
+        listen: &[String],
+        upstream: &[String],
+        protocol: Option<&str>,
+    ) -> Result<Self, ConfigError> {
+        let mut proxy = toml::Table::new();
+        proxy.insert("listen".into(), listen.to_vec().into());
+        proxy.insert("upstream".into(), upstream.to_vec().into());
+        proxy.extend(protocol.map(|name| ("protocol".into(), name.into())));
+        Self::build(&format!("[[proxy]]\n{proxy}"), Path::new(""), &environment::variable)
+            .map_err(|mistake| ConfigError::about(Path::new("command line"), mistake.cause))
+    }
+
+    /// Returns the JSON schema of the file, for editors.
+    pub fn schema() -> schemars::Schema {
+        let settings = schemars::generate::SchemaSettings::draft07();
+        settings.into_generator().into_root_schema_for::<FileTable>()
+    }
+
+    pub(super) fn build(
+        text: &str,
+        folder: &Path,
+        lookup: environment::Lookup,
+    ) -> Result<Self, Mistake> {
+        let mut document =
+            toml::de::DeTable::parse(text).map_err(|error| Mistake::in_syntax(error, text))?;
+        environment::fill_in(document.get_mut(), lookup)?;
+        let file = FileTable::deserialize(toml::de::Deserializer::from(document));
+        file.map_err(|error| Mistake::from_toml(error, home_of))?.build(folder, lookup)
+    }
+}
 
 /// tideover's configuration file.
 #[derive(Deserialize, JsonSchema)]
@@ -54,8 +118,12 @@ impl FileTable {
             .unwrap_or_else(|| State::Folder(folder.join("tideover-state"))),
         };
         let admin = Admin::build(self.admin.as_ref(), lookup)?;
-        let proxies = self.proxy.0.iter().map(|proxy| proxy.build(folder));
-        let proxies = proxies.collect::<Result<_, _>>()?;
+        let mut proxies = Vec::new();
+        for table in &self.proxy.0 {
+            let proxy = table.build(folder)?;
+            requirements::check(table, &proxy.rules)?;
+            proxies.push(proxy);
+        }
         self.check_names()?;
         self.check_ports(admin.as_ref())?;
         let drain = self.drain.map_or(DEFAULT_DRAIN, |time| time.0);
@@ -101,4 +169,20 @@ fn leads_to(server: &Endpoint, listener: &Endpoint) -> bool {
     let everywhere = listener.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified());
     let here = server.host == "localhost" || server.host == "127.0.0.1";
     server.port == listener.port && (server.host == listener.host || everywhere && here)
+}
+
+/// A key belongs to the header above it, so one that is added at the end of a file often lands in
+/// the wrong table.
+fn home_of(key: &str) -> Option<&'static str> {
+    fn has<Table: JsonSchema>(key: &str) -> bool {
+        schema_for!(Table).get("properties").is_some_and(|keys| keys.get(key).is_some())
+    }
+    match key {
+        "route" => Some("in a header of its own, [[proxy.route]]"),
+        _ if has::<ProxyTable>(key) => Some("right under [[proxy]], before the next header"),
+        _ if has::<RouteTable>(key) => Some("under a [[proxy.route]]"),
+        _ if has::<FileTable>(key) => Some("at the top of the file, before any header"),
+        _ if has::<LimitsTable>(key) => Some("in the proxy's `limits = { … }`"),
+        _ => None,
+    }
 }

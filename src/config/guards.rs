@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::shapes::{OneOrMany, Word};
+use super::values::{OneOrMany, Word};
 use crate::{
     protocol::{FieldPath, Protocol},
     session::{Issuer, Sequence},
@@ -20,12 +20,12 @@ pub(super) struct SequenceTable {
     /// Where an answer gets the next number: the first of these places whose parent it has.
     reply: Option<OneOrMany<String>>,
     /// Who issues the numbers. The default is "sidecar".
-    issuer: Option<Word<Who>>,
+    issuer: Option<Word<IssuerWord>>,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-enum Who {
+enum IssuerWord {
     Sidecar,
     Server,
 }
@@ -35,17 +35,19 @@ pub(super) type ResourcesTable = BTreeMap<String, OneOrMany<String>>;
 
 impl SequenceTable {
     pub fn build(&self, protocol: &Protocol) -> Result<Sequence, String> {
-        let (issuer, stamps) = match (self.issuer.map_or(Who::Sidecar, |word| word.0), &self.reply)
-        {
-            (Who::Sidecar, Some(paths)) => (Issuer::Sidecar, fields(&paths.0, protocol)?),
-            (Who::Sidecar, None) => {
-                return Err("`sequence` needs `reply`: where answers get the number".into());
-            }
-            (Who::Server, None) => (Issuer::Server, Vec::new()),
-            (Who::Server, Some(_)) => {
-                return Err("a server that issues the numbers writes its own `reply`".into());
-            }
-        };
+        let (issuer, stamps) =
+            match (self.issuer.map_or(IssuerWord::Sidecar, |word| word.0), &self.reply) {
+                (IssuerWord::Sidecar, Some(paths)) => {
+                    (Issuer::Sidecar, fields(&paths.0, protocol)?)
+                }
+                (IssuerWord::Sidecar, None) => {
+                    return Err("`sequence` needs `reply`: where answers get the number".into());
+                }
+                (IssuerWord::Server, None) => (Issuer::Server, Vec::new()),
+                (IssuerWord::Server, Some(_)) => {
+                    return Err("a server that issues the numbers writes its own `reply`".into());
+                }
+            };
         Ok(Sequence { field: field(&self.field, protocol)?, stamps, issuer })
     }
 }

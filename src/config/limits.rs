@@ -16,7 +16,7 @@ pub struct Limits {
     pub headers: usize,
     pub handshake: Duration,
     pub connect: Duration,
-    /// Takes the place of `connect` on an edge whose origin does not answer at all.
+    /// This takes the place of `connect` on an edge whose origin does not answer at all.
     pub connect_in_outage: Duration,
     pub connections: usize,
     pub connections_per_address: Option<usize>,

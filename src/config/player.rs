@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::{diagnostic::optional, jwt::JwtTable};
 use super::{
     diagnostic::{At, Mistake},
-    shapes::OneOrManyTables,
+    values::OneOrManyTables,
 };
 use crate::{
     protocol::Protocol,

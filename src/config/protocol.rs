@@ -10,24 +10,22 @@ use serde::{
 
 use super::{
     diagnostic::{At, Mistake},
-    wording::unknown,
+    hints::unknown,
 };
 use crate::protocol::{Description, Protocol};
 
 pub(super) struct ProtocolKey(Description);
 
-impl At<ProtocolKey> {
-    pub fn compile(&self) -> Result<Protocol, Mistake> {
-        let mut description = self.0.clone();
-        if let Some(name) = &mut description.preset {
-            *name = name.trim().to_lowercase();
-            if !Protocol::PRESETS.contains(&name.as_str()) {
-                let cause = unknown("protocol", name, Protocol::PRESETS);
-                return Err(self.mistake(cause).within(vec!["preset".into()]));
-            }
+pub(super) fn compile(key: &At<ProtocolKey>) -> Result<Protocol, Mistake> {
+    let mut description = key.0.clone();
+    if let Some(name) = &mut description.preset {
+        *name = name.trim().to_lowercase();
+        if !Protocol::PRESETS.contains(&name.as_str()) {
+            let cause = unknown("protocol", name, Protocol::PRESETS);
+            return Err(key.mistake(cause).within(vec!["preset".into()]));
         }
-        Protocol::new(description).map_err(|error| self.mistake(error.cause).within(error.key))
     }
+    Protocol::new(description).map_err(|error| key.mistake(error.cause).within(error.key))
 }
 
 impl<'de> Deserialize<'de> for ProtocolKey {

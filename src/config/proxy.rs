@@ -11,18 +11,17 @@ use url::Url;
 
 use super::{
     Endpoint, Health, Limits, Networks, ProxyProtocol, Scheme, TlsFiles,
-    diagnostic::{At, Mistake, forbid, optional},
+    balancing::{HealthTable, ProxyProtocolTable},
+    diagnostic::{At, Mistake, forbid, is_on, optional},
     envelopes::{ClientEnvelopesTable, ServerEnvelopesTable},
     guards::{self, ResourcesTable, SequenceTable},
     limits::LimitsTable,
-    neighbours::{HealthTable, ProxyProtocolTable},
     player::{self, PlayerTable},
-    protocol::ProtocolKey,
-    requirements::{self, is_on},
+    protocol::{self, ProtocolKey},
     route::{self, RouteTable},
-    shapes::{OneOrMany, OneOrManyTables, Tables, Word},
     tls::TlsTable,
     units::{Count, Period, Time, Timeout, backoff},
+    values::{OneOrMany, OneOrManyTables, Tables, Word},
 };
 use crate::{
     protocol::{Protocol, Template},
@@ -30,15 +29,15 @@ use crate::{
     session::{Retry, Route, Rules},
 };
 
-/// Enough to fill `limits.connect`: a refused connection costs the server nothing.
+/// These tries fill `limits.connect`. A refused connection costs the server nothing.
 const CONNECT_TRIES: u32 = 12;
 
 #[derive(Clone, Debug)]
 pub struct Proxy {
     pub name: Option<String>,
-    /// Never empty.
+    /// This list is never empty.
     pub listen: Vec<Endpoint>,
-    /// Never empty, and all of one kind: web, stream or link.
+    /// This list is never empty, and all its addresses are of one kind: web, stream or link.
     pub upstream: Vec<Endpoint>,
     pub tls: TlsFiles,
     pub link: TlsFiles,
@@ -64,7 +63,7 @@ impl Proxy {
         self.upstream[0].scheme.is_web() || !self.is_edge() && self.rules.player.is_some()
     }
 
-    /// The certificates and keys that it names, whose change calls for a reload.
+    /// Lists the certificates and keys that this proxy names. A change to one calls for a reload.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         self.tls
             .paths()
@@ -110,7 +109,7 @@ pub(super) struct ProxyTable {
     pub server_envelopes: Option<At<ServerEnvelopesTable>>,
     retry: Option<At<RetryTable>>,
     health: Option<At<HealthTable>>,
-    /// The networks of balancers whose word on a client's address is taken, such as "10.0.0.0/8".
+    /// The networks of balancers that are trusted to name a client's address, such as "10.0.0.0/8".
     trusted: Option<At<OneOrMany<String>>>,
     proxy_protocol: Option<At<ProxyProtocolTable>>,
     #[serde(default)]
@@ -150,7 +149,6 @@ impl ProxyTable {
         self.check_certificates(&tls, &link)?;
         let server = self.upstream.0[0].scheme;
         let rules = self.rules(folder)?;
-        requirements::check(self, &rules)?;
         let trusted = optional(&self.trusted, |list| Networks::build(&list.0))?.unwrap_or_default();
         let proxy_protocol =
             optional(&self.proxy_protocol, |table| table.build(&trusted, server == Scheme::Link))?;
@@ -225,7 +223,7 @@ impl ProxyTable {
     }
 
     fn protocol(&self) -> Result<Protocol, Mistake> {
-        let protocol = self.protocol.as_ref().map_or(Ok(Protocol::opaque()), At::compile)?;
+        let protocol = self.protocol.as_ref().map_or(Ok(Protocol::opaque()), protocol::compile)?;
         if protocol.is_opaque() {
             forbid(&self.error, "`error` needs a `protocol`: \"opaque\" sees no requests")?;
         } else if !protocol.is_framed() && self.endpoints().any(|at| at.scheme.is_stream()) {

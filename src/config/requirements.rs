@@ -2,10 +2,10 @@
 
 use super::{
     Scheme,
-    diagnostic::{At, Mistake, forbid},
+    diagnostic::{Mistake, forbid, forbid_on, is_on},
+    hints::unknown,
     proxy::ProxyTable,
     route::RouteTable,
-    wording::unknown,
 };
 use crate::{protocol::OnRestart, session::Rules};
 
@@ -148,12 +148,4 @@ fn check_durable(route: &RouteTable, rules: &Rules) -> Result<(), Mistake> {
         return Ok(());
     };
     forbid(&route.durable, cause)
-}
-
-pub(super) fn is_on(flag: &Option<At<bool>>) -> bool {
-    flag.as_deref() == Some(&true)
-}
-
-pub(super) fn forbid_on(flag: &Option<At<bool>>, cause: &str) -> Result<(), Mistake> {
-    if is_on(flag) { forbid(flag, cause) } else { Ok(()) }
 }

@@ -7,11 +7,10 @@ use serde::Deserialize;
 
 use super::{
     Scheme,
-    diagnostic::{At, Mistake, forbid, optional},
+    diagnostic::{At, Mistake, forbid, forbid_on, is_on, optional},
     guards, http,
-    requirements::{forbid_on, is_on},
-    shapes::{OneOrMany, Word},
     units::{Frequency, Period, Timeout},
+    values::{OneOrMany, Word},
 };
 use crate::{
     message::Digest,
@@ -136,7 +135,7 @@ enum Traffic {
     Http,
 }
 
-/// What a route leaves unsaid, it takes from `fallback`.
+/// Builds the routes for messages. A key that a route leaves out is taken from `fallback`.
 pub(super) fn build(
     tables: &[RouteTable],
     protocol: &Protocol,
@@ -154,7 +153,7 @@ pub(super) fn build(
     })
 }
 
-/// The routes that name a method and a path.
+/// Builds the routes that name a method and a path.
 pub(super) fn build_http(
     tables: &[RouteTable],
     server: Scheme,

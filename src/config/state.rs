@@ -17,13 +17,13 @@ use super::{
 pub enum State {
     Folder(PathBuf),
     Memory,
-    /// A URL, which may hold a password.
+    /// The URL may hold a password.
     Redis(Secret),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reports {
-    /// With none, dead letters go to the log.
+    /// With no file, dead letters go to the log.
     pub file: Option<PathBuf>,
     pub webhook: Option<Webhook>,
     pub payloads: bool,
@@ -32,9 +32,9 @@ pub struct Reports {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Webhook {
     pub server: Endpoint,
-    /// The `Host` header.
+    /// This is the value of the `Host` header.
     pub host: String,
-    /// The path and query, which often hold a token.
+    /// The path and query often hold a token.
     pub target: Secret,
 }
 

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::policy::{Backoff, Rate};
 
-/// Keeps every deadline far from the end of the clock's range.
+/// This limit keeps every deadline far from the end of the clock's range.
 const LONGEST: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 
 /// A number may be quoted, as it is when it comes from the environment.
@@ -91,7 +91,7 @@ impl TryFrom<Quantity> for Size {
                 "`{text}` could count in 1000s or 1024s: write \"{text}B\" or \"{text}iB\""
             ));
         }
-        // Half the range, so that two limits can be added.
+        // A size may take only half the range, so that two limits can be added.
         match isize::try_from(size.as_u64()) {
             Ok(0) => Err("the size must be above zero".into()),
             Ok(bytes) => Ok(Self(bytes.unsigned_abs())),
@@ -166,7 +166,7 @@ fn duration(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// The keys `first` and `cap` of a table.
+/// Builds a backoff from the keys `first` and `cap` of a table.
 pub(super) fn backoff(
     first: Option<Period>,
     cap: Option<Period>,

@@ -1,11 +1,8 @@
 //! Says what was probably meant, where the TOML parser or serde only says what is wrong.
 
-use schemars::{JsonSchema, schema_for};
-
-use super::{file::FileTable, limits::LimitsTable, proxy::ProxyTable, route::RouteTable};
-
 /// Puts serde's messages in TOML's terms. They quote the name found and then the names expected.
-pub(super) fn reword(message: &str) -> String {
+/// `home_of` says in which table a key belongs, if in any.
+pub(super) fn reword(message: &str, home_of: fn(&str) -> Option<&'static str>) -> String {
     let quoted: Vec<_> = message.split('`').skip(1).step_by(2).collect();
     match (message.split(" `").next(), quoted.split_first()) {
         (Some("unknown field"), Some((found, known))) => match home_of(found) {
@@ -53,7 +50,7 @@ pub(super) fn unknown(what: &str, found: &str, known: &[&str]) -> String {
     }
 }
 
-/// Names what comes with text pasted from a web page, a word processor or Windows.
+/// Names a character that came with text from a web page, a word processor or Windows.
 pub(super) fn look_alike(line: &str, cause: &str) -> Option<&'static str> {
     line.chars().find_map(|letter| match letter {
         '“' | '”' | '‘' | '’' => Some("curly quotes"),
@@ -63,19 +60,4 @@ pub(super) fn look_alike(line: &str, cause: &str) -> Option<&'static str> {
         _ if letter.is_whitespace() && !letter.is_ascii() => Some("a no-break or wide space"),
         _ => None,
     })
-}
-
-/// A key belongs to the header above it, so one that is added at the end of a file often strays.
-fn home_of(key: &str) -> Option<&'static str> {
-    fn has<Table: JsonSchema>(key: &str) -> bool {
-        schema_for!(Table).get("properties").is_some_and(|keys| keys.get(key).is_some())
-    }
-    match key {
-        "route" => Some("in a header of its own, [[proxy.route]]"),
-        _ if has::<ProxyTable>(key) => Some("right under [[proxy]], before the next header"),
-        _ if has::<RouteTable>(key) => Some("under a [[proxy.route]]"),
-        _ if has::<FileTable>(key) => Some("at the top of the file, before any header"),
-        _ if has::<LimitsTable>(key) => Some("in the proxy's `limits = { … }`"),
-        _ => None,
-    }
 }

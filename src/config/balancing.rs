@@ -1,4 +1,4 @@
-//! What a proxy knows of the balancers before it and the servers behind it.
+//! What a proxy knows of the balancers in front of it and the servers behind it.
 
 use std::{net::IpAddr, time::Duration};
 
@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{shapes::Word, units::Period};
+use super::{units::Period, values::Word};
 
 #[derive(Clone, Debug, Default)]
 pub struct Networks(Vec<IpNet>);
@@ -83,7 +83,7 @@ impl Default for Health {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = r#"a table, such as { path = "/healthz" }"#)]
 pub(super) struct HealthTable {
-    /// A server is well while a GET of this path gives a 2xx. Without it, connecting is enough.
+    /// A server is healthy while a GET of this path gives a 2xx. Without it, connecting is enough.
     path: Option<String>,
     /// The time between checks.
     every: Option<Period>,

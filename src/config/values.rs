@@ -137,7 +137,7 @@ impl<'de, T: Deserialize<'de>> de::Visitor<'de> for OneOrManyTables<T> {
     }
 }
 
-/// The tables under a `[[name]]` header, with a plain answer to one written `[name]`.
+/// The tables under a `[[name]]` header, with a clear error for one that is written `[name]`.
 #[derive(Debug, JsonSchema)]
 #[schemars(transparent)]
 pub(super) struct Tables<T>(pub Vec<T>);
