@@ -94,7 +94,15 @@ impl Identity {
 
     /// Whether a login message can name the player.
     pub fn is_in_login(&self) -> bool {
-        self.sources.iter().any(|source| matches!(source.place, SecretPlace::Field(_)))
+        self.login_fields().next().is_some()
+    }
+
+    /// The fields of a login message that may hold the secret.
+    pub fn login_fields(&self) -> impl Iterator<Item = &FieldPath> {
+        self.sources.iter().filter_map(|source| match &source.place {
+            SecretPlace::Field(path) => Some(path),
+            _ => None,
+        })
     }
 
     /// The query parameters that can hold a secret.

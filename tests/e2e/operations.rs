@@ -5,6 +5,7 @@ mod deploy;
 mod drain;
 mod life_cycle;
 mod status_page;
+mod unread;
 
 use std::net::SocketAddr;
 

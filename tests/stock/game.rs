@@ -26,10 +26,18 @@ pub struct Game {
 impl Game {
     /// Starts the server of a module in `games`.
     pub async fn start(name: &str) -> Self {
+        Self::start_with(name, json!({})).await
+    }
+
+    /// The same with options for the server.
+    pub async fn start_with(name: &str, options: Value) -> Self {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stock");
         assert!(folder.join("node_modules").exists(), "run `npm ci` in tests/stock first");
         let mut command = Command::new("node");
-        command.args(["play.mjs", name]).current_dir(folder).kill_on_drop(true);
+        command
+            .args(["play.mjs", name, &options.to_string()])
+            .current_dir(folder)
+            .kill_on_drop(true);
         let mut node = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let output = BufReader::new(node.stdout.take().unwrap()).lines();
         let server = (Ipv4Addr::LOCALHOST, 0).into();
@@ -39,7 +47,7 @@ impl Game {
         game
     }
 
-    /// Sidecars before this game's server.
+    /// Sidecars in front of this game's server.
     pub async fn rig(&self, mode: Mode, rules: &str) -> Rig {
         Rig::with(mode, Setup { rules, server: Some(self.server), ..Setup::WS }).await
     }
@@ -79,6 +87,11 @@ impl Game {
     /// Waits until the client or the server sees the connection end, and says which.
     pub async fn next_drop(&mut self) -> Value {
         self.event(&["dropped"]).await["dropped"].take()
+    }
+
+    /// Waits until a client that dropped is back in its session.
+    pub async fn reconnected(&mut self) {
+        self.event(&["reconnected"]).await;
     }
 
     /// Fails if anything has happened that the test did not wait for, such as a drop.

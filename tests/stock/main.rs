@@ -4,9 +4,11 @@
 #[path = "../e2e/support.rs"]
 mod support;
 
+mod colyseus;
 mod engine_io;
 mod game;
 mod pinus;
 mod presets;
+mod reconnect;
 mod socket_io;
 mod solo_hold;

@@ -1,7 +1,7 @@
 // Runs one game's server and client for game.rs: commands in, events out, as lines of JSON.
 //
 // A module in games/ exports two functions:
-//   serve(shop)              listens on loopback, and gives its port and a `push` to all players;
+//   serve(shop, options)     listens on loopback, and gives its port and a `push` to all players;
 //   connect(address, player) joins, and gives a `call` that resolves to the shop's reply.
 import { createInterface } from "node:readline";
 import { setTimeout } from "node:timers/promises";
@@ -29,7 +29,7 @@ const shop = {
   left: () => report({ dropped: "server" }),
 };
 
-const server = await game.serve(shop);
+const server = await game.serve(shop, JSON.parse(process.argv[3]));
 report({ port: server.port });
 
 let client;
@@ -39,6 +39,7 @@ const commands = {
       options: options ?? {},
       pushed: (number) => report({ push: number }),
       dropped: () => report({ dropped: "client" }),
+      reconnected: () => report({ reconnected: true }),
     });
     report({ connected: true });
   },

@@ -5,7 +5,8 @@ use crate::{game::*, socket_io, support::*};
 /// Longer than any of these servers waits for a heartbeat.
 const OUTAGE_MS: u64 = 5000;
 
-/// `options` carry the token. Pinus's client does not reconnect, so its game would make a new one.
+/// `options` carry the token. The clients of Pinus and Nakama do not reconnect, so their games would
+/// make new ones.
 async fn the_server_never_notices(name: &str, rules: &str, options: Value) {
     let mut game = Game::start(name).await;
     let rig = game.rig(Mode::Solo, &format!("solo_hold = true\n{rules}")).await;
@@ -19,7 +20,7 @@ async fn the_server_never_notices(name: &str, rules: &str, options: Value) {
     game.push(1).await;
     game.push(2).await;
     rig.network.resume();
-    if name == "pinus" {
+    if ["pinus", "nakama"].contains(&name) {
         game.connect(rig.address(), options).await;
     }
     assert_eq!([game.next_push().await, game.next_push().await], [1, 2]);
@@ -48,4 +49,37 @@ async fn json_rpc() {
 async fn pinus() {
     let rules = "protocol = 'pomelo'\nplayer = { field = '/user/token' }";
     the_server_never_notices("pinus", rules, json!({ "token": "ann-secret" })).await;
+}
+
+#[tokio::test]
+async fn nakama() {
+    the_server_never_notices(
+        "nakama",
+        "protocol = 'nakama'\nplayer = { query = 'token' }",
+        json!({}),
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn socket_io_with_its_own_recovery_loses_no_push() {
+    let mut game = Game::start_with("socket.io", json!({ "connectionStateRecovery": {} })).await;
+    let rules =
+        format!("solo_hold = true\nplayer = {{ field = '/token' }}\n{}", socket_io::PROTOCOL);
+    let rig = game.rig(Mode::Solo, &rules).await;
+    game.connect(rig.address(), json!({ "auth": { "token": "ann-secret" }, "upgraded": true }))
+        .await;
+    game.push(1).await;
+    assert_eq!(game.next_push().await, 1);
+
+    // The dying connection swallows this push, and only the server can know that.
+    rig.network.stall();
+    game.push(2).await;
+    game.next_drop().await;
+    rig.network.cut();
+    game.next_drop().await;
+    game.push(3).await;
+    rig.network.resume();
+    assert_eq!([game.next_push().await, game.next_push().await], [2, 3]);
+    game.reconnected().await;
 }

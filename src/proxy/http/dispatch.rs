@@ -12,8 +12,9 @@ use super::{
     Body, Connection, alias::Alias, cors::PageRequest, last, plain, polling, refuse, tunnel,
 };
 use crate::{
-    message::{Opening, Reason, Refusal},
+    message::{Opening, Reason, Refusal, Unprotected},
     proxy::{Problem, listener::Rejection, session},
+    telemetry,
     transport::{
         http::is_plainly_framed,
         websocket::{self, Offer},
@@ -75,13 +76,28 @@ impl Connection {
                 });
                 response.boxed()
             }
-            Ok(address) => plain::start(self.clone(), address, request),
+            Ok(address) => {
+                self.count_if_unprotected(&request);
+                plain::start(self.clone(), address, request)
+            }
         };
         let Some(alias) = alias else { return response };
         Box::pin(response.map(move |mut response| {
             alias.rewrite_response(response.headers_mut());
             response
         }))
+    }
+
+    /// Counts a request that carries messages past their routes, unless an HTTP route covers it.
+    fn count_if_unprotected(&self, request: &Request<Body>) {
+        let settings = self.service.settings();
+        let (method, path) = (request.method(), request.uri().path());
+        let query = request.uri().query().unwrap_or_default();
+        if settings.rules.is_bypassed_by(method.as_str(), path, query)
+            && settings.http.find(method, path).is_none()
+        {
+            telemetry::unprotected(Unprotected::MessagesOverHttp);
+        }
     }
 
     /// The address that the request is from.

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::State;
 use crate::{
-    message::{Frame, Message, PeerEvent, Side},
+    message::{Frame, Message, PeerEvent, Reason, Side},
     protocol::{Kind, Packet},
     session::{Matched, Session, answers::Source, lane::Input, pending::Caller, queue::Class},
 };
@@ -50,6 +50,12 @@ impl Session {
         if self.hold.as_ref().is_none_or(|hold| hold.unplayed.is_empty()) {
             return Some(packet);
         }
+        if self.asks_for_another_session(&packet) {
+            // A second handshake cannot go to the server, so the client has to connect afresh.
+            self.stop_holding();
+            self.end(Reason::SessionLost, now);
+            return None;
+        }
         let same_player = || self.player_of(&packet) == self.player_id;
         if (packet.kind == Kind::Handshake || (route.login && same_player()))
             && self.play_step(Some(&packet), Some(caller), now)
@@ -58,6 +64,28 @@ impl Session {
         }
         self.release_pushes(now);
         Some(packet)
+    }
+
+    /// Whether a Socket.IO client's `auth` differs from the recorded one in more than its secret. It
+    /// may name another room, or the last event that the client has seen.
+    fn asks_for_another_session(&self, packet: &Packet) -> bool {
+        if packet.kind != Kind::Handshake || !self.rules.protocol.is_engine_io() {
+            return false;
+        }
+        let secrets: Vec<_> = self
+            .rules
+            .player
+            .iter()
+            .flat_map(|identity| identity.login_fields())
+            .cloned()
+            .collect();
+        let content = |handshake| self.codec.canonical_content(handshake, &secrets);
+        let steps = self.script.iter().flat_map(|script| script.steps());
+        steps.filter_map(|step| step.prompt.as_ref()).any(|recorded| {
+            recorded.kind == Kind::Handshake
+                && self.codec.topic(recorded) == self.codec.topic(packet)
+                && content(recorded) != content(packet)
+        })
     }
 
     /// Sends the recorded answers to the first unplayed step that has this prompt, and says whether

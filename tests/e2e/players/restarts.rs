@@ -5,7 +5,7 @@ use crate::support::*;
 
 const LOOK: &str = "[[proxy.route]]\nmatch = 'look'\nidempotent = true";
 
-every_mode!(only_the_login_and_what_is_safe_are_repeated);
+every_mode!(only_the_login_and_what_is_safe_are_repeated, a_second_login_puts_the_first_device_out);
 
 async fn only_the_login_and_what_is_safe_are_repeated(mode: Mode) {
     let mut rig = Rig::start(mode, &rules("reconnect = true", LOOK)).await;
@@ -30,6 +30,17 @@ async fn only_the_login_and_what_is_safe_are_repeated(mode: Mode) {
     server.send(reply(3, "a view")).await;
     assert_eq!(client.recv().await, reply(3, "a view"));
     assert_quiet(&mut client, &mut server).await;
+}
+
+async fn a_second_login_puts_the_first_device_out(mode: Mode) {
+    let keys = "reconnect = true\nplayer = { field = '/params/token' }";
+    let rig = Rig::start(mode, &rules(keys, "")).await;
+    let (mut old, old_server, _) = log_in(&rig, "ann").await;
+    let (mut new, mut new_server, _) = log_in(&rig, "ann").await;
+    drop(old_server);
+    assert_eq!(old.recv_message().await, None);
+    assert_quiet(&mut new, &mut new_server).await;
+    rig.server.assert_no_new_connection();
 }
 
 #[tokio::test]

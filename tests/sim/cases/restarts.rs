@@ -161,6 +161,25 @@ fn a_server_that_recovers_its_sessions_sees_the_client_drop() {
     assert_eq!(case.unprotected, [Unprotected::ServerRecovers]);
 }
 
+#[test]
+fn a_socket_io_client_that_returns_with_other_auth_data_starts_afresh() {
+    let returns = [
+        (r#"40{"room":1,"jwt":"b"}"#, &["sid", "40{}", "tick"][..]),
+        (r#"40{"jwt":"a","room":2}"#, &["sid", "session_lost"]),
+    ];
+    for (handshake, heard) in returns {
+        let hold = "player = [{ query = 'token' }, { field = '/jwt' }]\nsolo_hold = true";
+        let mut case = Case::new(&format!("protocol = 'socket.io'\nerror = '[]'\n{hold}"));
+        case.server_says(GREETING);
+        case.client_says(r#"40{"jwt":"a","room":1}"#);
+        case.session.handle_no_seat(case.now);
+        case.server_says("40{}");
+        case.lose_client_and_return(&[r#"42["tick"]"#]);
+        case.client_says(handshake);
+        case.client_got(heard);
+    }
+}
+
 fn board_game(feature: &str) -> Case {
     let sync = "{ match = 'sync', login = true, accepted = { '/0' = 'sync' } }";
     let routes = match feature {

@@ -9,6 +9,10 @@ export async function serve(shop) {
       rooms.push(this);
       Object.entries(shop.routes).forEach(([name, handler]) => this.onMessage(name, handler));
     }
+    onDrop(client) {
+      shop.left();
+      this.allowReconnection(client, 30);
+    }
     onLeave() {
       shop.left();
     }
@@ -25,6 +29,7 @@ export async function connect(address, player) {
   const room = await new Client(`ws://${address}`).joinOrCreate("shop");
   room.onMessage("tick", player.pushed);
   room.onDrop(player.dropped);
+  room.onReconnect(player.reconnected);
   room.onLeave(player.dropped);
   return { call: (route, body) => room.request(route, body, { timeout: 60000 }) };
 }

@@ -3,18 +3,24 @@ import { createServer } from "node:http";
 import { Server } from "socket.io";
 import { io } from "socket.io-client";
 
-export async function serve(shop) {
+/** The options go to the server. A player who has asked for `rooms` gets pushes only after a `join`. */
+export async function serve(shop, options) {
   const http = createServer().listen(0, "127.0.0.1");
   const cors = { origin: ["https://game.test"], credentials: true };
-  const players = new Server(http, { pingInterval: 1000, pingTimeout: 3000, cors }).of("/shop");
+  const players = new Server(http, { pingInterval: 1000, pingTimeout: 3000, cors, ...options }).of("/shop");
   players.on("connection", (socket) => {
     socket.on("disconnect", shop.left);
+    if (!socket.handshake.query.rooms) socket.join("match");
+    socket.on("join", (_, ack) => {
+      socket.join("match");
+      ack({ joined: true });
+    });
     for (const [name, handler] of Object.entries(shop.routes)) {
       socket.on(name, async ({ receipt }, ack) => ack({ ...(await handler()), receipt }));
     }
   });
   await once(http, "listening");
-  return { port: http.address().port, push: (number) => players.emit("tick", number) };
+  return { port: http.address().port, push: (number) => players.to("match").emit("tick", number) };
 }
 
 /**
@@ -22,11 +28,12 @@ export async function serve(shop) {
  * once the client has left long-polling. Other options go to the client.
  */
 export async function connect(address, player) {
-  const { binary, upgraded, ...options } = player.options;
+  const { binary, upgraded, rooms, ...options } = player.options;
   const receipt = binary ? Buffer.from([1, 2, 255]) : undefined;
-  const socket = io(`ws://${address}/shop`, options);
+  const socket = io(`ws://${address}/shop${rooms ? "?rooms=1" : ""}`, options);
   socket.on("tick", player.pushed);
   socket.on("disconnect", player.dropped);
+  socket.on("connect", () => socket.recovered && player.reconnected());
   await Promise.all([once(socket, "connect"), upgraded && once(socket.io.engine, "upgrade")]);
   return {
     async call(route, body) {

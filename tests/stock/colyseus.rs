@@ -1,0 +1,32 @@
+//! Colyseus's own reconnect, and its handshake that gets no answer.
+
+use crate::{game::*, support::*};
+
+/// The client reconnects by itself only to a room that it has been in for 5 s.
+const UPTIME_MS: u64 = 5500;
+
+#[tokio::test]
+async fn a_purchase_of_a_known_player_arrives_once() {
+    let rules = "protocol = 'colyseus'
+        player = { query = 'sessionId' }
+        route = [{ match = 'buy', dedup = { by = 'content', window = '10m' } }]";
+    let mut game = Game::start("colyseus").await;
+    let rig = game.rig(Mode::Solo, rules).await;
+    game.connect(rig.address(), json!({})).await;
+    assert_eq!([game.call("buy").await, game.call("buy").await], [purchases(1), purchases(1)]);
+    game.assert_uneventful();
+}
+
+#[tokio::test]
+async fn the_client_rejoins_after_a_drain() {
+    let mut game = Game::start("colyseus").await;
+    let old = game.rig(Mode::Solo, "protocol = 'colyseus'").await;
+    let new = game.rig(Mode::Solo, "protocol = 'colyseus'").await;
+    game.connect(old.address(), json!({})).await;
+    pause(UPTIME_MS).await;
+
+    old.network.retarget(new.sidecar.address("ws"));
+    old.sidecar.signal("TERM").await;
+    game.reconnected().await;
+    assert_eq!(game.call("buy").await, purchases(1));
+}
