@@ -14,7 +14,7 @@ pub fn suspended_in(gap: Duration) -> Duration {
 }
 
 #[derive(Debug, Default)]
-pub struct AwakeClock {
+pub(super) struct AwakeClock {
     suspended: Duration,
     /// The real time of the last turn, if the next was due within a tick.
     last_tick: Option<Instant>,

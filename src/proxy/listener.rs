@@ -48,21 +48,13 @@ impl Rejection {
 
 pub(super) async fn run(
     service: Arc<Service>,
-    mut listener: TcpListener,
+    listener: TcpListener,
     bound: SocketAddr,
     scheme: Scheme,
 ) {
+    let mut listener = Some(listener);
     loop {
-        let (socket, address) = match tcp::try_accept(&listener).await {
-            Ok(accepted) => accepted,
-            // iOS takes the sockets of a suspended app, and the game still dials the old port.
-            Err(error) => {
-                tracing::warn!("the listener on {bound} is lost, and is bound again: {error}");
-                drop(listener);
-                listener = bind_again(bound).await;
-                continue;
-            }
-        };
+        let (socket, address) = accept(&mut listener, bound).await;
         match service.gate.admit(service.settings().limits.connections) {
             Some(seat) => drop(tokio::spawn(serve(service.clone(), socket, address, scheme, seat))),
             None => Rejection::Connections.count(address),
@@ -70,11 +62,22 @@ pub(super) async fn run(
     }
 }
 
-async fn bind_again(address: SocketAddr) -> TcpListener {
+/// iOS takes the sockets of a suspended app, and the game still dials the old port. So a listener
+/// that is lost is bound again.
+async fn accept(listener: &mut Option<TcpListener>, bound: SocketAddr) -> (TcpStream, SocketAddr) {
     loop {
-        match tcp::bind(&address.ip().to_string(), address.port()).await {
-            Ok(listener) => return listener,
-            Err(error) => tcp::back_off(&error).await,
+        match listener {
+            Some(socket) => match tcp::try_accept(socket).await {
+                Ok(accepted) => return accepted,
+                Err(error) => {
+                    tracing::warn!("the listener on {bound} is lost, and is bound again: {error}");
+                    *listener = None;
+                }
+            },
+            None => match tcp::bind(&bound.ip().to_string(), bound.port()).await {
+                Ok(socket) => *listener = Some(socket),
+                Err(error) => tcp::back_off(&error).await,
+            },
         }
     }
 }
@@ -148,4 +151,25 @@ pub(super) async fn identify(
         return Err(Rejection::ConnectionsPerAddress);
     }
     Ok(addresses)
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_listener_that_the_system_takes_is_bound_again() {
+        let socket = tcp::bind("127.0.0.1", 0).await.unwrap();
+        let bound = socket.local_addr().unwrap();
+        // Linux stops listening on a socket that is shut down, as iOS does on one that it takes.
+        socket2::SockRef::from(&socket).shutdown(std::net::Shutdown::Read).unwrap();
+        assert!(tcp::connect(bound).await.is_err());
+        let dial = async {
+            while tcp::connect(bound).await.is_err() {
+                tokio::task::yield_now().await;
+            }
+        };
+        let mut socket = Some(socket);
+        tokio::join!(accept(&mut socket, bound), dial);
+    }
 }

@@ -1,34 +1,33 @@
 //! Opens and runs WebSocket and TCP sessions, whether they come from a listener or over a link.
 
-mod elsewhere;
-mod errands;
+mod forward;
 mod inspection;
+mod io;
+mod jobs;
+mod mailbox;
 mod meters;
 mod outbox;
+mod permit;
 mod registry;
-mod room;
-mod seats;
-mod shadow;
+mod resume;
 mod task;
 
 use std::{sync::Arc, time::Instant};
 
 pub use self::{
-    inspection::Snapshot,
-    outbox::file_expired_messages,
-    registry::{Command, Sessions},
+    inspection::Snapshot, mailbox::Command, outbox::file_expired_messages, registry::Sessions,
 };
 use self::{
-    room::Room,
-    seats::{Returning, Seat, Vacancy},
-    shadow::Shadow,
+    mailbox::{ResumeSlot, Returning},
+    permit::SessionPermit,
+    resume::Resumable,
     task::Task,
 };
 use super::{Client, Problem, Service};
 use crate::{
-    limits::network,
-    message::{Acceptance, Opening, Refusal},
-    session::{Session, Setup},
+    host::FirstDial,
+    message::{Acceptance, Opening, Refusal, Side},
+    session::Session,
     transport::Peer,
 };
 
@@ -37,7 +36,7 @@ pub struct Opened(Destination);
 
 enum Destination {
     New(Box<Task>),
-    Held(Vacancy, Client),
+    Held(Box<ResumeSlot>, Client),
 }
 
 pub async fn open(
@@ -46,29 +45,34 @@ pub async fn open(
     client: Client,
 ) -> Result<(Acceptance, Opened), Refusal> {
     let rules = service.settings().rules.clone();
-    let seat = rules.seat(&opening).filter(|_| !client.linked);
-    if let Some(seat) = seat
-        && let Some(vacancy) = service.sessions.seats.find_vacancy(seat).await
+    let resume_key = if client.linked { None } else { rules.seat(&opening) };
+    if let Some(key) = resume_key
+        && let Some(slot) = service.sessions.resumable.find(key).await
     {
-        return Ok((vacancy.acceptance(), Opened(Destination::Held(vacancy, client))));
+        return Ok((slot.acceptance.clone(), Opened(Destination::Held(Box::new(slot), client))));
     }
     let rate = super::http::admit_upgrade(service, &opening, &client).await?;
-    let room = Room::take(service, &opening, &client).map_err(Problem::from)?;
-    if let Some(seat) = seat
+    let permit = SessionPermit::take(service, &opening, &client).map_err(Problem::from)?;
+    if let Some(key) = resume_key
         && let Some((acceptance, holder)) =
-            Box::pin(elsewhere::find(service, seat, client, false)).await
+            Box::pin(forward::find(service, key, client, false)).await
     {
-        let task = elsewhere::go_between(service, &opening, holder, &client, room);
+        let player = match (&rules.player, &opening) {
+            (Some(source), Opening::WebSocket(it)) => source.identify(&it.target, &it.headers),
+            _ => None,
+        };
+        let prepare = |session: &mut Session| session.stand_for(player);
+        let task = Task::relay_session(service, (&opening, client, permit), holder, prepare);
         return Ok((acceptance, Opened(Destination::New(task))));
     }
-    let login_picks_server = !rules.observe
-        && rules.may_dial_late(&opening)
-        && rules.login_comes_first()
-        && service.upstream.has_several_servers();
     // A client that is accepted early is told what the server last said about compression.
     let predicted = service.upstream.deflate.predict(&opening);
-    let dials_late =
-        login_picks_server || (!client.linked && rules.dials_late(&opening) && predicted.is_some());
+    let first_dial = FirstDial {
+        is_linked: client.linked,
+        has_several_servers: service.upstream.has_several_servers(),
+        can_predict_acceptance: predicted.is_some(),
+    };
+    let dials_late = first_dial.is_put_off(&rules, &opening);
     let (mut acceptance, server) = if dials_late {
         (predicted.unwrap_or_default(), None)
     } else {
@@ -80,30 +84,21 @@ pub async fn open(
         }
         opened.map(|(yes, server)| (yes, Some(server)))?
     };
-    let terms = acceptance.terms.take();
-    let address = network(room.address.ip());
-    let session = |rules| {
-        let shared = service.sessions.shared().clone();
-        let (linked, terms, seed) = (client.linked, terms.clone(), rand::random());
-        Session::new(
-            Setup { rules, shared, opening: &opening, address, linked, terms, seed },
-            Instant::now(),
-        )
+    let prepare = |session: &mut Session| {
+        if dials_late {
+            session.put_off_dial(Instant::now());
+        }
     };
-    let shadow = rules
-        .observe
-        .then(|| Box::new(Shadow::new(session(rules.clone()), service.observed.clone())));
-    let rules = if rules.observe { Arc::new(rules.hands_off()) } else { rules };
-    acceptance.terms = client.linked.then(|| rules.terms());
-    let mut session = session(rules.clone());
-    if dials_late {
-        session.put_off_dial(Instant::now());
+    let terms = acceptance.terms.take();
+    let mut task = Task::new(service, (&opening, client, permit), (rules, terms), prepare);
+    if let Some(server) = server {
+        task.io.attach(Side::Server, server);
     }
-    let mut task = Box::new(Task::new(service.clone(), session, server, &client, room));
-    task.shadow = shadow;
-    task.seat = rules.solo_hold.then(|| Box::new(Seat::new(&acceptance.headers)));
-    let may_pass_on = rules.solo_hold && service.fleet.is_some();
-    task.opening = (rules.reconnect || dials_late || may_pass_on).then(|| Box::new(opening));
+    let rules = task.rules().clone();
+    acceptance.terms = client.linked.then(|| rules.terms());
+    task.io.resume = rules.solo_hold.then(|| Box::new(Resumable::new(&acceptance.headers)));
+    let may_forward = rules.solo_hold && service.fleet.is_some();
+    task.io.opening = (rules.reconnect || dials_late || may_forward).then(|| Box::new(opening));
     Ok((acceptance, Opened(Destination::New(task))))
 }
 
@@ -111,13 +106,8 @@ impl Opened {
     /// Runs the session to its end, or gives the client to the session that was held for it.
     pub async fn run(self, peer: Box<dyn Peer>) {
         match self.0 {
-            Destination::New(mut task) => {
-                task.attach(peer);
-                std::future::poll_fn(|cx| task.poll(cx)).await;
-            }
-            Destination::Held(vacancy, client) => {
-                vacancy.fill(Returning { peer, client, sent: None })
-            }
+            Destination::New(task) => task.run(peer).await,
+            Destination::Held(slot, client) => slot.fill(Returning { peer, client, sent: None }),
         }
     }
 }

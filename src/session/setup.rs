@@ -29,6 +29,7 @@ impl Shared {
     }
 }
 
+#[derive(Clone)]
 pub struct Setup<'a> {
     pub rules: Arc<Rules>,
     pub shared: Arc<Shared>,

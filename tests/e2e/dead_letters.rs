@@ -4,7 +4,11 @@ use std::{fs, os::unix::fs::PermissionsExt, time::Duration};
 
 use crate::support::{http, *};
 
-paired_modes!(what_goes_down_with_a_link_is_filed_at_the_origin);
+paired_modes!(
+    what_a_drain_cannot_deliver_is_filed,
+    what_a_shed_session_never_delivered_is_filed,
+    what_goes_down_with_a_link_is_filed_at_the_origin
+);
 
 const RULES: &str = r#"
     protocol = "json-rpc"
@@ -186,6 +190,42 @@ async fn held_pushes_are_filed_when_the_hold_expires_or_overflows() {
         let fields = json!({ "to": "client", "route": "gift", "reason": reason });
         assert_counted(&rig.sidecar, fields, gifts).await;
     }
+}
+
+async fn what_a_drain_cannot_deliver_is_filed(mode: Mode) {
+    let setup = Setup { top: "drain = '1s'", rules: "protocol = 'json-rpc'", ..Setup::WS };
+    let mut rig = Rig::with(mode, setup).await;
+    let (mut client, mut server) = rig.connect().await;
+    for id in 1..=2 {
+        client.send(request(id, "buy")).await;
+        server.recv().await;
+    }
+    rig.network.stall();
+    // The link takes the first, and the second stays with the session.
+    for id in 1..=2 {
+        server.send(reply(id, "sword")).await;
+        pause(1500).await;
+    }
+    rig.sidecar.signal("TERM").await;
+    assert!(rig.sidecar.exit().await.success());
+    for id in ["1", "2"] {
+        let lost = json!({ "to": "client", "id": id, "reason": "shutting_down" });
+        assert_counted(&rig.sidecar, lost, 1).await;
+    }
+}
+
+async fn what_a_shed_session_never_delivered_is_filed(mode: Mode) {
+    let rules = "protocol = 'json-rpc'\nhold = '1h'";
+    let rig = Rig::with(mode, Setup { top: "memory = '2MiB'", rules, ..Setup::WS }).await;
+    let (_client, mut server) = rig.connect().await;
+    rig.network.stall();
+    server.send(notification("gift", json!([]))).await;
+    pause(2000).await;
+    server.send(notification("map", json!(["x".repeat(1_900_000)]))).await;
+    assert_eq!(server.recv_close().await, (1013, "tideover: overloaded".into()));
+    // The session is freed now, and not when its hold ends.
+    rig.sidecar.wait_for_log("session ended").await;
+    assert_counted(&rig.sidecar, json!({ "route": "gift", "reason": "overloaded" }), 1).await;
 }
 
 async fn what_goes_down_with_a_link_is_filed_at_the_origin(mode: Mode) {

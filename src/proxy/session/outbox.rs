@@ -17,7 +17,7 @@ use tokio::sync::mpsc;
 
 use self::reminders::Reminder;
 pub use self::reminders::follow as file_expired_messages;
-use super::registry::{Mail, Mailbox};
+use super::mailbox::{Mail, Mailbox};
 use crate::{
     limits::{Account, Charge},
     message::{Digest, Outcome},

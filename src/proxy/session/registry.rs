@@ -1,75 +1,37 @@
-//! A proxy's running sessions, and the way to tell them something.
+//! A proxy's running sessions.
 
 use std::{
     collections::BTreeMap,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering},
+        atomic::{AtomicU64, Ordering},
     },
-    task::Context,
 };
 
-use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
-use tokio::sync::{mpsc::UnboundedSender, oneshot};
 
 use super::{
-    Snapshot,
+    mailbox::{Command, Mail, Mailbox},
     meters::Meters,
-    seats::{Returning, Seats, Vacancy},
+    resume::ResumeIndex,
 };
 use crate::{
-    message::{Digest, Reason},
-    session::{Kept, Rules, Shared},
+    message::Digest,
+    session::{Rules, Shared},
 };
 
-#[derive(Clone, Debug)]
-pub enum Command {
-    End(Reason),
-    /// Refuse new requests, and end once none is pending.
-    Drain,
-    /// The drain is out of time: answer what is pending, and end.
-    Stop,
-    /// End at once, and drop what is queued: its memory is needed.
-    Shed,
-    /// Take up the proxy's current rules.
-    Reload,
-    /// Send a snapshot that lists up to so many pending requests.
-    Describe {
-        requests: usize,
-        reply: UnboundedSender<Snapshot>,
-    },
-}
-
-pub(super) enum Mail {
-    Command(Command),
-    /// Answered only if the session is vacant.
-    Challenge(oneshot::Sender<Vacancy>),
-    Return(Box<Returning>),
-    /// What the store holds in this outbox, or `None` if it cannot tell yet.
-    Outbox(Digest, Option<Vec<Kept>>),
-}
-
 pub struct Sessions {
-    pub(super) seats: Seats,
+    pub(super) resumable: ResumeIndex,
     shared: Arc<Shared>,
     mailboxes: Mutex<BTreeMap<u64, Arc<Mailbox>>>,
     meters: Mutex<Option<Arc<Meters>>>,
-}
-
-/// Smaller than a channel, and every session has one.
-#[derive(Default)]
-pub(super) struct Mailbox {
-    mail: Mutex<Vec<Mail>>,
-    has_mail: AtomicBool,
-    waker: AtomicWaker,
 }
 
 impl Sessions {
     /// `scope` keeps this proxy's records apart from those of others in the same store.
     pub fn new(scope: Digest) -> Self {
         Self {
-            seats: Seats::default(),
+            resumable: ResumeIndex::default(),
             shared: Arc::new(Shared::new(scope)),
             mailboxes: Mutex::default(),
             meters: Mutex::default(),
@@ -115,24 +77,5 @@ impl Sessions {
         let mut current = self.meters.lock();
         current.take_if(|meters| !meters.are_for(rules));
         current.get_or_insert_with(|| Arc::new(Meters::new(rules))).clone()
-    }
-}
-
-impl Mailbox {
-    pub fn post(&self, mail: Mail) {
-        self.mail.lock().push(mail);
-        self.has_mail.store(true, Ordering::Release);
-        self.waker.wake();
-    }
-
-    /// The mail that waits. Later mail wakes the task.
-    pub fn collect(&self, cx: &Context<'_>) -> Vec<Mail> {
-        self.waker.register(cx.waker());
-        if !self.has_mail.load(Ordering::Acquire) {
-            return Vec::new();
-        }
-        let mut mail = self.mail.lock();
-        self.has_mail.store(false, Ordering::Relaxed);
-        std::mem::take(&mut mail)
     }
 }

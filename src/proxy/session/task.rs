@@ -1,279 +1,174 @@
-//! Drives one [`Session`] with its two peers, its timer and the store.
-
-mod actions;
+//! The tokio task of one session. It gives a [`SessionHost`] its mail, its timer and its turns.
 
 use std::{
-    pin::Pin,
+    future::poll_fn,
+    pin::{Pin, pin},
     sync::Arc,
     task::{Context, Poll},
     time::{Duration, Instant},
 };
 
-use metrics::counter;
 use tokio::time::{Sleep, sleep};
 
 use super::{
-    Command,
-    errands::Errands,
-    inspection::Inspection,
-    meters::{Meters, Share},
-    outbox,
-    registry::{Mail, Mailbox},
-    room::Room,
-    seats::{Returning, Seat},
-    shadow::Shadow,
+    forward::ReplicaConnection,
+    io::{Forwarded, Io},
+    mailbox::{Command, Mail},
+    meters::Share,
+    permit::SessionPermit,
 };
 use crate::{
-    limits::Account,
-    message::{Opening, PeerEvent, PerSide, Reason, Side},
-    policy::earliest,
+    host::{Event, Next, SessionHost, StoreReply},
+    limits::network,
+    message::{Frame, Opening, PeerEvent, Side, Terms},
     proxy::{Client, Service},
-    session::Session,
+    session::{Rules, Session, Setup},
     transport::Peer,
 };
 
-/// Frames read from one side before the other gets its turn and the batch is written.
-const FRAMES_PER_TURN: usize = 256;
-/// How long past `hold` the last frames of a finished session may take to leave.
-const FLUSH_PATIENCE: Duration = Duration::from_secs(30);
-
 pub(super) struct Task {
-    service: Arc<Service>,
-    inspection: Inspection,
-    mailbox: Arc<Mailbox>,
-    session: Session,
-    /// Each is dropped once its side is done and flushed.
-    peers: PerSide<Option<Box<dyn Peer>>>,
-    errands: Option<Box<Errands>>,
-    pub seat: Option<Box<Seat>>,
-    outbox: Option<outbox::Changes>,
-    pub follows_reloads: bool,
-    /// For dialling the server later, or passing the client to another replica.
-    pub opening: Option<Box<Opening>>,
-    pub shadow: Option<Box<Shadow>>,
+    host: SessionHost,
+    pub io: Io,
+    follows_reloads: bool,
     timer: Pin<Box<Sleep>>,
     /// When the timer fires. It is only ever moved closer: firing early costs less than a reset
     /// for each request.
     armed: Option<Instant>,
-    flush_deadline: Option<Instant>,
-    meters: Arc<Meters>,
     share: Share,
-    room: Room,
 }
 
 impl Task {
     pub fn new(
-        service: Arc<Service>,
-        mut session: Session,
-        server: Option<Box<dyn Peer>>,
-        client: &Client,
-        room: Room,
-    ) -> Self {
-        let (number, mailbox) = service.sessions.register();
-        if service.reports.has_payloads {
-            session.report_payloads();
-        }
-        if service.draining.is_cancelled() {
-            mailbox.post(Mail::Command(Command::Drain));
-        }
-        Self {
-            meters: service.sessions.meters(session.rules()),
-            service,
-            inspection: Inspection::new(number, client),
-            mailbox,
-            session,
-            peers: PerSide { client: None, server },
-            errands: None,
-            seat: None,
-            outbox: None,
-            follows_reloads: true,
-            opening: None,
-            shadow: None,
-            timer: Box::pin(sleep(Duration::ZERO)),
-            armed: None,
-            flush_deadline: None,
-            share: Share::new(),
-            room,
-        }
+        service: &Arc<Service>,
+        (opening, client, permit): (&Opening, Client, SessionPermit),
+        (rules, terms): (Arc<Rules>, Option<Terms>),
+        prepare: impl FnOnce(&mut Session),
+    ) -> Box<Self> {
+        let setup = Setup {
+            rules,
+            shared: service.sessions.shared().clone(),
+            opening,
+            address: network(permit.address.ip()),
+            linked: client.linked,
+            terms,
+            seed: rand::random(),
+        };
+        let prepare = |session: &mut Session| {
+            if service.reports.has_payloads {
+                session.report_payloads();
+            }
+            prepare(session);
+        };
+        let host = SessionHost::new(setup, prepare, Instant::now());
+        let io = Io::new(service, host.session().rules(), client, permit);
+        let timer = Box::pin(sleep(Duration::ZERO));
+        Box::new(Self { host, io, follows_reloads: true, timer, armed: None, share: Share::new() })
     }
 
-    pub fn attach(&mut self, client: Box<dyn Peer>) {
-        self.peers.client = Some(client);
+    /// A session in front of one that another replica holds.
+    pub fn relay_session(
+        service: &Arc<Service>,
+        arrival: (&Opening, Client, SessionPermit),
+        holder: ReplicaConnection,
+        prepare: impl FnOnce(&mut Session),
+    ) -> Box<Self> {
+        let rules = crate::host::relay_rules(&service.settings().rules);
+        let mut task = Self::new(service, arrival, rules, prepare);
+        task.follows_reloads = false;
+        task.io.attach_holder(holder);
+        task
     }
 
-    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    pub fn rules(&self) -> &Arc<Rules> {
+        self.host.session().rules()
+    }
+
+    pub async fn run(mut self: Box<Self>, client: Box<dyn Peer>) {
+        self.io.attach(Side::Client, client);
+        poll_fn(|cx| self.poll(cx)).await;
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let now = Instant::now();
-        for mail in self.mailbox.collect(cx) {
-            self.open_mail(mail, now);
+        for mail in self.io.mailbox.collect(cx) {
+            if let Some(event) = self.open(mail, now) {
+                self.host.handle(event, &mut self.io.polled(cx), now);
+            }
+            self.io.returning = None;
         }
-        // Replies are read before the timer is looked at, so one that has arrived is not late.
-        let server_left = self.read(cx, Side::Server, now);
-        let client_left = self.read(cx, Side::Client, now);
-        let unread = PerSide { client: client_left, server: server_left };
-        if self.armed.take_if(|armed| *armed <= now).is_some() {
-            self.session.handle_timeout(now);
+        let next = self.host.turn(&mut self.io.polled(cx), now);
+        if let Some(forwarded) = self.io.forwarded.take() {
+            self.forward(*forwarded, now);
         }
-        while self.act(cx, now)
-            | self.write(cx, Side::Server, now)
-            | self.write(cx, Side::Client, now)
-        {}
-        Side::BOTH.into_iter().for_each(|side| self.flush(cx, side));
-        self.shadow.iter_mut().for_each(|shadow| shadow.catch_up(cx, now));
-        self.share.update(&self.session, &self.meters);
-        if self.count_memory() {
-            // Every other session might grow before this one had its next turn.
-            return self.poll(cx);
-        }
-
-        if self.is_over(now) {
+        if next == Next::Never {
             return Poll::Ready(());
         }
-        let more =
-            Side::BOTH.into_iter().any(|side| unread[side] && self.session.wants_input(side));
-        if self.arm_timer(cx) || more {
-            cx.waker().wake_by_ref();
+        self.share.update(self.host.session(), &self.io.meters);
+        if !self.io.charge(self.host.memory_bytes(), self.host.session().away_since()) {
+            // It has been told to go, and every other session might grow before its next turn.
+            return self.poll(cx);
+        }
+        self.armed.take_if(|armed| *armed <= now);
+        match next {
+            Next::At(time) if self.armed.is_none_or(|armed| time < armed) => self.arm(cx, time),
+            Next::Now => cx.waker().wake_by_ref(),
+            Next::At(_) | Next::Idle | Next::Never => {}
         }
         Poll::Pending
     }
 
-    fn open_mail(&mut self, mail: Mail, now: Instant) {
-        match mail {
-            Mail::Command(command) => self.obey(command, now),
-            Mail::Outbox(key, kept) => self.session.handle_outbox(key, kept, now),
-            Mail::Challenge(challenger) => {
-                let Some(seat) = &mut self.seat else { return };
-                seat.add_challenger(challenger);
-                self.session.handle_challenge(now);
+    fn open(&mut self, mail: Mail, now: Instant) -> Option<Event> {
+        Some(match mail {
+            Mail::Command(Command::End(reason)) => Event::End(reason),
+            Mail::Command(Command::Drain) => Event::Drain,
+            Mail::Command(Command::Stop) => Event::Stop,
+            Mail::Command(Command::Shed) => Event::Shed,
+            Mail::Command(Command::Reload) if !self.follows_reloads => return None,
+            Mail::Command(Command::Reload) => {
+                Event::Reload(self.io.service.settings().rules.clone())
             }
-            Mail::Return(returning) => {
-                let Returning { peer, client, sent } = *returning;
-                if self.session.handle_return(sent, now) {
-                    counter!("tideover_resumes_total").increment(1);
-                    (self.peers.client, self.inspection.client) = (Some(peer), client);
-                }
-            }
-        }
-    }
-
-    fn obey(&mut self, command: Command, now: Instant) {
-        match command {
-            Command::End(reason) => self.session.end(reason, now),
-            Command::Drain => self.session.drain(now),
-            Command::Stop => self.fail(Side::Server, Reason::ShuttingDown, now),
-            Command::Shed => {
-                self.room.note_shed();
-                // Waiting for a peer that takes nothing would keep the memory that is needed.
-                self.flush_deadline = Some(now);
-                Side::BOTH.into_iter().for_each(|side| self.fail(side, Reason::Overloaded, now));
-            }
-            Command::Describe { requests, reply } => {
+            Mail::Command(Command::Describe { requests, reply }) => {
+                let now = self.host.read_clock(now);
                 // The operator may have stopped waiting.
-                let _ = reply.send(self.inspection.snapshot(&self.session, requests, now));
+                let _ = reply.send(self.io.inspection.snapshot(self.host.session(), requests, now));
+                return None;
             }
-            Command::Reload if !self.follows_reloads => {}
-            Command::Reload => {
-                let rules = self.service.settings().rules.clone();
-                match &mut self.shadow {
-                    Some(shadow) => shadow.session.set_rules(rules),
-                    None => self.session.set_rules(rules),
-                }
-                self.meters = self.service.sessions.meters(self.session.rules());
+            Mail::Outbox(key, kept) => Event::Store(StoreReply::Outbox(key, kept)),
+            Mail::Challenge(challenger) => {
+                self.io.resume.as_mut()?.add_challenger(challenger);
+                Event::Challenged
             }
-        }
-    }
-
-    fn fail(&mut self, side: Side, reason: Reason, now: Instant) {
-        self.session.handle_event(side, PeerEvent::Failed(reason), now);
-    }
-
-    fn account(&self) -> Account {
-        Account::new(self.room.address, self.session.player_id())
-    }
-
-    /// Returns true if the session has just been told to go.
-    fn count_memory(&mut self) -> bool {
-        let peers = [&self.peers.client, &self.peers.server].into_iter().flatten();
-        let bytes = self.session.memory_bytes()
-            + peers.map(|peer| peer.buffered_bytes()).sum::<usize>()
-            + self.shadow.as_ref().map_or(0, |shadow| shadow.memory_bytes())
-            + if self.opening.is_some() { self.room.opening_bytes } else { 0 };
-        self.room.update(bytes, self.session.away_since(), &self.mailbox)
-    }
-
-    /// Says whether it may have left frames unread, with nothing set to wake the task for them.
-    fn read(&mut self, cx: &mut Context<'_>, from: Side, now: Instant) -> bool {
-        let Some(peer) = &mut self.peers[from] else { return false };
-        for _ in 0..FRAMES_PER_TURN {
-            if !self.session.is_listening(from) {
-                return false;
+            Mail::Return(mut returning) => {
+                let sent = returning.sent.take();
+                self.io.returning = Some(returning);
+                Event::ClientReturned(sent)
             }
-            let reading = self.session.wants_input(from);
-            let Poll::Ready(event) = peer.poll_event(cx, reading) else { return !reading };
-            if event == PeerEvent::Back {
-                counter!("tideover_resumes_total").increment(1);
-            }
-            self.inspection.trace(&self.service.journal, self.session.player_id(), from, &event);
-            self.shadow.iter_mut().for_each(|shadow| shadow.see(cx, from, event.clone(), now));
-            self.session.handle_event(from, event, now);
-        }
-        true
+        })
     }
 
-    /// Says whether anything was written.
-    fn write(&mut self, cx: &mut Context<'_>, to: Side, now: Instant) -> bool {
-        let Some(peer) = &mut self.peers[to] else { return false };
-        let mut wrote = false;
-        while self.session.has_output(to) && peer.poll_ready(cx).is_ready() {
-            let Some(frame) = self.session.poll_transmit(to, now) else { break };
-            peer.send(frame);
-            wrote = true;
-        }
-        wrote
-    }
-
-    fn flush(&mut self, cx: &mut Context<'_>, side: Side) {
-        let done = self.session.is_done(side);
-        if let Some(mut peer) = self.peers[side].take_if(|it| it.poll_flush(cx).is_ready() && done)
-            && let Some(lost) = self.session.unconfirmed(side, peer.take_unconfirmed())
-        {
-            self.service.reports.undelivered(self.account(), &lost);
-        }
-    }
-
-    fn is_over(&mut self, now: Instant) -> bool {
-        if !Side::BOTH.into_iter().all(|side| self.session.is_done(side)) {
-            return false;
-        }
-        let deadline =
-            *self.flush_deadline.get_or_insert(now + self.session.rules().hold + FLUSH_PATIENCE);
-        (self.peers.client.is_none() && self.peers.server.is_none()) || deadline <= now
-    }
-
-    /// Says whether the timer is due already.
-    fn arm_timer(&mut self, cx: &mut Context<'_>) -> bool {
-        let observed = self.shadow.as_ref().and_then(|shadow| shadow.session.poll_timeout());
-        let wanted =
-            self.flush_deadline.or_else(|| earliest([self.session.poll_timeout(), observed]));
-        let Some(wanted) = wanted.filter(|&wanted| self.armed.is_none_or(|armed| wanted < armed))
-        else {
-            return false;
+    fn forward(&self, Forwarded { holder, permit, peer, sent, player }: Forwarded, now: Instant) {
+        let Io { service, opening: Some(opening), inspection, .. } = &self.io else { return };
+        let prepare = |session: &mut Session| {
+            session.stand_for(player);
+            session.handle_event(Side::Client, PeerEvent::Frame(Frame::Data(sent)), now);
         };
-        self.armed = Some(wanted);
-        self.timer.as_mut().reset(wanted.into());
+        let task =
+            Self::relay_session(service, (opening, inspection.client, permit), holder, prepare);
+        service.tasks.spawn(task.run(peer));
+    }
+
+    fn arm(&mut self, cx: &mut Context<'_>, time: Instant) {
+        self.armed = Some(time);
+        self.timer.as_mut().reset(time.into());
         // Outside the task's budget, so that this one poll is sure to leave the waker in place.
-        std::pin::pin!(tokio::task::unconstrained(&mut self.timer)).poll(cx).is_ready()
+        if pin!(tokio::task::unconstrained(&mut self.timer)).poll(cx).is_ready() {
+            cx.waker().wake_by_ref();
+        }
     }
 }
 
 impl Drop for Task {
     fn drop(&mut self) {
-        self.take_seat(None);
-        self.service.sessions.unregister(self.inspection.number);
-        let reason = self.session.reason().map_or("closed", |reason| {
-            let player = self.session.player_id().map(tracing::field::display);
-            tracing::info!(session = self.inspection.number, player, %reason, address = %self.room.address.ip(), "session ended");
-            reason.label()
-        });
-        counter!("tideover_sessions_ended_total", "reason" => reason).increment(1);
+        self.io.note_end(self.host.session());
     }
 }

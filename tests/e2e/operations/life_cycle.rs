@@ -57,6 +57,26 @@ async fn health_and_drain_need_no_other_program() {
     assert!(!succeeds("health").await);
 }
 
+every_mode!(a_reload_changes_the_largest_message_of_live_sessions);
+
+async fn a_reload_changes_the_largest_message_of_live_sessions(mode: Mode) {
+    let setup = Setup { rules: "limits.message = '2KiB'", edge: "limits = {}", ..Setup::WS };
+    let rig = Rig::with(mode, setup).await;
+    let old = rig.connect().await;
+    edit(&rig.sidecar, "2KiB", "8KiB");
+    rig.sidecar.signal("HUP").await;
+    rig.sidecar.wait_for_log(RELOADED).await;
+    for (mut client, mut server) in [old, rig.connect().await] {
+        let large = "x".repeat(6000);
+        server.send(&large).await;
+        assert_eq!(client.recv_text().await, large);
+        client.send(&large).await;
+        assert_eq!(server.recv_text().await, large);
+        client.send(large.repeat(2)).await;
+        assert_eq!(client.recv_close().await.0, 1009);
+    }
+}
+
 #[tokio::test]
 async fn a_reload_changes_the_rules_of_live_sessions_and_closes_none() {
     let rules = "protocol = 'json-rpc'\n[[proxy.route]]\nmatch = 'chat'\nrate = '1000/s'";

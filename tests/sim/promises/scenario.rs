@@ -13,8 +13,8 @@ use super::{
     features::{Features, HOLD},
     judge::Judge,
     player::{Mood, Player},
+    runtime::{Sidecars, Surroundings},
     server::Server,
-    sidecar::{Sidecars, Surroundings},
     store::Store,
 };
 use crate::{

@@ -8,9 +8,10 @@ use std::{
 
 use bytes::Bytes;
 use tideover::{
+    host::StoreReply,
     message::{Claim, ClaimResult, Digest, Settlement},
     protocol::Codec,
-    session::{Action, Kept, OutboxChange, Session},
+    session::{Action, Kept, OutboxChange},
 };
 
 use super::{
@@ -77,44 +78,38 @@ impl Store {
         self.unwritten.push_back((due, write));
     }
 
-    pub fn answer(&mut self, questions: &mut Questions, session: &mut Session, now: Instant) {
-        while let Some(position) = questions.asked.iter().position(|(due, _)| *due <= now) {
-            let (_, question) = questions.asked.remove(position);
-            if !self.answer_one(&question, session, now) {
-                questions.asked.push((now + RETRY, question));
-            }
-        }
-    }
-
-    /// Says whether the question is settled.
-    fn answer_one(&mut self, question: &Action, session: &mut Session, now: Instant) -> bool {
+    /// The next reply that is due.
+    pub fn answer(&mut self, questions: &mut Questions, now: Instant) -> Option<StoreReply> {
         let is_heard = matches!(self.health, Health::Well | Health::Slow);
-        match question {
-            &Action::Claim(call, claim) => {
-                session.handle_claim(call, claim, self.claim(claim), now)
-            }
-            &Action::LookUp(call, claim) | &Action::Wait(call, claim) => {
-                let result = self.look_up(claim);
-                if result == ClaimResult::Running && matches!(question, Action::Wait(..)) {
-                    return false;
+        loop {
+            let position = questions.asked.iter().position(|(due, _)| *due <= now)?;
+            let (_, question) = questions.asked.remove(position);
+            return Some(match &question {
+                &Action::Claim(call, claim) => StoreReply::Claim(call, claim, self.claim(claim)),
+                &Action::Wait(_, claim) if self.look_up(claim) == ClaimResult::Running => {
+                    questions.asked.push((now + RETRY, question));
+                    continue;
                 }
-                session.handle_claim(call, claim, result, now);
-            }
-            Action::Ledger(_) if self.health == Health::Down => session.handle_ledger(None, now),
-            Action::Ledger(update) => {
-                let (record, tickets) =
-                    update.apply(self.ledgers.remove(&update.key), Duration::ZERO);
-                self.ledgers.insert(update.key, record);
-                session.handle_ledger(is_heard.then_some(tickets), now);
-            }
-            Action::Outbox(change) => {
-                let OutboxChange::Open(key) = **change else { unreachable!() };
-                session.handle_outbox(key, is_heard.then(|| self.load(key, now)), now);
-                return is_heard;
-            }
-            other => panic!("not for the store: {other:?}"),
+                &Action::LookUp(call, claim) | &Action::Wait(call, claim) => {
+                    StoreReply::Claim(call, claim, self.look_up(claim))
+                }
+                Action::Ledger(_) if self.health == Health::Down => StoreReply::Ledger(None),
+                Action::Ledger(update) => {
+                    let (record, tickets) =
+                        update.apply(self.ledgers.remove(&update.key), Duration::ZERO);
+                    self.ledgers.insert(update.key, record);
+                    StoreReply::Ledger(is_heard.then_some(tickets))
+                }
+                Action::Outbox(change) => {
+                    let OutboxChange::Open(key) = **change else { unreachable!() };
+                    if !is_heard {
+                        questions.asked.push((now + RETRY, question));
+                    }
+                    StoreReply::Outbox(key, is_heard.then(|| self.load(key, now)))
+                }
+                other => panic!("not for the store: {other:?}"),
+            });
         }
-        true
     }
 
     fn claim(&mut self, claim: Claim) -> ClaimResult {

@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use rand::{RngExt, seq::IndexedRandom};
-use tideover::message::{Close, Reason};
+use tideover::{
+    host::Event,
+    message::{Close, Reason},
+};
 
 use self::Fault::*;
 use super::{PLAYERS, Scenario};
 use crate::{
     network::{Bottleneck, Conditions, Jitter},
-    promises::{sidecar::Surroundings, store::Health, words::KICKED},
+    promises::{runtime::Surroundings, store::Health, words::KICKED},
     seeds::tell,
 };
 
@@ -29,6 +32,8 @@ enum Fault {
     StoreMute,
     OriginKilled,
     OriginDrains,
+    OriginStops,
+    OriginSheds,
     OperatorEnds,
     EdgeKilled,
     PlayerLeaves,
@@ -36,7 +41,7 @@ enum Fault {
 
 /// Those that a paired player must not notice.
 const HIDDEN: [Fault; 6] = [Blackout, Blackout, CarriersSevered, UdpBlocked, Congestion, Reload];
-const VISIBLE: [Fault; 14] = [
+const VISIBLE: [Fault; 16] = [
     ServerCrashes,
     ServerRestarts,
     ServerKicks,
@@ -46,6 +51,8 @@ const VISIBLE: [Fault; 14] = [
     StoreMute,
     OriginKilled,
     OriginKilled,
+    OriginStops,
+    OriginSheds,
     OriginDrains,
     OperatorEnds,
     EdgeKilled,
@@ -98,8 +105,10 @@ impl Scenario {
                 store.lose_sidecar();
                 judge.forget_rates();
             }
-            (OriginDrains, _) => self.sidecars.command(now, |session| session.drain(now)),
-            (OperatorEnds, _) => self.sidecars.command(now, |it| it.end(Reason::Operator, now)),
+            (OriginDrains, _) => self.sidecars.tell_all(now, || Event::Drain),
+            (OriginStops, _) => self.sidecars.tell_all(now, || Event::Stop),
+            (OriginSheds, _) => self.sidecars.tell_all(now, || Event::Shed),
+            (OperatorEnds, _) => self.sidecars.tell_all(now, || Event::End(Reason::Operator)),
             (EdgeKilled, Some(edge)) => {
                 world.restart_edge(edge);
                 self.sidecars.kill(Some(edge));

@@ -1,17 +1,11 @@
-//! A solo client that comes back to another replica than the one that holds its session.
+//! Forwards a solo client that comes back to another replica than the one that holds its session.
 //!
-//! The holder says whether the seat is vacant, with the subprotocol that its server chose. The
-//! other replica then says whether the client is past its greeting, and from there on stands between
-//! the two as it would before a server.
+//! If the session has no client, the holder answers with the subprotocol that its server chose. The
+//! other replica then says whether the client is past its greeting, and from there on relays between
+//! the two as if the holder were a server.
 
-use std::{
-    future::poll_fn,
-    io,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{future::poll_fn, io, sync::Arc, time::Duration};
 
-use futures_util::FutureExt;
 use http::{
     HeaderMap, HeaderValue,
     header::{SEC_WEBSOCKET_EXTENSIONS, SEC_WEBSOCKET_PROTOCOL},
@@ -22,86 +16,55 @@ use tokio::{
     time::timeout,
 };
 
-use super::{errands::News, room::Room, seats::Returning, task::Task};
+use super::mailbox::Returning;
 use crate::{
     compression::BROWSER_OFFER,
-    message::{Acceptance, Digest, Frame, Opening, PeerEvent, Upgrade},
+    message::{Acceptance, Digest, Frame, PeerEvent, Upgrade},
     proxy::{
         Client, Service,
         fleet::{Holder, Listing, Silence, Visitor},
     },
-    session::{Route, Rules, Session, Setup},
     transport::{Peer, Stream, raw_peer, websocket},
 };
 
 /// Longer than a holder takes to challenge its old client, even by a slow heartbeat.
-const PATIENCE: Duration = Duration::from_secs(60);
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The way to a session that another replica holds.
-pub(super) struct Passage {
-    peer: Box<dyn Peer>,
-    silence: Silence,
+pub(super) struct ReplicaConnection {
+    pub peer: Box<dyn Peer>,
+    pub silence: Silence,
 }
 
-/// Lets the other replicas find a seat. `None` if there are none.
-pub(super) fn list(service: &Arc<Service>, seat: Digest) -> Option<Listing> {
+/// Lets the other replicas find a session by its resume key. `None` if there are none.
+pub(super) fn list(service: &Arc<Service>, key: Digest) -> Option<Listing> {
     let (fleet, service) = (service.fleet.as_ref()?, service.clone());
-    Some(fleet.list(name(&service, seat), move |stream, visitor| {
-        tokio::spawn(timeout(PATIENCE, receive(service.clone(), seat, stream, visitor.client)));
+    Some(fleet.list(name(&service, key), move |stream, visitor| {
+        tokio::spawn(timeout(
+            HANDOVER_TIMEOUT,
+            receive(service.clone(), key, stream, visitor.client),
+        ));
     }))
 }
 
-/// The session that another replica holds for this seat, as a server to the returning client.
+/// The session that another replica holds under this key, as a server to the returning client.
 pub(super) async fn find(
     service: &Service,
-    seat: Digest,
+    key: Digest,
     client: Client,
     greeted: bool,
-) -> Option<(Acceptance, Passage)> {
+) -> Option<(Acceptance, ReplicaConnection)> {
     let (fleet, visitor) =
         (service.fleet.as_ref()?, Visitor { client, is_certified: false, lossy: false });
-    let Holder::Reached(stream, card) = fleet.pass(name(service, seat), visitor).await else {
+    let Holder::Reached(stream, card) = fleet.pass(name(service, key), visitor).await else {
         return None;
     };
     let silence = fleet.silence_of(card);
     let (acceptance, peer) = tokio::select! {
-        entered = timeout(PATIENCE, enter(service, stream, greeted)) => entered.ok()?.ok()?,
+        entered = timeout(HANDOVER_TIMEOUT, enter(service, stream, greeted)) => entered.ok()?.ok()?,
         () = silence.clone() => return None,
     };
-    Some((acceptance, Passage { peer, silence }))
-}
-
-/// A session that applies no rule, since the holder does. Like an edge, it answers what the holder
-/// does not.
-pub(super) fn go_between(
-    service: &Arc<Service>,
-    opening: &Opening,
-    Passage { peer, silence }: Passage,
-    client: &Client,
-    room: Room,
-) -> Box<Task> {
-    let full = service.settings().rules.clone();
-    let fallback = Route { error: full.fallback.error.clone(), ..Route::default() };
-    let rules = Arc::new(Rules { protocol: full.protocol.clone(), fallback, ..full.hands_off() });
-    let shared = service.sessions.shared().clone();
-    let terms = Some(full.terms());
-    let setup = Setup {
-        rules,
-        shared,
-        opening,
-        address: client.address.ip(),
-        linked: false,
-        terms,
-        seed: rand::random(),
-    };
-    let mut session = Session::new(setup, Instant::now());
-    if let (Some(identity), Opening::WebSocket(upgrade)) = (&full.player, opening) {
-        session.stand_for(identity.identify(&upgrade.target, &upgrade.headers));
-    }
-    let mut task = Box::new(Task::new(service.clone(), session, Some(peer), client, room));
-    task.follows_reloads = false;
-    task.errands().start(silence.map(|()| News::HolderGone));
-    task
+    Some((acceptance, ReplicaConnection { peer, silence }))
 }
 
 async fn enter(
@@ -133,15 +96,15 @@ async fn enter(
     Ok((Acceptance { headers, terms: None }, peer))
 }
 
-/// Hangs up unless the seat is vacant.
+/// Hangs up unless the session is waiting for its client.
 async fn receive(
     service: Arc<Service>,
-    seat: Digest,
+    key: Digest,
     mut stream: Stream,
     client: Client,
 ) -> io::Result<()> {
-    let Some(vacancy) = service.sessions.seats.find_vacancy(seat).await else { return Ok(()) };
-    let headers = vacancy.acceptance().headers;
+    let Some(slot) = service.sessions.resumable.find(key).await else { return Ok(()) };
+    let headers = slot.acceptance.headers.clone();
     let subprotocol = headers.get(SEC_WEBSOCKET_PROTOCOL).map_or(&[][..], HeaderValue::as_bytes);
     stream.write_all(&[&(subprotocol.len() as u16).to_be_bytes(), subprotocol].concat()).await?;
     stream.flush().await?;
@@ -162,7 +125,7 @@ async fn receive(
         };
         sent = Some(login);
     }
-    vacancy.fill(Returning { peer, client, sent });
+    slot.fill(Returning { peer, client, sent });
     Ok(())
 }
 
@@ -170,6 +133,6 @@ fn is_raw(service: &Service) -> bool {
     service.settings().upstream[0].scheme.is_stream()
 }
 
-fn name(service: &Service, seat: Digest) -> Digest {
-    Digest::of([service.sessions.shared().scope, seat])
+fn name(service: &Service, key: Digest) -> Digest {
+    Digest::of([service.sessions.shared().scope, key])
 }

@@ -1,6 +1,5 @@
-//! Plays the part of the proxies, the origin and the edges: starts sessions and gives them turns.
+//! Stands in for tokio and the listeners: connects sessions to their peers, and gives them turns.
 
-mod seats;
 mod task;
 
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
@@ -8,21 +7,16 @@ use std::{collections::BTreeMap, sync::Arc, time::Instant};
 use http::{HeaderMap, StatusCode};
 use rand::{RngExt, rngs::SmallRng};
 use tideover::{
-    message::{Acceptance, Digest, Opening, Refusal, Side, Terms, Upgrade},
-    session::{Action, Dialled, Rules, Session, Setup, Shared},
+    host::{Effect, Event, FirstDial, Next, SessionHost},
+    message::{Acceptance, Digest, Message, Opening, Refusal, Side, Terms, Upgrade},
+    session::{Action, Rules, Session, Setup, Shared},
 };
 
-use self::{
-    seats::Challenger,
-    task::{Peer, Task},
-};
+use self::task::{Io, Peer, Task};
 use super::{
     features::Features, judge::Judge, plug::Plug, scenario::Sabotage, server::Server, store::Store,
 };
-use crate::{
-    seeds::tell,
-    world::{Host, Port, World},
-};
+use crate::world::{Host, Port, World};
 
 /// All that a session's task touches.
 pub struct Surroundings {
@@ -30,6 +24,15 @@ pub struct Surroundings {
     pub server: Server,
     pub store: Store,
     pub judge: Judge,
+}
+
+const SOLO: FirstDial =
+    FirstDial { is_linked: false, has_several_servers: false, can_predict_acceptance: true };
+
+enum Challenger {
+    Upgrade(Plug, Opening),
+    /// A task whose login has named its player.
+    Task(usize),
 }
 
 pub struct Sidecars {
@@ -93,7 +96,7 @@ impl Sidecars {
 
     /// Kills an edge's sessions, or else the origin's.
     pub fn kill(&mut self, edge: Option<usize>) {
-        self.tasks.retain(|task| task.edge != edge);
+        self.tasks.retain(|task| task.io.edge != edge);
         self.opening.retain(|(_, (host, _), _)| Some(*host) != edge.map(Host::Edge));
         if edge.is_none() {
             (self.shared, self.challengers) = (fresh_process(), BTreeMap::new());
@@ -102,15 +105,14 @@ impl Sidecars {
 
     pub fn reload(&mut self, now: Instant) {
         let rules = self.features.rules(self.rng.random_range(0..10));
-        self.command(now, |session| session.set_rules(rules.clone()));
+        self.tell_all(now, || Event::Reload(rules.clone()));
         self.origin_rules = rules;
     }
 
-    /// Does something to each of the origin's sessions.
-    pub fn command(&mut self, now: Instant, command: impl Fn(&mut Session)) {
-        for task in self.tasks.iter_mut().filter(|task| task.edge.is_none()) {
-            command(&mut task.session);
-            task.alarm.set(now);
+    /// Tells each of the origin's sessions.
+    pub fn tell_all(&mut self, now: Instant, event: impl Fn() -> Event) {
+        for task in self.tasks.iter_mut().filter(|task| task.io.edge.is_none()) {
+            task.tell(event(), now);
         }
     }
 
@@ -119,23 +121,27 @@ impl Sidecars {
     }
 
     pub fn is_a_link_down(&self) -> bool {
-        self.tasks.iter().any(|task| task.edge.is_some() && task.session.away_since().is_some())
+        self.tasks
+            .iter()
+            .any(|task| task.io.edge.is_some() && task.host.session().away_since().is_some())
     }
 
     pub fn next_wake(&self) -> Option<Instant> {
-        self.tasks.iter().filter_map(|task| task.alarm.time()).min()
+        self.tasks.iter().filter_map(|task| task.io.alarm.time()).min()
     }
 
     pub fn act(&mut self, around: &mut Surroundings) {
         let now = around.world.now;
         while let Some(port) = around.world.poll_woken() {
-            self.tasks.iter().filter(|task| task.has(port)).for_each(|task| task.alarm.set(now));
+            for task in self.tasks.iter().filter(|task| task.io.has(port)) {
+                task.io.alarm.set(now);
+            }
             self.hear_verdict(port, around);
         }
         while let Some((port, opening)) = around.world.poll_opening() {
             self.admit_linked(port, &opening, around);
         }
-        while let Some(position) = self.tasks.iter().position(|task| task.alarm.silence(now)) {
+        while let Some(position) = self.tasks.iter().position(|task| task.io.alarm.silence(now)) {
             self.run(position, around);
         }
     }
@@ -145,7 +151,7 @@ impl Sidecars {
         let Some(server) = around.server.accept(around.world.now) else {
             let refusal = Refusal { status: StatusCode::BAD_GATEWAY, headers, body: [][..].into() };
             around.world.answer(port, Err(refusal));
-            return Peer::Link(port).release(&mut around.world);
+            return drop(Peer::Link(port).close(&mut around.world));
         };
         around
             .world
@@ -166,7 +172,7 @@ impl Sidecars {
                 yes.terms,
                 world.now,
             ),
-            Err(_) => Peer::Link(port).release(world),
+            Err(_) => drop(Peer::Link(port).close(world)),
         }
     }
 
@@ -192,62 +198,103 @@ impl Sidecars {
             seed: self.rng.random(),
         };
         self.last_task += 1;
-        let mut session = Session::new(setup, now);
-        if server.is_none() {
-            session.put_off_dial(now);
+        let prepare = |session: &mut Session| {
+            if server.is_none() {
+                session.put_off_dial(now);
+            }
+        };
+        let host = SessionHost::new(setup, prepare, now);
+        let mut io = Io { number: self.last_task, edge, sabotage: self.sabotage, ..Io::default() };
+        io.alarm.set(now);
+        io.attach(Side::Client, client);
+        if let Some(server) = server {
+            io.attach(Side::Server, server);
         }
-        let mut task = Task::new(self.last_task, session, edge, self.sabotage);
-        task.attach(Side::Client, client, now);
-        server.into_iter().for_each(|server| task.attach(Side::Server, server, now));
-        self.tasks.push(task);
+        self.tasks.push(Task::new(host, io, now));
     }
 
-    /// Gives a task its turn.
     fn run(&mut self, position: usize, around: &mut Surroundings) {
-        loop {
-            let mut was_busy = self.tasks[position].exchange(around);
-            while let Some(action) = self.tasks[position].session.poll_action() {
-                self.carry_out(position, action, around);
-                was_busy = true;
-            }
-            if !was_busy {
-                break;
+        let (next, now) = (self.tasks[position].turn(around), around.world.now);
+        let io = &mut self.tasks[position].io;
+        let (number, found, mut leaving) = (io.number, io.found, io.leaving.take());
+        for effect in std::mem::take(&mut io.for_others) {
+            match effect {
+                Effect::Action(Action::Seek(key)) => {
+                    self.challenge(key, Challenger::Task(number), around);
+                }
+                Effect::Action(Action::Challenged { vacant }) => {
+                    match self.challengers.remove(&number) {
+                        Some(challenger) if vacant => self.let_in(challenger, number, now),
+                        Some(challenger) => self.turn_away(challenger, around),
+                        None => {}
+                    }
+                }
+                Effect::HandOverClient { sent, .. } => {
+                    self.return_client(found, leaving.take().unwrap(), Some(sent), now);
+                }
+                other => unreachable!("{other:?}"),
             }
         }
-        if self.tasks[position].finish(&mut around.world) {
-            let number = self.tasks.remove(position).number;
-            self.challengers.remove(&number).into_iter().for_each(|it| self.turn_away(it, around));
+        if next == Next::Never {
+            self.tasks.remove(position);
+            if let Some(challenger) = self.challengers.remove(&number) {
+                self.turn_away(challenger, around);
+            }
         }
     }
 
-    fn carry_out(&mut self, position: usize, action: Action, around: &mut Surroundings) {
-        let (task, now) = (&mut self.tasks[position], around.world.now);
-        let (number, events) = (task.number, &mut around.judge.events);
-        if !matches!(action, Action::Report(_)) {
-            tell!("    task {number}: {:.200}", format!("{action:?}"));
+    fn challenge(&mut self, key: Digest, challenger: Challenger, around: &mut Surroundings) {
+        let Some(holder) = self.tasks.iter_mut().rfind(|it| it.io.resume_key == Some(key)) else {
+            return self.turn_away(challenger, around);
+        };
+        holder.tell(Event::Challenged, around.world.now);
+        if let Some(earlier) = self.challengers.insert(holder.io.number, challenger) {
+            self.turn_away(earlier, around);
         }
-        match action {
-            Action::Report(report) => around.judge.take_report(&report),
-            Action::Resent => _ = events.insert("resent"),
-            Action::Undelivered(_) => _ = events.insert("undelivered"),
-            Action::Unprotected(_) => {}
-            Action::Drop(side) => task.peers[side] = None,
-            Action::Seated(seat) => task.seat = seat,
-            Action::Seek(seat) => self.challenge(seat, Challenger::Task(number), around),
-            Action::Challenged { vacant } => match self.challengers.remove(&number) {
-                Some(challenger) if vacant => self.hand_over(challenger, position, around),
-                challenger => challenger.into_iter().for_each(|it| self.turn_away(it, around)),
-            },
-            Action::Dial => match around.server.accept(now) {
-                Some(server) if task.session.handle_dial(Dialled::Connected, now) => {
-                    task.attach(Side::Server, Peer::Socket(server), now);
-                    events.insert("server dialled again");
+    }
+
+    /// The challenger goes on with a session of its own.
+    fn turn_away(&mut self, challenger: Challenger, around: &mut Surroundings) {
+        let now = around.world.now;
+        match challenger {
+            Challenger::Upgrade(client, opening)
+                if SOLO.is_put_off(&self.origin_rules, &opening) =>
+            {
+                self.start(Peer::Socket(client), None, &opening, None, now);
+            }
+            Challenger::Upgrade(client, opening) => {
+                let Some(server) = around.server.accept(now) else { return };
+                self.start(Peer::Socket(client), Some(Peer::Socket(server)), &opening, None, now);
+            }
+            Challenger::Task(number) => {
+                if let Some(task) = self.task(number) {
+                    task.tell(Event::SessionNotFound, now);
                 }
-                Some(_) => {}
-                None => _ = task.session.handle_dial(Dialled::Unreachable, now),
-            },
-            question => around.store.ask(&mut task.questions, question, now),
+            }
         }
+    }
+
+    fn let_in(&mut self, challenger: Challenger, holder: usize, now: Instant) {
+        match challenger {
+            Challenger::Upgrade(client, _) => self.return_client(holder, client, None, now),
+            Challenger::Task(number) => {
+                if let Some(task) = self.task(number) {
+                    task.io.found = holder;
+                    task.tell(Event::SessionFound, now);
+                }
+            }
+        }
+    }
+
+    fn return_client(&mut self, holder: usize, client: Plug, sent: Option<Message>, now: Instant) {
+        if let Some(holder) = self.task(holder).filter(|it| it.io.returning.is_none()) {
+            holder.io.returning = Some(client);
+            holder.tell(Event::ClientReturned(sent), now);
+        }
+    }
+
+    fn task(&mut self, number: usize) -> Option<&mut Task> {
+        self.tasks.iter_mut().find(|task| task.io.number == number)
     }
 }
 

@@ -1,11 +1,8 @@
-//! The room that a session takes up: its place under `limits.sessions`, and its memory.
+//! What a session takes up: its place under `limits.sessions`, and its memory.
 
 use std::{net::SocketAddr, sync::Arc, time::Instant};
 
-use super::{
-    Command,
-    registry::{Mail, Mailbox},
-};
+use super::mailbox::{Command, Mail, Mailbox};
 use crate::{
     limits::{Charge, Seniority},
     message::{Opening, Reason},
@@ -17,7 +14,7 @@ const IDLE: usize = 8 * 1024;
 /// Buffers count in steps of this size, so that small traffic touches nothing shared.
 const STEP: usize = 4 * 1024;
 
-pub(super) struct Room {
+pub(super) struct SessionPermit {
     _seat: Arc<Seat>,
     /// The client that the session is charged to, behind any trusted balancer.
     pub address: SocketAddr,
@@ -25,10 +22,9 @@ pub(super) struct Room {
     pub opening_bytes: usize,
     charge: Charge,
     held_since: Option<Instant>,
-    was_shed: bool,
 }
 
-impl Room {
+impl SessionPermit {
     pub fn take(service: &Service, opening: &Opening, client: &Client) -> Result<Self, Reason> {
         let refuse = |cause: &'static str, reason| {
             metrics::counter!("tideover_refused_connections_total", "reason" => cause).increment(1);
@@ -52,10 +48,10 @@ impl Room {
         };
         // The request is copied on its way to the server.
         let charge = service.memory.charge(address.ip(), IDLE + 2 * opening_bytes / STEP * STEP);
-        Ok(Self { _seat: seat, address, opening_bytes, charge, held_since: None, was_shed: false })
+        Ok(Self { _seat: seat, address, opening_bytes, charge, held_since: None })
     }
 
-    /// A session that has to go finds [`Command::Shed`] in its mailbox. This returns true if that
+    /// A session that has to go finds [`Command::Shed`] in its mailbox. This returns false if that
     /// has happened just now.
     pub fn update(
         &mut self,
@@ -64,21 +60,16 @@ impl Room {
         mailbox: &Arc<Mailbox>,
     ) -> bool {
         let bytes = IDLE + buffered / STEP * STEP;
-        if self.was_shed || (bytes, held_since) == (self.charge.bytes(), self.held_since) {
-            return false;
+        if (bytes, held_since) == (self.charge.bytes(), self.held_since) {
+            return true;
         }
         self.held_since = held_since;
         if bytes == IDLE && held_since.is_none() {
             self.charge.set(bytes);
-            return false;
+            return true;
         }
         let mailbox = mailbox.clone();
         let shed = move || mailbox.post(Mail::Command(Command::Shed));
-        self.was_shed = !self.charge.set_sheddable(bytes, held_since, shed);
-        self.was_shed
-    }
-
-    pub fn note_shed(&mut self) {
-        self.was_shed = true;
+        self.charge.set_sheddable(bytes, held_since, shed)
     }
 }

@@ -1,0 +1,48 @@
+//! Gives a session the store's replies to its claims in the order that it made them, so that rate
+//! limits and guards meet requests as the client sent them.
+
+use std::{collections::VecDeque, time::Instant};
+
+use crate::{
+    message::{Claim, ClaimResult, Digest},
+    session::{Action, CallKey, Kept, Session, Ticket},
+};
+
+#[derive(Debug)]
+pub enum StoreReply {
+    Claim(CallKey, Claim, ClaimResult),
+    /// `None` if the store cannot tell.
+    Ledger(Option<Vec<Ticket>>),
+    /// What an outbox holds, or `None` if the store cannot tell yet.
+    Outbox(Digest, Option<Vec<Kept>>),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct ClaimOrder(VecDeque<(CallKey, Option<(Claim, ClaimResult)>)>);
+
+impl ClaimOrder {
+    pub fn note(&mut self, action: &Action) {
+        // A wait may last as long as another session's request, so nothing queues behind it.
+        if let Action::Claim(call, _) | Action::LookUp(call, _) = action {
+            self.0.push_back((*call, None));
+        }
+    }
+
+    pub fn deliver(&mut self, reply: StoreReply, session: &mut Session, now: Instant) {
+        match reply {
+            StoreReply::Ledger(tickets) => session.handle_ledger(tickets, now),
+            StoreReply::Outbox(key, kept) => session.handle_outbox(key, kept, now),
+            StoreReply::Claim(call, claim, result) => {
+                match self.0.iter_mut().find(|(key, slot)| *key == call && slot.is_none()) {
+                    Some((_, slot)) => *slot = Some((claim, result)),
+                    None => session.handle_claim(call, claim, result, now),
+                }
+            }
+        }
+        while let Some((call, Some((claim, result)))) =
+            self.0.pop_front_if(|(_, slot)| slot.is_some())
+        {
+            session.handle_claim(call, claim, result, now);
+        }
+    }
+}
