@@ -100,7 +100,8 @@ async fn push_without_end(server: &mut Socket) {
 }
 
 async fn withheld_acks_fill_no_memory(mode: Mode) {
-    let mut scene = Scene::start(mode, "", "hold = '1h'").await;
+    // It looks like an outage, for which a session may queue 32 times this.
+    let mut scene = Scene::start(mode, "", "hold = '1h'\nlimits.buffer = '256KiB'").await;
     let mut rogue = Rogue::open_sessions(mode, &scene.rig, 1).await;
     let mut server = rogue.accepted_by(&scene.rig).await;
     tokio::select! {
