@@ -105,7 +105,6 @@ impl Session {
             + self.pending.overhead_bytes()
             + self.codec.buffered_bytes()
             + self.parked.as_ref().map_or(0, |piece| piece.memory_bytes())
-            + self.script.as_ref().map_or(0, |script| script.bytes())
             + self.outbox.as_ref().map_or(0, |outbox| outbox.bytes)
             + self.login.as_ref().map_or(0, |login| login.bytes())
     }
