@@ -19,7 +19,7 @@ groups:
           summary: "The server leaves {{ $value | humanizePercentage }} of {{ $labels.route }} requests unanswered."
 
       - alert: TideoverStoreFailing
-        expr: rate(tideover_store_errors_total[2m]) > 0
+        expr: rate(tideover_store_errors_total{cause!="quota"}[2m]) > 0
         for: 3m
         labels: { severity: critical }
         annotations:

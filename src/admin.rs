@@ -3,7 +3,8 @@
 mod access;
 mod api;
 pub mod client;
-mod metrics;
+mod prometheus;
+mod response;
 
 use std::{
     convert::Infallible,
@@ -16,9 +17,7 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 use http::{HeaderValue, Method, Request, StatusCode, header};
-use http_body_util::Full;
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
@@ -26,29 +25,27 @@ use tokio::{
     sync::{Notify, Semaphore, watch},
 };
 
-use self::{access::Denial, metrics::Metrics};
+use self::{
+    access::Denial,
+    prometheus::Exporter,
+    response::{Response, content, text},
+};
 use crate::{
     config::{self, Secret},
     proxy::{Service, StartError},
+    telemetry::metrics,
     transport::{self, tcp},
 };
 
-/// Far more than probes, scrapers and people need, and few enough to leave players their descriptors.
+/// This is far more than probes, scrapers and people need, and few enough to leave players their descriptors.
 const MOST_CONNECTIONS: usize = 256;
 /// Connections that say nothing must not keep the probes out.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
-
-/// The page runs its own script and nothing else.
-const PAGE_POLICY: &str =
-    "default-src 'self'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'";
-
-type Response = http::Response<Full<Bytes>>;
 
 pub struct Admin {
     address: SocketAddr,
     token: watch::Sender<Option<Secret>>,
-    metrics: Metrics,
+    exporter: Exporter,
     services: OnceLock<Vec<Arc<Service>>>,
     drain_asked: AtomicBool,
     drain: Notify,
@@ -65,7 +62,7 @@ impl Admin {
         let admin = Arc::new(Self {
             address: listener.local_addr()?,
             token: watch::Sender::new(settings.token.clone()),
-            metrics: Metrics::install()?,
+            exporter: Exporter::install()?,
             services: OnceLock::new(),
             drain_asked: AtomicBool::new(false),
             drain: Notify::new(),
@@ -80,7 +77,9 @@ impl Admin {
 
     /// Until this is called, the process is not ready.
     pub fn attach(&self, services: &[Arc<Service>]) {
-        services.iter().for_each(|service| service.journal.open());
+        for service in services {
+            service.journal.open();
+        }
         self.services.get_or_init(|| services.to_vec());
     }
 
@@ -94,13 +93,9 @@ impl Admin {
     }
 
     async fn accept(self: Arc<Self>, listener: TcpListener) {
-        let seats = Arc::new(Semaphore::new(MOST_CONNECTIONS));
-        while let Ok(seat) = seats.clone().acquire_owned().await {
-            // `tcp::accept` would keep this port from the descriptors that are reserved for it.
-            let Ok((socket, _)) = listener.accept().await else {
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-                continue;
-            };
+        let permits = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+        while let Ok(permit) = permits.clone().acquire_owned().await {
+            let (socket, _) = tcp::accept(&listener).await;
             let admin = self.clone();
             tokio::spawn(async move {
                 let admin = &admin;
@@ -111,10 +106,10 @@ impl Admin {
                     .timer(TokioTimer::new())
                     .header_read_timeout(IDLE_TIMEOUT)
                     .serve_connection(TokioIo::new(socket), answer);
-                // A probe that hangs up is nobody's concern.
+                // A probe that hangs up is not worth a log line.
                 let _ = connection.await;
-                drop(seat);
-                // Only now, or an idle process would exit before it has answered.
+                drop(permit);
+                // The drain starts only now, or an idle process would exit before it has answered.
                 if admin.drain_asked.load(Relaxed) {
                     admin.drain.notify_one();
                 }
@@ -132,9 +127,9 @@ impl Admin {
             },
             "/metrics" if reading => {
                 if let Some(service) = self.services().first() {
-                    ::metrics::gauge!("tideover_memory_bytes").set(service.memory.used() as f64);
+                    metrics::memory_bytes().set(service.memory.used() as f64);
                 }
-                content("text/plain; version=0.0.4", self.metrics.render())
+                content("text/plain; version=0.0.4", self.exporter.render())
             }
             _ if let Err(denial) = self.admit(&request) => refuse(denial),
             "/" if reading => {
@@ -177,25 +172,6 @@ impl Admin {
     }
 }
 
-fn content(kind: &'static str, body: impl Into<Bytes>) -> Response {
-    let mut response = Response::new(Full::new(body.into()));
-    for (name, value) in [
-        (header::CONTENT_TYPE, kind),
-        (header::CACHE_CONTROL, "no-store"),
-        (header::CONTENT_SECURITY_POLICY, PAGE_POLICY),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-    ] {
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
-    }
-    response
-}
-
-fn text(status: StatusCode, line: &str) -> Response {
-    let mut response = content("text/plain; charset=utf-8", format!("{line}\n"));
-    *response.status_mut() = status;
-    response
-}
-
 fn refuse(denial: Denial) -> Response {
     match denial {
         Denial::OtherOrigin => text(StatusCode::FORBIDDEN, "this came from another web origin"),
@@ -204,7 +180,7 @@ fn refuse(denial: Denial) -> Response {
         }
         Denial::WrongToken => {
             let mut response = text(StatusCode::UNAUTHORIZED, "this needs the admin token");
-            // Makes a browser ask for it.
+            // This header makes a browser ask for the token.
             let challenge = HeaderValue::from_static("Basic realm=\"tideover\"");
             response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
             response

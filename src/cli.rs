@@ -1,6 +1,7 @@
 //! The command line. A failure is one line on standard error and a non-zero exit.
 
 pub mod demo;
+mod error;
 pub mod inspect;
 mod keygen;
 mod logging;
@@ -9,7 +10,6 @@ mod run;
 mod source;
 
 use std::{
-    error::Error,
     io::{self, Write},
     process::ExitCode,
 };
@@ -17,14 +17,12 @@ use std::{
 use clap::{CommandFactory, Parser, Subcommand};
 use http::Method;
 
-use self::source::Source;
+use self::{error::CliResult, source::Source};
 use crate::{
     admin,
     config::{Admin, Config, Endpoint, Proxy},
     proxy,
 };
-
-type Outcome<T = ()> = Result<T, Box<dyn Error + Send + Sync>>;
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -58,7 +56,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let outcome = match Arguments::parse().command {
+    let result = match Arguments::parse().command {
         Command::Demo => demo::run(),
         Command::Run(run) => run.run(),
         Command::Check(source) => check(&source),
@@ -70,7 +68,7 @@ pub fn main() -> ExitCode {
         Command::Health(source) => call_admin(&source, Method::GET, "/healthz"),
         Command::Drain(source) => call_admin(&source, Method::POST, "/drain"),
     };
-    match outcome {
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");
@@ -79,7 +77,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn check(source: &Source) -> Outcome {
+fn check(source: &Source) -> CliResult {
     let config = source.load()?;
     proxy::check(&config)?;
     let list = |endpoints: &[Endpoint]| {
@@ -100,18 +98,18 @@ fn check(source: &Source) -> Outcome {
     Ok(())
 }
 
-fn schema() -> Outcome {
+fn schema() -> CliResult {
     Ok(writeln!(io::stdout(), "{:#}", Config::schema().as_value())?)
 }
 
-fn completions(shell: clap_complete::Shell) -> Outcome {
+fn completions(shell: clap_complete::Shell) -> CliResult {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Arguments::command(), "tideover", &mut script);
     Ok(io::stdout().write_all(&script)?)
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn call_admin(source: &Source, method: Method, path: &str) -> Outcome {
+async fn call_admin(source: &Source, method: Method, path: &str) -> CliResult {
     let admin = Admin::find(source.present_file())?;
     let admin = admin.ok_or("this needs the admin port: set admin.listen")?;
     println!("{}", admin::client::call(&admin, method, path).await?);

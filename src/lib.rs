@@ -6,6 +6,7 @@
 pub mod admin;
 #[cfg(feature = "server")]
 pub mod cli;
+pub mod cluster;
 pub mod compression;
 pub mod config;
 pub mod edge;
@@ -14,6 +15,7 @@ pub mod limits;
 pub mod link;
 pub mod message;
 pub mod policy;
+mod private_file;
 pub mod protocol;
 pub mod proxy;
 pub mod rules;

@@ -4,11 +4,13 @@
 //! that hides many players can use most of a resource, and yet always leaves room for the others.
 
 mod account;
+mod connections;
 mod memory;
 mod usage;
 
 pub use self::{
     account::{Account, network},
+    connections::{ConnectionLimiter, ConnectionPermit},
     memory::{Charge, Memory, Seniority},
     usage::{Usage, UsageEntry},
 };

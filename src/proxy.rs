@@ -2,15 +2,11 @@
 
 mod backing;
 mod client;
-pub mod fleet;
-mod gate;
 pub mod http;
-mod journal;
 mod link;
 mod listener;
 mod names;
 mod problem;
-mod reports;
 mod running;
 mod service;
 pub mod session;
@@ -18,8 +14,7 @@ mod upstream;
 
 use std::io;
 
-pub use client::Client;
-pub use journal::{Entry, Journal, Trace};
+pub use client::{Client, ForwardedClient};
 pub use problem::Problem;
 pub use running::{Running, check, start};
 pub use service::Service;
@@ -32,6 +27,8 @@ use crate::{config::Endpoint, store::StoreError, transport::tls::TlsError};
 pub enum StartError {
     #[error("cannot listen on {endpoint}: {cause}")]
     Listen { endpoint: Endpoint, cause: io::Error },
+    #[error("cannot listen on the address of [fleet]: {0}")]
+    Replicas(io::Error),
     #[error(transparent)]
     Tls(#[from] TlsError),
     #[error(transparent)]

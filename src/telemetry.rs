@@ -1,9 +1,9 @@
-//! What the operator sees of the traffic.
+//! What the operator sees of the traffic: metrics, dead letters and the journal of requests.
 
+pub mod dead_letters;
+pub mod journal;
+pub mod log;
+pub mod metrics;
 mod unprotected;
 
 pub use unprotected::unprotected;
-
-/// The target of log lines that are exempt from the log's rate limit, since the operator has asked
-/// for them or they have a limit of their own.
-pub const UNLIMITED: &str = "unlimited";

@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 const PURE: &[&str] =
     &["message", "compression", "protocol", "policy", "rules", "session", "link", "host"];
-const RIM: &[&str] = &["config", "limits", "store", "telemetry", "transport", "proxy"];
+const RIM: &[&str] = &["cluster", "config", "limits", "store", "telemetry", "transport", "proxy"];
 
 /// Sockets, threads, files, the clock and global randomness, by the paths that reach them.
 const IMPURE: &[&str] = &[
@@ -35,8 +35,12 @@ const IMPURE: &[&str] = &[
 fn allowed_imports(module: &str) -> Vec<&'static str> {
     match module {
         "message" => vec![],
-        "compression" | "protocol" | "policy" | "limits" | "telemetry" => vec!["message"],
-        "store" => vec!["message", "limits", "telemetry"],
+        "compression" | "protocol" | "policy" => vec!["message"],
+        "private_file" => vec![],
+        "limits" => vec!["message", "transport"],
+        "telemetry" => [PURE, &["config", "limits", "private_file", "transport"]].concat(),
+        "store" => vec!["message", "limits", "private_file", "telemetry"],
+        "cluster" => vec!["message", "config", "store", "telemetry", "transport"],
         "transport" => vec!["message", "compression"],
         "rules" => vec!["message", "protocol", "policy"],
         "session" => vec!["message", "protocol", "policy", "rules"],

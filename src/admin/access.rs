@@ -26,7 +26,7 @@ pub fn check(headers: &HeaderMap, token: Option<&Secret>, bound: IpAddr) -> Resu
             _ => Err(Denial::WrongToken),
         },
         None if !bound.is_loopback() => Err(Denial::NoTokenSet),
-        // A site that points its own name at 127.0.0.1 looks like our origin, but for that name.
+        // A site that points its own name at 127.0.0.1 differs from our origin only by that name.
         None if !names_loopback(headers) => Err(Denial::OtherOrigin),
         None => Ok(()),
     }
@@ -55,7 +55,7 @@ fn names_loopback(headers: &HeaderMap) -> bool {
     })
 }
 
-/// A bearer token, or the password that a browser asked for.
+/// Returns a bearer token, or the password that a browser asked for.
 fn presented_token(headers: &HeaderMap) -> Option<Vec<u8>> {
     let (scheme, value) = text(headers, header::AUTHORIZATION)?.split_once(' ')?;
     match scheme.to_ascii_lowercase().as_str() {

@@ -6,19 +6,20 @@ use http::{Request, StatusCode};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::{Response, content, text};
+use super::response::{Response, content, text};
 use crate::{
     message::{Digest, Outcome, Reason},
     proxy::{
-        Entry, Service, Trace,
+        Service,
         session::{Command, Snapshot},
     },
+    telemetry::journal::{Entry, Trace},
 };
 
-/// Rows in one answer.
+/// One answer has at most this many rows.
 const PAGE: usize = 1000;
 /// A session answers in its next turn. Only one that is still being opened takes this long.
-const PATIENCE: Duration = Duration::from_secs(2);
+const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(2);
 
 type Answer<T = Value> = Result<T, (StatusCode, String)>;
 
@@ -47,7 +48,9 @@ async fn list_sessions(services: &[Arc<Service>], query: &str) -> Answer {
     let after = query.session("after")?.unwrap_or(0);
     let mut snapshots = collect(|reply| {
         let command = Command::Describe { requests: 0, reply };
-        services.iter().for_each(|service| service.sessions.tell_all(&command));
+        for service in services {
+            service.sessions.tell_all(&command);
+        }
     })
     .await;
     snapshots.retain(|session| {
@@ -80,14 +83,16 @@ async fn inspect_session(services: &[Arc<Service>], number: &str) -> Answer {
 }
 
 fn end_session(services: &[Arc<Service>], number: &str) -> Answer {
-    let found = tell(services, number, &Command::End(Reason::Operator));
-    found.then(|| json!({ "ended": true })).ok_or_else(no_such_session)
+    if !tell(services, number, &Command::End(Reason::Operator)) {
+        return Err(no_such_session());
+    }
+    Ok(json!({ "ended": true }))
 }
 
 fn find_requests(services: &[Arc<Service>], query: &str) -> Answer {
     let query = Query::parse(query, &["player", "session", "id"])?;
     let (player, session) = (query.player()?, query.session("session")?);
-    // As a number, as a string, and as an HTTP key.
+    // The id may have been sent as a number, as a string or as an HTTP key.
     let forms = |id: &String| [id.clone(), format!("{id:?}"), Digest::of([id]).to_string()];
     let ids = query.0.get("id").map(forms);
     let wanted = |entry: &Entry| {
@@ -106,23 +111,25 @@ fn set_trace(services: &[Arc<Service>], query: &str) -> Answer {
     let share = |text: &str| text.parse().ok().filter(|share| (0.0..=1.0).contains(share));
     let sample = query.get("sample", "a share from 0 to 1", share)?.unwrap_or(0.0);
     let trace = Trace { player: query.player()?, sample };
-    services.iter().for_each(|service| service.journal.set_trace(trace));
+    for service in services {
+        service.journal.set_trace(trace);
+    }
     Ok(json!({ "player": query.0.get("player"), "sample": trace.sample }))
 }
 
-/// Says whether there is such a session.
+/// Sends a command, and returns whether there is such a session.
 fn tell(services: &[Arc<Service>], number: &str, command: &Command) -> bool {
     let told = |number| services.iter().any(|service| service.sessions.tell(number, command));
     number.parse().is_ok_and(told)
 }
 
-/// The snapshots of the sessions that `ask` hands the sender to. Each sends one.
+/// Collects one snapshot from each session that `ask` hands the sender to.
 async fn collect(ask: impl FnOnce(mpsc::UnboundedSender<Snapshot>)) -> Vec<Snapshot> {
     let (sender, mut replies) = mpsc::unbounded_channel();
     ask(sender);
     let mut snapshots = Vec::new();
     let all = async { while replies.recv_many(&mut snapshots, PAGE).await > 0 {} };
-    let _ = tokio::time::timeout(PATIENCE, all).await;
+    let _ = tokio::time::timeout(SNAPSHOT_TIMEOUT, all).await;
     snapshots
 }
 
@@ -188,7 +195,8 @@ impl Query {
     }
 
     fn player(&self) -> Answer<Option<u64>> {
-        let hash = |text: &str| u64::from_str_radix(text, 16).ok().filter(|_| text.len() == 16);
+        let hash =
+            |text: &str| if text.len() == 16 { u64::from_str_radix(text, 16).ok() } else { None };
         self.get("player", "the 16 hex digits that /sessions and the log show, not a secret", hash)
     }
 }

@@ -11,11 +11,11 @@ use crate::{
     transport::{self, tcp},
 };
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The line that the sidecar answered with. Any status but success is an error.
+/// Returns the line that the sidecar answered with. Any status but success is an error.
 pub async fn call(admin: &config::Admin, method: Method, path: &str) -> Result<String, String> {
-    let answer = tokio::time::timeout(PATIENCE, exchange(admin, method, path)).await;
+    let answer = tokio::time::timeout(TIMEOUT, exchange(admin, method, path)).await;
     answer
         .unwrap_or_else(|_| Err("no answer".into()))
         .map_err(|cause| format!("{}{path}: {cause}", admin.listen))

@@ -15,15 +15,15 @@ use self::{
     game::{Game, Mode},
     script::{TICK, TICKS, WEATHER},
 };
-use super::Outcome;
+use super::error::CliResult;
 
-pub(super) fn run() -> Outcome {
+pub(super) fn run() -> CliResult {
     tokio::runtime::Runtime::new()?.block_on(play())
 }
 
-async fn play() -> Outcome {
+async fn play() -> CliResult {
     screen::introduce();
-    // It has room for the whole script, so that a player who is held up skips nothing.
+    // The channel has room for the whole script, so that a player who is held up skips nothing.
     let clock = broadcast::Sender::new(TICKS as usize);
     let games = try_join_all(Mode::ALL.map(|mode| Game::start(mode, clock.subscribe()))).await?;
 
@@ -31,7 +31,9 @@ async fn play() -> Outcome {
     for tick in 0..TICKS {
         pace.tick().await;
         for change in WEATHER.iter().filter(|change| change.tick == tick) {
-            games.iter().for_each(|game| (change.apply)(&game.network));
+            for game in &games {
+                (change.apply)(&game.network);
+            }
             screen::announce(change);
         }
         screen::show_progress(tick);

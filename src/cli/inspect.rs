@@ -12,7 +12,7 @@ use std::{
 use humantime::format_duration;
 
 use self::capture::Connection;
-use super::{Outcome, source::DEFAULT_FILE};
+use super::{error::CliResult, source::DEFAULT_FILE};
 use crate::{
     config::Config,
     message::{Cause, Failure, Format, Message, Opening, Side, Upgrade},
@@ -21,9 +21,9 @@ use crate::{
     session::{Matched, Rules},
 };
 
-/// Several times the HAR file of a long session with all its assets.
+/// This is several times the HAR file of a long session with all its assets.
 const CAPTURE_LIMIT: u64 = 1 << 30;
-/// The characters shown of a route, an id or a message that was not read.
+/// This many characters are shown of a route, an id or a message that was not read.
 const EXCERPT: usize = 60;
 
 #[derive(clap::Args)]
@@ -39,7 +39,7 @@ pub struct Inspect {
 }
 
 impl Inspect {
-    pub fn run(self) -> Outcome {
+    pub fn run(self) -> CliResult {
         let config = Config::load(&self.config)?;
         let mut proxies = config.proxies.iter();
         let proxy = match self.proxy {
@@ -59,7 +59,7 @@ impl Inspect {
         let mut out = BufWriter::new(io::stdout().lock());
         for connection in connections {
             let codec = proxy.rules.protocol.codec(&opening, proxy.rules.limits.message);
-            match (Listing { out: &mut out, rules: &proxy.rules, codec }).write(connection) {
+            match (Table { out: &mut out, rules: &proxy.rules, codec }).write(connection) {
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
                 written => written?,
             }
@@ -67,7 +67,7 @@ impl Inspect {
         Ok(out.flush()?)
     }
 
-    fn read_capture(&self, rules: &Rules) -> Outcome<Vec<Connection>> {
+    fn read_capture(&self, rules: &Rules) -> CliResult<Vec<Connection>> {
         let mut text = String::new();
         File::open(&self.capture)?.take(CAPTURE_LIMIT + 1).read_to_string(&mut text)?;
         if text.len() as u64 > CAPTURE_LIMIT {
@@ -78,13 +78,13 @@ impl Inspect {
 }
 
 /// The table for one connection.
-struct Listing<'a, W> {
+struct Table<'a, W> {
     out: W,
     rules: &'a Arc<Rules>,
     codec: Codec,
 }
 
-impl<W: Write> Listing<'_, W> {
+impl<W: Write> Table<'_, W> {
     fn write(mut self, connection: Connection) -> io::Result<()> {
         if let Some(url) = connection.url {
             writeln!(self.out, "{}", url.escape_debug())?;
@@ -152,7 +152,7 @@ impl<W: Write> Listing<'_, W> {
 }
 
 fn describe(route: &Matched, is_request: bool) -> String {
-    let timeout = route.timeout.filter(|_| is_request);
+    let timeout = if is_request { route.timeout } else { None };
     let dedup = route.dedup.as_ref().map(|dedup| match &dedup.by {
         DedupBy::Id => "id".into(),
         DedupBy::Content => "content".into(),
@@ -177,7 +177,7 @@ fn name(side: Side) -> &'static str {
     }
 }
 
-/// Text as it is, and anything else in hex.
+/// Shows text as it is, and anything else in hex.
 fn show(message: &Message) -> String {
     match message.format {
         Format::Text => printable(&String::from_utf8_lossy(&message.bytes)),
@@ -197,9 +197,10 @@ fn excerpt(text: &str) -> String {
 fn printable(text: &str) -> String {
     let mut shown = String::new();
     for character in text.chars() {
-        match character.is_control() {
-            true => shown.extend(character.escape_debug()),
-            false => shown.push(character),
+        if character.is_control() {
+            shown.extend(character.escape_debug());
+        } else {
+            shown.push(character);
         }
     }
     shown

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::Outcome;
+use super::error::CliResult;
 
 #[derive(clap::Args)]
 pub struct Keygen {
@@ -16,7 +16,7 @@ pub struct Keygen {
 }
 
 impl Keygen {
-    pub fn run(&self) -> Outcome {
+    pub fn run(&self) -> CliResult {
         let (cert, key) = write(&self.folder)?;
         println!("wrote {}: give it to the edges, as link.trust", cert.display());
         println!("wrote {}: keep it on the origin", key.display());
@@ -25,7 +25,7 @@ impl Keygen {
 }
 
 /// Returns the paths of the certificate and the key.
-pub fn write(folder: &Path) -> Outcome<(PathBuf, PathBuf)> {
+pub fn write(folder: &Path) -> CliResult<(PathBuf, PathBuf)> {
     let (cert, key) = (folder.join("cert.pem"), folder.join("key.pem"));
     if let Some(existing) = [&key, &cert].into_iter().find(|path| path.symlink_metadata().is_ok()) {
         let existing = existing.display();

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use clap::builder::PossibleValuesParser;
 
-use super::Outcome;
+use super::error::CliResult;
 use crate::protocol::{Description, Protocol};
 
 #[derive(clap::Args)]
@@ -15,7 +15,7 @@ pub struct Preset {
 
 impl Preset {
     /// The output can be pasted under a `[[proxy]]`, in place of its `protocol` key.
-    pub fn run(self) -> Outcome {
+    pub fn run(self) -> CliResult {
         let text = Description::preset_text(&self.name)?.replace("\n[", "\n[proxy.protocol.");
         Ok(write!(io::stdout(), "[proxy.protocol]\n{text}")?)
     }

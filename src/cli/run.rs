@@ -5,7 +5,6 @@ mod watch;
 
 use std::{future, num::NonZeroU8, sync::Arc};
 
-use metrics::gauge;
 use tokio::runtime::Builder;
 use tracing::{error, info};
 
@@ -13,11 +12,12 @@ use self::{
     signals::{Signal, Signals},
     watch::Watch,
 };
-use super::{Outcome, logging::Logging, source::Source};
+use super::{error::CliResult, logging::Logging, source::Source};
 use crate::{
     admin::Admin,
     config::Config,
     proxy::{self, Running, StartError},
+    telemetry::metrics,
 };
 
 #[derive(clap::Args)]
@@ -32,7 +32,7 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn run(&self) -> Outcome {
+    pub fn run(&self) -> CliResult {
         let config = self.source.load()?;
         let watch = Watch::new(self.source.file(), &config);
         let _log = self.logging.start()?;
@@ -44,13 +44,13 @@ impl Run {
                 Builder::new_multi_thread().worker_threads(count.into()).enable_all().build()?
             }
         };
-        let outcome = runtime.block_on(async {
+        let result = runtime.block_on(async {
             let signals = Signals::listen()?;
             Process::start(&self.source, config, watch).await?.serve(signals).await
         });
         // A name look-up that hangs must not hold up the exit.
         runtime.shutdown_background();
-        outcome
+        result
     }
 }
 
@@ -63,13 +63,13 @@ struct Process<'a> {
 }
 
 impl<'a> Process<'a> {
-    async fn start(source: &'a Source, config: Config, watch: Watch) -> Outcome<Self> {
+    async fn start(source: &'a Source, config: Config, watch: Watch) -> CliResult<Self> {
         let admin = match &config.admin {
             Some(settings) => Some(Admin::start(settings).await?),
             None => None,
         };
         let running = proxy::start(config.clone()).await?;
-        gauge!("tideover_config_valid").set(1);
+        metrics::config_valid().set(1);
         if let Some(admin) = &admin {
             admin.attach(running.services());
             info!("admin listening on http://{}", admin.address());
@@ -80,7 +80,7 @@ impl<'a> Process<'a> {
         Ok(Self { source, config, watch, admin, running })
     }
 
-    async fn serve(mut self, mut signals: Signals) -> Outcome {
+    async fn serve(mut self, mut signals: Signals) -> CliResult {
         loop {
             tokio::select! {
                 () = self.watch.changed() => self.reload(),
@@ -102,15 +102,15 @@ impl<'a> Process<'a> {
 
     fn reload(&mut self) {
         self.watch.acknowledge();
-        let outcome = self.try_reload();
-        gauge!("tideover_config_valid").set(u8::from(outcome.is_ok()));
-        match outcome {
+        let result = self.try_reload();
+        metrics::config_valid().set(u8::from(result.is_ok()));
+        match result {
             Ok(()) => info!("configuration reloaded"),
             Err(cause) => error!("the old configuration stays: {cause}"),
         }
     }
 
-    fn try_reload(&mut self) -> Outcome {
+    fn try_reload(&mut self) -> CliResult {
         let config = self.source.load()?;
         // Even if this fails: it may only be waiting for a certificate that it names.
         self.watch.follow(self.source.file(), &config);

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Outcome;
+use super::error::CliResult;
 use crate::config::Config;
 
 pub const DEFAULT_FILE: &str = "tideover.toml";
@@ -31,12 +31,12 @@ impl Source {
         self.listen.is_empty().then(|| self.config.as_deref().unwrap_or(Path::new(DEFAULT_FILE)))
     }
 
-    /// The file, unless it is the default one and there is none.
+    /// Returns the file, unless it is the default one and there is none.
     pub fn present_file(&self) -> Option<&Path> {
         self.file().filter(|file| self.config.is_some() || file.exists())
     }
 
-    pub fn load(&self) -> Outcome<Config> {
+    pub fn load(&self) -> CliResult<Config> {
         match self.file() {
             None => Ok(Config::from_flags(&self.listen, &self.upstream, self.protocol.as_deref())?),
             Some(_) if self.present_file().is_none() => Err(format!(

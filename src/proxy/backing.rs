@@ -1,13 +1,15 @@
 //! What all the proxies of a process rest on: the store, the memory budget, the dead letters and
-//! the fleet.
+//! the cluster.
 
 use std::sync::Arc;
 
-use super::{StartError, fleet::Fleet, reports::Reports};
+use super::StartError;
 use crate::{
+    cluster::Cluster,
     config::{Config, Proxy, State},
     limits::Memory,
     store::Store,
+    telemetry::dead_letters::DeadLetters,
 };
 
 pub(super) struct Backing {
@@ -15,8 +17,8 @@ pub(super) struct Backing {
     /// The records of `mode = "observe"`, which must not meet real ones should the mode change.
     pub observed: Store,
     pub memory: Arc<Memory>,
-    pub reports: Arc<Reports>,
-    pub fleet: Option<Arc<Fleet>>,
+    pub dead_letters: Arc<DeadLetters>,
+    pub cluster: Option<Arc<Cluster>>,
     /// Without its proxies.
     pub config: Config,
 }
@@ -38,9 +40,11 @@ impl Backing {
         if config.proxies.iter().any(Proxy::may_store) {
             store.verify();
         }
+        let cluster =
+            Cluster::start(&store, config.fleet.as_ref()).await.map_err(StartError::Replicas)?;
         Ok(Self {
-            reports: Arc::new(Reports::start(&config.reports, &memory)?),
-            fleet: Fleet::start(&store, config.fleet.as_ref()).await?,
+            dead_letters: Arc::new(DeadLetters::start(&config.reports, &memory)?),
+            cluster,
             store,
             observed: Store::memory(config.memory as u64 / 8).within(&memory),
             memory,
@@ -68,6 +72,6 @@ impl Backing {
     }
 
     pub async fn flush(&self) {
-        tokio::join!(self.store.flush(), self.reports.flush());
+        tokio::join!(self.store.flush(), self.dead_letters.flush());
     }
 }

@@ -27,6 +27,16 @@ pub struct Client {
     pub first_address: Option<IpAddr>,
 }
 
+/// What one replica tells another of a connection that it forwards.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ForwardedClient {
+    pub client: Client,
+    /// It is an edge with a client certificate.
+    pub is_certified: bool,
+    /// It is a link over UDP, so packets can be lost before they reach the replica in between.
+    pub lossy: bool,
+}
+
 impl Client {
     /// The nearest address that is not a trusted proxy's. Whatever stands further back in
     /// `X-Forwarded-For` could have been made up there.

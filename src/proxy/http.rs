@@ -35,9 +35,9 @@ use tokio::time::sleep;
 
 use self::replies::{Replies, Watched};
 pub(super) use self::{admission::admit_upgrade, cors::Cors, polling::Pollers};
-use super::{Client, Service, gate::Seat, listener::Rejection, upstream::Pool};
+use super::{Client, Service, listener::Rejection, upstream::Pool};
 use crate::{
-    limits::{Account, Charge, Seniority},
+    limits::{Account, Charge, ConnectionPermit, Seniority},
     message::{Digest, Reason, Refusal},
     rules::ConnectionEnd,
     transport::{
@@ -58,7 +58,7 @@ struct Connection {
     client: Client,
     /// The client that its memory is charged to. A balancer's connection changes hands.
     address: Mutex<IpAddr>,
-    seat: Option<Arc<Seat>>,
+    permit: Option<Arc<ConnectionPermit>>,
     /// On an edge, this client's streams to the origin.
     pool: Arc<Pool>,
     /// It has been served before, so the last of the memory is for it too.
@@ -68,14 +68,14 @@ struct Connection {
 
 /// Serves a stream that came over a link, to its end.
 pub async fn serve(service: Arc<Service>, stream: Stream, client: Client) {
-    serve_seated(service, stream, client, None).await;
+    serve_counted(service, stream, client, None).await;
 }
 
-pub(super) async fn serve_seated(
+pub(super) async fn serve_counted(
     service: Arc<Service>,
     stream: Stream,
     client: Client,
-    seat: Option<Arc<Seat>>,
+    permit: Option<Arc<ConnectionPermit>>,
 ) {
     let (pool, is_playing) = (Pool::new(&service.memory), AtomicBool::new(false));
     let address = Mutex::new(client.address.ip());
@@ -83,7 +83,7 @@ pub(super) async fn serve_seated(
         service,
         client,
         address,
-        seat,
+        permit,
         pool,
         is_playing,
         replies: Arc::default(),

@@ -4,11 +4,12 @@ use std::{net::SocketAddr, sync::Arc};
 
 use tokio::net::{TcpListener, TcpStream};
 
-use super::{Client, Service, gate::Seat, http, session};
+use super::{Client, Service, http, session};
 use crate::{
     config::{self, Scheme},
-    limits::Seniority,
+    limits::{ConnectionPermit, Seniority},
     message::Opening,
+    telemetry::metrics,
     transport::{Stream, proxy_header, raw_peer, tcp, tls},
 };
 
@@ -21,6 +22,7 @@ const TLS_MEMORY: usize = 8 * 1024;
 pub(super) enum Rejection {
     Connections,
     ConnectionsPerAddress,
+    Descriptors,
     ProxyHeader,
     Tls,
     HandshakeTime,
@@ -35,6 +37,10 @@ impl Rejection {
         let reason = match self {
             Self::Connections => "connections",
             Self::ConnectionsPerAddress => "connections_per_address",
+            Self::Descriptors => {
+                tracing::warn!("a connection was refused: raise the limit on open files");
+                "descriptors"
+            }
             Self::ProxyHeader => "proxy_header",
             Self::Tls => "tls",
             Self::HandshakeTime => "handshake_time",
@@ -42,7 +48,7 @@ impl Rejection {
             Self::Gone => return,
         };
         tracing::debug!(%address, reason, "refused a connection");
-        metrics::counter!("tideover_refused_connections_total", "reason" => reason).increment(1);
+        metrics::refused_connections(reason).increment(1);
     }
 }
 
@@ -55,8 +61,14 @@ pub(super) async fn run(
     let mut listener = Some(listener);
     loop {
         let (socket, address) = accept(&mut listener, bound).await;
-        match service.gate.admit(service.settings().limits.connections) {
-            Some(seat) => drop(tokio::spawn(serve(service.clone(), socket, address, scheme, seat))),
+        if tcp::is_short_of_descriptors(&socket) {
+            Rejection::Descriptors.count(address);
+            continue;
+        }
+        match service.connection_limiter.admit(service.settings().limits.connections) {
+            Some(permit) => {
+                drop(tokio::spawn(serve(service.clone(), socket, address, scheme, permit)))
+            }
             None => Rejection::Connections.count(address),
         }
     }
@@ -87,15 +99,15 @@ async fn serve(
     socket: TcpStream,
     address: SocketAddr,
     scheme: Scheme,
-    seat: Arc<Seat>,
+    permit: Arc<ConnectionPermit>,
 ) {
     let patience = service.settings().limits.handshake;
     // Boxed, since an HTTP connection keeps this task for as long as it is open.
-    let handshake = Box::pin(handshake(&service, socket, address, scheme, seat.clone()));
+    let handshake = Box::pin(handshake(&service, socket, address, scheme, permit.clone()));
     let greeted = tokio::time::timeout(patience, handshake).await;
     match greeted.unwrap_or(Err(Rejection::HandshakeTime)) {
         Ok((stream, client)) if scheme.is_web() => {
-            http::serve_seated(service, stream, client, Some(seat)).await;
+            http::serve_counted(service, stream, client, Some(permit)).await;
         }
         Ok((stream, client)) => {
             let peer = raw_peer(stream);
@@ -113,13 +125,13 @@ async fn handshake(
     mut socket: TcpStream,
     address: SocketAddr,
     scheme: Scheme,
-    seat: Arc<Seat>,
+    permit: Arc<ConnectionPermit>,
 ) -> Result<(Stream, Client), Rejection> {
-    let (address, dialled) = identify(&service.settings(), &mut socket, address, &seat).await?;
+    let (address, dialled) = identify(&service.settings(), &mut socket, address, &permit).await?;
     let client =
         Client { address, dialled, secure: scheme.is_tls(), linked: false, first_address: None };
     if !scheme.is_tls() {
-        return Ok((seat.attach(socket, None), client));
+        return Ok((permit.attach(socket, None), client));
     }
     let acceptor = service.acceptor().ok_or(Rejection::Tls)?;
     // It may be a held player's return, which is not known until after the handshake.
@@ -129,15 +141,15 @@ async fn handshake(
     let mut charge = service.memory.charge(address.ip(), TLS_HANDSHAKE_MEMORY);
     let stream = tls::accept(acceptor, socket).await.map_err(|_| Rejection::Tls)?;
     charge.set(TLS_MEMORY);
-    Ok((seat.attach(stream, Some(charge)), client))
+    Ok((permit.attach(stream, Some(charge)), client))
 }
 
-/// The client's address and the one it dialled. The seat is counted against the first.
+/// The client's address and the one it dialled. The permit is counted against the first.
 pub(super) async fn identify(
     settings: &config::Proxy,
     socket: &mut TcpStream,
     peer: SocketAddr,
-    seat: &Seat,
+    permit: &ConnectionPermit,
 ) -> Result<(SocketAddr, SocketAddr), Rejection> {
     let mut addresses = (peer, socket.local_addr().map_err(|_| Rejection::Gone)?);
     if settings.proxy_protocol.accept && settings.trusted.contains(peer.ip()) {
@@ -147,7 +159,7 @@ pub(super) async fn identify(
     let client = addresses.0.ip();
     // A balancer brings many players. Each is counted once a request names it.
     let most = settings.limits.connections_per_address;
-    if !settings.trusted.contains(client) && !seat.assign(client, most) {
+    if !settings.trusted.contains(client) && !permit.assign(client, most) {
         return Err(Rejection::ConnectionsPerAddress);
     }
     Ok(addresses)

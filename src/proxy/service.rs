@@ -7,21 +7,20 @@ use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
-    Journal, StartError, Upstream,
+    StartError, Upstream,
     backing::Backing,
-    fleet::Fleet,
-    gate::Gate,
     http::{Cors, Pollers},
-    reports::Reports,
     session::{Command, Sessions},
     upstream::Plan,
 };
 use crate::{
+    cluster::Cluster,
     config::{self, TlsFiles},
-    limits::Memory,
+    limits::{ConnectionLimiter, Memory},
     message::Digest,
     rules::http::RecentKeys,
     store::Store,
+    telemetry::{dead_letters::DeadLetters, journal::Journal},
     transport::tls::{self, Identity, TlsError},
 };
 
@@ -36,11 +35,11 @@ pub struct Service {
     pub(super) stopping: CancellationToken,
     /// The work that a drain waits for.
     pub tasks: TaskTracker,
-    pub(super) reports: Arc<Reports>,
+    pub(super) dead_letters: Arc<DeadLetters>,
     /// Only with a shared store.
-    pub(super) fleet: Option<Arc<Fleet>>,
-    pub(super) gate: Arc<Gate>,
-    pub(super) session_gate: Arc<Gate>,
+    pub(super) cluster: Option<Arc<Cluster>>,
+    pub(super) connection_limiter: Arc<ConnectionLimiter>,
+    pub(super) session_limiter: Arc<ConnectionLimiter>,
     pub memory: Arc<Memory>,
     /// The records that `mode = "observe"` has seen.
     pub(super) observed: Store,
@@ -76,14 +75,14 @@ impl Service {
                 &backing.memory,
             )?,
             store: backing.store.clone(),
-            reports: backing.reports.clone(),
-            fleet: backing.fleet.clone(),
+            dead_letters: backing.dead_letters.clone(),
+            cluster: backing.cluster.clone(),
             sessions,
             journal: Journal::default(),
             draining: CancellationToken::new(),
             tasks: TaskTracker::new(),
-            gate: Arc::default(),
-            session_gate: Arc::default(),
+            connection_limiter: Arc::default(),
+            session_limiter: Arc::default(),
             memory: backing.memory.clone(),
             observed: backing.observed.clone(),
             stopping: CancellationToken::new(),

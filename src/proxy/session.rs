@@ -97,7 +97,7 @@ pub async fn open(
     let rules = task.rules().clone();
     acceptance.terms = client.linked.then(|| rules.terms());
     task.io.resume = rules.solo_hold.then(|| Box::new(Resumable::new(&acceptance.headers)));
-    let may_forward = rules.solo_hold && service.fleet.is_some();
+    let may_forward = rules.solo_hold && service.cluster.is_some();
     task.io.opening = (rules.reconnect || dials_late || may_forward).then(|| Box::new(opening));
     Ok((acceptance, Opened(Destination::New(task))))
 }

@@ -1,16 +1,22 @@
 //! The right to run a request: claimed before it is written, and settled with its result.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::{Arc, Once, Weak},
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
+use futures_util::{StreamExt, stream};
 use tokio::time::{sleep, timeout};
+use tokio_util::task::TaskTracker;
 
 use super::{
-    Store, StoreError, Swap,
-    deliveries::{self, unix_time},
-    held::{Held, Phase, Rival},
-    owner::LEASE,
-    record::Record,
+    change::{StoreError, Swap},
+    deliveries::{UnwrittenDeliveries, unix_time},
+    held::{HeldClaim, HeldClaims, Phase, Rival},
+    owner::{self, Owner},
+    record::{Record, verdict},
+    values::Values,
 };
 use crate::message::{Claim, ClaimResult, Delivery, Settlement};
 
@@ -21,6 +27,13 @@ const SETTLE_RETRY: Duration = Duration::from_millis(100);
 /// A release leaves a mark for this long. The mark stops a claim that timed out on its way to the
 /// backend from landing afterwards, with nobody to settle it.
 const RELEASE_MARK: Duration = Duration::from_secs(30);
+const PULSE_EVERY: Duration = Duration::from_secs(1);
+/// A running claim lasts for its window and this, so a dead owner's lasts for a whole window.
+const LEASE: Duration = Duration::from_secs(10);
+const RENEW_EVERY: Duration = Duration::from_secs(3);
+/// A claim may have expired in an outage, and must be back before a retry finds its key free.
+const RENEWAL_RETRY: Duration = Duration::from_millis(50);
+const RENEWALS_AT_ONCE: usize = 256;
 
 #[derive(Clone, Copy)]
 enum Access {
@@ -28,22 +41,47 @@ enum Access {
     Claim,
 }
 
-impl Store {
-    /// Asks for the right to run a request. Dropping the future leaves nothing claimed.
-    pub async fn claim(&self, claim: Claim) -> ClaimResult {
-        self.ask(claim, Access::Claim).await.unwrap_or(ClaimResult::Running)
+/// This process's claims. Each call is given the handle that its client is charged through.
+pub struct Claims {
+    /// Renewals are charged to nobody.
+    values: Values,
+    owner: Owner,
+    held: HeldClaims,
+    deliveries: UnwrittenDeliveries,
+    /// Settlements and deliveries on their way to the backend.
+    writes: TaskTracker,
+    upkeep: Once,
+}
+
+impl Claims {
+    pub fn new(values: Values) -> Self {
+        let (held, deliveries, writes) = Default::default();
+        Self {
+            owner: Owner::new(values.clone()),
+            values,
+            held,
+            deliveries,
+            writes,
+            upkeep: Once::new(),
+        }
     }
 
-    /// As [`claim`](Self::claim), but writes nothing. A key that is free is `Absent`.
-    pub async fn look_up(&self, claim: Claim) -> ClaimResult {
-        self.ask(claim, Access::Read).await.unwrap_or(ClaimResult::Running)
+    pub fn owner(&self) -> u128 {
+        self.owner.id
     }
 
-    /// As [`look_up`](Self::look_up), but waits while the request runs elsewhere.
-    pub async fn wait(&self, claim: Claim) -> ClaimResult {
+    pub async fn claim(self: &Arc<Self>, values: &Values, claim: Claim) -> ClaimResult {
+        self.ask(values, claim, Access::Claim).await.unwrap_or(ClaimResult::Running)
+    }
+
+    pub async fn look_up(self: &Arc<Self>, values: &Values, claim: Claim) -> ClaimResult {
+        self.ask(values, claim, Access::Read).await.unwrap_or(ClaimResult::Running)
+    }
+
+    pub async fn wait(self: &Arc<Self>, values: &Values, claim: Claim) -> ClaimResult {
         let mut pause = FIRST_POLL;
         loop {
-            match self.ask(claim, Access::Read).await {
+            match self.ask(values, claim, Access::Read).await {
                 Ok(ClaimResult::Running) => {
                     sleep(pause).await;
                     pause = LAST_POLL.min(pause * 2);
@@ -59,27 +97,76 @@ impl Store {
         }
     }
 
-    /// Ends a claim that was won. It is written in the background, however many tries that takes.
-    pub fn settle(&self, claim: Claim, settlement: Settlement) {
-        self.settle_from(Phase::Running, claim, settlement);
+    pub fn settle(self: &Arc<Self>, values: &Values, claim: Claim, settlement: Settlement) {
+        self.settle_from(values, Phase::Running, claim, settlement);
     }
 
-    /// Notes in a settled record whether its reply has reached the client.
-    pub fn note_delivery(&self, claim: Claim, delivery: Delivery) {
-        deliveries::note(self, claim, delivery);
+    pub fn note_delivery(self: &Arc<Self>, values: &Values, claim: Claim, delivery: Delivery) {
+        // With no runtime left the process is ending, and the reply stays unconfirmed.
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        let Some(writer) = self.deliveries.push(claim, delivery) else { return };
+        let (claims, values) = (self.clone(), values.clone());
+        runtime.spawn(self.writes.track_future(async move {
+            if let Some(mut rival) = claims.held.rival(claim.key) {
+                // The reply itself may still be on its way to the backend.
+                let _ = rival.phase.wait_for(|phase| !matches!(phase, Phase::Settled(_))).await;
+            }
+            claims.deliveries.write_all(&values, writer).await;
+        }));
     }
 
-    /// `Err` if this process is running the same request.
-    async fn ask(&self, claim: Claim, access: Access) -> Result<ClaimResult, Rival> {
-        if timeout(self.0.health.patience(), self.0.news.written(claim.key)).await.is_err() {
+    pub async fn flush(&self) {
+        self.writes.close();
+        self.writes.wait().await;
+    }
+
+    /// Keeps the pulse and the running claims from expiring, for as long as the store exists.
+    pub fn start_upkeep(self: &Arc<Self>) {
+        self.upkeep.call_once(|| {
+            tokio::spawn(repeat(Arc::downgrade(self), async |claims| {
+                // A failure is logged, and the next claim renews the pulse for itself.
+                let _ = claims.owner.renew_pulse().await;
+                PULSE_EVERY
+            }));
+            tokio::spawn(repeat(Arc::downgrade(self), async |claims| {
+                let renewals = stream::iter(claims.held.older_than(RENEW_EVERY));
+                let renewals = renewals.map(|held| claims.renew(held));
+                let results: Vec<_> = renewals.buffer_unordered(RENEWALS_AT_ONCE).collect().await;
+                let failed = results.iter().any(|it| matches!(it, Err(StoreError::Unavailable(_))));
+                if failed { RENEWAL_RETRY } else { RENEW_EVERY }
+            }));
+        });
+    }
+
+    async fn renew(&self, held: HeldClaim) -> Result<(), StoreError> {
+        let (key, ttl) = (held.claim.key, held.claim.window.saturating_add(LEASE));
+        let running = Some(held.record(None).encode());
+        let swap = self.values.swap(key, running.clone(), running.clone(), ttl).await?;
+        if swap == Swap::Found(None) && self.held.is_running(held) {
+            self.values.swap(key, None, running, ttl).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns `Err` if this process is running the same request.
+    async fn ask(
+        self: &Arc<Self>,
+        values: &Values,
+        claim: Claim,
+        access: Access,
+    ) -> Result<ClaimResult, Rival> {
+        if timeout(values.health().wait_timeout(), self.deliveries.written(claim.key))
+            .await
+            .is_err()
+        {
             return Ok(ClaimResult::Unavailable);
         }
-        let held = Held { claim, ticket: self.0.owner.ticket(), since: Instant::now() };
-        while let Err(mut rival) = self.0.held.hold(held) {
+        let held = HeldClaim { claim, attempt: self.owner.next_attempt(), since: Instant::now() };
+        while let Err(mut rival) = self.held.hold(held) {
             let decided = rival.phase.wait_for(|phase| {
                 !matches!(phase, Phase::Claiming | Phase::Settled(Settlement::Released))
             });
-            if timeout(self.0.health.patience(), decided).await.is_err() {
+            if timeout(values.health().wait_timeout(), decided).await.is_err() {
                 return Ok(ClaimResult::Unavailable);
             }
             match rival.result(&claim) {
@@ -88,7 +175,7 @@ impl Store {
                 None => {}
             }
         }
-        let mut attempt = Attempt { store: self, held, maybe_written: false };
+        let mut attempt = Attempt { claims: self, values, held, maybe_written: false };
         let result = match access {
             Access::Claim => attempt.run().await,
             Access::Read => attempt.read().await,
@@ -96,67 +183,84 @@ impl Store {
         Ok(result.unwrap_or(ClaimResult::Unavailable))
     }
 
-    fn settle_from(&self, phase: Phase, claim: Claim, mut settlement: Settlement) {
-        let charges = self.admit_settlement(&mut settlement);
-        let Some(held) = self.0.held.advance(claim.key, phase, Phase::Settled(settlement.clone()))
+    fn settle_from(
+        self: &Arc<Self>,
+        values: &Values,
+        phase: Phase,
+        claim: Claim,
+        mut settlement: Settlement,
+    ) {
+        let charges = values.admit_settlement(&mut settlement);
+        let Some(held) = self.held.advance(claim.key, phase, Phase::Settled(settlement.clone()))
         else {
             return;
         };
         // With no runtime left the process is ending, and the claim will read as a dead owner's.
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
-        let store = self.clone();
-        runtime.spawn(self.0.writes.track_future(async move {
-            store.write_settlement(held, settlement).await;
-            store.0.held.let_go(claim.key);
+        let (claims, values) = (self.clone(), values.clone());
+        runtime.spawn(self.writes.track_future(async move {
+            write_settlement(&values, held, settlement).await;
+            claims.held.release(claim.key);
             drop(charges);
         }));
     }
+}
 
-    async fn write_settlement(&self, held: Held, settlement: Settlement) {
-        let mut record = held.record(Some(settlement));
-        let ttl = if record.is_released() { RELEASE_MARK } else { held.claim.window };
-        let mut expected = Some(held.record(None).encode());
-        let began = Instant::now();
-        while began.elapsed() < held.claim.window.saturating_add(LEASE) {
-            match self.swap(held.claim.key, expected.clone(), Some(record.encode()), ttl).await {
-                Ok(Swap::Done) => return,
-                // An earlier try got through, or the key has gone to someone else.
-                Ok(Swap::Found(Some(other)))
-                    if !Record::decode(other.clone()).is_some_and(|r| r.is_released()) =>
-                {
-                    return;
-                }
-                Ok(Swap::Found(vacant)) => expected = vacant,
-                Err(StoreError::Full)
-                    if matches!(record.settlement, Some(Settlement::Replied(_))) =>
-                {
-                    record.settlement = Some(Settlement::Executed);
-                }
-                Err(_) => sleep(SETTLE_RETRY).await,
+/// Runs `job` for as long as the claims exist. The job returns the pause before its next run.
+async fn repeat<F: Future<Output = Duration>>(
+    claims: Weak<Claims>,
+    job: impl Fn(Arc<Claims>) -> F,
+) {
+    while let Some(claims) = claims.upgrade() {
+        let pause = job(claims).await;
+        sleep(pause).await;
+    }
+}
+
+async fn write_settlement(values: &Values, held: HeldClaim, settlement: Settlement) {
+    let mut record = held.record(Some(settlement));
+    let ttl = if record.is_released() { RELEASE_MARK } else { held.claim.window };
+    let mut expected = Some(held.record(None).encode());
+    let began = Instant::now();
+    while began.elapsed() < held.claim.window.saturating_add(LEASE) {
+        match values.swap(held.claim.key, expected.clone(), Some(record.encode()), ttl).await {
+            Ok(Swap::Done) => return,
+            // An earlier try got through, or the key has gone to someone else.
+            Ok(Swap::Found(Some(other)))
+                if !Record::decode(other.clone()).is_some_and(|r| r.is_released()) =>
+            {
+                return;
             }
+            Ok(Swap::Found(vacant)) => expected = vacant,
+            Err(StoreError::Full) if matches!(record.settlement, Some(Settlement::Replied(_))) => {
+                record.settlement = Some(Settlement::Executed);
+            }
+            Err(_) => sleep(SETTLE_RETRY).await,
         }
     }
 }
 
 /// One try at writing a claim. However it ends short of winning, it leaves the key free.
 struct Attempt<'a> {
-    store: &'a Store,
-    held: Held,
+    claims: &'a Arc<Claims>,
+    values: &'a Values,
+    held: HeldClaim,
     maybe_written: bool,
 }
 
 impl Attempt<'_> {
     async fn read(&self) -> Result<ClaimResult, StoreError> {
-        let Some(found) = self.store.load(self.held.claim.key).await? else {
+        let Some(found) = self.values.load(self.held.claim.key).await? else {
             return Ok(ClaimResult::Absent);
         };
         Ok(self.judge(&found).await?.unwrap_or(ClaimResult::Absent))
     }
 
     async fn run(&mut self) -> Result<ClaimResult, StoreError> {
-        let (store, claim) = (self.store, self.held.claim);
-        match store.show_life().await {
-            // No room for a pulse, so none for a claim. Earlier requests can still be answered.
+        let (claims, claim) = (self.claims, self.held.claim);
+        claims.start_upkeep();
+        match claims.owner.ensure_pulse().await {
+            // A store with no room for a pulse has none for a claim. Earlier requests can still be answered.
             Err(StoreError::Full) => {
                 return match self.read().await? {
                     ClaimResult::Absent => Err(StoreError::Full),
@@ -169,7 +273,8 @@ impl Attempt<'_> {
         let mut expected = None;
         loop {
             self.maybe_written = true;
-            let swap = store
+            let swap = self
+                .values
                 .swap(
                     claim.key,
                     expected,
@@ -190,11 +295,11 @@ impl Attempt<'_> {
             }
         }
         self.maybe_written = true;
-        store.0.held.advance(claim.key, Phase::Claiming, Phase::Running);
+        claims.held.advance(claim.key, Phase::Claiming, Phase::Running);
         Ok(ClaimResult::Won)
     }
 
-    /// What a stored record means for this claim. `None` if the claim should be tried again.
+    /// Says what a stored record means for this claim, or `None` if the record is no obstacle.
     async fn judge(&self, found: &Bytes) -> Result<Option<ClaimResult>, StoreError> {
         let Some(record) = Record::decode(found.clone()) else {
             return Ok(Some(ClaimResult::Unknown));
@@ -204,9 +309,9 @@ impl Attempt<'_> {
         }
         let result = verdict(record.fingerprint == self.held.claim.fingerprint, record.settlement);
         // A claim of our own that we no longer hold lost its settlement, as in a failover.
-        let owner = record.ticket.owner;
+        let owner = record.attempt.owner;
         if result == Some(ClaimResult::Running)
-            && (owner == self.held.ticket.owner || !self.store.is_alive(owner).await?)
+            && (owner == self.held.attempt.owner || !owner::is_alive(self.values, owner).await?)
         {
             return Ok(Some(ClaimResult::Unknown));
         }
@@ -217,33 +322,15 @@ impl Attempt<'_> {
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
         if self.maybe_written {
-            // Does nothing once the claim is won.
-            self.store.settle_from(Phase::Claiming, self.held.claim, Settlement::Released);
+            // This does nothing once the claim is won.
+            self.claims.settle_from(
+                self.values,
+                Phase::Claiming,
+                self.held.claim,
+                Settlement::Released,
+            );
         } else {
-            self.store.0.held.let_go(self.held.claim.key);
+            self.claims.held.release(self.held.claim.key);
         }
-    }
-}
-
-impl Rival {
-    /// What the rival's claim means for `claim`. `None` if it is no obstacle, or not yet.
-    fn result(&self, claim: &Claim) -> Option<ClaimResult> {
-        let settlement = match &*self.phase.borrow() {
-            Phase::Claiming => return None,
-            Phase::Running => None,
-            Phase::Settled(settlement) => Some(settlement.clone()),
-        };
-        verdict(self.fingerprint == claim.fingerprint, settlement)
-    }
-}
-
-fn verdict(same_content: bool, settlement: Option<Settlement>) -> Option<ClaimResult> {
-    match settlement {
-        Some(Settlement::Released) => None,
-        _ if !same_content => Some(ClaimResult::Conflict),
-        None => Some(ClaimResult::Running),
-        Some(Settlement::Replied(reply)) => Some(ClaimResult::Replied(reply)),
-        Some(Settlement::Executed) => Some(ClaimResult::Executed),
-        Some(Settlement::Unknown) => Some(ClaimResult::Unknown),
     }
 }

@@ -5,12 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::change::StoreError;
-use crate::limits::Account;
+use crate::{limits::Account, telemetry::metrics};
 
 /// A backend that takes longer than this counts as absent.
 const DEADLINE: Duration = Duration::from_secs(2);
@@ -32,11 +31,7 @@ pub struct Health {
     is_impaired: AtomicBool,
     is_ready: AtomicBool,
     history: Mutex<History>,
-    seconds: Histogram,
-    up: Gauge,
-    unavailable: Counter,
-    full: Counter,
-    over_quota: Counter,
+    seconds: metrics::Histogram,
 }
 
 #[derive(Default)]
@@ -49,8 +44,11 @@ struct History {
 
 impl Health {
     pub fn new() -> Self {
-        let up = gauge!("tideover_store_up");
-        up.set(1);
+        metrics::store_up().set(1);
+        // An alert on a rate needs the series to exist before its first error.
+        for cause in ["unavailable", "full", "quota"] {
+            metrics::store_errors(cause).increment(0);
+        }
         Self {
             successes: AtomicU64::new(0),
             is_failing: AtomicBool::new(false),
@@ -58,11 +56,7 @@ impl Health {
             is_impaired: AtomicBool::new(false),
             is_ready: AtomicBool::new(true),
             history: Mutex::default(),
-            seconds: histogram!("tideover_store_seconds"),
-            up,
-            unavailable: counter!("tideover_store_errors_total", "cause" => "unavailable"),
-            full: counter!("tideover_store_errors_total", "cause" => "full"),
-            over_quota: counter!("tideover_store_errors_total", "cause" => "quota"),
+            seconds: metrics::store_seconds(),
         }
     }
 
@@ -76,7 +70,7 @@ impl Health {
     }
 
     /// How long it is worth waiting for another task's call.
-    pub fn patience(&self) -> Duration {
+    pub fn wait_timeout(&self) -> Duration {
         if self.is_failing.load(Relaxed) { WAIT_WHILE_FAILING } else { DEADLINE }
     }
 
@@ -87,7 +81,7 @@ impl Health {
         let mut trial = None;
         if self.is_failing.load(Relaxed) {
             let Ok(turn) = timeout(WAIT_WHILE_FAILING, self.trial.lock()).await else {
-                self.unavailable.increment(1);
+                metrics::store_errors("unavailable").increment(1);
                 let (_, cause) = self.history.lock().last_failure.clone().unzip();
                 return Err(StoreError::Unavailable(cause.unwrap_or_default()));
             };
@@ -119,14 +113,14 @@ impl Health {
         let mut history = self.history.lock();
         if history.last_failure.take_if(|(at, _)| at.elapsed() >= RECOVERY_TIME).is_some() {
             self.is_impaired.store(false, Relaxed);
-            self.up.set(1);
+            metrics::store_up().set(1);
             history.logged_failure = None;
             tracing::info!("the store works again");
         }
     }
 
     pub fn note_over_quota(&self, account: Account) {
-        self.over_quota.increment(1);
+        metrics::store_errors("quota").increment(1);
         if take_turn_to_log(&mut self.history.lock().logged_quota) {
             tracing::warn!(
                 address = %account.network(),
@@ -146,18 +140,18 @@ impl Health {
     pub fn note_full(&self) {
         self.note_answer();
         self.is_ready.store(true, Relaxed);
-        self.full.increment(1);
+        metrics::store_errors("full").increment(1);
         if take_turn_to_log(&mut self.history.lock().logged_full) {
             tracing::error!("the store is full: new requests that need it are refused");
         }
     }
 
     fn note_failure(&self, cause: &str, successes_before: u64) {
-        self.unavailable.increment(1);
+        metrics::store_errors("unavailable").increment(1);
         let mut history = self.history.lock();
         history.last_failure = Some((Instant::now(), cause.to_owned()));
         self.is_impaired.store(true, Relaxed);
-        self.up.set(0);
+        metrics::store_up().set(0);
         // If other calls got through meanwhile, only a part is away, such as one shard of a cluster.
         if self.successes.load(Relaxed) == successes_before {
             self.is_failing.store(true, Relaxed);

@@ -9,16 +9,16 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::record::{Record, Ticket};
-use crate::message::{Claim, Digest, Settlement};
+use super::record::{AttemptId, Record, verdict};
+use crate::message::{Claim, ClaimResult, Digest, Settlement};
 
 #[derive(Default)]
-pub struct HeldClaims(Mutex<HashMap<Digest, (Held, watch::Sender<Phase>)>>);
+pub struct HeldClaims(Mutex<HashMap<Digest, (HeldClaim, watch::Sender<Phase>)>>);
 
 #[derive(Clone, Copy)]
-pub struct Held {
+pub struct HeldClaim {
     pub claim: Claim,
-    pub ticket: Ticket,
+    pub attempt: AttemptId,
     pub since: Instant,
 }
 
@@ -29,14 +29,14 @@ pub enum Phase {
     Settled(Settlement),
 }
 
-/// Another task's hold on a key. The channel closes when it lets go.
+/// Another task's hold on a key. The channel closes when that task releases the key.
 pub struct Rival {
     pub fingerprint: Digest,
     pub phase: watch::Receiver<Phase>,
 }
 
 impl HeldClaims {
-    pub fn hold(&self, held: Held) -> Result<(), Rival> {
+    pub fn hold(&self, held: HeldClaim) -> Result<(), Rival> {
         match self.0.lock().entry(held.claim.key) {
             Entry::Occupied(entry) => {
                 let (rival, phase) = entry.get();
@@ -56,25 +56,26 @@ impl HeldClaims {
     }
 
     /// Moves the key on to `next`, if it is in the phase `from`.
-    pub fn advance(&self, key: Digest, from: Phase, next: Phase) -> Option<Held> {
+    pub fn advance(&self, key: Digest, from: Phase, next: Phase) -> Option<HeldClaim> {
         let table = self.0.lock();
         let (held, phase) = table.get(&key).filter(|(_, phase)| *phase.borrow() == from)?;
         phase.send_replace(next);
         Some(*held)
     }
 
-    pub fn is_running(&self, Held { claim, ticket, .. }: Held) -> bool {
+    pub fn is_running(&self, HeldClaim { claim, attempt, .. }: HeldClaim) -> bool {
         let table = self.0.lock();
         let entry = table.get(&claim.key);
-        entry
-            .is_some_and(|(held, phase)| held.ticket == ticket && *phase.borrow() == Phase::Running)
+        entry.is_some_and(|(held, phase)| {
+            held.attempt == attempt && *phase.borrow() == Phase::Running
+        })
     }
 
-    pub fn let_go(&self, key: Digest) {
+    pub fn release(&self, key: Digest) {
         self.0.lock().remove(&key);
     }
 
-    pub fn older_than(&self, age: Duration) -> Vec<Held> {
+    pub fn older_than(&self, age: Duration) -> Vec<HeldClaim> {
         let now = Instant::now();
         self.0
             .lock()
@@ -85,13 +86,25 @@ impl HeldClaims {
     }
 }
 
-impl Held {
+impl HeldClaim {
     pub fn record(&self, settlement: Option<Settlement>) -> Record {
         Record {
             fingerprint: self.claim.fingerprint,
-            ticket: self.ticket,
+            attempt: self.attempt,
             settlement,
             repeats: None,
         }
+    }
+}
+
+impl Rival {
+    /// Says what the rival's claim means for `claim`, or `None` if it is no obstacle, or not yet.
+    pub fn result(&self, claim: &Claim) -> Option<ClaimResult> {
+        let settlement = match &*self.phase.borrow() {
+            Phase::Claiming => return None,
+            Phase::Running => None,
+            Phase::Settled(settlement) => Some(settlement.clone()),
+        };
+        verdict(self.fingerprint == claim.fingerprint, settlement)
     }
 }

@@ -11,7 +11,7 @@ pub fn encode(value: &impl Serialize) -> Bytes {
     bytes.into()
 }
 
-/// `None` for what another version wrote.
+/// Returns `None` for what another version wrote.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
     serde_json::from_slice(bytes.strip_prefix(&[VERSION])?).ok()
 }

@@ -60,21 +60,19 @@ pub struct Reservation<'a> {
     entries: Option<Entries>,
 }
 
-#[derive(Debug)]
-pub struct OverQuota;
-
 impl Quota {
     pub fn new() -> Self {
         Self(Mutex::new(Counts { usage: Usage::new(Instant::now()), latest: Default::default() }))
     }
 
+    /// Returns `None` if the change would take the client past its share.
     pub fn reserve(
         &self,
         account: Account,
         change: &Change,
         space: &Space,
         now: Instant,
-    ) -> Result<Reservation<'_>, OverQuota> {
+    ) -> Option<Reservation<'_>> {
         let [old, new] = [&change.expected, &change.new]
             .map(|value| value.as_ref().map_or(0, |value| OVERHEAD + value.len()));
         let (key, growth) = (change.key.short(), new.saturating_sub(old));
@@ -91,7 +89,7 @@ impl Quota {
             if counts.usage.of(account.network()) + growth as u64 > address_share
                 || counts.usage.of(player) + growth as u64 > player_share
             {
-                return Err(OverQuota);
+                return None;
             }
             space.take(growth as u64);
         }
@@ -102,7 +100,7 @@ impl Quota {
             counts.usage.add(account.network(), bytes, change.ttl, now),
             counts.usage.add(player, bytes, change.ttl, now),
         ];
-        Ok(Reservation { quota: self, key, entries: Some(entries) })
+        Some(Reservation { quota: self, key, entries: Some(entries) })
     }
 }
 

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
 
-use crate::message::{Digest, RepeatPeriod, Settlement};
+use crate::message::{ClaimResult, Digest, RepeatPeriod, Settlement};
 
 const HEADER: usize = 1 + 1 + 32 + 16 + 8;
 
 /// Tells one attempt to claim from every other, in any process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ticket {
+pub struct AttemptId {
     pub owner: u128,
     pub serial: u64,
 }
@@ -19,10 +19,10 @@ pub struct Ticket {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
     pub fingerprint: Digest,
-    pub ticket: Ticket,
-    /// `None` while the request runs.
+    pub attempt: AttemptId,
+    /// This is `None` while the request runs.
     pub settlement: Option<Settlement>,
-    /// In Unix time.
+    /// Its times are Unix times.
     pub repeats: Option<RepeatPeriod>,
 }
 
@@ -38,8 +38,8 @@ impl Record {
         let mut bytes = Vec::with_capacity(HEADER + reply.len());
         bytes.put_slice(&[if self.repeats.is_some() { 2 } else { 1 }, state]);
         bytes.put_slice(&self.fingerprint.0);
-        bytes.put_u128(self.ticket.owner);
-        bytes.put_u64(self.ticket.serial);
+        bytes.put_u128(self.attempt.owner);
+        bytes.put_u64(self.attempt.serial);
         if let Some(RepeatPeriod { delivery, from, until }) = self.repeats {
             bytes.put_u64(delivery);
             for time in [from, until] {
@@ -50,7 +50,7 @@ impl Record {
         bytes.into()
     }
 
-    /// `None` for a record of another version.
+    /// Returns `None` for a record of another version.
     pub fn decode(mut bytes: Bytes) -> Option<Self> {
         if bytes.len() < HEADER {
             return None;
@@ -58,7 +58,7 @@ impl Record {
         let (version, state) = (bytes.get_u8(), bytes.get_u8());
         let mut fingerprint = Digest([0; 32]);
         bytes.copy_to_slice(&mut fingerprint.0);
-        let ticket = Ticket { owner: bytes.get_u128(), serial: bytes.get_u64() };
+        let attempt = AttemptId { owner: bytes.get_u128(), serial: bytes.get_u64() };
         let repeats = match version {
             1 => None,
             2 => Some(RepeatPeriod {
@@ -76,7 +76,7 @@ impl Record {
             4 => Some(Settlement::Released),
             _ => return None,
         };
-        Some(Self { fingerprint, ticket, settlement, repeats })
+        Some(Self { fingerprint, attempt, settlement, repeats })
     }
 
     pub fn is_released(&self) -> bool {
@@ -86,4 +86,16 @@ impl Record {
 
 fn time(millis: u64) -> Duration {
     if millis == u64::MAX { Duration::MAX } else { Duration::from_millis(millis) }
+}
+
+/// Says what another attempt's record means for a claim, or `None` if it is no obstacle.
+pub fn verdict(same_content: bool, settlement: Option<Settlement>) -> Option<ClaimResult> {
+    match settlement {
+        Some(Settlement::Released) => None,
+        _ if !same_content => Some(ClaimResult::Conflict),
+        None => Some(ClaimResult::Running),
+        Some(Settlement::Replied(reply)) => Some(ClaimResult::Replied(reply)),
+        Some(Settlement::Executed) => Some(ClaimResult::Executed),
+        Some(Settlement::Unknown) => Some(ClaimResult::Unknown),
+    }
 }

@@ -25,7 +25,7 @@ use super::{
 };
 use crate::message::Digest;
 
-/// Arguments: the expected value, the new one, and its lifetime. A value has a leading `+`, so
+/// The arguments are the expected value, the new one, and its lifetime. A value has a leading `+`, so
 /// that the empty string can stand for none. Deleting first lets a full Redis, which refuses only
 /// a script's first write, still replace a value.
 const SWAP: &str = "
@@ -47,7 +47,7 @@ pub struct Redis {
     _connector: AbortOnDropHandle<()>,
 }
 
-/// `None` until the first try at connecting has ended.
+/// This is `None` until the first try at connecting has ended.
 type Current = Option<Result<Arc<Connection>, StoreError>>;
 
 impl Redis {

@@ -22,7 +22,7 @@ use super::{
 use crate::message::Digest;
 
 const FILE_NAME: &str = "state.db";
-/// Further callers wait, under their deadline.
+/// Past this many waiting calls, further callers wait under their deadline.
 const QUEUE: usize = 16_384;
 const CALLS_PER_COMMIT: usize = 1024;
 
@@ -133,7 +133,7 @@ impl Writer {
             none => none.insert(Database::open(&self.path)?),
         };
         let limit = self.limit.saturating_sub(database.checkpoints.excess_log());
-        let mut table = Table::begin(&database.connection, database.page_size, limit)?;
+        let mut table = Table::begin(&database.connection, limit)?;
         let results = jobs.iter().map(|job| match &job.call {
             Call::Load(key) => Ok(Ok(Swap::Found(table.load(*key)?))),
             Call::Swap(change) => Ok(table.swap(change)?.ok_or(StoreError::Full)),

@@ -2,14 +2,14 @@
 
 use parking_lot::Mutex;
 
-use crate::message::Unprotected;
+use crate::{message::Unprotected, telemetry::metrics};
 
 /// The reasons that the log has explained. Clients cause them, so each is logged only once.
 static EXPLAINED: Mutex<Vec<Unprotected>> = Mutex::new(Vec::new());
 
 /// Counts one request, message or connection. The first for each reason is also logged.
 pub fn unprotected(reason: Unprotected) {
-    metrics::counter!("tideover_unprotected_total", "reason" => reason.label()).increment(1);
+    metrics::unprotected(reason.label()).increment(1);
     let mut explained = EXPLAINED.lock();
     if !explained.contains(&reason) {
         explained.push(reason);

@@ -56,17 +56,11 @@ pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     }
 }
 
-/// The next connection, or an error if the socket no longer listens. Short of descriptors, it closes
-/// newcomers before the dials of those already admitted would fail.
+/// The next connection, or an error if the socket no longer listens.
 pub async fn try_accept(listener: &TcpListener) -> io::Result<(TcpStream, SocketAddr)> {
     let mut aborted = 0;
     loop {
         match listener.accept().await {
-            Ok((stream, _)) if leaves_fewer_than(2 * RESERVED, &stream) => {
-                metrics::counter!("tideover_refused_connections_total", "reason" => "descriptors")
-                    .increment(1);
-                tracing::warn!("a connection was refused: raise the limit on open files");
-            }
             Ok((stream, address)) if tune(&stream).is_ok() => {
                 return Ok((stream, SocketAddr::new(address.ip().to_canonical(), address.port())));
             }
@@ -102,6 +96,11 @@ pub async fn connect_within_quota(address: SocketAddr) -> io::Result<TcpStream> 
     let stream = socket.connect(address).await?;
     tune(&stream)?;
     Ok(stream)
+}
+
+/// Whether a new connection should be closed, so that the dials of those already admitted succeed.
+pub fn is_short_of_descriptors(accepted: &TcpStream) -> bool {
+    leaves_fewer_than(2 * RESERVED, accepted)
 }
 
 /// How many connections fit in the process's descriptors, if each has another to the server.

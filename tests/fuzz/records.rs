@@ -7,9 +7,9 @@ use data_encoding::BASE64URL_NOPAD;
 use jsonwebtoken::{Algorithm, EncodingKey};
 use serde_json::{Value as Json, json};
 use tideover::{
+    cluster::ForwardRequest,
     message::{Claim, ClaimResult, Digest, Settlement},
     protocol::Codec,
-    proxy::fleet::Knock,
     rules::Identity,
     store::Store,
     transport::http::head,
@@ -18,7 +18,8 @@ use tideover::{
 use crate::{Target, block_on, proxy, seeds_of};
 
 pub const RECORDS: Target = Target { name: "records", check: read_records, seeds: record_seeds };
-pub const HAND_OVERS: Target = Target { name: "fleet", check: knock, seeds: knock_seeds };
+pub const HAND_OVERS: Target =
+    Target { name: "fleet", check: forward_request, seeds: forward_request_seeds };
 pub const TOKENS: Target = Target { name: "tokens", check: verify, seeds: token_seeds };
 
 const CLAIM: Claim =
@@ -63,22 +64,22 @@ fn read_records(input: &[u8]) {
     });
 }
 
-fn knock_seeds() -> Vec<Vec<u8>> {
+fn forward_request_seeds() -> Vec<Vec<u8>> {
     let client =
         json!({ "address": "[::1]:1", "dialled": "[::1]:2", "secure": true, "linked": false });
     let visitor = json!({ "client": client, "is_certified": false, "lossy": true });
-    let knock = json!({ "secret": 7, "name": vec![1; 32], "visitor": visitor }).to_string();
-    let knock = serde_json::from_str::<Knock>(&knock).unwrap().encode().unwrap();
-    vec![[&knock[..], b"GET /"].concat()]
+    let request = json!({ "secret": 7, "name": vec![1; 32], "visitor": visitor }).to_string();
+    let request = serde_json::from_str::<ForwardRequest>(&request).unwrap().encode().unwrap();
+    vec![[&request[..], b"GET /"].concat()]
 }
 
-/// A knock leaves the connection behind it whole, and can be said again.
-fn knock(input: &[u8]) {
+/// A forward request leaves the connection behind it whole, and can be said again.
+fn forward_request(input: &[u8]) {
     let mut rest = input;
-    let Ok(knock) = block_on(Knock::read(&mut rest)) else { return };
+    let Ok(request) = block_on(ForwardRequest::read(&mut rest)) else { return };
     assert_eq!(rest, &input[2 + usize::from(u16::from_be_bytes([input[0], input[1]]))..]);
-    let said = knock.encode().unwrap();
-    assert_eq!(block_on(Knock::read(&mut &said[..])).unwrap().encode().unwrap(), said);
+    let said = request.encode().unwrap();
+    assert_eq!(block_on(ForwardRequest::read(&mut &said[..])).unwrap().encode().unwrap(), said);
 }
 
 fn token_seeds() -> Vec<Vec<u8>> {

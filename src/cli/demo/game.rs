@@ -11,7 +11,7 @@ use super::{
     shop::Shop,
 };
 use crate::{
-    cli::{Outcome, keygen},
+    cli::{error::CliResult, keygen},
     config::Config,
     proxy::{self, Running},
 };
@@ -46,7 +46,7 @@ pub struct Game {
 
 impl Game {
     /// Returns once every player is connected and waits for the clock.
-    pub async fn start(mode: Mode, clock: Clock) -> Outcome<Self> {
+    pub async fn start(mode: Mode, clock: Clock) -> CliResult<Self> {
         let shop = Shop::open(clock.resubscribe()).await?;
         let (entrance, network, _sidecars) = deploy(mode, shop.address).await?;
         let mut players = JoinSet::new();
@@ -73,8 +73,8 @@ impl Game {
     }
 }
 
-/// Puts the network and the sidecars before the shop. The address is the one that players dial.
-async fn deploy(mode: Mode, shop: SocketAddr) -> Outcome<(SocketAddr, Relay, Vec<Running>)> {
+/// Puts the network and the sidecars in front of the shop, and returns the address that players dial.
+async fn deploy(mode: Mode, shop: SocketAddr) -> CliResult<(SocketAddr, Relay, Vec<Running>)> {
     let shop_url = format!("ws://{shop}");
     match mode {
         Mode::Direct => {
@@ -103,7 +103,7 @@ async fn deploy(mode: Mode, shop: SocketAddr) -> Outcome<(SocketAddr, Relay, Vec
     }
 }
 
-async fn sidecar(scheme: &str, upstream: &str, settings: &str) -> Outcome<(SocketAddr, Running)> {
+async fn sidecar(scheme: &str, upstream: &str, settings: &str) -> CliResult<(SocketAddr, Running)> {
     let config = format!(
         "state = 'memory'
         [[proxy]]

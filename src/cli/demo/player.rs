@@ -12,7 +12,7 @@ use tokio::{net::TcpStream, time::sleep};
 use tokio_tungstenite::{WebSocketStream, tungstenite::Error};
 
 use super::script::{
-    Clock, PATIENCE, PURCHASES_PER_DOUBLE_TAP, TICK, TICKS, TICKS_PER_PURCHASE, json_rpc, read,
+    Clock, PURCHASES_PER_DOUBLE_TAP, RETRY_AFTER, TICK, TICKS, TICKS_PER_PURCHASE, json_rpc, read,
 };
 
 const RECONNECT_DELAY: Duration = Duration::from_millis(300);
@@ -134,7 +134,7 @@ impl Player {
     }
 
     fn overdue(&self) -> Vec<u32> {
-        let overdue = self.wanted.iter().filter(|(_, asked)| asked.elapsed() >= PATIENCE);
+        let overdue = self.wanted.iter().filter(|(_, asked)| asked.elapsed() >= RETRY_AFTER);
         overdue.map(|(item, _)| *item).collect()
     }
 

@@ -25,7 +25,7 @@ use tokio_util::task::AbortOnDropHandle;
 const SEGMENT: usize = 1448;
 const LARGEST_DATAGRAM: usize = 65_535;
 
-/// Stops when dropped.
+/// The relay stops when it is dropped.
 pub struct Relay {
     address: SocketAddr,
     network: Arc<Network>,

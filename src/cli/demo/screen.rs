@@ -7,7 +7,7 @@ use clap::builder::styling::{AnsiColor, Style};
 
 use super::{
     game::{Mode, Score},
-    script::{Change, PATIENCE, PLAYERS, PURCHASES, PUSHES, RULES, TICK, TICKS},
+    script::{Change, PLAYERS, PURCHASES, PUSHES, RETRY_AFTER, RULES, TICK, TICKS},
 };
 
 const BOLD: Style = Style::new().bold();
@@ -30,7 +30,7 @@ pub fn introduce() {
 They double-tap now and then, and retry after {} s with no answer.
 ",
         waves(3),
-        PATIENCE.as_secs(),
+        RETRY_AFTER.as_secs(),
     );
     for mode in Mode::ALL {
         let path = match mode {
@@ -73,7 +73,7 @@ pub fn conclude(scores: &[Score]) {
     for line in RULES.lines().filter(|line| !line.is_empty()) {
         println!("  {DIM}{line}{DIM:#}");
     }
-    // As it was typed, since after `cargo run` it is not on the PATH.
+    // The program is named as it was typed, since after `cargo run` it is not on the PATH.
     let program = std::env::args_os().next().unwrap_or("tideover".into());
     println!(
         "

@@ -18,7 +18,7 @@ pub const PLAYERS: u32 = 8;
 pub const TICKS_PER_PURCHASE: u32 = 4;
 pub const PURCHASES_PER_DOUBLE_TAP: u32 = 10;
 /// A player sends a purchase again after this long with no answer.
-pub const PATIENCE: Duration = Duration::from_secs(1);
+pub const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 pub const PURCHASES: u32 = PLAYERS * TICKS / TICKS_PER_PURCHASE;
 pub const PUSHES: u32 = PLAYERS * TICKS;
@@ -58,7 +58,7 @@ pub fn json_rpc(mut members: Value) -> Message {
     Message::text(members.to_string())
 }
 
-/// `None` for a frame that carries no JSON, such as a ping.
+/// Returns `None` for a frame that carries no JSON, such as a ping.
 pub fn read(message: &Message) -> Option<Value> {
     serde_json::from_str(message.to_text().ok()?).ok()
 }

@@ -9,9 +9,9 @@ use crate::{
 };
 
 pub struct Connection {
-    /// Without its query, which may hold a token.
+    /// The URL has no query, since that may hold a token.
     pub url: Option<String>,
-    /// Each with its line, or in a HAR file its count.
+    /// Each message has its line number, or in a HAR file its position.
     pub messages: Vec<(usize, Side, Message)>,
 }
 
@@ -59,7 +59,7 @@ fn direction(line: &str) -> (Side, &str) {
     }
 }
 
-/// Socket.IO's `40` is not hex, so in a protocol of text only `0x` makes it so.
+/// Socket.IO's `40` is not hex, so in a text protocol only a line that starts with `0x` is.
 fn message(content: &str, from: Side, protocol: &Protocol) -> Result<Message, String> {
     let lower = content.to_ascii_lowercase();
     let digits = lower.replace("0x", "").replace("\\x", "");

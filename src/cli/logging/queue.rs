@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use crate::telemetry::metrics;
 use parking_lot::{Condvar, Mutex};
 
 /// Lines are dropped while this many bytes wait.
@@ -64,7 +65,7 @@ impl Write for &LineQueue {
         let mut state = self.state.lock();
         if state.waiting.len() + line.len() > CAPACITY {
             state.dropped += 1;
-            metrics::counter!("tideover_log_dropped_total", "cause" => "blocked").increment(1);
+            metrics::log_dropped("blocked").increment(1);
         } else {
             state.waiting.extend_from_slice(line);
             self.changed.notify_all();

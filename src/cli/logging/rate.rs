@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tracing::{Event, Level, Subscriber, callsite::Identifier, field::Field};
 use tracing_subscriber::{Layer, layer::Context};
 
-use crate::telemetry::UNLIMITED;
+use crate::telemetry::{log::UNLIMITED, metrics};
 
 const WINDOW: Duration = Duration::from_secs(60);
 /// How many lines each place in the code may write in a window.
@@ -69,7 +69,7 @@ impl<S: Subscriber> Layer<S> for RateLimit {
         });
         let is_admitted = self.0.lock().admit(metadata.callsite(), address);
         if !is_admitted {
-            metrics::counter!("tideover_log_dropped_total", "cause" => "rate").increment(1);
+            metrics::log_dropped("rate").increment(1);
         }
         is_admitted
     }

@@ -37,7 +37,7 @@ impl Watch {
         self.acknowledged = contents(&self.paths);
     }
 
-    /// Waits until a change has stood still for an interval: half a file can be valid too.
+    /// Waits until a change has lasted for an interval, since half a file can be valid too.
     pub async fn changed(&self) {
         let mut before = self.acknowledged;
         loop {

@@ -106,7 +106,7 @@ impl Connection {
         let address = self.client.behind_proxies(request.headers(), &settings.trusted);
         let most = settings.limits.connections_per_address;
         if address != self.client.address.ip()
-            && self.seat.as_ref().is_some_and(|seat| !seat.assign(address, most))
+            && self.permit.as_ref().is_some_and(|permit| !permit.assign(address, most))
         {
             Rejection::ConnectionsPerAddress.count(self.client.address);
             return Err(Reason::Overloaded.into());

@@ -25,12 +25,12 @@ use crate::{
     config,
     limits::{Account, network},
     message::{Cause, Digest, Failure, Outcome},
-    proxy::{Entry, Problem, Service, reports::DeadLetter},
+    proxy::{Problem, Service},
     rules::{
         OverRate, RateCheck, Route,
         http::{HttpRequest, Records},
     },
-    telemetry,
+    telemetry::{self, dead_letters::DeadLetter, journal::Entry, metrics},
 };
 
 pub(super) struct Exchange {
@@ -149,7 +149,7 @@ impl Exchange {
         let limit = self.settings.rules.limits.message;
         let payload = Payload::read(body, limit, &self.connection).await?;
         if let Payload::Whole(whole) = &payload
-            && self.service().reports.has_payloads
+            && self.service().dead_letters.has_payloads
         {
             self.payload.get_or_init(|| whole.bytes.clone());
         }
@@ -178,8 +178,7 @@ impl Exchange {
             }
             Err(problem) => (problem.reason, refuse(problem)),
         };
-        metrics::histogram!("tideover_request_seconds", "route" => self.label().to_owned())
-            .record(self.started.elapsed());
+        metrics::request_seconds(self.label().to_owned()).record(self.started.elapsed());
         count_request(self.label(), outcome);
         self.write_journal(outcome, failed);
         if failed == Some(Outcome::Unknown) {
@@ -189,7 +188,7 @@ impl Exchange {
     }
 
     fn file_dead_letter(&self, reason: &str) {
-        self.service().reports.file(DeadLetter {
+        self.service().dead_letters.file(DeadLetter {
             player: self.player,
             address: Some(self.account().address),
             http_label: Some(self.label()),
@@ -221,8 +220,7 @@ impl Exchange {
 }
 
 pub(super) fn count_request(route: &str, outcome: &'static str) {
-    metrics::counter!("tideover_requests_total", "route" => route.to_owned(), "outcome" => outcome)
-        .increment(1);
+    metrics::requests(route.to_owned(), outcome).increment(1);
 }
 
 /// `outcome` is what the rules would have made of a request, unless they would have let it be.
@@ -232,6 +230,5 @@ pub(super) fn count_observed(route: &str, player: Option<Digest>, outcome: Optio
         tracing::info!(route, player, "observed: {outcome}");
     }
     let (route, outcome) = (route.to_owned(), outcome.unwrap_or("replied"));
-    metrics::counter!("tideover_observed_total", "route" => route, "outcome" => outcome)
-        .increment(1);
+    metrics::observed(route, outcome).increment(1);
 }

@@ -18,6 +18,7 @@ use super::{
 use crate::{
     message::Cause,
     proxy::{Problem, upstream::Lease},
+    telemetry::metrics,
     transport::http::{has_token, strip_hop_headers},
 };
 
@@ -49,7 +50,7 @@ impl Exchange {
                 return result;
             }
             drop(result);
-            metrics::counter!("tideover_retries_total", "kind" => "request").increment(1);
+            metrics::retries("request").increment(1);
             let wait = retry.backoff.full_jitter(before, &mut rand::rng());
             tokio::time::sleep(wait).await;
         }

@@ -184,11 +184,11 @@ async fn ask_cors(
 /// Lists a session until its client is gone. While it polls, it counts as the connection that opened it.
 fn enlist(connection: &Connection, id: String, poller: Poller, mut ended: oneshot::Receiver<()>) {
     let (service, poller) = (connection.service.clone(), Arc::new(poller));
-    let seat = connection.seat.clone();
+    let permit = connection.permit.clone();
     service.pollers.0.lock().insert(id.clone(), Listed::Polling(poller.clone()));
     tokio::spawn(async move {
         poller.door.closed().await;
-        drop((poller, seat));
+        drop((poller, permit));
         if ended.try_recv() == Err(TryRecvError::Empty) {
             service.pollers.0.lock().insert(id.clone(), Listed::Upgraded);
             let _ = ended.await;

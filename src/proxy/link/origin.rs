@@ -17,8 +17,9 @@ use self::{
 };
 use crate::{
     config::Endpoint,
+    limits::ConnectionPermit,
     link::Directory,
-    proxy::{Service, gate::Seat, listener::Rejection},
+    proxy::{Service, listener::Rejection},
     transport::{quic, tcp},
 };
 
@@ -43,12 +44,13 @@ struct Hub {
 }
 
 impl Hub {
-    fn seat(&self, address: SocketAddr) -> Option<Arc<Seat>> {
-        let seat = self.service.gate.admit(self.service.settings().limits.connections);
-        if seat.is_none() {
+    fn permit(&self, address: SocketAddr) -> Option<Arc<ConnectionPermit>> {
+        let permit =
+            self.service.connection_limiter.admit(self.service.settings().limits.connections);
+        if permit.is_none() {
             Rejection::Connections.count(address);
         }
-        seat
+        permit
     }
 }
 
@@ -73,8 +75,10 @@ impl Origin {
         let lobby = Lobby::new();
         loop {
             let (socket, address) = tcp::accept(&self.tcp).await;
-            if let Some(seat) = self.hub.seat(address) {
-                let handshake = admit::over_tcp(self.hub.clone(), socket, address, seat);
+            if tcp::is_short_of_descriptors(&socket) {
+                Rejection::Descriptors.count(address);
+            } else if let Some(permit) = self.hub.permit(address) {
+                let handshake = admit::over_tcp(self.hub.clone(), socket, address, permit);
                 self.let_in(&lobby, address, handshake).await;
             }
         }
@@ -92,9 +96,10 @@ impl Origin {
             let (address, is_busy) = (incoming.address(), lobby.guests() >= UNPROVEN_HANDSHAKES);
             let incoming = if is_busy { incoming.validate() } else { Some(incoming) };
             if let Some(incoming) = incoming
-                && let Some(seat) = self.hub.seat(address)
+                && let Some(permit) = self.hub.permit(address)
             {
-                let handshake = admit::over_udp(self.hub.clone(), incoming, acceptor.clone(), seat);
+                let handshake =
+                    admit::over_udp(self.hub.clone(), incoming, acceptor.clone(), permit);
                 self.let_in(&lobby, address, handshake).await;
             }
         }

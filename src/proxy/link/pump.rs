@@ -6,13 +6,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use metrics::{Counter, Gauge, counter, gauge, histogram};
+use ::metrics::{Counter, Gauge};
 use tokio::time::Sleep;
 
 use super::shared::Shared;
 use crate::{
     link::{Carrier, Counts, End, Report},
     message::{Frame, Message, PeerEvent},
+    telemetry::metrics,
     transport::Peer,
 };
 
@@ -46,13 +47,13 @@ impl Pump {
     }
 
     pub fn attach(&mut self, carrier: Carrier, peer: Box<dyn Peer>) {
-        let connections = gauge!("tideover_link_connections", "carrier" => carrier.label());
+        let connections = metrics::link_connections(carrier.label());
         connections.increment(1);
         let counters = [
-            counter!("tideover_link_packets_total"),
-            counter!("tideover_link_lost_packets_total"),
-            counter!("tideover_link_copies_total"),
-            counter!("tideover_link_resends_total"),
+            metrics::link_packets(),
+            metrics::link_lost_packets(),
+            metrics::link_copies(),
+            metrics::link_resends(),
         ];
         let (counted, sampled_at) = (Counts::default(), Instant::now());
         self.wire = Some(Wire { peer, connections, counters, counted, sampled_at });
@@ -149,7 +150,7 @@ impl Wire {
         self.counted = report.counts;
         if now >= self.sampled_at + RTT_SAMPLING {
             self.sampled_at = now;
-            histogram!("tideover_link_rtt_seconds").record(report.rtt);
+            metrics::link_rtt_seconds().record(report.rtt);
         }
     }
 }

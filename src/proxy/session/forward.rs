@@ -18,12 +18,10 @@ use tokio::{
 
 use super::mailbox::Returning;
 use crate::{
+    cluster::{Holder, Registration, ReplicaLost},
     compression::BROWSER_OFFER,
     message::{Acceptance, Digest, Frame, PeerEvent, Upgrade},
-    proxy::{
-        Client, Service,
-        fleet::{Holder, Listing, Silence, Visitor},
-    },
+    proxy::{Client, ForwardedClient, Service},
     transport::{Peer, Stream, raw_peer, websocket},
 };
 
@@ -33,16 +31,16 @@ const HANDOVER_TIMEOUT: Duration = Duration::from_secs(60);
 /// The way to a session that another replica holds.
 pub(super) struct ReplicaConnection {
     pub peer: Box<dyn Peer>,
-    pub silence: Silence,
+    pub lost: ReplicaLost,
 }
 
 /// Lets the other replicas find a session by its resume key. `None` if there are none.
-pub(super) fn list(service: &Arc<Service>, key: Digest) -> Option<Listing> {
-    let (fleet, service) = (service.fleet.as_ref()?, service.clone());
-    Some(fleet.list(name(&service, key), move |stream, visitor| {
+pub(super) fn list(service: &Arc<Service>, key: Digest) -> Option<Registration> {
+    let (cluster, service) = (service.cluster.as_ref()?, service.clone());
+    Some(cluster.register(name(&service, key), move |stream, forwarded: ForwardedClient| {
         tokio::spawn(timeout(
             HANDOVER_TIMEOUT,
-            receive(service.clone(), key, stream, visitor.client),
+            receive(service.clone(), key, stream, forwarded.client),
         ));
     }))
 }
@@ -54,17 +52,18 @@ pub(super) async fn find(
     client: Client,
     greeted: bool,
 ) -> Option<(Acceptance, ReplicaConnection)> {
-    let (fleet, visitor) =
-        (service.fleet.as_ref()?, Visitor { client, is_certified: false, lossy: false });
-    let Holder::Reached(stream, card) = fleet.pass(name(service, key), visitor).await else {
+    let (cluster, forwarded) =
+        (service.cluster.as_ref()?, ForwardedClient { client, is_certified: false, lossy: false });
+    let Holder::Reached(stream, replica) = cluster.forward(name(service, key), forwarded).await
+    else {
         return None;
     };
-    let silence = fleet.silence_of(card);
+    let lost = cluster.watch(replica);
     let (acceptance, peer) = tokio::select! {
         entered = timeout(HANDOVER_TIMEOUT, enter(service, stream, greeted)) => entered.ok()?.ok()?,
-        () = silence.clone() => return None,
+        () = lost.clone() => return None,
     };
-    Some((acceptance, ReplicaConnection { peer, silence }))
+    Some((acceptance, ReplicaConnection { peer, lost }))
 }
 
 async fn enter(

@@ -7,8 +7,9 @@ use std::{
 
 use crate::{
     message::{Digest, Frame, PeerEvent, Side},
-    proxy::{Client, Entry, Journal},
+    proxy::Client,
     session::{Awaited, Report, Session, Verdict},
+    telemetry::journal::{Entry, Journal},
 };
 
 #[derive(Clone, Debug)]
@@ -84,7 +85,7 @@ impl Inspection {
             PeerEvent::Failed(reason) => (reason.label(), None),
         };
         tracing::info!(
-            target: crate::telemetry::UNLIMITED,
+            target: crate::telemetry::log::UNLIMITED,
             session = self.number,
             player = player.map(display),
             ?from,

@@ -7,7 +7,6 @@ use std::{
 };
 
 use futures_util::FutureExt;
-use metrics::counter;
 use tracing::field::display;
 
 use super::{
@@ -26,7 +25,7 @@ use crate::{
     message::{Digest, Frame, Message, Opening, PeerEvent, PerSide, Side},
     proxy::{Client, Service},
     session::{Action, Dialled, OutboxChange, Report, Rules, Session, Verdict},
-    telemetry,
+    telemetry::{self, metrics},
     transport::Peer,
 };
 
@@ -101,9 +100,9 @@ impl Io {
         self.peers[side] = Some(peer);
     }
 
-    pub fn attach_holder(&mut self, ReplicaConnection { peer, silence }: ReplicaConnection) {
+    pub fn attach_holder(&mut self, ReplicaConnection { peer, lost }: ReplicaConnection) {
         self.attach(Side::Server, peer);
-        self.jobs(None).start(silence.map(|()| Completion::HolderLost));
+        self.jobs(None).start(lost.map(|()| Completion::HolderLost));
     }
 
     pub fn polled<'a, 'b>(&'a mut self, cx: &'a mut Context<'b>) -> Polled<'a, 'b> {
@@ -126,7 +125,7 @@ impl Io {
             tracing::info!(session, player, %reason, %address, "session ended");
             reason.label()
         });
-        counter!("tideover_sessions_ended_total", "reason" => reason).increment(1);
+        metrics::sessions_ended(reason).increment(1);
     }
 
     fn carry_out(&mut self, action: Action, session: &Session) {
@@ -135,11 +134,11 @@ impl Io {
         match action {
             Action::Report(report) => {
                 self.meters.count(&report);
-                service.reports.consider(account(), &report);
+                service.dead_letters.consider(account(), &report);
                 self.inspection.record(&service.journal, player, &report);
             }
-            Action::Resent => counter!("tideover_retries_total", "kind" => "request").increment(1),
-            Action::Undelivered(lost) => service.reports.undelivered(account(), &lost),
+            Action::Resent => metrics::retries("request").increment(1),
+            Action::Undelivered(lost) => service.dead_letters.undelivered(account(), &lost),
             Action::Unprotected(reason) => telemetry::unprotected(reason),
             Action::Outbox(change) => self.change_outbox(*change, player),
             Action::Dial => self.dial(session),
@@ -229,7 +228,7 @@ impl Io {
         if let Some(own) = &mut self.resume {
             let index = &self.service.sessions.resumable;
             own.move_to(key, index, self.inspection.number, &self.mailbox);
-            own.listing = key.and_then(|key| forward::list(&self.service, key));
+            own.registration = key.and_then(|key| forward::list(&self.service, key));
         }
     }
 
@@ -258,7 +257,7 @@ impl SessionIo for Polled<'_, '_> {
         let peer = self.io.peers[from].as_mut()?;
         let Poll::Ready(event) = peer.poll_event(self.cx, wants_frames) else { return None };
         if event == PeerEvent::Back {
-            counter!("tideover_resumes_total").increment(1);
+            metrics::resumes().increment(1);
         }
         self.io.inspection.trace(&self.io.service.journal, session.player_id(), from, &event);
         Some(event)
@@ -293,7 +292,7 @@ impl SessionIo for Polled<'_, '_> {
             }
             Effect::AttachClient => {
                 if let Some(returning) = io.returning.take() {
-                    counter!("tideover_resumes_total").increment(1);
+                    metrics::resumes().increment(1);
                     io.inspection.client = returning.client;
                     io.attach(Side::Client, returning.peer);
                 }
@@ -326,8 +325,7 @@ impl SessionIo for Polled<'_, '_> {
 
 fn count_observed(report: &Report, player: Option<Digest>) {
     let (route, outcome) = (report.route.label(), report.verdict.label());
-    counter!("tideover_observed_total", "route" => route.to_owned(), "outcome" => outcome)
-        .increment(1);
+    metrics::observed(route.to_owned(), outcome).increment(1);
     if report.verdict != Verdict::Answered {
         let id = report.address.as_ref().map(|address| display(address.id()));
         tracing::info!(route, id, player = player.map(display), "observed: {outcome}");

@@ -2,9 +2,12 @@
 
 use std::sync::{Arc, OnceLock};
 
-use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
+use ::metrics::{Counter, Gauge, Histogram};
 
-use crate::session::{Matched, Report, Rules, Session, Verdict};
+use crate::{
+    session::{Matched, Report, Rules, Session, Verdict},
+    telemetry::metrics,
+};
 
 /// A session reports its buffers in steps of this size, so that small traffic costs no update.
 const BUFFER_STEP: usize = 4096;
@@ -23,19 +26,19 @@ struct RouteMeters {
 
 impl RouteMeters {
     fn new(route: &Matched) -> Self {
-        let seconds = histogram!("tideover_request_seconds", "route" => route.label().to_owned());
+        let seconds = metrics::request_seconds(route.label().to_owned());
         Self { replied: requests(route, "replied"), seconds }
     }
 }
 
 fn requests(route: &Matched, outcome: &'static str) -> Counter {
-    counter!("tideover_requests_total", "route" => route.label().to_owned(), "outcome" => outcome)
+    metrics::requests(route.label().to_owned(), outcome)
 }
 
 impl Meters {
     pub fn new(rules: &Arc<Rules>) -> Self {
         let routes = (0..=rules.routes.iter().count()).map(|_| OnceLock::new()).collect();
-        Self { rules: rules.clone(), routes, buffered: gauge!("tideover_buffered_bytes") }
+        Self { rules: rules.clone(), routes, buffered: metrics::buffered_bytes() }
     }
 
     pub fn are_for(&self, rules: &Arc<Rules>) -> bool {
@@ -46,7 +49,7 @@ impl Meters {
         let Report { route, verdict, .. } = report;
         if report.address.is_none() {
             let route = route.label().to_owned();
-            return counter!("tideover_dropped_messages_total", "route" => route).increment(1);
+            return metrics::dropped_messages(route).increment(1);
         }
         let from_older_rules;
         let meters = if self.are_for(route.rules()) {
@@ -72,7 +75,7 @@ pub(super) struct Share {
 
 impl Share {
     pub fn new() -> Self {
-        gauge!("tideover_sessions").increment(1);
+        metrics::sessions().increment(1);
         Self { buffered: 0, held: false }
     }
 
@@ -84,7 +87,7 @@ impl Share {
         }
         let held = session.away_since().is_some();
         if held != self.held {
-            gauge!("tideover_sessions_held").increment(if held { 1.0 } else { -1.0 });
+            metrics::sessions_held().increment(if held { 1.0 } else { -1.0 });
             self.held = held;
         }
     }
@@ -92,8 +95,8 @@ impl Share {
 
 impl Drop for Share {
     fn drop(&mut self) {
-        gauge!("tideover_sessions").decrement(1);
-        gauge!("tideover_sessions_held").decrement(u8::from(self.held));
-        gauge!("tideover_buffered_bytes").decrement(self.buffered as f64);
+        metrics::sessions().decrement(1);
+        metrics::sessions_held().decrement(u8::from(self.held));
+        metrics::buffered_bytes().decrement(self.buffered as f64);
     }
 }

@@ -22,9 +22,10 @@ use crate::{
     limits::{Account, Charge},
     message::{Digest, Outcome},
     protocol::Codec,
-    proxy::{Service, reports::DeadLetter},
+    proxy::Service,
     session::{Kept, OutboxChange},
     store::{Store, StoreError, Swap, json},
+    telemetry::dead_letters::DeadLetter,
 };
 
 const RETRY: Duration = Duration::from_millis(500);
@@ -213,7 +214,7 @@ impl Mirror {
 
     fn give_up(&self, stored: &Stored, reason: &str) {
         let saved = BASE64.decode(stored.base64.as_bytes()).unwrap_or_default();
-        self.service.reports.file(DeadLetter {
+        self.service.dead_letters.file(DeadLetter {
             player: Some(self.player),
             address: self.address,
             http_label: None,

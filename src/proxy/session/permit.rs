@@ -4,9 +4,10 @@ use std::{net::SocketAddr, sync::Arc, time::Instant};
 
 use super::mailbox::{Command, Mail, Mailbox};
 use crate::{
-    limits::{Charge, Seniority},
+    limits::{Charge, ConnectionPermit, Seniority},
     message::{Opening, Reason},
-    proxy::{Client, Service, gate::Seat},
+    proxy::{Client, Service},
+    telemetry::metrics,
 };
 
 /// What an idle session counts for.
@@ -15,7 +16,7 @@ const IDLE: usize = 8 * 1024;
 const STEP: usize = 4 * 1024;
 
 pub(super) struct SessionPermit {
-    _seat: Arc<Seat>,
+    _permit: Arc<ConnectionPermit>,
     /// The client that the session is charged to, behind any trusted balancer.
     pub address: SocketAddr,
     /// The size of the request that opened the session.
@@ -27,7 +28,7 @@ pub(super) struct SessionPermit {
 impl SessionPermit {
     pub fn take(service: &Service, opening: &Opening, client: &Client) -> Result<Self, Reason> {
         let refuse = |cause: &'static str, reason| {
-            metrics::counter!("tideover_refused_connections_total", "reason" => cause).increment(1);
+            metrics::refused_connections(cause).increment(1);
             Err(reason)
         };
         let (settings, mut address, mut opening_bytes) = (service.settings(), client.address, 0);
@@ -42,13 +43,13 @@ impl SessionPermit {
             return refuse("memory", Reason::Overloaded);
         }
         let is_balancer = settings.trusted.contains(address.ip());
-        let seat = match service.session_gate.admit(settings.limits.sessions) {
-            Some(seat) if is_balancer || seat.assign(address.ip(), None) => seat,
+        let permit = match service.session_limiter.admit(settings.limits.sessions) {
+            Some(permit) if is_balancer || permit.assign(address.ip(), None) => permit,
             _ => return refuse("sessions", Reason::Overloaded),
         };
         // The request is copied on its way to the server.
         let charge = service.memory.charge(address.ip(), IDLE + 2 * opening_bytes / STEP * STEP);
-        Ok(Self { _seat: seat, address, opening_bytes, charge, held_since: None })
+        Ok(Self { _permit: permit, address, opening_bytes, charge, held_since: None })
     }
 
     /// A session that has to go finds [`Command::Shed`] in its mailbox. This returns false if that

@@ -12,9 +12,9 @@ use tokio::sync::oneshot;
 
 use super::mailbox::{Mail, Mailbox, ResumeSlot};
 use crate::{
+    cluster::Registration,
     compression::Agreement,
     message::{Acceptance, Digest},
-    proxy::fleet::Listing,
     transport::http::detached,
 };
 
@@ -28,7 +28,7 @@ pub(super) struct ResumeIndex(Mutex<BTreeMap<(Digest, u64), Arc<Mailbox>>>);
 /// One session's entry in the index.
 pub(super) struct Resumable {
     key: Option<Digest>,
-    pub listing: Option<Listing>,
+    pub registration: Option<Registration>,
     subprotocol: Option<HeaderValue>,
     deflate: Option<Agreement>,
     challengers: Vec<oneshot::Sender<ResumeSlot>>,
@@ -53,7 +53,7 @@ impl Resumable {
     pub fn new(accepted: &HeaderMap) -> Self {
         let subprotocol = accepted.get(SEC_WEBSOCKET_PROTOCOL).map(detached);
         let deflate = Agreement::read(accepted).unwrap_or_default();
-        Self { key: None, listing: None, subprotocol, deflate, challengers: Vec::new() }
+        Self { key: None, registration: None, subprotocol, deflate, challengers: Vec::new() }
     }
 
     pub fn move_to(

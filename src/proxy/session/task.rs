@@ -54,7 +54,7 @@ impl Task {
             seed: rand::random(),
         };
         let prepare = |session: &mut Session| {
-            if service.reports.has_payloads {
+            if service.dead_letters.has_payloads {
                 session.report_payloads();
             }
             prepare(session);

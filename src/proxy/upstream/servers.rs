@@ -27,6 +27,7 @@ use crate::{
     message::{Cause, Digest, Failure},
     policy::RetryBudget,
     proxy::{Client, StartError},
+    telemetry::metrics,
     transport::{Stream, proxy_header, tls},
 };
 
@@ -139,7 +140,7 @@ impl Servers {
                 next = self.pick(affinity).filter(|server| self.may_retry(server));
             }
             if next.is_some() {
-                metrics::counter!("tideover_retries_total", "kind" => "connect").increment(1);
+                metrics::retries("connect").increment(1);
             }
         }
     }

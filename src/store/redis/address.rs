@@ -16,7 +16,7 @@ pub struct Address {
     pub topology: Topology,
     /// The data nodes, or the sentinels with the data nodes' credentials.
     pub nodes: Vec<ConnectionInfo>,
-    /// Stands in for the system's roots.
+    /// These certificates replace the system's roots.
     pub trust: Option<TlsCertificates>,
 }
 
@@ -102,7 +102,7 @@ impl Address {
     }
 }
 
-/// The hosts alone.
+/// Shows the hosts alone, so that no password is logged.
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let hosts: Vec<_> = self.nodes.iter().map(|node| node.addr().to_string()).collect();

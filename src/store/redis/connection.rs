@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::address::{Address, Topology};
 
-/// Inside the store's own deadline, so that a silent node is noticed here and left.
+/// This is shorter than the store's own deadline, so that a silent node is noticed here and left.
 const TIMEOUT: Duration = Duration::from_millis(1500);
 /// A primary that a sentinel has replaced goes on taking writes for seconds, and all of them are
 /// lost. The crate's own client asks the sentinels only when it connects.
@@ -71,7 +71,7 @@ impl Connection {
         })
     }
 
-    /// Whether it is no use even while there is no other.
+    /// Whether it should not be used even while there is no other connection.
     pub fn is_broken(&self) -> bool {
         self.failed.is_cancelled() && !self.is_cluster()
     }
@@ -80,10 +80,10 @@ impl Connection {
         matches!(self.nodes, Nodes::Cluster(_))
     }
 
-    /// Ready once the primary may have moved.
+    /// Waits until the primary may have moved.
     pub async fn outdated(&self) {
         let Some(sentinel) = &self.sentinel else { return self.failed.cancelled().await };
-        if let Some(Ok(())) = self.failed.run_until_cancelled(sentinel.change_of_mind()).await {
+        if let Some(Ok(())) = self.failed.run_until_cancelled(sentinel.primary_changed()).await {
             self.failed.cancel();
         }
     }
@@ -147,8 +147,8 @@ impl Sentinel {
         other
     }
 
-    /// Ready once it names another primary.
-    async fn change_of_mind(&self) -> RedisResult<()> {
+    /// Waits until the sentinel names another primary.
+    async fn primary_changed(&self) -> RedisResult<()> {
         let mut connection = self.connection.clone();
         while self.question.query_async::<(String, u16)>(&mut connection).await? == self.primary {
             sleep(ASK_SENTINEL_EVERY).await;

@@ -14,7 +14,7 @@ use std::{
 
 use rusqlite::Connection;
 
-use super::error::FileError;
+use super::{error::FileError, table::PAGE_SIZE};
 
 /// How much a power cut can lose.
 const EVERY: Duration = Duration::from_secs(1);
@@ -32,13 +32,8 @@ pub struct Checkpoints {
 }
 
 impl Checkpoints {
-    pub fn start(
-        writer: &Connection,
-        own: Connection,
-        path: &Path,
-        page_size: u64,
-    ) -> Result<Self, FileError> {
-        writer.pragma_update(None, "wal_autocheckpoint", (USUAL_LOG / page_size) as i64)?;
+    pub fn start(writer: &Connection, own: Connection, path: &Path) -> Result<Self, FileError> {
+        writer.pragma_update(None, "wal_autocheckpoint", (USUAL_LOG / PAGE_SIZE) as i64)?;
         writer.pragma_update(None, "journal_size_limit", LONG_LOG as i64)?;
         own.busy_timeout(READER_TIMEOUT)?;
         let (log, (_stop, stopped)) = (path.with_extension("db-wal"), mpsc::channel());
@@ -59,7 +54,7 @@ impl Checkpoints {
     }
 }
 
-/// Gives the size of the log.
+/// Returns the size of the log.
 fn checkpoint(connection: &Connection, log: &Path) -> Result<u64, FileError> {
     // A checkpoint that a reader holds back syncs nothing. Closing this file drops no lock.
     let log = File::options().write(true).open(log)?;

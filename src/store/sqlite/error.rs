@@ -21,7 +21,7 @@ pub enum FileError {
 }
 
 impl FileError {
-    /// Whether waiting cannot mend it.
+    /// Whether trying again later is pointless.
     pub fn is_final(&self) -> bool {
         matches!(self, Self::Newer(_) | Self::Foreign | Self::Damaged(_))
     }

@@ -5,13 +5,10 @@ use std::{io, path::Path};
 use rusqlite::{Connection, OpenFlags, TransactionBehavior, config::DbConfig};
 
 use super::{checkpoints::Checkpoints, error::FileError, table};
-use crate::store::private;
+use crate::private_file;
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"tide");
 const SCHEMA_VERSION: i32 = 3;
-/// A row wastes up to half a page, so small pages keep a record near the size of its reply. This
-/// has no effect on a file that exists.
-const PAGE_SIZE: i64 = 512;
 
 /// A commit reaches the kernel, which outlives a crash, but does not wait for the disk.
 const SETTINGS: &str = "
@@ -26,7 +23,6 @@ const DROP_OLD_INDEX: &str = "DROP TABLE IF EXISTS prefixes";
 
 pub struct Database {
     pub connection: Connection,
-    pub page_size: u64,
     pub checkpoints: Checkpoints,
 }
 
@@ -34,20 +30,17 @@ impl Database {
     pub fn open(path: &Path) -> Result<Self, FileError> {
         create_privately(path)?;
         let mut connection = connect(path)?;
-        connection.pragma_update(None, "page_size", PAGE_SIZE)?;
         adopt(&mut connection)?;
         connection.execute_batch(SETTINGS)?;
-        let page_size: u32 = connection.pragma_query_value(None, "page_size", |row| row.get(0))?;
-        let page_size = page_size.into();
-        let checkpoints = Checkpoints::start(&connection, connect(path)?, path, page_size)?;
-        Ok(Self { connection, page_size, checkpoints })
+        let checkpoints = Checkpoints::start(&connection, connect(path)?, path)?;
+        Ok(Self { connection, checkpoints })
     }
 }
 
 /// SQLite gives its side files the permissions of the main one.
 fn create_privately(path: &Path) -> io::Result<()> {
     // An existing file is never opened, since closing it would drop SQLite's locks on it.
-    match private::file_in_folder(path)?.write(true).create_new(true).open(path) {
+    match private_file::in_folder(path)?.write(true).create_new(true).open(path) {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
         _ => Ok(()),
     }
@@ -76,10 +69,10 @@ fn adopt(connection: &mut Connection) -> Result<(), FileError> {
         }
         (APPLICATION_ID, 2, _) => {
             tracing::info!("migrating the store to schema {SCHEMA_VERSION}");
-            table::KEY_INDEX.to_owned()
+            table::ADDED_IN_3.to_owned()
         }
         (APPLICATION_ID, version @ SCHEMA_VERSION.., _) => return Err(FileError::Newer(version)),
-        (0, 0, 0) => [table::SCHEMA, table::KEY_INDEX].concat(),
+        (0, 0, 0) => [table::SCHEMA, table::ADDED_IN_3].concat(),
         _ => return Err(FileError::Foreign),
     };
     transaction.execute_batch(&steps)?;

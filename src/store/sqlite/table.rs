@@ -1,6 +1,6 @@
 //! The table of records, as one transaction sees it.
 
-use std::time::SystemTime;
+use std::{ops::RangeInclusive, time::SystemTime};
 
 use bytes::Bytes;
 use rusqlite::{Connection, OptionalExtension, Params, Result};
@@ -20,15 +20,27 @@ pub const SCHEMA: &str = "
         value      BLOB
     ) STRICT;
     CREATE INDEX records_by_expiry ON records (expires_ms);";
-/// Keys are hashes, so their first bytes find a row, and they make a much smaller index.
-pub const KEY_INDEX: &str = "CREATE INDEX records_by_key ON records (substr(key, 1, 8));";
+/// What schema 3 adds to schema 2. Keys are hashes, so their first bytes make a small index.
+///
+/// SQLite never spreads a row that fits on one page over two, so a row of 2.1 KiB takes 4 KiB.
+/// Values of such sizes are kept in `parts`, with 64 ids for each record, and their row is empty.
+pub const ADDED_IN_3: &str = "
+    CREATE INDEX records_by_key ON records (substr(key, 1, 8));
+    CREATE TABLE parts (id INTEGER PRIMARY KEY, bytes BLOB NOT NULL) STRICT;
+    CREATE TRIGGER parts_of_deleted AFTER DELETE ON records WHEN length(old.value) = 0
+        BEGIN DELETE FROM parts WHERE id BETWEEN old.id * 64 AND old.id * 64 + 63; END;
+    CREATE TRIGGER parts_of_updated AFTER UPDATE ON records WHEN length(old.value) = 0
+        BEGIN DELETE FROM parts WHERE id BETWEEN old.id * 64 AND old.id * 64 + 63; END;";
+/// Eight parts fill a page.
+const PART: usize = 496;
+const KEPT_IN_PARTS: RangeInclusive<usize> = 900..=32 * PART;
 
+pub const PAGE_SIZE: u64 = 4096;
 /// Roughly what a row and its index entries take beside the value.
 const OVERHEAD: u64 = 96;
 
 pub struct Table<'a> {
     connection: &'a Connection,
-    page_size: u64,
     now_ms: i64,
     used: u64,
     limit: u64,
@@ -38,8 +50,8 @@ pub struct Table<'a> {
 type Row = (Option<i64>, Option<Bytes>);
 
 impl<'a> Table<'a> {
-    pub fn begin(connection: &'a Connection, page_size: u64, limit: u64) -> Result<Self> {
-        let mut table = Self { connection, page_size, now_ms: 0, used: 0, limit };
+    pub fn begin(connection: &'a Connection, limit: u64) -> Result<Self> {
+        let mut table = Self { connection, now_ms: 0, used: 0, limit };
         table.execute("BEGIN IMMEDIATE", [])?;
         table.now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
         table.measure()?;
@@ -73,19 +85,30 @@ impl<'a> Table<'a> {
         }
         let expires_ms = self.now_ms + change.ttl.as_millis() as i64;
         match (id, change.new.as_deref()) {
-            (None, None) => 0,
-            (Some(id), None) => self.execute("DELETE FROM records WHERE id = ?", [id])?,
-            (Some(id), Some(new)) => {
-                let update = "UPDATE records SET expires_ms = ?, value = ? WHERE id = ?";
-                self.execute(update, (expires_ms, new, id))?
-            }
-            (None, Some(new)) => {
-                let insert = "INSERT INTO records (key, expires_ms, value) VALUES (?, ?, ?)";
-                self.execute(insert, (change.key.0, expires_ms, new))?
-            }
-        };
+            (None, None) => {}
+            (Some(id), None) => drop(self.execute("DELETE FROM records WHERE id = ?", [id])?),
+            (id, Some(new)) => self.write(id, change.key, expires_ms, new)?,
+        }
         self.used += OVERHEAD + change.new.as_ref().map_or(0, Bytes::len) as u64;
         Ok(Some(Swap::Done))
+    }
+
+    fn write(&self, id: Option<i64>, key: Digest, expires_ms: i64, value: &[u8]) -> Result<()> {
+        let (in_row, in_parts) =
+            value.split_at(if KEPT_IN_PARTS.contains(&value.len()) { 0 } else { value.len() });
+        let id = if let Some(id) = id {
+            let update = "UPDATE records SET expires_ms = ?, value = ? WHERE id = ?";
+            self.execute(update, (expires_ms, in_row, id))?;
+            id
+        } else {
+            let insert = "INSERT INTO records (key, expires_ms, value) VALUES (?, ?, ?)";
+            self.execute(insert, (key.0, expires_ms, in_row))?;
+            self.connection.last_insert_rowid()
+        };
+        for (id, part) in (id * 64..).zip(in_parts.chunks(PART)) {
+            self.execute("INSERT INTO parts VALUES (?, ?)", (id, part))?;
+        }
+        Ok(())
     }
 
     fn find(&self, key: Digest) -> Result<Row> {
@@ -93,10 +116,18 @@ impl<'a> Table<'a> {
             "SELECT id, iif(expires_ms > ?2, value, NULL) FROM records INDEXED BY records_by_key
              WHERE substr(key, 1, 8) = substr(?1, 1, 8) AND key = ?1",
         )?;
-        let row = select.query_row((key.0, self.now_ms), |row| {
-            Ok((row.get(0)?, row.get::<_, Option<Vec<u8>>>(1)?.map(Bytes::from)))
-        });
-        Ok(row.optional()?.unwrap_or_default())
+        let row =
+            select.query_row((key.0, self.now_ms), |row| <(i64, Option<Vec<u8>>)>::try_from(row));
+        let Some((id, mut value)) = row.optional()? else { return Ok((None, None)) };
+        if let Some(value) = value.as_mut().filter(|value| value.is_empty()) {
+            let mut select = self.connection.prepare_cached(
+                "SELECT bytes FROM parts WHERE id BETWEEN ?1 * 64 AND ?1 * 64 + 63 ORDER BY id",
+            )?;
+            for part in select.query_map([id], |row| row.get::<_, Vec<u8>>(0))? {
+                value.extend(part?);
+            }
+        }
+        Ok((Some(id), value.map(Bytes::from)))
     }
 
     fn sweep(&self, at_most: i64) -> Result<usize> {
@@ -113,7 +144,7 @@ impl<'a> Table<'a> {
             self.connection.prepare_cached(pragma)?.query_row([], |row| row.get::<_, u32>(0))
         };
         let pages_in_use = pages("PRAGMA page_count")? - pages("PRAGMA freelist_count")?;
-        self.used = u64::from(pages_in_use) * self.page_size;
+        self.used = u64::from(pages_in_use) * PAGE_SIZE;
         Ok(())
     }
 

@@ -84,7 +84,7 @@ async fn every_metric_that_they_name_is_really_exported() {
 
 #[test]
 fn the_manual_lists_every_metric() {
-    let (manual, described) = (read("docs/operations.md"), read("src/admin/metrics.rs"));
+    let (manual, described) = (read("docs/operations.md"), read("src/telemetry/metrics.rs"));
     assert_eq!(metric_names(&manual), metric_names(&described));
 }
 

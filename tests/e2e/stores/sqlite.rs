@@ -7,7 +7,7 @@ use tideover::store::StoreError;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::*;
-use crate::support::{eventually, soon, tideover};
+use crate::support::{eventually, noise, soon, tideover};
 
 const LIMIT: u64 = 1 << 20;
 
@@ -49,7 +49,7 @@ async fn a_full_file_is_bounded_and_still_replays_after_a_restart() {
     fill(&store, LONG).await;
     let file = rusqlite::Connection::open(folder.path().join("state.db")).unwrap();
     let pages: u32 = file.query_row("PRAGMA page_count", [], |row| row.get(0)).unwrap();
-    assert!(u64::from(pages) * 512 <= LIMIT);
+    assert!(u64::from(pages) * 4096 <= LIMIT);
 
     let restarted = Store::sqlite(folder.path(), LIMIT / 2).unwrap();
     assert_eq!(restarted.claim(claim("early")).await, ClaimResult::Replied(sword()));
@@ -128,17 +128,34 @@ async fn a_record_takes_little_more_than_its_reply() {
     for size in [100, 700, 1400, 2100, 3000] {
         let folder = TempDir::new().unwrap();
         let store = Store::sqlite(folder.path(), 1 << 30).unwrap();
-        for claim in (0..200).map(claim) {
+        for claim in (0..400).map(claim) {
             assert_eq!(store.claim(claim).await, ClaimResult::Won);
-            store.settle(claim, Settlement::Replied(vec![7; size].into()));
+            store.settle(claim, Settlement::Replied(noise(size).into()));
         }
         store.flush().await;
         let file = rusqlite::Connection::open(folder.path().join("state.db")).unwrap();
         let used = "SELECT (page_count - freelist_count) * page_size
                     FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
-        let each = file.query_row(used, [], |row| row.get::<_, u32>(0)).unwrap() as usize / 200;
+        let each = file.query_row(used, [], |row| row.get::<_, u32>(0)).unwrap() as usize / 400;
         assert!(each < size + 450, "a reply of {size} bytes takes {each}");
+        assert_eq!(store.claim(claim(7)).await, ClaimResult::Replied(noise(size).into()));
     }
+}
+
+#[tokio::test]
+async fn a_value_in_parts_leaves_none_behind() {
+    let folder = TempDir::new().unwrap();
+    let (store, key, mut stored) =
+        (Store::sqlite(folder.path(), LIMIT).unwrap(), claim(0).key, None);
+    for size in [15_000, 1000, 0, 20_000, 2000] {
+        let value = Some(Bytes::from(noise(size)));
+        store.swap(key, stored, value.clone(), LONG).await.unwrap();
+        stored = store.load(key).await.unwrap();
+        assert!(stored == value, "{size}");
+    }
+    store.swap(key, stored.clone(), stored, Duration::ZERO).await.unwrap();
+    let file = rusqlite::Connection::open(folder.path().join("state.db")).unwrap();
+    assert_eq!(file.query_row("SELECT count(*) FROM parts", [], |row| row.get(0)), Ok(0));
 }
 
 #[test]

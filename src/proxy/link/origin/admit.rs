@@ -15,12 +15,11 @@ use super::{
     task::{self, Arrival, Command, Place},
 };
 use crate::{
-    limits::Seniority,
+    limits::{ConnectionPermit, Seniority},
     link::{self, Carrier, Hello, LinkParams, Secret},
     message::{Frame, Message, PeerEvent},
     proxy::{
         Client,
-        gate::Seat,
         link::{PACKET_LIMIT, limits},
         listener::{Rejection, identify},
     },
@@ -34,9 +33,10 @@ pub async fn over_tcp(
     hub: Arc<Hub>,
     mut socket: TcpStream,
     address: SocketAddr,
-    seat: Arc<Seat>,
+    permit: Arc<ConnectionPermit>,
 ) -> Result<Arrival, Rejection> {
-    let (address, dialled) = identify(&hub.service.settings(), &mut socket, address, &seat).await?;
+    let (address, dialled) =
+        identify(&hub.service.settings(), &mut socket, address, &permit).await?;
     // A dial that its edge gave up while it waited is not worth a handshake.
     if socket.ready(Interest::READABLE).await.ok().is_none_or(|ready| ready.is_read_closed()) {
         return Err(Rejection::Gone);
@@ -46,26 +46,31 @@ pub async fn over_tcp(
     let upgraded = websocket::accept(Box::new(stream), PACKET_LIMIT).await;
     let (_, peer) = upgraded.map_err(|_| Rejection::Gone)?;
     let client = Client { address, dialled, secure: false, linked: true, first_address: None };
-    Ok(Arrival { carrier: Carrier::Tcp, peer, place: Place::new(client, is_certified, None), seat })
+    Ok(Arrival {
+        carrier: Carrier::Tcp,
+        peer,
+        place: Place::new(client, is_certified, None),
+        permit,
+    })
 }
 
 pub async fn over_udp(
     hub: Arc<Hub>,
     incoming: quic::Incoming,
     acceptor: quic::Acceptor,
-    seat: Arc<Seat>,
+    permit: Arc<ConnectionPermit>,
 ) -> Result<Arrival, Rejection> {
     let address = incoming.address();
     let datagrams = incoming.accept(acceptor).await.map_err(|_| Rejection::Tls)?;
     let settings = hub.service.settings();
     let is_counted = !settings.trusted.contains(address.ip());
-    if is_counted && !seat.assign(address.ip(), settings.limits.connections_per_address) {
+    if is_counted && !permit.assign(address.ip(), settings.limits.connections_per_address) {
         return Err(Rejection::ConnectionsPerAddress);
     }
     let client =
         Client { address, dialled: hub.address, secure: false, linked: true, first_address: None };
     let place = Place::new(client, datagrams.is_certified(), Some(datagrams.remote_addr()));
-    Ok(Arrival { carrier: Carrier::Udp, peer: Box::new(datagrams), place, seat })
+    Ok(Arrival { carrier: Carrier::Udp, peer: Box::new(datagrams), place, permit })
 }
 
 pub async fn serve(
@@ -139,7 +144,7 @@ async fn find_link(
         return Ok(link.clone());
     }
     // It may have lived on a replica that is gone, so nothing that was sent on it counts as unseen.
-    if let Some(secret) = hello.resume.filter(|_| hub.service.fleet.is_some()) {
+    if let Some(secret) = hello.resume.filter(|_| hub.service.cluster.is_some()) {
         directory.remove(Instant::now(), secret.digest());
     }
     // A link that is worth keeping has a connection or a session.

@@ -12,13 +12,10 @@ use super::{
     task::{Arrival, Place},
 };
 use crate::{
+    cluster::{self, Holder, Registration},
     link::{Carrier, Hello, Secret},
     message::{Digest, Frame, Message, PeerEvent},
-    proxy::{
-        fleet::{self, Holder, Listing, Visitor},
-        link::PACKET_LIMIT,
-        listener::Rejection,
-    },
+    proxy::{ForwardedClient, link::PACKET_LIMIT, listener::Rejection},
     transport::{Peer, Stream, websocket},
 };
 
@@ -26,23 +23,27 @@ use crate::{
 const PACKETS_PER_TURN: usize = 64;
 
 /// Lets the other replicas find a link. `None` if there are none.
-pub fn list(hub: &Arc<Hub>, link: Digest) -> Option<Listing> {
-    let (fleet, hub) = (hub.service.fleet.as_ref()?, hub.clone());
-    Some(fleet.list(link, move |stream, visitor| {
-        let handshake = receive(hub.clone(), stream, visitor);
-        tokio::spawn(admit::serve(hub.clone(), visitor.client.address, handshake));
+pub fn list(hub: &Arc<Hub>, link: Digest) -> Option<Registration> {
+    let (cluster, hub) = (hub.service.cluster.as_ref()?, hub.clone());
+    Some(cluster.register(link, move |stream, forwarded: ForwardedClient| {
+        let handshake = receive(hub.clone(), stream, forwarded);
+        tokio::spawn(admit::serve(hub.clone(), forwarded.client.address, handshake));
     }))
 }
 
-async fn receive(hub: Arc<Hub>, stream: Stream, visitor: Visitor) -> Result<Arrival, Rejection> {
-    let seat = hub.seat(visitor.client.address).ok_or(Rejection::Gone)?;
+async fn receive(
+    hub: Arc<Hub>,
+    stream: Stream,
+    forwarded: ForwardedClient,
+) -> Result<Arrival, Rejection> {
+    let permit = hub.permit(forwarded.client.address).ok_or(Rejection::Gone)?;
     let (_, peer) = websocket::accept(stream, PACKET_LIMIT).await.map_err(|_| Rejection::Gone)?;
-    let carrier = if visitor.lossy { Carrier::Udp } else { Carrier::Tcp };
+    let carrier = if forwarded.lossy { Carrier::Udp } else { Carrier::Tcp };
     Ok(Arrival {
         carrier,
         peer,
-        place: Place::new(visitor.client, visitor.is_certified, None),
-        seat,
+        place: Place::new(forwarded.client, forwarded.is_certified, None),
+        permit,
     })
 }
 
@@ -57,18 +58,18 @@ pub async fn greet(
 ) -> Result<Option<Box<dyn Peer>>, Rejection> {
     let name =
         link.map(|secret| secret.digest()).filter(|name| hub.directory.lock().get(name).is_none());
-    let Some((fleet, name)) = hub.service.fleet.as_ref().zip(name) else { return Ok(None) };
-    let visitor = Visitor {
+    let Some((cluster, name)) = hub.service.cluster.as_ref().zip(name) else { return Ok(None) };
+    let forwarded = ForwardedClient {
         client: place.client,
         is_certified: place.is_certified,
         lossy: carrier == Carrier::Udp,
     };
-    let stream = match fleet.pass(name, visitor).await {
+    let stream = match cluster.forward(name, forwarded).await {
         Holder::Reached(stream, _) => stream,
         Holder::Nobody => return Ok(None),
         Holder::Unsure => return Err(Rejection::Gone),
     };
-    let mut holder = fleet::upgrade(stream, PACKET_LIMIT).await.map_err(|_| Rejection::Gone)?;
+    let mut holder = cluster::upgrade(stream, PACKET_LIMIT).await.map_err(|_| Rejection::Gone)?;
     holder.send(Frame::Data(Message::binary(hello.encode())));
     poll_fn(|cx| holder.poll_flush(cx)).await;
     Ok(Some(holder))

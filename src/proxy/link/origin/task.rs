@@ -14,14 +14,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Hub, elsewhere};
 use crate::{
-    limits::Charge,
+    cluster::Registration,
+    limits::{Charge, ConnectionPermit},
     link::{Carrier, End, Hello, OriginLink},
     message::{Acceptance, Digest, Opening, Reason},
     proxy::{
-        Client, Problem, Service,
-        fleet::Listing,
-        gate::Seat,
-        http as web,
+        Client, Problem, Service, http as web,
         link::{
             pump::Pump,
             shared::{Channel, Shared},
@@ -48,7 +46,7 @@ pub struct Arrival {
     pub carrier: Carrier,
     pub peer: Box<dyn Peer>,
     pub place: Place,
-    pub seat: Arc<Seat>,
+    pub permit: Arc<ConnectionPermit>,
 }
 
 /// Where an edge is. A QUIC packet can claim any address, so a new one counts once it has lasted.
@@ -91,7 +89,7 @@ pub fn spawn(hub: &Arc<Hub>, end: OriginLink, address: IpAddr) -> mpsc::Sender<C
     let (sender, commands) = mpsc::channel(1);
     let (hub, name, link) = (hub.clone(), end.name(), Shared::new(end));
     let mut task = Task {
-        listing: elsewhere::list(&hub, name),
+        registration: elsewhere::list(&hub, name),
         charge: hub.service.memory.charge(address, LINK_MEMORY),
         hub,
         link,
@@ -101,7 +99,7 @@ pub fn spawn(hub: &Arc<Hub>, end: OriginLink, address: IpAddr) -> mpsc::Sender<C
         pump: Pump::new(),
         place: None,
         first_address: None,
-        seat: None,
+        permit: None,
         shed: CancellationToken::new(),
     };
     tokio::spawn(async move {
@@ -116,12 +114,12 @@ struct Task {
     link: Arc<Shared<OriginLink>>,
     name: Digest,
     is_listed: bool,
-    listing: Option<Listing>,
+    registration: Option<Registration>,
     commands: mpsc::Receiver<Command>,
     pump: Pump,
     place: Option<Place>,
     first_address: Option<std::net::IpAddr>,
-    seat: Option<Arc<Seat>>,
+    permit: Option<Arc<ConnectionPermit>>,
     charge: Charge,
     /// This is cancelled when the link's memory is needed.
     shed: CancellationToken,
@@ -139,7 +137,7 @@ impl Task {
             }
         }
         let now = self.pump.turn(cx, &self.link);
-        self.seat.take_if(|_| !self.pump.is_attached());
+        self.permit.take_if(|_| !self.pump.is_attached());
         self.place.iter_mut().for_each(|place| place.watch(now));
 
         let (opening, has_traffic, is_over, is_empty, unowned) = self.link.drive(|end| {
@@ -193,7 +191,7 @@ impl Task {
         })
     }
 
-    fn attach(&mut self, hello: Hello, Arrival { carrier, peer, place, seat }: Arrival) {
+    fn attach(&mut self, hello: Hello, Arrival { carrier, peer, place, permit }: Arrival) {
         if self.link.drive(|end| end.handle_hello(Instant::now(), &hello, carrier)) {
             let (link, address) = (self.name, place.client.address);
             tracing::debug!(%link, %address, carrier = carrier.label(), "an edge is linked");
@@ -201,7 +199,7 @@ impl Task {
             let most = if place.is_certified { limits.sessions } else { limits.sessions_per_link };
             self.link.drive(|end| end.channels().limits.sessions = most);
             self.pump.attach(carrier, peer);
-            (self.place, self.seat) = (Some(place), Some(seat));
+            (self.place, self.permit) = (Some(place), Some(permit));
         }
     }
 
@@ -211,7 +209,7 @@ impl Task {
             tracing::debug!(link = %self.name, %reason, "a link is over");
             self.link.drive(|end| end.end(Instant::now(), reason));
             self.pump.detach();
-            self.listing = None;
+            self.registration = None;
             self.hub.directory.lock().remove(Instant::now(), self.name);
         }
     }

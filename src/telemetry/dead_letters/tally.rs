@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::DeadLetter;
+use super::letter::DeadLetter;
 use crate::message::{Digest, Side};
 
 /// Past this many letters, a message is counted under its player alone.
@@ -14,7 +14,7 @@ const MOST_NAMED: usize = 16_384;
 
 #[derive(Default)]
 pub(super) struct Tally {
-    /// Each with its count, in the order of their first messages.
+    /// Each letter has its count, and they are in the order of their first messages.
     letters: Vec<(Value, u64)>,
     positions: HashMap<Digest, usize>,
 }
@@ -31,13 +31,15 @@ impl Tally {
         {
             let likeness = likeness(to, &letter);
             if let Some(&position) = self.positions.get(&likeness) {
-                return self.letters[position].1 += 1;
+                self.letters[position].1 += 1;
+                return;
             }
             if self.letters.len() < room {
                 let mut json = letter.to_json();
                 json["to"] = label(to).into();
                 self.positions.insert(likeness, self.letters.len());
-                return self.letters.push((json, 1));
+                self.letters.push((json, 1));
+                return;
             }
         }
     }

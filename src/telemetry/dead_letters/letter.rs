@@ -22,7 +22,7 @@ pub struct DeadLetter<'a> {
     /// This is set for HTTP, where `route` holds a path and `id` is a key, and either may be a
     /// secret. The log gets this label of the configured route instead.
     pub http_label: Option<&'a str>,
-    /// `None` for a message that expects no answer.
+    /// This is `None` for a message that expects no answer.
     pub id: Option<&'a str>,
     pub reason: &'a str,
     pub outcome: Outcome,

@@ -15,11 +15,12 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Line, count_lost};
+use super::outlet::Queued;
 use crate::{
     config,
     message::Digest,
     policy::Backoff,
+    telemetry::metrics,
     transport::{
         Stream,
         http::{Outbound, full},
@@ -30,7 +31,7 @@ use crate::{
 
 const AT_ONCE: usize = 8;
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// Spread over about two minutes, which covers a deployment of the receiver.
+/// The tries are spread over about two minutes, which covers a deployment of the receiver.
 const TRIES: u32 = 12;
 const BACKOFF: Backoff =
     Backoff { first: Duration::from_millis(500), cap: Duration::from_secs(40) };
@@ -47,12 +48,12 @@ impl Webhook {
         Ok(Self { url: url.clone(), tls: tls.map(Arc::new) })
     }
 
-    pub async fn post(self, mut queue: mpsc::UnboundedReceiver<Line>) {
+    pub async fn post(self, mut queue: mpsc::UnboundedReceiver<Queued>) {
         let lines = stream::poll_fn(|cx| queue.poll_recv(cx));
-        lines.for_each_concurrent(AT_ONCE, |line| self.deliver(line)).await;
+        lines.for_each_concurrent(AT_ONCE, |queued| self.deliver(queued)).await;
     }
 
-    async fn deliver(&self, line: Line) {
+    async fn deliver(&self, (line, _room): Queued) {
         for tried in 1..=TRIES {
             let sent = timeout(TIMEOUT, self.send(line.json.clone())).await;
             let Err(error) = sent.unwrap_or_else(|late| Err(late.into())) else { return };
@@ -62,7 +63,7 @@ impl Webhook {
             let pause = BACKOFF.full_jitter(tried - 1, &mut rand::rng());
             sleep(pause).await;
         }
-        count_lost("webhook");
+        metrics::dead_letters_lost("webhook").increment(1);
     }
 
     async fn send(&self, json: Bytes) -> Result<(), Box<dyn Error + Send + Sync>> {

@@ -3,7 +3,7 @@
 use std::{fs, io, path::Path};
 
 /// Makes the folder that `path` lies in, and returns options for creating the file.
-pub fn file_in_folder(path: &Path) -> io::Result<fs::OpenOptions> {
+pub fn in_folder(path: &Path) -> io::Result<fs::OpenOptions> {
     let (mut folder, mut file) = (fs::DirBuilder::new(), fs::OpenOptions::new());
     #[cfg(unix)]
     {

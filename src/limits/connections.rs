@@ -1,4 +1,4 @@
-//! Counts a proxy's open connections, in total and for each address.
+//! Counts a proxy's open connections or its sessions, in total and for each address.
 
 use std::{
     collections::{HashMap, hash_map::Entry},
@@ -15,50 +15,50 @@ use std::{
 use parking_lot::{Mutex, MutexGuard};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::{
-    limits::{Charge, network},
-    transport::{Io, Stream, tcp},
-};
+use super::{account::network, memory::Charge};
+use crate::transport::{Io, Stream, tcp};
 
 /// An address with fewer connections than this is never the one that is turned away.
 const FEW: usize = 8;
 
 #[derive(Default)]
-pub(super) struct Gate {
+pub struct ConnectionLimiter {
     total: AtomicUsize,
     by_address: Mutex<HashMap<IpAddr, usize>>,
 }
 
-/// One connection's place in the counts, given back on drop.
-pub(super) struct Seat {
-    gate: Arc<Gate>,
+/// One connection's place in the counts, which is given back when it is dropped.
+pub struct ConnectionPermit {
+    limiter: Arc<ConnectionLimiter>,
     /// How many connections there is room for, by the limit and by the descriptors.
     capacity: usize,
     address: Mutex<Option<IpAddr>>,
 }
 
-impl Gate {
-    pub(super) fn admit(self: &Arc<Self>, most: usize) -> Option<Arc<Seat>> {
+impl ConnectionLimiter {
+    /// Returns `None` if there are `most` already.
+    pub fn admit(self: &Arc<Self>, most: usize) -> Option<Arc<ConnectionPermit>> {
         let one_more = |total| (total < most).then_some(total + 1);
         self.total.fetch_update(Relaxed, Relaxed, one_more).ok()?;
-        Some(Arc::new(Seat {
-            gate: self.clone(),
+        Some(Arc::new(ConnectionPermit {
+            limiter: self.clone(),
             capacity: most.min(tcp::connection_capacity()),
             address: Mutex::new(None),
         }))
     }
 }
 
-impl Seat {
+impl ConnectionPermit {
     /// Counts this connection against `address` from now on, unless that address has its `most`.
     /// The last sixteenth of the capacity is closed to an address that has more than is left.
-    /// A balancer's connection changes hands from one request to the next.
-    pub(super) fn assign(&self, address: IpAddr, most: Option<usize>) -> bool {
+    /// It returns whether the connection may stay. A balancer's connection is assigned anew for each
+    /// request.
+    pub fn assign(&self, address: IpAddr, most: Option<usize>) -> bool {
         let address = network(address);
-        let left = self.capacity.saturating_add(1).saturating_sub(self.gate.total.load(Relaxed));
+        let left = self.capacity.saturating_add(1).saturating_sub(self.limiter.total.load(Relaxed));
         let share = if left <= self.capacity / 16 { left.max(FEW) } else { usize::MAX };
         let most = most.unwrap_or(usize::MAX).min(share);
-        let mut counts = self.vacate();
+        let mut counts = self.unassign();
         let count = counts.entry(address).or_default();
         if *count >= most {
             return false;
@@ -68,13 +68,13 @@ impl Seat {
         true
     }
 
-    /// Ties the seat to the socket, which may outlive its task or die before its session.
-    pub(super) fn attach(self: Arc<Self>, stream: impl Io, charge: Option<Charge>) -> Stream {
-        Box::new(Seated { stream, _seat: self, _charge: charge })
+    /// Ties the permit and any charge to the socket, which may outlive its task or die before its session.
+    pub fn attach(self: Arc<Self>, stream: impl Io, charge: Option<Charge>) -> Stream {
+        Box::new(Counted { stream, _permit: self, _charge: charge })
     }
 
-    fn vacate(&self) -> MutexGuard<'_, HashMap<IpAddr, usize>> {
-        let mut counts = self.gate.by_address.lock();
+    fn unassign(&self) -> MutexGuard<'_, HashMap<IpAddr, usize>> {
+        let mut counts = self.limiter.by_address.lock();
         if let Some(address) = self.address.lock().take()
             && let Entry::Occupied(mut count) = counts.entry(address)
         {
@@ -87,26 +87,26 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionPermit {
     fn drop(&mut self) {
-        drop(self.vacate());
-        self.gate.total.fetch_sub(1, Relaxed);
+        drop(self.unassign());
+        self.limiter.total.fetch_sub(1, Relaxed);
     }
 }
 
-struct Seated<S> {
+struct Counted<S> {
     stream: S,
-    _seat: Arc<Seat>,
+    _permit: Arc<ConnectionPermit>,
     _charge: Option<Charge>,
 }
 
-impl<S: Io> Io for Seated<S> {
+impl<S: Io> Io for Counted<S> {
     fn reset_on_drop(&self) {
         self.stream.reset_on_drop();
     }
 }
 
-impl<S: Io> AsyncRead for Seated<S> {
+impl<S: Io> AsyncRead for Counted<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -116,7 +116,7 @@ impl<S: Io> AsyncRead for Seated<S> {
     }
 }
 
-impl<S: Io> AsyncWrite for Seated<S> {
+impl<S: Io> AsyncWrite for Counted<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,

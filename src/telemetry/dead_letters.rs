@@ -4,6 +4,7 @@
 mod allowance;
 mod file;
 mod letter;
+mod outlet;
 mod tally;
 mod webhook;
 
@@ -13,30 +14,34 @@ use std::{
 };
 
 use bytes::Bytes;
-use metrics::counter;
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
+use tokio::sync::mpsc;
+use tokio_util::task::TaskTracker;
 
 pub use self::letter::DeadLetter;
-use self::{allowance::Allowances, tally::Tally};
+use self::{
+    allowance::Allowances,
+    outlet::{Line, Outlet, Priority},
+    tally::Tally,
+};
+use super::metrics;
 use crate::{
     config,
-    limits::{Account, Charge, Memory},
+    limits::{Account, Memory},
     message::{Failure, Outcome, Side},
     session::{LONGEST_PAYLOAD, Report, Undelivered, Verdict},
     transport::tls::TlsError,
 };
 
-/// Bytes of letters that may wait for the file, and again for the webhook. A small `memory` gets
+/// This many bytes of letters may wait for the file, and again for the webhook. A small `memory` gets
 /// smaller queues.
 const BACKLOG: usize = 32 << 20;
 const LEAST_BACKLOG: usize = 256 << 10;
 /// Lost messages are counted for this long before their letters are written.
 const TALLY_TIME: Duration = Duration::from_secs(1);
 
-pub struct Reports {
+pub struct DeadLetters {
     pub has_payloads: bool,
     /// A payload goes to the log only if the operator has named no other place for it.
     logs_payloads: bool,
@@ -47,32 +52,7 @@ pub struct Reports {
     unposted: TaskTracker,
 }
 
-/// Lost messages, and the letters of a client that is over its allowance, are of low priority. They
-/// get half of each queue and file, so that they never push out the letter of a purchase.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Priority {
-    High,
-    Low,
-}
-
-/// A queue that is bounded in bytes, before the file or the webhook.
-struct Outlet {
-    name: &'static str,
-    capacity: usize,
-    room: Arc<Semaphore>,
-    high: mpsc::UnboundedSender<Line>,
-    low: mpsc::UnboundedSender<Line>,
-}
-
-/// Dropping it counts as delivery.
-struct Line {
-    json: Bytes,
-    for_log: Bytes,
-    priority: Priority,
-    _place: (OwnedSemaphorePermit, TaskTrackerToken, Charge),
-}
-
-impl Reports {
+impl DeadLetters {
     pub fn start(settings: &config::Reports, memory: &Arc<Memory>) -> Result<Self, TlsError> {
         let capacity = (memory.limit() / 16).clamp(LEAST_BACKLOG, BACKLOG);
         let (lines, queue) = mpsc::unbounded_channel();
@@ -147,7 +127,7 @@ impl Reports {
         }
     }
 
-    /// Writes a letter of its own. Never blocks.
+    /// Files a letter that is not merged with others. It never blocks.
     pub fn file(&self, mut letter: DeadLetter) {
         if !self.has_payloads {
             letter.payload = None;
@@ -168,10 +148,10 @@ impl Reports {
     fn count(self: &Arc<Self>, to: Side, letter: DeadLetter) {
         let mut tally = self.tally.lock();
         if tally.is_empty() {
-            let reports = self.clone();
+            let letters = self.clone();
             tokio::spawn(async move {
                 tokio::time::sleep(TALLY_TIME).await;
-                reports.post_tally();
+                letters.post_tally();
             });
         }
         tally.add(to, letter);
@@ -185,45 +165,18 @@ impl Reports {
     }
 
     fn post(&self, json: String, mut for_log: Value, priority: Priority) {
-        counter!("tideover_dead_letters_total").increment(1);
+        metrics::dead_letters().increment(1);
         if !self.logs_payloads
             && let Some(fields) = for_log.as_object_mut()
         {
             fields.retain(|name, _| !name.starts_with("payload"));
         }
-        let [json, for_log] =
-            [json, for_log.to_string()].map(|text| Bytes::copy_from_slice(text.as_bytes()));
-        let size = json.len() + for_log.len();
+        let (json, for_log) = (Bytes::from(json), for_log.to_string());
+        let charge = self.memory.charge_shared(json.len() + for_log.len());
+        let line =
+            Arc::new(Line { json, for_log, priority, _pending: (self.unposted.token(), charge) });
         for outlet in &self.outlets {
-            let Some(room) = outlet.reserve(size, priority) else {
-                count_lost(outlet.name);
-                continue;
-            };
-            let _place = (room, self.unposted.token(), self.memory.charge_shared(size));
-            let line = Line { json: json.clone(), for_log: for_log.clone(), priority, _place };
-            let queue = if priority == Priority::High { &outlet.high } else { &outlet.low };
-            drop(queue.send(line));
+            outlet.push(&line);
         }
     }
-}
-
-impl Outlet {
-    fn new(
-        name: &'static str,
-        capacity: usize,
-        [high, low]: [mpsc::UnboundedSender<Line>; 2],
-    ) -> Self {
-        Self { name, capacity, room: Arc::new(Semaphore::new(capacity)), high, low }
-    }
-
-    fn reserve(&self, bytes: usize, priority: Priority) -> Option<OwnedSemaphorePermit> {
-        if priority == Priority::Low && self.room.available_permits() < self.capacity / 2 {
-            return None;
-        }
-        self.room.clone().try_acquire_many_owned(bytes.min(self.capacity) as u32).ok()
-    }
-}
-
-fn count_lost(outlet: &'static str) {
-    counter!("tideover_dead_letters_lost_total", "outlet" => outlet).increment(1);
 }
