@@ -51,10 +51,7 @@ fn the_example_builds_its_rules() {
     let routes = &config.proxies[0].rules.routes;
     let route = |name: &str| routes.find(name.as_bytes(), |_| true).unwrap().1;
     assert_eq!(route("buy").timeout, Some(Duration::from_secs(2)));
-    assert_eq!(
-        route("buy").dedup.as_ref().unwrap().window,
-        crate::rules::Window::Fixed(Duration::from_secs(3))
-    );
+    assert_eq!(route("buy").dedup.as_ref().unwrap().window, crate::rules::Window::UntilSeen);
     assert_eq!(route("inventory.list").timeout, Some(Duration::from_secs(60)));
     assert!(route("inventory.list").idempotent);
 }

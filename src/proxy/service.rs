@@ -2,6 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
+use parking_lot::Mutex;
 use rustls::ServerConfig;
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -16,13 +17,16 @@ use super::{
 use crate::{
     cluster::Cluster,
     config::{self, TlsFiles},
-    limits::{ConnectionLimiter, Memory},
+    limits::{Charge, ConnectionLimiter, Memory},
     message::Digest,
-    rules::http::RecentKeys,
+    rules::{Players, http::RecentKeys},
     store::Store,
     telemetry::{dead_letters::DeadLetters, journal::Journal},
     transport::tls::{self, Identity, TlsError},
 };
+
+/// The table of players may take one of this many parts of `memory`.
+const PLAYERS_PART: usize = 16;
 
 pub struct Service {
     pub upstream: Upstream,
@@ -44,6 +48,8 @@ pub struct Service {
     /// The records that `mode = "observe"` has seen.
     pub(super) observed: Store,
     pub(super) recent_keys: RecentKeys,
+    /// What the table of players takes.
+    players_charge: Mutex<Charge>,
     pub(super) pollers: Pollers,
     pub(super) cors: Cors,
     settings: watch::Sender<Arc<config::Proxy>>,
@@ -87,12 +93,21 @@ impl Service {
             observed: backing.observed.clone(),
             stopping: CancellationToken::new(),
             recent_keys: RecentKeys::default(),
+            players_charge: Mutex::new(backing.memory.charge_shared(0)),
             pollers: Pollers::default(),
             cors: Cors::default(),
             acceptor: watch::Sender::new(acceptor(&settings.tls, None)?),
             link_acceptor: watch::Sender::new(link_acceptor(&settings)?),
             settings: watch::Sender::new(settings),
         })
+    }
+
+    /// The table of players, which is kept within its part of `memory` and counted against it.
+    pub(super) fn players(&self) -> &Players {
+        let players = &self.sessions.shared().players;
+        players.set_limit(self.memory.limit() / PLAYERS_PART);
+        self.players_charge.lock().set(players.bytes());
+        players
     }
 
     /// The current settings. A reload replaces them.

@@ -17,8 +17,6 @@ use crate::{
 
 /// How long the server's acceptance of a secret is remembered.
 const ACCEPTANCE: Duration = Duration::from_secs(600);
-/// The most players in a table, which is twice the default of `limits.sessions`.
-const MOST_PLAYERS: usize = 200_000;
 /// About what a player costs in the table and its indexes.
 const PLAYER_BYTES: usize = 512;
 /// More than one, so that forgetting outpaces arriving.
@@ -105,12 +103,13 @@ impl Player {
 ///
 /// A full table forgets the newest player of the address that has brought the most. So a client
 /// that makes up secrets displaces only its own, and nobody is refused.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Players(Mutex<Table>);
 
 #[derive(Debug, Default)]
 struct Table {
-    capacity: usize,
+    /// The most players, once it has been set.
+    capacity: Option<usize>,
     players: BTreeMap<Digest, (Player, Arrival)>,
     arrivals: BTreeMap<Arrival, Digest>,
     counts: BTreeMap<IpAddr, usize>,
@@ -123,15 +122,10 @@ struct Table {
 /// The address that a player first came from, and a number that rises with time.
 type Arrival = (IpAddr, u64);
 
-impl Default for Players {
-    fn default() -> Self {
-        Self::with_capacity(MOST_PLAYERS)
-    }
-}
-
 impl Players {
-    fn with_capacity(capacity: usize) -> Self {
-        Self(Mutex::new(Table { capacity, ..Table::default() }))
+    /// Sets the most bytes that the table may take.
+    pub fn set_limit(&self, bytes: usize) {
+        self.0.lock().capacity = Some((bytes / PLAYER_BYTES).max(1));
     }
 
     /// `address` is the client's, or for IPv6 that of its network.
@@ -141,7 +135,7 @@ impl Players {
             return player.clone();
         }
         table.sweep(now);
-        if table.players.len() >= table.capacity {
+        while table.capacity.is_some_and(|capacity| table.players.len() >= capacity) {
             table.evict();
         }
         table.insert(id, address)
@@ -224,7 +218,8 @@ mod tests {
 
     #[test]
     fn made_up_players_neither_displace_nor_block_those_of_other_addresses() {
-        let (players, now) = (Players::with_capacity(50), Instant::now());
+        let (players, now) = (Players::default(), Instant::now());
+        players.set_limit(50 * PLAYER_BYTES);
         let take = |number, host| player(&players, number, host, now).take(LIMIT, now);
         for honest in 0..20 {
             assert!((0..100).all(|n| take(1000 + 100 * honest + n, 255).is_ok()));

@@ -149,7 +149,7 @@ async fn a_request_outlives_its_client(mode: Mode) {
 #[tokio::test]
 async fn a_client_may_hang_up_right_after_its_last_byte() {
     let mut shop = Shop::start("").await;
-    let request = "POST /buy HTTP/1.1\r\nHost: g\r\nAuthorization: Bearer ann\r\n\
+    let request = "POST /buy HTTP/1.1\r\nHost: game.test\r\nAuthorization: Bearer ann\r\n\
                    Idempotency-Key: k\r\nContent-Length: 5\r\n\r\nsword";
     dial(shop.rig.address()).await.write_all(request.as_bytes()).await.unwrap();
     shop.arrival().await.respond(closing(201, body("bought")));

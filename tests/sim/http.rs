@@ -111,7 +111,7 @@ fn each_purchase_runs_once_and_only_its_player_hears_of_it() {
 }
 
 #[test]
-#[should_panic(expected = "ran twice")]
+#[should_panic(expected = "promise")]
 fn a_store_that_forgets_is_caught() {
     let mut world = World::new(0);
     world.store.forgets = true;

@@ -145,6 +145,8 @@ pub(in crate::proxy) async fn admit_upgrade(
     opening: &Opening,
     client: &Client,
 ) -> Result<Option<RateCheck>, Problem> {
+    // Every session passes here before it can add a player.
+    let players = service.players();
     let Opening::WebSocket(upgrade) = opening else { return Ok(None) };
     let (settings, headers) = (service.settings(), &upgrade.headers);
     let (label, route) = settings.http.get(settings.http.find(&Method::GET, upgrade.target.path()));
@@ -155,7 +157,6 @@ pub(in crate::proxy) async fn admit_upgrade(
     let identity = settings.rules.player.as_ref();
     let presented = identity.and_then(|identity| identity.presented(&upgrade.target, headers));
     let address = network(client.behind_proxies(headers, &settings.trusted));
-    let players = &service.sessions.shared().players;
     let rate = RateCheck::for_http(players, limit, presented, address, Instant::now());
     if settings.rules.observe {
         let outcome = try_token(Some(&rate)).err().map(|it| it.failure.cause.label());

@@ -73,7 +73,7 @@ impl Exchange {
         let presented = identity.and_then(|(it, target)| it.presented(target, &head.headers));
         let position = settings.http.find(&head.method, head.uri.path());
         let rate = settings.http.get(position).1.rate.map(|limit| {
-            let players = &connection.service.sessions.shared().players;
+            let players = connection.service.players();
             RateCheck::for_http(players, limit, presented, network(address), started)
         });
         let exchange = Self {
