@@ -111,7 +111,8 @@ impl Task {
         self.armed.take_if(|armed| *armed <= now);
         match next {
             Next::At(time) if self.armed.is_none_or(|armed| time < armed) => self.arm(cx, time),
-            Next::Now => cx.waker().wake_by_ref(),
+            // A plain wake would give a flooding client dozens of turns before any socket is polled.
+            Next::Now => _ = pin!(tokio::task::yield_now()).poll(cx),
             Next::At(_) | Next::Idle | Next::Never => {}
         }
         Poll::Pending
