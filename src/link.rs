@@ -11,6 +11,7 @@ mod dialer;
 mod directory;
 mod edge;
 mod envelope;
+mod fallback;
 mod greeting;
 mod item;
 mod origin;

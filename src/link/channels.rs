@@ -1,6 +1,6 @@
-//! All the channels of a link, as their sessions see them. `traffic` has the path's view.
+//! All the channels of a link: first as their sessions see them, and then as a path does.
 
-mod traffic;
+mod seen;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -8,14 +8,48 @@ use std::{
 };
 
 use http::StatusCode;
-pub use traffic::{Class, PieceId};
+use seen::SeenChannelIds;
 
 use super::{
     Features,
-    channel::{Channel, Owner},
+    channel::{Arrival, Channel, Owner},
+    envelope::{FRAGMENT, Fragment, Piece, piece_size},
     item::Item,
 };
 use crate::message::{Acceptance, Frame, Message, Opening, PeerEvent, Reason, Refusal};
+
+/// Sessions past the cap that may be waiting to hear their refusal. Any more are not answered.
+const MOST_SURPLUS: usize = 1024;
+/// An origin holds this many messages of the largest size for one link...
+const HELD_MESSAGES: usize = 16;
+/// ...and at least this many bytes.
+const LEAST_HELD: usize = 64 * 1024 * 1024;
+
+/// A fragment is not cut shorter than this to fill a packet.
+const LEAST_CUT: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// A game's ordinary messages, for which delay is what counts.
+    Light,
+    Bulk,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PieceId {
+    Fragment(ChannelId, u64),
+    /// With the limit that it grants.
+    Credit(ChannelId, u64),
+}
+
+/// A piece that is to be sent.
+pub struct Outgoing {
+    pub id: PieceId,
+    pub size: usize,
+    pub is_resend: bool,
+    /// The fragments of its channel that would wait if it were lost.
+    pub held_up: usize,
+}
 
 /// Names a session within its link. The edge counts them up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -37,8 +71,10 @@ pub struct Channels {
     pub limits: Limits,
     /// What the two ends agreed on for the present or last carrier.
     pub features: Features,
-    /// Only an origin has one.
-    door: Option<traffic::Door>,
+    /// Only an origin has this.
+    seen: Option<SeenChannelIds>,
+    /// On an origin, the channels whose opening is whole.
+    pending_opens: BTreeSet<ChannelId>,
     /// The channels with something to send, by class.
     light: VecDeque<ChannelId>,
     bulk: VecDeque<ChannelId>,
@@ -123,7 +159,8 @@ impl Channels {
             all: BTreeMap::new(),
             limits,
             features: Features::NONE,
-            door: None,
+            seen: None,
+            pending_opens: BTreeSet::new(),
             light: VecDeque::new(),
             bulk: VecDeque::new(),
             owed_credit: BTreeSet::new(),
@@ -137,7 +174,7 @@ impl Channels {
     }
 
     pub(super) fn on_origin(limits: Limits) -> Self {
-        Self { door: Some(traffic::Door::default()), ..Self::on_edge(limits) }
+        Self { seen: Some(SeenChannelIds::default()), ..Self::on_edge(limits) }
     }
 
     /// Starts a session on an edge, or starts afresh one that has received nothing.
@@ -158,7 +195,7 @@ impl Channels {
     /// A session that the edge has opened. It is owed a verdict.
     pub(super) fn poll_opening(&mut self) -> Option<(ChannelId, Opening)> {
         loop {
-            let id = self.door.as_mut()?.pending_opens.pop_first()?;
+            let id = self.pending_opens.pop_first()?;
             let opening = self.update(id, |channel| {
                 match channel.read() {
                     Some(Ok(Item::Open(..))) if channel.is_surplus => {
@@ -244,12 +281,164 @@ impl Channels {
         }
         let has_room = channel.wants_room && channel.has_room(self.allowance);
         channel.wants_room &= !has_room;
-        if let (Owner::Awaited, Some(door)) = (channel.owner, &mut self.door) {
-            door.pending_opens.extend((channel.news() != 0).then_some(id));
+        if channel.owner == Owner::Awaited {
+            self.pending_opens.extend((channel.news() != 0).then_some(id));
         } else if has_room || channel.news() & !old_news != 0 {
             self.woken.insert(id);
         }
         Some(result)
+    }
+}
+
+/// The path's side: what came in, which piece goes next, and what became of it.
+impl Channels {
+    pub(super) fn handle_credit(&mut self, id: ChannelId, limit: u64) {
+        self.update(id, |channel| channel.outbox.handle_credit(limit));
+    }
+
+    pub(super) fn handle_fragment(
+        &mut self,
+        now: Instant,
+        id: ChannelId,
+        sequence: u64,
+        fragment: Fragment<&[u8]>,
+    ) -> Arrival {
+        if self.seen.as_mut().is_some_and(|seen| seen.insert(id.0)) {
+            self.admit(now, id);
+        }
+        let limit = self.limits.message;
+        let most_held = limit.saturating_mul(HELD_MESSAGES).max(LEAST_HELD);
+        let is_full = self.seen.is_some() && self.held > most_held;
+        let arrival = self.update(id, |channel| {
+            // A session that holds nothing is not to blame, and its messages pass.
+            if is_full && channel.inbox.held() > 0 {
+                channel.inbox.discard_all();
+                channel.fail(Reason::Overloaded);
+            }
+            channel.receive(sequence, fragment, limit)
+        });
+        arrival.unwrap_or(Arrival::Duplicate)
+    }
+
+    fn admit(&mut self, now: Instant, id: ChannelId) {
+        let mut channel = Channel::new(now, Owner::Awaited);
+        channel.is_surplus = self.all.len() - self.surplus >= self.limits.sessions;
+        if !channel.is_surplus || self.surplus < MOST_SURPLUS {
+            self.surplus += usize::from(channel.is_surplus);
+            self.unowned += channel.unowned_bytes();
+            self.all.insert(id, Box::new(channel));
+        }
+    }
+
+    /// Whether any channel is waiting for a turn in this class.
+    pub(super) fn has_waiting(&self, class: Class) -> bool {
+        match class {
+            Class::Light => !self.light.is_empty() || !self.owed_credit.is_empty(),
+            Class::Bulk => !self.bulk.is_empty(),
+        }
+    }
+
+    /// About how many bytes of pieces the first few channels with small messages have yet to send.
+    pub(super) fn light_backlog(&self) -> usize {
+        let waiting = self.light.iter().take(32).filter_map(|&id| self.get(id));
+        waiting.map(|channel| channel.outbox.backlog()).sum()
+    }
+
+    /// The next piece of a class, if it fits in `room` bytes. A new fragment is cut to make a piece
+    /// of `fill` bytes at most. Channels take turns.
+    pub(super) fn take(&mut self, class: Class, fill: usize, room: usize) -> Option<Outgoing> {
+        while let (Class::Light, Some(&id)) = (class, self.owed_credit.first()) {
+            let size = Some(piece_size(id, u64::MAX, 0)).filter(|&size| size <= room)?;
+            self.owed_credit.pop_first();
+            if let Some(limit) = self.get(id).and_then(|channel| channel.inbox.credit.unacked()) {
+                let id = PieceId::Credit(id, limit);
+                return Some(Outgoing { id, size, is_resend: false, held_up: 1 });
+            }
+        }
+        loop {
+            let queue = if class == Class::Light { &mut self.light } else { &mut self.bulk };
+            let id = *queue.front()?;
+            let next = self.all.get(&id).and_then(|channel| {
+                let is_in_class = class == Class::Bulk || !channel.outbox.is_bulk();
+                let header = piece_size(id, channel.outbox.upcoming(), FRAGMENT) - FRAGMENT;
+                let cut = fill.saturating_sub(header).clamp(LEAST_CUT, FRAGMENT);
+                let (sequence, length) = channel.outbox.peek(cut).filter(|_| is_in_class)?;
+                Some((sequence, length, piece_size(id, sequence, length)))
+            });
+            if next.is_some_and(|(.., size)| size > room) {
+                return None;
+            }
+            queue.pop_front();
+            let outgoing = self.update(id, |channel| {
+                channel.is_queued = false;
+                let (sequence, length, size) = next?;
+                let (is_resend, held_up) = (channel.outbox.take(length), channel.outbox.held_up());
+                Some(Outgoing { id: PieceId::Fragment(id, sequence), size, is_resend, held_up })
+            });
+            if let Some(Some(outgoing)) = outgoing {
+                return Some(outgoing);
+            }
+        }
+    }
+
+    /// A lost fragment to probe a silent path with.
+    pub(super) fn first_lost(&self) -> Option<PieceId> {
+        let lost = |&id| Some(PieceId::Fragment(id, self.get(id)?.outbox.oldest_lost()?));
+        self.light.iter().find_map(lost)
+    }
+
+    /// `None` once the piece is no longer needed.
+    pub(super) fn piece(&self, id: PieceId) -> Option<Piece<'_>> {
+        Some(match id {
+            PieceId::Fragment(channel, sequence) => {
+                let fragment = self.get(channel)?.outbox.get(sequence)?;
+                Piece::Fragment { channel, sequence, fragment }
+            }
+            PieceId::Credit(channel, limit) => {
+                self.get(channel)?.inbox.credit.unacked().filter(|&newest| newest == limit)?;
+                Piece::Credit { channel, limit }
+            }
+        })
+    }
+
+    pub(super) fn handle_sent(&mut self, piece: PieceId, packet: u64) {
+        let (PieceId::Fragment(id, number) | PieceId::Credit(id, number)) = piece;
+        let Some(channel) = self.all.get_mut(&id) else { return };
+        match piece {
+            PieceId::Fragment(..) => channel.outbox.handle_sent(number, packet),
+            PieceId::Credit(..) => channel.inbox.credit.handle_sent(packet),
+        }
+    }
+
+    pub(super) fn handle_acked(&mut self, piece: PieceId) {
+        match piece {
+            PieceId::Fragment(id, sequence) => {
+                self.update(id, |channel| channel.outbox.handle_acked(sequence))
+            }
+            PieceId::Credit(id, limit) => {
+                self.update(id, |channel| channel.inbox.credit.handle_acked(limit))
+            }
+        };
+    }
+
+    /// Says whether the piece will be resent.
+    pub(super) fn handle_lost(&mut self, piece: PieceId, packet: u64) -> bool {
+        match piece {
+            PieceId::Fragment(id, sequence) => {
+                self.update(id, |channel| channel.outbox.handle_lost(sequence, packet))
+                    == Some(true)
+            }
+            PieceId::Credit(id, _) => {
+                self.get(id).is_some_and(|channel| channel.inbox.credit.was_last_in(packet))
+                    && self.owed_credit.insert(id)
+            }
+        }
+    }
+
+    /// Nothing is known of what an earlier carrier delivered.
+    pub(super) fn resend_all(&mut self) {
+        self.update_all(|channel| channel.outbox.resend_all());
+        self.owed_credit.extend(self.all.keys());
     }
 }
 

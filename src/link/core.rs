@@ -6,7 +6,12 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 
-use super::{Carrier, Channels, Features, Report, channel::Arrival, envelope, path::Path};
+use super::{
+    Carrier, Channels, Features, Report,
+    channel::Arrival,
+    envelope,
+    path::{Path, Progress},
+};
 use crate::policy::earliest;
 
 /// A shorter outage, or a change of carrier, is not worth telling the sessions of.
@@ -64,7 +69,7 @@ impl LinkCore {
 
     pub fn attach(&mut self, now: Instant, carrier: Carrier, features: Features) {
         self.channels.features = features;
-        self.path = Some(Path::new(now, carrier, self.rng.random()));
+        self.path = Some(Path::new(now, carrier, features, self.rng.random()));
         self.channels.resend_all();
         if self.role == Role::Origin {
             self.note_absence(now >= self.quiet_since + AWAY_AFTER);
@@ -82,8 +87,8 @@ impl LinkCore {
     /// A malformed packet is dropped, like a lost one.
     pub fn handle_envelope(&mut self, now: Instant, packet: &[u8]) {
         let Some(path) = &mut self.path else { return };
-        let Some((header, pieces)) = envelope::decode(packet) else { return };
-        let arrival = path.handle_envelope(now, &header, pieces, &mut self.channels);
+        let Some((header, body)) = envelope::decode(packet) else { return };
+        let arrival = path.handle_envelope(now, &header, body, &mut self.channels);
         self.note_absence(header.is_away);
         if now >= self.quiet_since + LULL {
             self.streak = 0;
@@ -139,6 +144,10 @@ impl LinkCore {
     /// When the peer stopped answering, if nothing can be sent to it now.
     pub fn stalled_since(&self) -> Option<Instant> {
         self.down_since
+    }
+
+    pub fn progress(&self) -> Option<Progress> {
+        self.path.as_ref().map(Path::progress)
     }
 
     pub fn report(&self) -> Option<Report> {

@@ -39,6 +39,8 @@ pub enum Need {
     Nothing,
     /// The link is on TCP.
     Udp,
+    /// The link is on UDP, which gets through badly.
+    Tcp,
     /// The link's UDP carrier is silent. Its probes will find the end of an outage, so dials are
     /// only for when that carrier is gone for good.
     Spare,
@@ -80,6 +82,7 @@ impl Dialer {
         match self.need {
             Need::Nothing => false,
             Need::Udp => carrier == Carrier::Udp,
+            Need::Tcp => carrier == Carrier::Tcp,
             Need::Spare | Need::Any => true,
         }
     }
@@ -121,6 +124,7 @@ impl Dialer {
     fn begin(&mut self, now: Instant, carrier: Carrier) {
         let early_failures = self.schedule(carrier).early_failures;
         let wait = match (self.need, carrier, early_failures) {
+            (Need::Tcp, ..) => Duration::ZERO,
             (Need::Udp, _, 0) => self.wait(RETURN, 0),
             (Need::Udp, ..) => self.wait(DISTRUST, early_failures - 1),
             (_, Carrier::Udp, ..=1) => Duration::ZERO,

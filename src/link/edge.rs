@@ -14,6 +14,7 @@ use super::{
     channels::unavailable,
     core::{LinkCore, Role},
     dialer::{Dialer, Need},
+    fallback::Fallback,
     greeting::Welcome,
     item::Item,
 };
@@ -80,6 +81,7 @@ pub struct EdgeLink {
     pub connect_timeouts: ConnectTimeouts,
     core: LinkCore,
     dialer: Dialer,
+    fallback: Fallback,
     stage: Stage,
     hello: Hello,
     openings: BTreeMap<ChannelId, PendingOpen>,
@@ -98,6 +100,7 @@ impl EdgeLink {
         let mut edge = Self {
             core: LinkCore::new(now, Role::Edge, channels, Duration::ZERO, seed),
             dialer: Dialer::new(!seed),
+            fallback: Fallback::new(now),
             stage: Stage::Offline,
             hello: Hello { attempt: 0, resume: None, abandon: last_run, features: Features::ALL },
             connect_timeouts: ConnectTimeouts::default(),
@@ -205,6 +208,7 @@ impl EdgeLink {
     pub fn handle_network_change(&mut self, now: Instant) {
         self.core.ping(now);
         self.dialer.forget_failures(now);
+        self.fallback = Fallback::new(now);
         self.steer(now);
     }
 
@@ -283,10 +287,13 @@ impl EdgeLink {
             Stage::Offline | Stage::Greeting { patience: None, .. } => Need::Any,
             Stage::Attached(Carrier::Udp) if self.core.channels.is_away() => Need::Spare,
             Stage::Attached(Carrier::Tcp) if self.core.channels.is_away() => Need::Any,
-            Stage::Attached(carrier) | Stage::Greeting { carrier, .. } => match carrier {
-                Carrier::Udp => Need::Nothing,
-                Carrier::Tcp => Need::Udp,
-            },
+            Stage::Attached(carrier) | Stage::Greeting { carrier, .. } => {
+                match (carrier, self.fallback.preferred()) {
+                    (Carrier::Udp, Carrier::Tcp) => Need::Tcp,
+                    (Carrier::Tcp, Carrier::Udp) => Need::Udp,
+                    _ => Need::Nothing,
+                }
+            }
         }
     }
 
@@ -296,6 +303,11 @@ impl EdgeLink {
         {
             oldest.remove();
         }
+        let carrier = match self.stage {
+            Stage::Attached(carrier) if !self.core.channels.is_away() => Some(carrier),
+            _ => None,
+        };
+        self.fallback.observe(now, carrier.zip(self.core.progress()));
         self.dialer.steer(now, self.need(), !self.core.channels.is_empty(), &mut self.commands);
     }
 }

@@ -17,8 +17,16 @@ pub const LARGEST_PACKET: usize = 16_000;
 /// A fragment and its headers fit the smallest packet, so it can be resent on any later carrier.
 pub const FRAGMENT: usize = 1000;
 
+/// About what IP, UDP, QUIC and an envelope's header add to its body on the wire.
+pub const OVERHEAD: usize = 64;
+/// The most by which a parity packet is longer than the longest body in its group.
+pub const PARITY_HEADERS: usize = 22;
+
 /// Set in an envelope's first byte. A greeting has its version there.
 const ENVELOPE: u8 = 0x80;
+const BEHIND: u8 = 0x40;
+const PAIRED: u8 = 0x20;
+const IN_GROUP: u8 = 0x10;
 const AWAY: u8 = 0x08;
 const HAS_ACK: u8 = 0x04;
 const URGENCY: u8 = 0x03;
@@ -30,16 +38,34 @@ const LAST: u8 = 0x40;
 /// A tag from here up starts a control piece. Its content is counted, so it can be skipped.
 const CONTROL: u8 = 0x80;
 const CREDIT: u8 = CONTROL;
+const PARITY: u8 = CONTROL + 1;
+/// These two belong to the header, and come before any other piece.
+const REBUILT: u8 = CONTROL + 2;
+const BOTTLENECK: u8 = CONTROL + 3;
 
 /// How soon the sender wants to hear that a packet arrived.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Urgency {
-    /// A bare ack or a copy: it draws an ack only if it brings a new fragment.
+    /// A bare ack, a copy or parity: it draws an ack only if it brings a new fragment.
+    #[default]
     Unasked = 0,
     /// The ack may wait for a packet that is going anyway.
     Lazy = 1,
     Prompt = 2,
     Immediate = 3,
+}
+
+impl Urgency {
+    /// The longest that the receiver keeps its ack back.
+    pub const fn ack_delay(self) -> Duration {
+        Duration::from_millis(match self {
+            // Long enough for the next message of a game that ticks ten times a second to carry it.
+            Urgency::Lazy => 120,
+            // Long enough for a quick reply to carry it, and for the copies of a packet to share it.
+            Urgency::Prompt | Urgency::Unasked => 10,
+            Urgency::Immediate => 0,
+        })
+    }
 }
 
 /// Which packets have arrived. A hole in it is the gap report.
@@ -50,6 +76,8 @@ pub struct Ack {
     pub delay: Duration,
     /// Bit `n` stands for packet `largest - 1 - n`. The highest set bit only marks the end.
     pub earlier: u128,
+    /// Bit `n` says that the same packet did not arrive, and was rebuilt from parity.
+    pub rebuilt: u128,
 }
 
 impl Ack {
@@ -58,23 +86,47 @@ impl Ack {
     }
 
     pub fn covers(&self, packet: u64) -> bool {
-        packet == self.largest
-            || (self.smallest()..self.largest).contains(&packet)
-                && self.earlier >> (self.largest - 1 - packet) & 1 == 1
+        packet == self.largest || self.is_set(self.earlier, packet)
     }
 
-    pub fn size(&self) -> usize {
-        width(self.largest) + width(self.delay.as_millis() + 1) + width(self.earlier)
+    pub fn has_rebuilt(&self, packet: u64) -> bool {
+        self.is_set(self.rebuilt, packet)
+    }
+
+    fn is_set(&self, bits: u128, packet: u64) -> bool {
+        (self.smallest()..self.largest).contains(&packet)
+            && bits >> (self.largest - 1 - packet) & 1 == 1
+    }
+
+    fn size(&self) -> usize {
+        let rebuilt = if self.rebuilt == 0 { 0 } else { 2 + width(self.rebuilt) };
+        width(self.largest) + width(self.delay.as_millis() + 1) + width(self.earlier) + rebuilt
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Header {
     pub number: u64,
     pub urgency: Urgency,
     pub ack: Option<Ack>,
+    /// The rate of the narrowest link towards the sender of this packet, in bytes a second.
+    pub bottleneck: Option<u64>,
     /// The sender is keeping its sessions' frames back, since it gets no answer.
     pub is_away: bool,
+    /// The sender has data that it cannot get through this carrier.
+    pub is_behind: bool,
+    /// The packet was sent right behind the one before it.
+    pub is_paired: bool,
+    /// Parity may follow, for which the receiver needs this packet's body.
+    pub is_in_group: bool,
+}
+
+impl Header {
+    /// The most bytes that it takes.
+    pub fn size(&self) -> usize {
+        let bottleneck = self.bottleneck.map_or(0, |rate| 2 + width(rate));
+        1 + width(self.number) + self.ack.map_or(0, |ack| ack.size()) + bottleneck
+    }
 }
 
 /// Part or all of an item.
@@ -104,6 +156,47 @@ pub enum Piece<'a> {
         channel: ChannelId,
         limit: u64,
     },
+    Parity(Parity<'a>),
+}
+
+/// One parity symbol for a group of packets: bit `n` of `members` stands for packet `first + n`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Parity<'a> {
+    pub first: u64,
+    pub members: u64,
+    pub index: u8,
+    pub symbol: &'a [u8],
+}
+
+impl Parity<'_> {
+    /// The bytes that it takes as a piece.
+    pub fn size(&self) -> usize {
+        1 + width(self.content_size() as u64) + self.content_size()
+    }
+
+    fn content_size(&self) -> usize {
+        width(self.first) + width(self.members) + 1 + self.symbol.len()
+    }
+}
+
+/// The pieces that follow a header. All of them are well formed.
+#[derive(Clone, Copy, Debug)]
+pub struct Body<'a>(pub &'a [u8]);
+
+impl<'a> Body<'a> {
+    /// Checks every piece first, since a packet that is acked must not be taken in part.
+    pub fn check(bytes: &'a [u8]) -> Option<Self> {
+        let mut reader = Reader(bytes);
+        while !reader.is_empty() {
+            read_piece(&mut reader)?;
+        }
+        Some(Self(bytes))
+    }
+
+    pub fn pieces(self) -> impl Iterator<Item = Piece<'a>> {
+        let mut reader = Reader(self.0);
+        std::iter::from_fn(move || read_piece(&mut reader)).flatten()
+    }
 }
 
 /// The most bytes that a piece takes.
@@ -115,17 +208,15 @@ pub fn is_envelope(packet: &[u8]) -> bool {
     packet.first().is_some_and(|first| first & ENVELOPE != 0)
 }
 
-/// `size` is a hint, which saves growing the buffer.
-pub fn encode<'a>(header: &Header, pieces: impl Iterator<Item = Piece<'a>>, size: usize) -> Bytes {
-    let mut out = Vec::with_capacity(size);
-    let flags = (u8::from(header.is_away) * AWAY) | (u8::from(header.ack.is_some()) * HAS_ACK);
-    out.push(ENVELOPE | flags | header.urgency as u8);
-    out.put_number(header.number);
-    if let Some(ack) = header.ack {
-        out.put_number(ack.largest);
-        out.put_duration(ack.delay);
-        out.put_number(ack.earlier);
-    }
+/// Gives the packet, and the part of it that is its body. `body_size` saves growing the buffer.
+pub fn encode<'a>(
+    header: &Header,
+    pieces: impl Iterator<Item = Piece<'a>>,
+    body_size: usize,
+) -> (Bytes, Bytes) {
+    let mut out = Vec::with_capacity(header.size() + body_size);
+    put_header(&mut out, header);
+    let body_start = out.len();
     let mut pieces = pieces.peekable();
     while let Some(piece) = pieces.next() {
         match piece {
@@ -133,6 +224,14 @@ pub fn encode<'a>(header: &Header, pieces: impl Iterator<Item = Piece<'a>>, size
                 out.extend([CREDIT, (width(channel.0) + width(limit)) as u8]);
                 out.put_number(channel.0);
                 out.put_number(limit);
+            }
+            Piece::Parity(parity) => {
+                out.push(PARITY);
+                out.put_number(parity.content_size() as u64);
+                out.put_number(parity.first);
+                out.put_number(parity.members);
+                out.push(parity.index);
+                out.extend_from_slice(parity.symbol);
             }
             Piece::Fragment { channel, sequence, fragment } => {
                 let is_last = pieces.peek().is_none();
@@ -148,29 +247,63 @@ pub fn encode<'a>(header: &Header, pieces: impl Iterator<Item = Piece<'a>>, size
             }
         }
     }
-    out.into()
+    let packet = Bytes::from(out);
+    let body = packet.slice(body_start..);
+    (packet, body)
 }
 
-/// Checks the whole packet first, since one that is acked must not be taken in part.
-pub fn decode(packet: &[u8]) -> Option<(Header, impl Iterator<Item = Piece<'_>>)> {
-    let mut reader = Reader(packet);
-    let header = read_header(&mut reader)?;
-    let mut check = reader.clone();
-    while !check.is_empty() {
-        read_piece(&mut check)?;
+fn put_header(out: &mut Vec<u8>, header: &Header) {
+    let flags = [
+        (header.is_behind, BEHIND),
+        (header.is_paired, PAIRED),
+        (header.is_in_group, IN_GROUP),
+        (header.is_away, AWAY),
+        (header.ack.is_some(), HAS_ACK),
+    ];
+    let flags: u8 = flags.into_iter().map(|(is_set, flag)| u8::from(is_set) * flag).sum();
+    out.push(ENVELOPE | flags | header.urgency as u8);
+    out.put_number(header.number);
+    if let Some(ack) = header.ack {
+        out.put_number(ack.largest);
+        out.put_duration(ack.delay);
+        out.put_number(ack.earlier);
+        if ack.rebuilt != 0 {
+            out.extend([REBUILT, width(ack.rebuilt) as u8]);
+            out.put_number(ack.rebuilt);
+        }
     }
-    Some((header, std::iter::from_fn(move || read_piece(&mut reader)).flatten()))
+    if let Some(rate) = header.bottleneck {
+        out.extend([BOTTLENECK, width(rate) as u8]);
+        out.put_number(rate);
+    }
+}
+
+pub fn decode(packet: &[u8]) -> Option<(Header, Body<'_>)> {
+    let mut reader = Reader(packet);
+    Some((read_header(&mut reader)?, Body::check(reader.rest())?))
 }
 
 fn read_header(reader: &mut Reader) -> Option<Header> {
-    let flags = reader.byte().filter(|flags| flags & !(AWAY | HAS_ACK | URGENCY) == ENVELOPE)?;
+    let flags = reader.byte().filter(|flags| flags & ENVELOPE != 0)?;
     let urgencies = [Urgency::Unasked, Urgency::Lazy, Urgency::Prompt, Urgency::Immediate];
-    let urgency = urgencies[usize::from(flags & URGENCY)];
-    let is_away = flags & AWAY != 0;
-    let mut header = Header { number: reader.number()?, urgency, ack: None, is_away };
+    let mut header = Header {
+        number: reader.number()?,
+        urgency: urgencies[usize::from(flags & URGENCY)],
+        ack: None,
+        bottleneck: None,
+        is_away: flags & AWAY != 0,
+        is_behind: flags & BEHIND != 0,
+        is_paired: flags & PAIRED != 0,
+        is_in_group: flags & IN_GROUP != 0,
+    };
     if flags & HAS_ACK != 0 {
         let (largest, delay) = (reader.number()?, reader.duration()?);
-        header.ack = Some(Ack { largest, delay, earlier: reader.bits().filter(|&bits| bits > 0)? });
+        let earlier = reader.bits().filter(|&bits| bits > 0)?;
+        let rebuilt = if reader.skip(REBUILT) { Reader(reader.counted()?).bits()? } else { 0 };
+        header.ack = Some(Ack { largest, delay, earlier, rebuilt });
+    }
+    if reader.skip(BOTTLENECK) {
+        header.bottleneck = Some(Reader(reader.counted()?).number()?);
     }
     Some(header)
 }
@@ -180,11 +313,18 @@ fn read_piece<'a>(reader: &mut Reader<'a>) -> Option<Option<Piece<'a>>> {
     let tag = reader.byte()?;
     if tag >= CONTROL {
         let mut content = Reader(reader.counted()?);
-        if tag != CREDIT {
-            return Some(None);
-        }
-        let (channel, limit) = (ChannelId(content.number()?), content.number()?);
-        return Some(Some(Piece::Credit { channel, limit }));
+        return Some(match tag {
+            CREDIT => {
+                let (channel, limit) = (ChannelId(content.number()?), content.number()?);
+                Some(Piece::Credit { channel, limit })
+            }
+            PARITY => {
+                let (first, members, index) =
+                    (content.number()?, content.number()?, content.byte()?);
+                Some(Piece::Parity(Parity { first, members, index, symbol: content.rest() }))
+            }
+            _ => None,
+        });
     }
     let (channel, sequence) = (ChannelId(reader.number()?), reader.number()?);
     let bytes = if tag & LAST == 0 { reader.counted()? } else { reader.rest() };
@@ -199,22 +339,43 @@ mod tests {
     /// The example in docs/link.md.
     #[test]
     fn a_message_costs_nine_bytes() {
-        let ack = Ack { largest: 6, delay: Duration::from_millis(40), earlier: 0b110 };
-        let header = Header { number: 300, urgency: Urgency::Lazy, ack: Some(ack), is_away: false };
+        let ack = Ack { largest: 6, delay: Duration::from_millis(40), earlier: 0b110, rebuilt: 0 };
+        let header =
+            Header { number: 300, urgency: Urgency::Lazy, ack: Some(ack), ..Header::default() };
         let fragment = Fragment { kind: Kind::Text, more: false, bytes: &b"hi"[..] };
         let piece = Piece::Fragment { channel: ChannelId(2), sequence: 5, fragment };
-        let packet = encode(&header, [piece].into_iter(), 0);
+        let (packet, _) = encode(&header, [piece].into_iter(), 0);
         assert_eq!(packet, &b"\x85\xac\x02\x06\x28\x06\x40\x02\x05hi"[..]);
 
-        let (decoded, pieces) = decode(&packet).unwrap();
-        assert_eq!((decoded, pieces.collect()), (header, vec![piece]));
+        let (decoded, body) = decode(&packet).unwrap();
+        assert_eq!((decoded, body.pieces().collect()), (header, vec![piece]));
         assert_eq!([3, 4, 5, 6, 7].map(|n| ack.covers(n)), [false, true, false, true, false]);
     }
 
     #[test]
+    fn a_full_header_and_parity_come_through_in_the_size_that_they_state() {
+        let ack = Ack { largest: 600, delay: Duration::ZERO, earlier: 0b1010, rebuilt: 0b100 };
+        let header = Header {
+            ack: Some(ack),
+            bottleneck: Some(80_000),
+            is_behind: true,
+            is_paired: true,
+            is_in_group: true,
+            ..Header::default()
+        };
+        let parity = Parity { first: 900, members: 0b1011, index: 2, symbol: &[7; 200] };
+        let (packet, sent_body) = encode(&header, [Piece::Parity(parity)].into_iter(), 0);
+        assert_eq!(packet.len(), header.size() + parity.size());
+        let (decoded, body) = decode(&packet).unwrap();
+        assert_eq!((decoded, body.0), (header, &sent_body[..]));
+        assert!(body.pieces().eq([Piece::Parity(parity)]));
+        assert_eq!([597, 598].map(|number| ack.has_rebuilt(number)), [true, false]);
+    }
+
+    #[test]
     fn an_unknown_control_piece_is_skipped() {
-        let (_, pieces) = decode(b"\x81\x00\xf3\x03new\x80\x03\x02\x09+").unwrap();
-        assert!(pieces.eq([Piece::Credit { channel: ChannelId(2), limit: 9 }]));
+        let (_, body) = decode(b"\x81\x00\xf3\x03new\x80\x03\x02\x09+").unwrap();
+        assert!(body.pieces().eq([Piece::Credit { channel: ChannelId(2), limit: 9 }]));
     }
 
     #[test]

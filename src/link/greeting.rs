@@ -41,8 +41,10 @@ impl Features {
     pub const NONE: Self = Self(0);
     /// The receiver rebuilds lost packets from parity.
     pub const PARITY: Self = Self(1);
+    /// Packets may be sent more than once. A carrier that would merge the copies leaves it out.
+    pub const COPIES: Self = Self(2);
     /// All that this build has.
-    pub const ALL: Self = Self::PARITY;
+    pub const ALL: Self = Self(Self::PARITY.0 | Self::COPIES.0);
 
     pub fn contains(self, other: Self) -> bool {
         self.intersection(other) == other

@@ -1,46 +1,64 @@
-//! One carrier's view of the network: what was acked, what was lost, and whether the peer answers
-//! at all. `transmit` decides what to send from it.
+//! One carrier's view of the network. It takes the peer's envelopes, and decides what to send next:
+//! small messages, then redundancy for them, then bulk data, or else a probe or a bare ack.
 
-mod copies;
+mod acks;
+mod bottleneck;
+mod budget;
+mod congestion;
 mod flight;
+mod lag;
 mod loss;
-mod pace;
+mod parity;
 mod queue;
-mod receipts;
+mod recovery;
+mod redundancy;
 mod rtt;
-mod transmit;
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use copies::Copies;
-use flight::{Flight, Packet, State};
-use pace::Pace;
-use rand::{RngExt, SeedableRng, rngs::SmallRng};
-use receipts::Receipts;
-use rtt::Rtt;
+use acks::AckTracker;
+use bottleneck::BottleneckMeter;
+use bytes::Bytes;
+use congestion::Congestion;
+use flight::{Packet, State};
+use lag::Lag;
+use parity::ParityDecoder;
+use recovery::{Evidence, Haste, Recovery};
+use redundancy::{Cause, Extra, Original, Redundancy};
 
 use super::{
-    Carrier, Channels,
+    Carrier, Channels, Features,
     channel::Arrival,
-    envelope::{Ack, Header, LARGEST_PACKET, Piece, SMALLEST_PACKET, Urgency},
+    channels::{Class, PieceId},
+    envelope::{
+        self, Ack, Body, FRAGMENT, Header, LARGEST_PACKET, OVERHEAD, PARITY_HEADERS, Parity, Piece,
+        SMALLEST_PACKET, Urgency,
+    },
+    wire::width,
 };
 use crate::policy::earliest;
 
-/// After this many timeouts with no ack between them, the path is out: only probes are sent.
-const OUTAGE_TIMEOUTS: u32 = 3;
-/// Each of those waits this much longer than the last.
-const BACKOFF: f64 = 1.25;
-/// TCP hides a loss behind a stall of at least its own timeout, which is no outage.
-const TCP_STALL: Duration = Duration::from_millis(300);
-/// TCP delivers what an outage held up, which looks like a long round trip and would hide the next.
-const LONGEST_TCP_TIMEOUT: Duration = Duration::from_secs(1);
-/// A path whose round trip is not yet known may just be slow.
-const UNMEASURED_SILENCE: Duration = Duration::from_secs(3);
-/// At the end of an outage, a peer answers well within this time of its host.
+/// At the end of an outage, a peer answers well within this time of its host. One that took longer
+/// had stalled, and has every link's backlog to take, so it is spared redundancy for a while.
 const STALL: Duration = Duration::from_secs(1);
+const REST_AFTER_STALL: Duration = Duration::from_secs(5);
+/// After a longer outage, the network may be another one.
+const LONG_OUTAGE: Duration = Duration::from_secs(1);
+/// The longest that the end of an outage goes unnoticed, while a session waits for it and not.
+const PROBE_GAP: Duration = Duration::from_millis(100);
+const IDLE_PROBE_GAP: Duration = Duration::from_secs(5);
+/// An origin that has stalled gets the probes of all its edges at once, so those to it grow rarer.
+const STALLED_PROBE_GAP: Duration = Duration::from_millis(800);
+/// Probes take no more than this part of the bottleneck, since a long queue looks like an outage.
+const PROBE_PART: usize = 128;
+/// The most that a narrow path adds to a timeout.
+const LONGEST_SLACK: Duration = Duration::from_millis(60);
+/// A probe carries a lost fragment up to this size, which then arrives a round trip sooner.
+const PROBE_PAYLOAD: usize = 400;
+/// A packet that is sent within this time of the last one follows it directly.
+const PAIRED: Duration = Duration::from_micros(300);
+/// The slowest bottleneck that a peer is believed to have measured, in bytes a second.
+const SLOWEST_BOTTLENECK: u64 = 1000;
 
 /// What has been measured of a carrier, for metrics and logs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,7 +68,8 @@ pub struct Report {
     pub counts: Counts,
 }
 
-/// The packets sent on a carrier, and how many of them were lost, were copies and were resends.
+/// The packets sent on a carrier, and how many of them were lost, were copies or parity, and were
+/// resends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
     pub packets: u64,
@@ -59,180 +78,460 @@ pub struct Counts {
     pub resends: u64,
 }
 
-/// Timeouts in a row.
+/// How well a carrier keeps up, in both directions together.
 #[derive(Clone, Copy, Debug)]
-struct Silence {
-    since: Instant,
-    timeouts: u32,
-    last_timeout: Instant,
-    host_answered_at: Option<Instant>,
+pub struct Progress {
+    /// The bytes that it has delivered.
+    pub bytes: u64,
+    /// Either end has data that it cannot get through.
+    pub is_behind: bool,
+}
+
+/// A packet before it has a header.
+#[derive(Default)]
+struct Load {
+    pieces: Vec<PieceId>,
+    size: usize,
+    urgency: Urgency,
+    is_bulk: bool,
+    is_in_group: bool,
+    is_resend: bool,
+    /// The fragments that would wait if it were lost.
+    held_up: usize,
 }
 
 #[derive(Debug)]
 pub struct Path {
     carrier: Carrier,
     packet_size: usize,
-    rtt: Rtt,
-    receipts: Receipts,
-    flight: Flight,
-    pace: Pace,
-    copies: Copies,
-    /// The copies still to send, by time and by the packet that they follow.
-    repeats: BTreeMap<(Instant, u64), transmit::Repeat>,
+    acks: AckTracker,
+    bottleneck: BottleneckMeter,
+    decoder: ParityDecoder,
+    recovery: Recovery,
+    congestion: Congestion,
+    redundancy: Redundancy,
     next_number: u64,
-    silence: Option<Silence>,
-    /// Between 0 and 1, and drawn anew at each timeout, so that senders that collided part.
-    dither: f64,
-    answered_at: Instant,
+    sent_at: Instant,
     probed_at: Instant,
     wants_ping: bool,
-    /// When the pacer or the probe timer next lets something go.
+    /// A timeout lets one packet past the window, whose ack tells what became of the others.
+    may_exceed_window: bool,
+    /// When the pacer, a redundant packet or the probe timer next lets something go.
     resumes_at: Option<Instant>,
+    lag: Lag,
+    is_peer_behind: bool,
+    received: u64,
     counts: Counts,
-    rng: SmallRng,
 }
 
 impl Path {
-    pub fn new(now: Instant, carrier: Carrier, seed: u64) -> Self {
+    pub fn new(now: Instant, carrier: Carrier, features: Features, seed: u64) -> Self {
+        let is_lossy = carrier == Carrier::Udp;
         Self {
             carrier,
-            packet_size: if carrier == Carrier::Udp { SMALLEST_PACKET } else { LARGEST_PACKET },
-            rtt: Rtt::new(now),
-            receipts: Receipts::default(),
-            flight: Flight::default(),
-            pace: Pace::new(now),
-            copies: Copies::new(now),
-            repeats: BTreeMap::new(),
+            packet_size: if is_lossy { SMALLEST_PACKET } else { LARGEST_PACKET },
+            acks: AckTracker::default(),
+            bottleneck: BottleneckMeter::default(),
+            decoder: ParityDecoder::default(),
+            recovery: Recovery::new(now, carrier, seed),
+            congestion: Congestion::new(now),
+            redundancy: Redundancy::new(now, carrier, features),
             next_number: 0,
-            silence: None,
-            dither: 0.0,
-            answered_at: now,
+            sent_at: now,
             probed_at: now,
             wants_ping: true,
+            may_exceed_window: false,
             resumes_at: None,
+            lag: Lag::default(),
+            is_peer_behind: false,
+            received: 0,
             counts: Counts::default(),
-            rng: SmallRng::seed_from_u64(seed),
         }
     }
 
     /// Says what the envelope brought.
-    pub fn handle_envelope<'a>(
+    pub fn handle_envelope(
         &mut self,
         now: Instant,
         header: &Header,
-        pieces: impl Iterator<Item = Piece<'a>>,
+        body: Body,
         channels: &mut Channels,
     ) -> Arrival {
+        let size = body.0.len() + OVERHEAD;
+        self.received += size as u64;
+        self.is_peer_behind = header.is_behind;
+        self.bottleneck.handle_packet(now, header.number, size, header.is_paired);
+        if let Some(rate) = header.bottleneck {
+            let rate = rate.max(SLOWEST_BOTTLENECK) as f64;
+            self.congestion.set_bottleneck(rate);
+            self.redundancy.set_bottleneck(rate);
+        }
         if let Some(ack) = header.ack.filter(|ack| ack.largest < self.next_number) {
             self.handle_ack(now, &ack, channels);
         }
-        let arrivals = pieces.map(|piece| channels.handle_piece(now, piece));
-        let arrival = arrivals.max().unwrap_or(Arrival::Duplicate);
-        self.copies.handle_inbound(header.number.checked_sub(self.receipts.next()));
-        self.receipts.handle_packet(now, header, arrival);
+        self.redundancy.loss.handle_inbound(header.number.checked_sub(self.acks.next()));
+        self.acks.record(now, header.number);
+
+        self.decoder.expire(header.number);
+        if header.is_in_group {
+            self.decoder.handle_member(header.number, body.0);
+        }
+        let mut arrival = self.handle_body(now, body, channels);
+        for (number, body) in self.decoder.rebuild() {
+            if let Some(body) = Body::check(&body) {
+                arrival = arrival.max(self.handle_body(now, body, channels));
+                self.acks.record_rebuilt(number);
+            }
+        }
+        self.acks.schedule(now, header, arrival);
         arrival
     }
 
-    fn handle_ack(&mut self, now: Instant, ack: &Ack, channels: &mut Channels) {
-        let (was_out, newest) = (self.outage_since().is_some(), self.flight.newest_acked());
-        let was_stalled = self.stalled_for(now) > STALL;
-        let is_cumulative = self.carrier == Carrier::Tcp;
-        let range = (if is_cumulative { 0 } else { ack.smallest() }, ack.largest);
-        let is_covered = |number| is_cumulative || ack.covers(number);
-        self.flight.acknowledge(range, is_covered, |packet| {
-            let age = now.saturating_duration_since(packet.sent);
-            if packet.number == ack.largest && Some(packet.number) > newest {
-                self.rtt.handle_sample(now, age.saturating_sub(ack.delay));
-            } else if packet.state == State::Dormant && Some(packet.number) < newest {
-                self.rtt.handle_late(age.saturating_sub(ack.delay));
+    fn handle_body(&mut self, now: Instant, body: Body, channels: &mut Channels) -> Arrival {
+        let arrivals = body.pieces().map(|piece| match piece {
+            Piece::Fragment { channel, sequence, fragment } => {
+                channels.handle_fragment(now, channel, sequence, fragment)
             }
+            Piece::Credit { channel, limit } => {
+                channels.handle_credit(channel, limit);
+                Arrival::Duplicate
+            }
+            Piece::Parity(parity) => {
+                self.decoder.handle_parity(parity);
+                Arrival::Duplicate
+            }
+        });
+        arrivals.max().unwrap_or(Arrival::Duplicate)
+    }
+
+    fn handle_ack(&mut self, now: Instant, ack: &Ack, channels: &mut Channels) {
+        let (outage, stall) = (self.outage_since(), self.recovery.stalled_for(now));
+        let newest = self.recovery.flight.newest_acked();
+        if self.redundancy.budget.is_spending(now) {
+            self.recovery.rtt.queue.hold_base();
+        }
+        self.recovery.handle_ack(now, ack, |packet| {
             if let Some(largest) = packet.acked {
-                self.receipts.handle_ack_arrived(largest);
+                self.acks.handle_ack_arrived(largest);
             }
             packet.pieces.iter().for_each(|&piece| channels.handle_acked(piece));
-            self.pace.handle_acked(now, packet.sent, packet.size, packet.stamp, &self.rtt);
-            (self.silence, self.answered_at) = (None, now);
+            self.congestion.handle_delivered(now, packet.sent, packet.size, packet.stamp);
+            self.lag.handle_delivered(packet.size);
         });
-        if was_out && self.silence.is_none() {
-            self.pace.restart(now);
-            if was_stalled {
-                self.copies.handle_stall(now);
-            }
+        if self.recovery.flight.newest_acked() > newest {
+            self.congestion.handle_ack(&self.recovery.rtt);
+            self.redundancy.budget.handle_round_trip(now, &self.recovery.rtt.queue);
         }
-        if self.rtt.queue.is_standing() {
-            self.copies.handle_queue(now, self.rtt.smoothed());
+        if !self.recovery.is_silent() && outage.is_some_and(|since| now > since + LONG_OUTAGE) {
+            self.congestion.restart(now);
+            self.lag = Lag::default();
+            if stall > STALL {
+                self.redundancy.budget.suspend(now + REST_AFTER_STALL);
+            }
         }
         self.handle_timeout(now, channels);
     }
 
     pub fn handle_timeout(&mut self, now: Instant, channels: &mut Channels) {
-        while let Some(packet) = self.flight.oldest_flying()
-            && self.deadline(packet) <= now
+        let mut overtaken = 0;
+        let budget = &self.redundancy.budget;
+        self.recovery.haste = if budget.is_roomy() && !budget.is_withheld(now) {
+            Haste::Eager
+        } else {
+            // Another sender's packet may be ahead in the queue.
+            Haste::Cautious { slack: budget.transmission_time(SMALLEST_PACKET).min(LONGEST_SLACK) }
+        };
+        self.recovery.handle_timeout(now, |packet, evidence| {
+            let is_ping = packet.urgency == Urgency::Immediate && evidence == Evidence::Timeout;
+            let pieces = packet.pieces.iter();
+            let resent = pieces.filter(|&&id| channels.handle_lost(id, packet.number)).count();
+            self.wants_ping |= is_ping;
+            self.may_exceed_window |= resent > 0 && evidence == Evidence::Timeout;
+            if resent > 0 {
+                self.lag.handle_lost(now, packet.size);
+            }
+            overtaken += i32::from(evidence == Evidence::Overtaken);
+            resent > 0 || is_ping
+        });
+        if overtaken > 0 {
+            self.congestion.handle_lost(overtaken, &self.recovery.rtt);
+        }
+        while let Some(packet) = self.recovery.flight.pop_settled(self.recovery.rtt.smoothed()) {
+            let has_arrived = packet.state == State::Acked;
+            self.counts.lost += u64::from(!has_arrived);
+            self.redundancy.handle_fate(now, has_arrived, packet.is_paired);
+        }
+    }
+
+    pub fn poll_transmit(&mut self, now: Instant, channels: &mut Channels) -> Option<Bytes> {
+        self.resumes_at = None;
+        self.watch_backlog(now, channels);
+        let is_ack_due = self.acks.due().is_some_and(|due| due <= now);
+        let packet = if self.outage_since().is_some() {
+            self.redundancy.discard_all();
+            self.send_probe(now, is_ack_due, channels)
+        } else {
+            self.send_light(now, channels)
+                .or_else(|| self.send_redundancy(now, channels))
+                .or_else(|| self.send_bulk(now, channels))
+        };
+        if packet.is_some() {
+            return packet;
+        }
+        let wants_ping = self.wants_ping && self.outage_since().is_none();
+        let urgency = if wants_ping { Urgency::Immediate } else { Urgency::Unasked };
+        let load = Load { urgency, ..Load::default() };
+        if !wants_ping && !is_ack_due {
+            return None;
+        }
+        self.redundancy.handle_essential(now, OVERHEAD);
+        Some(self.seal(now, load, None, channels).0)
+    }
+
+    fn watch_backlog(&mut self, now: Instant, channels: &Channels) {
+        let waiting = [Class::Bulk, Class::Light].into_iter().find(|&it| channels.has_waiting(it));
+        if waiting.is_none() {
+            self.congestion.handle_run_out(self.redundancy.budget.load());
+            self.redundancy.close_group(now);
+        }
+        self.lag.update(
+            now,
+            waiting,
+            self.recovery.rtt.queue.floor(),
+            self.redundancy.loss.recent(),
+        );
+    }
+
+    /// Hearing from the peer is the best moment for a probe, so an ack that is due becomes one.
+    fn send_probe(
+        &mut self,
+        now: Instant,
+        is_ack_due: bool,
+        channels: &mut Channels,
+    ) -> Option<Bytes> {
+        if self.carrier == Carrier::Tcp {
+            return None;
+        }
+        let stall = self.recovery.stalled_for(self.probed_at);
+        let affordable = self.redundancy.budget.transmission_time(OVERHEAD * PROBE_PART);
+        let busy_gap = (stall * 2).max(affordable).clamp(PROBE_GAP, STALLED_PROBE_GAP);
+        let gap = if channels.is_empty() { IDLE_PROBE_GAP } else { busy_gap };
+        let due = self.probed_at + gap.mul_f64(1.0 - self.recovery.dither() / 4.0);
+        if now < due && !is_ack_due {
+            self.resumes_at = Some(due);
+            return None;
+        }
+        self.probed_at = now;
+        let mut load = Load { urgency: Urgency::Immediate, ..Load::default() };
+        if self.redundancy.budget.is_roomy()
+            && let Some(id) = channels.first_lost()
+            && let Some(Piece::Fragment { channel, sequence, fragment }) = channels.piece(id)
+            && fragment.bytes.len() <= PROBE_PAYLOAD
         {
-            let (sent, is_overtaken) = (packet.sent, self.is_overtaken(packet));
-            if self.carrier == Carrier::Tcp {
-                self.count_timeout(now, sent);
-            } else if self.give_up_oldest(channels) && !is_overtaken {
-                // What was sent before the last timeout shares its fate, and is no news.
-                if self.silence.is_none_or(|silence| sent >= silence.last_timeout) {
-                    self.count_timeout(now, sent);
+            load.pieces.push(id);
+            load.size = envelope::piece_size(channel, sequence, fragment.bytes.len());
+        }
+        Some(self.seal(now, load, None, channels).0)
+    }
+
+    fn send_light(&mut self, now: Instant, channels: &mut Channels) -> Option<Bytes> {
+        if !channels.has_waiting(Class::Light) || !self.poll_clearance(now, Class::Light) {
+            return None;
+        }
+        let body_size = self.redundancy.open_group(now, channels.light_backlog(), self.packet_size);
+        let mut load = self.take(Class::Light, body_size.unwrap_or(self.room()), channels)?;
+        load.is_in_group = body_size.is_some() && load.size + PARITY_HEADERS <= self.packet_size;
+        let is_pressed = self.recovery.is_silent() || self.congestion.is_saturated();
+        let is_prompt = load.is_resend
+            || is_pressed
+            || !self.redundancy.loss.is_negligible()
+                && (!self.acks.is_prompt_ack_extra(now) || self.redundancy.buy_prompt_ack(now));
+        load.urgency = if is_prompt { Urgency::Prompt } else { Urgency::Lazy };
+        let cause = match (load.is_resend, self.recovery.is_silent()) {
+            (false, _) => Cause::New,
+            (true, false) => Cause::Lost,
+            (true, true) => Cause::TimedOut,
+        };
+        let (number, pieces) = (self.next_number, load.pieces.clone());
+        let (held_up, is_in_group) = (load.held_up, load.is_in_group);
+        let (packet, body) = self.seal_essential(now, load, channels);
+        let original = Original { number, pieces: &pieces, body, held_up, cause };
+        if is_in_group {
+            self.redundancy.handle_member(now, original);
+        } else {
+            self.redundancy.handle_single(now, original);
+        }
+        Some(packet)
+    }
+
+    fn send_bulk(&mut self, now: Instant, channels: &mut Channels) -> Option<Bytes> {
+        // A timeout may be a mere delay, so bulk data goes one packet at a time until an ack.
+        let is_held = self.recovery.is_silent() && !self.may_exceed_window;
+        if is_held || !channels.has_waiting(Class::Bulk) || !self.poll_clearance(now, Class::Bulk) {
+            return None;
+        }
+        // Datagrams of one size can be handed to the kernel together. Over TCP, a packet holds up
+        // small messages for as long as it takes to send.
+        let size = match self.carrier {
+            Carrier::Udp => FRAGMENT + 6,
+            Carrier::Tcp => self.room().min(self.allowance() / 2),
+        };
+        let load = Load { urgency: Urgency::Prompt, ..self.take(Class::Bulk, size, channels)? };
+        Some(self.seal_essential(now, load, channels).0)
+    }
+
+    fn send_redundancy(&mut self, now: Instant, channels: &mut Channels) -> Option<Bytes> {
+        if self.redundancy.budget.is_withheld(now)
+            || self.congestion.is_saturated() && channels.has_waiting(Class::Light)
+        {
+            self.redundancy.discard_all();
+        }
+        // By this time a resend would be nearly as quick.
+        let stale = now.checked_sub(self.recovery.rtt.smoothed().max(PROBE_GAP / 5));
+        self.redundancy.discard_before(stale.unwrap_or(now));
+        loop {
+            let due = self.redundancy.due()?;
+            if due > now {
+                self.resumes_at = earliest([self.resumes_at, Some(due)]);
+                return None;
+            }
+            if !self.poll_clearance(now, Class::Light) {
+                return None;
+            }
+            let packet = match self.redundancy.pop(now)? {
+                Extra::Copy { mut pieces, size } => {
+                    pieces.retain(|&id| channels.piece(id).is_some());
+                    if pieces.is_empty() || size > self.room() {
+                        continue;
+                    }
+                    self.seal(now, Load { pieces, size, ..Load::default() }, None, channels)
                 }
-            } else if is_overtaken {
-                self.pace.handle_lost(&self.rtt);
-            }
-        }
-        while let Some(packet) = self.flight.pop_settled(self.rtt.smoothed()) {
-            self.counts.lost += u64::from(packet.state != State::Acked);
-            self.copies.handle_fate(now, packet.state == State::Acked, packet.is_twin);
+                Extra::Empty => {
+                    let load = Load { urgency: Urgency::Prompt, ..Load::default() };
+                    return Some(self.seal(now, load, None, channels).0);
+                }
+                Extra::Parity { group, index, symbol } => {
+                    let parity = Parity {
+                        first: group.first,
+                        members: group.members,
+                        index,
+                        symbol: &symbol,
+                    };
+                    let (size, chance) = (parity.size(), (self.next_number, now));
+                    if size > self.room()
+                        || self.recovery.flight.extend(group.numbers(), chance) == 0
+                    {
+                        continue;
+                    }
+                    self.seal(now, Load { size, ..Load::default() }, Some(parity), channels)
+                }
+            };
+            self.counts.copies += 1;
+            return Some(packet.0);
         }
     }
 
-    /// Says whether anything in the packet has to be sent again.
-    fn give_up_oldest(&mut self, channels: &mut Channels) -> bool {
-        let newest_acked = self.flight.newest_acked();
-        let Some(packet) = self.flight.give_up_oldest() else { return false };
-        let is_unanswered_ping =
-            packet.urgency == Urgency::Immediate && newest_acked < Some(packet.number);
-        self.wants_ping |= is_unanswered_ping;
-        let resent = packet.pieces.iter().filter(|&&id| channels.handle_lost(id, packet.number));
-        resent.count() > 0 || is_unanswered_ping
-    }
-
-    fn count_timeout(&mut self, now: Instant, sent: Instant) {
-        let since = sent.max(self.answered_at);
-        let first = Silence { since, timeouts: 0, last_timeout: now, host_answered_at: None };
-        let silence = self.silence.get_or_insert(first);
-        (silence.timeouts, silence.last_timeout) = (silence.timeouts.saturating_add(1), now);
-        self.dither = self.rng.random();
-    }
-
-    fn is_overtaken(&self, packet: &Packet) -> bool {
-        Some(packet.number) < self.flight.newest_acked()
-    }
-
-    fn deadline(&self, packet: &Packet) -> Instant {
-        if self.is_overtaken(packet) {
-            return packet.sent + self.rtt.patience();
+    /// Fills a packet's body to about `size` bytes.
+    fn take(&self, class: Class, size: usize, channels: &mut Channels) -> Option<Load> {
+        let mut load = Load { is_bulk: class == Class::Bulk, ..Load::default() };
+        loop {
+            // A lost fragment cannot be cut again, so it may have the whole of an empty packet.
+            let rest = size.saturating_sub(load.size);
+            let most = if load.pieces.is_empty() { self.room() } else { rest };
+            let Some(piece) = channels.take(class, rest, most) else { break };
+            load.pieces.push(piece.id);
+            load.size += piece.size;
+            load.is_resend |= piece.is_resend;
+            load.held_up = load.held_up.max(piece.held_up);
         }
-        let repeats = self.silence.map_or(0, |silence| silence.timeouts.min(OUTAGE_TIMEOUTS) - 1);
-        let stretch = BACKOFF.powi(repeats as i32) * (1.0 + self.dither / 10.0);
-        let timeout = (self.rtt.patience() + packet.urgency.ack_delay()).mul_f64(stretch);
-        match self.carrier {
-            Carrier::Udp => packet.sent + timeout,
-            Carrier::Tcp => {
-                let last = self.silence.map_or(self.answered_at, |silence| silence.last_timeout);
-                packet.sent.max(last) + timeout.min(LONGEST_TCP_TIMEOUT) + TCP_STALL
-            }
+        (!load.pieces.is_empty()).then_some(load)
+    }
+
+    /// Says whether congestion control lets a packet go now. If it will later, sets the timer.
+    fn poll_clearance(&mut self, now: Instant, class: Class) -> bool {
+        let in_flight = if self.may_exceed_window { 0 } else { self.recovery.flight.bytes() };
+        let at = self.congestion.next_send(now, class, in_flight, &self.recovery.rtt);
+        self.resumes_at = earliest([self.resumes_at, at.filter(|&at| at > now)]);
+        at == Some(now)
+    }
+
+    /// The bytes of the next packet that are left for pieces and an ack.
+    fn room(&self) -> usize {
+        // A copy carries the same pieces under a number that may be a byte longer.
+        self.packet_size - 2 - width(self.next_number)
+    }
+
+    fn seal_essential(
+        &mut self,
+        now: Instant,
+        load: Load,
+        channels: &mut Channels,
+    ) -> (Bytes, Bytes) {
+        self.may_exceed_window = false;
+        self.counts.resends += u64::from(load.is_resend);
+        self.acks.handle_spoke(now);
+        self.redundancy.handle_essential(now, load.size + OVERHEAD);
+        self.seal(now, load, None, channels)
+    }
+
+    /// Gives the packet, and the part of it that is its body.
+    fn seal(
+        &mut self,
+        now: Instant,
+        load: Load,
+        parity: Option<Parity>,
+        channels: &mut Channels,
+    ) -> (Bytes, Bytes) {
+        let Load { pieces, size, urgency, is_in_group, is_bulk, .. } = load;
+        let number = self.next_number;
+        let is_paired = self.carrier == Carrier::Udp && now < self.sent_at + PAIRED;
+        let mut header = Header {
+            number,
+            urgency,
+            ack: self.acks.ack(now),
+            bottleneck: self.bottleneck.report(),
+            is_away: channels.is_away(),
+            is_behind: self.lag.is_behind(),
+            is_paired,
+            is_in_group,
+        };
+        // Bulk data repeats no ack, which keeps a run of its packets to one size.
+        let is_worthwhile = self.acks.due().is_some() || !is_bulk;
+        if !is_worthwhile || header.size() + size > self.packet_size {
+            (header.ack, header.bottleneck) = (None, None);
         }
+        if header.ack.is_some() {
+            self.acks.handle_ack_sent(now);
+            self.bottleneck.handle_reported();
+        }
+        let contents = pieces.iter().filter_map(|&id| channels.piece(id));
+        let (bytes, body) =
+            envelope::encode(&header, contents.chain(parity.map(Piece::Parity)), size);
+        pieces.iter().for_each(|&id| channels.handle_sent(id, number));
+
+        (self.next_number, self.sent_at) = (number + 1, now);
+        self.counts.packets += 1;
+        self.wants_ping &= urgency == Urgency::Unasked;
+        let is_bare_ack = urgency == Urgency::Unasked && body.is_empty();
+        let size = body.len() + OVERHEAD;
+        let stamp = self.congestion.handle_sent(now, size, self.recovery.flight.bytes());
+        self.recovery.flight.push(Packet {
+            number,
+            sent: now,
+            last_chance: (number, now),
+            size,
+            state: if is_bare_ack { State::Dormant } else { State::Flying },
+            urgency,
+            pieces,
+            acked: header.ack.map(|ack| ack.largest),
+            is_paired,
+            stamp,
+        });
+        (bytes, body)
     }
 
     pub fn poll_timeout(&self) -> Option<Instant> {
-        earliest([
-            self.flight.oldest_flying().map(|packet| self.deadline(packet)),
-            self.repeats.first_key_value().map(|(&(due, _), _)| due),
-            self.receipts.due(),
-            self.resumes_at,
-        ])
+        earliest([self.recovery.poll_timeout(), self.acks.due(), self.resumes_at])
     }
 
     pub fn set_packet_size(&mut self, size: usize) {
@@ -246,30 +545,31 @@ impl Path {
 
     /// The peer's host has answered by another way, so the network is not why the peer is silent.
     pub fn handle_host_answered(&mut self, now: Instant) {
-        if let Some(silence) = &mut self.silence {
-            silence.host_answered_at.get_or_insert(now);
-        }
-    }
-
-    /// How long the peer has been silent though its host answers.
-    fn stalled_for(&self, now: Instant) -> Duration {
-        let since = self.silence.and_then(|silence| silence.host_answered_at);
-        since.map_or(Duration::ZERO, |since| now.saturating_duration_since(since))
+        self.recovery.handle_host_answered(now);
     }
 
     /// When the peer stopped answering, if it has missed too many timeouts since.
     pub fn outage_since(&self) -> Option<Instant> {
-        let silence = self.silence.filter(|silence| silence.timeouts >= OUTAGE_TIMEOUTS)?;
-        (self.rtt.is_measured() || silence.last_timeout >= silence.since + UNMEASURED_SILENCE)
-            .then_some(silence.since)
+        self.recovery.outage_since()
     }
 
     /// The unsent bytes that a channel may have, and still see a new frame leave promptly.
     pub fn allowance(&self) -> usize {
-        if self.outage_since().is_some() { 0 } else { self.pace.allowance(&self.rtt) }
+        if self.outage_since().is_some() {
+            0
+        } else {
+            self.congestion.allowance(&self.recovery.rtt)
+        }
+    }
+
+    pub fn progress(&self) -> Progress {
+        Progress {
+            bytes: self.received + self.congestion.delivered(),
+            is_behind: self.lag.is_behind() || self.is_peer_behind,
+        }
     }
 
     pub fn report(&self) -> Report {
-        Report { carrier: self.carrier, rtt: self.rtt.smoothed(), counts: self.counts }
+        Report { carrier: self.carrier, rtt: self.recovery.rtt.smoothed(), counts: self.counts }
     }
 }

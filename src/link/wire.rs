@@ -21,6 +21,11 @@ impl<'a> Reader<'a> {
         self.0.split_off_first().copied()
     }
 
+    /// Takes the next byte if it is `expected`, and says whether it was.
+    pub fn skip(&mut self, expected: u8) -> bool {
+        self.0.first() == Some(&expected) && self.byte().is_some()
+    }
+
     pub fn bits(&mut self) -> Option<u128> {
         let mut value = 0;
         for shift in (0..u128::BITS).step_by(7) {

@@ -1,6 +1,8 @@
 //! The link alone, under scripted sessions.
 
 mod chaos;
+mod drawn;
+mod fallback;
 mod latency;
 mod limits;
 mod load;

@@ -102,6 +102,14 @@ impl<T: Clone> Network<T> {
         }
     }
 
+    /// When a reliable stream's `size` bytes have passed the bottleneck, which drops none of them.
+    pub fn pass_stream(&mut self, now: Instant, size: usize) -> Instant {
+        let Some(bottleneck) = self.conditions.bottleneck else { return now };
+        let time = Duration::from_secs_f64(size as f64 * 8.0 / bottleneck.bits_per_second);
+        self.bottleneck_free_at = self.bottleneck_free_at.max(now) + time;
+        self.bottleneck_free_at
+    }
+
     pub fn next_arrival(&self) -> Option<Instant> {
         self.in_transit.first_key_value().map(|(&(arrival, _), _)| arrival)
     }

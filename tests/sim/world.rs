@@ -18,6 +18,7 @@ use crate::network::{Conditions, Network};
 
 /// IP, UDP and QUIC around an envelope, with the QUIC ack that usually rides along.
 const UDP_OVERHEAD: usize = 58;
+const TCP_OVERHEAD: usize = 76;
 const TCP_RESEND: Duration = Duration::from_millis(250);
 const UP: usize = 0;
 const DOWN: usize = 1;
@@ -56,8 +57,13 @@ pub struct World {
     /// Towards the origin, and towards the edges.
     pub networks: [Network<Transit>; 2],
     pub blocks_udp: bool,
+    pub blocks_tcp: bool,
+    /// Says whether a datagram gets as far as the network, from the time, its direction and its size.
+    pub udp_filter: Box<dyn FnMut(Instant, usize, usize) -> bool>,
     /// The largest packet that a datagram carrier takes.
     pub datagram_size: usize,
+    /// What the origin is told that each edge offers.
+    pub features: Features,
     pub hold: Duration,
     pub limits: Limits,
     /// The foreign packets that have reached the edges' side.
@@ -72,6 +78,7 @@ pub struct World {
     touched: BTreeSet<Host>,
     woken: BTreeSet<Port>,
     openings: VecDeque<(Port, Opening)>,
+    has_used_tcp: bool,
     rng: SmallRng,
 }
 
@@ -82,7 +89,10 @@ impl World {
             now,
             networks: Network::both_ways(now, conditions, seed),
             blocks_udp: false,
+            blocks_tcp: false,
+            udp_filter: Box::new(|_, _, _| true),
             datagram_size: 1160,
+            features: Features::ALL,
             hold: Duration::from_secs(60),
             limits: Limits { message: 4 << 20, sessions: 64 },
             foreign: Vec::new(),
@@ -96,6 +106,7 @@ impl World {
             touched: BTreeSet::new(),
             woken: BTreeSet::new(),
             openings: VecDeque::new(),
+            has_used_tcp: false,
             rng: SmallRng::seed_from_u64(seed),
         }
     }
@@ -173,7 +184,8 @@ impl World {
         if !self.woken.is_empty() || !self.openings.is_empty() {
             return;
         }
-        let streams = self.carriers.values().flat_map(|&id| &self.connections[id].streams);
+        let on_tcp = self.carriers.values().take(if self.has_used_tcp { usize::MAX } else { 0 });
+        let streams = on_tcp.flat_map(|&id| &self.connections[id].streams);
         let on_streams = streams.filter_map(|stream| Some(stream.front()?.0)).min();
         let next = earliest([
             on_streams,
@@ -321,7 +333,7 @@ impl World {
 
     fn can_pass(&self, carrier: Carrier) -> bool {
         let is_out = self.networks.iter().any(|network| network.conditions.is_blacked_out);
-        !(is_out || carrier == Carrier::Udp && self.blocks_udp)
+        !(is_out || if carrier == Carrier::Udp { self.blocks_udp } else { self.blocks_tcp })
     }
 
     fn transmit(&mut self, from: Host, packet: Option<Bytes>) {
@@ -330,12 +342,17 @@ impl World {
         let network = &mut self.networks[direction];
         let size = packet.as_ref().map_or(0, Bytes::len);
         if connection.carrier == Carrier::Tcp {
+            self.has_used_tcp = true;
             let resends = u32::from(self.rng.random_bool(network.conditions.loss));
-            let arrival = self.now + network.conditions.delay + TCP_RESEND * resends;
+            let arrival = network.pass_stream(self.now, size + TCP_OVERHEAD)
+                + network.conditions.delay
+                + TCP_RESEND * resends;
             connection.streams[direction].push_back((arrival, packet));
         } else if !self.blocks_udp {
             assert!(size <= self.datagram_size, "a datagram of {size} bytes does not fit");
-            network.send(self.now, size + UDP_OVERHEAD, Transit::Link(id, packet));
+            if (self.udp_filter)(self.now, direction, size) {
+                network.send(self.now, size + UDP_OVERHEAD, Transit::Link(id, packet));
+            }
         }
     }
 
@@ -373,7 +390,10 @@ impl World {
                 self.end(host).handle_hangup(now);
             }
             (None, Some(packet)) if direction == UP && connection.is_listening => {
-                self.greet(id, &Hello::decode(&packet).unwrap());
+                self.greet(
+                    id,
+                    &Hello { features: self.features, ..Hello::decode(&packet).unwrap() },
+                );
             }
             (None, _) => {}
         }

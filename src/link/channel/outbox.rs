@@ -203,8 +203,14 @@ impl Outbox {
     }
 
     /// The fragments that the loss of one would hold up, roughly.
-    pub fn crowd(&self) -> usize {
+    pub fn held_up(&self) -> usize {
         self.sent.len() + self.unsent_size / FRAGMENT
+    }
+
+    /// About how many bytes the pieces of the unsent items will take. Each packet that they fill
+    /// splits a fragment, and may leave a little room unused.
+    pub fn backlog(&self) -> usize {
+        self.unsent_size + self.unsent_size / FRAGMENT * 3 * OVERHEAD
     }
 
     pub fn is_bulk(&self) -> bool {

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::pace::Stamp;
+use super::congestion::Stamp;
 use crate::link::{channels::PieceId, envelope::Urgency, give_back};
 
 /// Past this many, packets that are not in flight are forgotten early.
@@ -16,6 +16,8 @@ pub enum State {
     Flying,
     /// Given up, or a bare ack. It is kept for a while, in case its ack comes after all.
     Dormant,
+    /// It was lost, and the peer has rebuilt it from parity.
+    Rebuilt,
     Acked,
 }
 
@@ -23,14 +25,18 @@ pub enum State {
 pub struct Packet {
     pub number: u64,
     pub sent: Instant,
+    /// The number and the time of the last packet that could deliver its content: this one, or its
+    /// group's parity.
+    pub last_chance: (u64, Instant),
+    /// With its overhead on the wire.
     pub size: usize,
     pub state: State,
     pub urgency: Urgency,
     pub pieces: Vec<PieceId>,
     /// The largest of the peer's packets that it acked.
     pub acked: Option<u64>,
-    /// It is a copy, sent right behind the packet before it.
-    pub is_twin: bool,
+    /// It was sent right behind the packet before it.
+    pub is_paired: bool,
     pub stamp: Stamp,
 }
 
@@ -55,25 +61,40 @@ impl Flight {
         self.advance();
     }
 
-    /// Marks the packets from `smallest` to `largest` that `is_covered`, and shows each one that
-    /// is newly acked to `visit` first.
+    /// Gives each packet from `smallest` to `largest` the state that `fate` has for it, if any. Each
+    /// one that was not known to be delivered is shown to `visit` first.
     pub fn acknowledge(
         &mut self,
         (smallest, largest): (u64, u64),
-        is_covered: impl Fn(u64) -> bool,
+        fate: impl Fn(u64) -> Option<State>,
         mut visit: impl FnMut(&Packet),
     ) {
         let start = self.packets.partition_point(|packet| packet.number < smallest);
         let named = self.packets.range_mut(start..).take_while(|packet| packet.number <= largest);
-        for packet in named.filter(|packet| packet.state != State::Acked) {
-            if is_covered(packet.number) {
+        for packet in named.filter(|packet| matches!(packet.state, State::Flying | State::Dormant))
+        {
+            if let Some(state) = fate(packet.number) {
                 visit(packet);
                 self.bytes -= if packet.state == State::Flying { packet.size } else { 0 };
-                packet.state = State::Acked;
+                packet.state = state;
                 self.newest_acked = self.newest_acked.max(Some((packet.number, packet.sent)));
             }
         }
         self.advance();
+    }
+
+    /// Gives those of `numbers` that are in flight a later last chance, and says how many are.
+    pub fn extend(&mut self, numbers: impl Iterator<Item = u64>, chance: (u64, Instant)) -> usize {
+        let mut count = 0;
+        for number in numbers {
+            if let Ok(index) = self.packets.binary_search_by_key(&number, |packet| packet.number)
+                && self.packets[index].state == State::Flying
+            {
+                self.packets[index].last_chance = chance;
+                count += 1;
+            }
+        }
+        count
     }
 
     pub fn oldest_flying(&self) -> Option<&Packet> {
@@ -96,7 +117,7 @@ impl Flight {
         let packet = self.packets.pop_front_if(|packet| match packet.state {
             State::Flying => false,
             State::Dormant => is_crowded || horizon > Some(packet.sent + grace),
-            State::Acked => true,
+            State::Rebuilt | State::Acked => true,
         })?;
         self.cursor -= 1;
         give_back(&mut self.packets);

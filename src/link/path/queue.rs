@@ -10,6 +10,8 @@ use super::rtt::blend;
 /// The lowest values are those of this period and the last. So a longer route, or a queue that
 /// others keep standing, soon becomes the new normal.
 const PERIOD: Duration = Duration::from_secs(5);
+/// While the base is held, it rises by this much in a period at most.
+const CREEP: Duration = Duration::from_millis(1);
 /// A shorter queue is not told from noise.
 const LEAST_QUEUE: Duration = Duration::from_millis(10);
 
@@ -35,6 +37,9 @@ pub struct Queue {
     /// This period's first.
     lowest: [Lowest; 2],
     period_began: Instant,
+    is_base_held: bool,
+    /// How far the latest sample is above the base, in margins.
+    height: f64,
     /// The excess in margins, while the latest sample is above the margin too.
     evidence: f64,
 }
@@ -49,21 +54,32 @@ impl Queue {
             excess: Duration::ZERO,
             lowest: [Lowest::UNKNOWN; 2],
             period_began: now,
+            is_base_held: false,
+            height: 0.0,
             evidence: 0.0,
         }
     }
 
+    /// Keeps this period from raising the base, since the link's own redundancy may be queueing.
+    pub fn hold_base(&mut self) {
+        self.is_base_held = true;
+    }
+
     pub fn handle_sample(&mut self, now: Instant, sample: Duration) {
         if now >= self.period_began + PERIOD {
-            (self.lowest, self.period_began) = ([Lowest::UNKNOWN, self.lowest[0]], now);
+            let [mut last, before] = self.lowest;
+            if std::mem::take(&mut self.is_base_held) {
+                last.mean = last.mean.min(before.mean.saturating_add(CREEP));
+            }
+            (self.lowest, self.period_began) = ([Lowest::UNKNOWN, last], now);
         }
         self.lowest[0].sample = self.lowest[0].sample.min(sample);
         if self.ticks == 0 || now >= self.tick.0 + self.base() / 2 {
             self.handle_tick(now, sample);
         }
         let margin = self.margin();
-        let is_high = sample > self.base() + margin;
-        self.evidence = if is_high { self.excess.div_duration_f64(margin) } else { 0.0 };
+        self.height = sample.saturating_sub(self.base()).div_duration_f64(margin);
+        self.evidence = if self.is_possible() { self.excess.div_duration_f64(margin) } else { 0.0 };
     }
 
     fn handle_tick(&mut self, now: Instant, sample: Duration) {
@@ -85,6 +101,16 @@ impl Queue {
         let (base, dip) = (self.base(), self.base().saturating_sub(self.floor()));
         let noise = (self.jitter * 2).max(dip * 3 / 2).min(base);
         LEAST_QUEUE.max(base / 6).max(noise)
+    }
+
+    /// The latest sample suggests a queue.
+    pub fn is_possible(&self) -> bool {
+        self.height > 1.0
+    }
+
+    /// The latest sample is far beyond what jitter explains.
+    pub fn is_long(&self) -> bool {
+        self.height > 5.0
     }
 
     /// There has been a queue for two ticks or more.

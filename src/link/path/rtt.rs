@@ -19,6 +19,8 @@ pub struct Rtt {
     pub queue: Queue,
     samples: u32,
     smoothed: Duration,
+    /// The mean distance of a sample from the smoothed value.
+    deviation: Duration,
     latest: Duration,
     /// How much later than usual a packet has been seen to arrive after it was given up.
     lateness: Duration,
@@ -26,14 +28,24 @@ pub struct Rtt {
 
 impl Rtt {
     pub fn new(now: Instant) -> Self {
-        let (latest, lateness) = (Duration::ZERO, Duration::ZERO);
-        Self { queue: Queue::new(now, GUESS), samples: 0, smoothed: GUESS, latest, lateness }
+        let [deviation, latest, lateness] = [Duration::ZERO; 3];
+        Self {
+            queue: Queue::new(now, GUESS),
+            samples: 0,
+            smoothed: GUESS,
+            deviation,
+            latest,
+            lateness,
+        }
     }
 
     pub fn handle_sample(&mut self, now: Instant, sample: Duration) {
         let credible = (self.smoothed * 4).clamp(LONGEST_OUTLIER, LONGEST);
         self.latest = sample.min(if self.is_measured() { credible } else { LONGEST });
         self.samples = self.samples.saturating_add(1);
+        let distance =
+            if self.samples == 1 { self.latest / 8 } else { self.latest.abs_diff(self.smoothed) };
+        self.deviation = blend(self.deviation, distance, self.samples.min(8));
         self.smoothed = blend(self.smoothed, self.latest, self.samples.min(8));
         self.lateness -= self.lateness / 256;
         self.queue.handle_sample(now, self.latest);
@@ -52,9 +64,14 @@ impl Rtt {
         self.smoothed
     }
 
-    /// How long after it was sent a packet is given up, if it would have been acked at once.
-    pub fn patience(&self) -> Duration {
-        let margin = (self.smoothed / 16).max(self.queue.jitter() * 3).max(self.lateness);
+    /// How long after it was sent a packet is given up, once a later one has been acked.
+    pub fn reordering_timeout(&self) -> Duration {
+        self.latest + (self.queue.floor() / 16).max(self.lateness * 2) + TIMER_SLACK / 2
+    }
+
+    /// How long after it was sent any other is given up, if it would have been acked at once.
+    pub fn timeout(&self) -> Duration {
+        let margin = (self.smoothed / 16).max(self.deviation * 4).max(self.lateness);
         self.smoothed.max(self.latest) + margin + TIMER_SLACK
     }
 }

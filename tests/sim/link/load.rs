@@ -103,6 +103,8 @@ pub struct Download {
 pub fn download(seed: u64, conditions: Conditions, size: usize, has_rival: bool) -> Download {
     const CHUNK: usize = 16 * 1024;
     let mut table = Table::new(seed, conditions);
+    // This measures the link's own congestion control, so the edge must not leave for TCP.
+    table.world.blocks_tcp = true;
     let (bulk, small) = (table.connect(0), table.connect(0));
     table.sessions[small].server.echoes = true;
     let (start, bytes_before) = (table.world.now, wire_bytes(&table));

@@ -7,56 +7,56 @@ use crate::link::{
     envelope::{Ack, Header, Urgency},
 };
 
-/// Long enough for a quick reply to carry the ack, and for the copies of one packet to share one.
-const PROMPT: Duration = Duration::from_millis(10);
-/// Long enough for the next message of a game that ticks ten times a second to carry the ack.
-const LAZY: Duration = Duration::from_millis(120);
+const PROMPT: Duration = Urgency::Prompt.ack_delay();
+const LAZY: Duration = Urgency::Lazy.ack_delay();
+/// Between an ack and its repeat.
+const REPEAT: Duration = Duration::from_millis(3);
 /// A stream of packets is acked after this many, to keep its sender's window turning.
 const MOST_UNACKED: u32 = 6;
 
-impl Urgency {
-    /// The longest that the receiver keeps its ack back.
-    pub fn ack_delay(self) -> Duration {
-        match self {
-            Urgency::Lazy => LAZY,
-            Urgency::Prompt | Urgency::Unasked => PROMPT,
-            Urgency::Immediate => Duration::ZERO,
-        }
-    }
-}
-
 #[derive(Debug, Default)]
-pub struct Receipts {
+pub struct AckTracker {
     largest: Option<(u64, Instant)>,
     /// As in [`Ack::earlier`], with no end mark.
     earlier: u128,
+    /// As in [`Ack::rebuilt`].
+    rebuilt: u128,
     /// The peer is known to have heard about the packets below this one.
     floor: u64,
     smallest_unreported: Option<u64>,
     unacked: u32,
     due: Option<Instant>,
+    /// The next ack is sent twice, since its loss would have a whole group resent.
+    is_repeated: bool,
     last_spoke: Option<Instant>,
     /// This end sends so often that a lazy ack is likely to get a ride.
     is_talkative: bool,
+    /// When the peer last sent a new fragment, unless that came in direct answer to a packet.
+    last_heard: Option<Instant>,
 }
 
-impl Receipts {
-    pub fn handle_packet(&mut self, now: Instant, header: &Header, arrival: Arrival) {
-        self.record(now, header.number);
+impl AckTracker {
+    /// Sets the time of the ack for a packet that has been recorded.
+    pub fn schedule(&mut self, now: Instant, header: &Header, arrival: Arrival) {
+        if arrival != Arrival::Duplicate {
+            let is_answer = header.ack.is_some_and(|ack| ack.delay < PROMPT);
+            self.last_heard = (!is_answer).then_some(now);
+        }
         let urgency = match (header.urgency, arrival) {
             (Urgency::Unasked, Arrival::Duplicate) => return,
-            (_, Arrival::AfterGap) => Urgency::Immediate,
+            // Parity is likely to fill a gap in a group.
+            (_, Arrival::AfterGap) if !header.is_in_group => Urgency::Immediate,
             (Urgency::Lazy, _) if !self.is_talkative => Urgency::Prompt,
             (urgency, _) => urgency,
         };
+        self.is_repeated |= header.is_in_group;
         self.unacked += 1;
         let due = if self.unacked >= MOST_UNACKED { now } else { now + urgency.ack_delay() };
         self.due = Some(self.due.map_or(due, |earlier| earlier.min(due)));
     }
 
-    fn record(&mut self, now: Instant, number: u64) {
+    pub fn record(&mut self, now: Instant, number: u64) {
         self.smallest_unreported = Some(self.smallest_unreported.unwrap_or(number).min(number));
-        let shifted = |bits: u128, by: u64| bits.unbounded_shl(by.try_into().unwrap_or(u32::MAX));
         match self.largest {
             Some((largest, _)) if number == largest => {}
             Some((largest, _)) if number < largest => {
@@ -64,9 +64,18 @@ impl Receipts {
             }
             Some((largest, _)) => {
                 self.earlier = shifted(self.earlier << 1 | 1, number - 1 - largest);
+                self.rebuilt = shifted(self.rebuilt, number - largest);
                 self.largest = Some((number, now));
             }
             None => self.largest = Some((number, now)),
+        }
+    }
+
+    /// A packet that did not arrive has been rebuilt from parity.
+    pub fn record_rebuilt(&mut self, number: u64) {
+        if let Some(distance) = self.next().checked_sub(number + 2) {
+            self.smallest_unreported = Some(self.smallest_unreported.unwrap_or(number).min(number));
+            self.rebuilt |= shifted(1, distance);
         }
     }
 
@@ -76,12 +85,14 @@ impl Receipts {
         let floor = self.floor.min(self.smallest_unreported.unwrap_or(u64::MAX));
         let end_mark = 1 << largest.checked_sub(floor)?.min(127);
         let earlier = self.earlier & (end_mark - 1) | end_mark;
-        Some(Ack { largest, delay: now.saturating_duration_since(arrived), earlier })
+        let rebuilt = self.rebuilt & (end_mark - 1);
+        Some(Ack { largest, delay: now.saturating_duration_since(arrived), earlier, rebuilt })
     }
 
-    pub fn handle_ack_sent(&mut self) {
+    pub fn handle_ack_sent(&mut self, now: Instant) {
         self.floor = self.floor.min(self.smallest_unreported.take().unwrap_or(u64::MAX));
-        (self.unacked, self.due) = (0, None);
+        self.unacked = 0;
+        self.due = std::mem::take(&mut self.is_repeated).then_some(now + REPEAT);
     }
 
     /// The peer got an ack that reached up to `largest`.
@@ -91,7 +102,17 @@ impl Receipts {
 
     /// This end sent something of its own.
     pub fn handle_spoke(&mut self, now: Instant) {
-        self.is_talkative = self.last_spoke.replace(now).is_some_and(|last| now < last + LAZY);
+        let gap = self.last_spoke.replace(now).map_or(Duration::MAX, |last| now - last);
+        // The packets of one burst say nothing of when the next will come.
+        if gap >= PROMPT {
+            self.is_talkative = gap < LAZY;
+        }
+    }
+
+    /// Whether a prompt ack would cost the peer a packet. It would not if the peer answers at once
+    /// anyway, or has nothing for a lazy ack to ride on.
+    pub fn is_prompt_ack_extra(&self, now: Instant) -> bool {
+        self.last_heard.is_some_and(|last| now < last + LAZY)
     }
 
     /// The number that follows the largest so far.
@@ -102,4 +123,8 @@ impl Receipts {
     pub fn due(&self) -> Option<Instant> {
         self.due
     }
+}
+
+fn shifted(bits: u128, by: u64) -> u128 {
+    bits.unbounded_shl(by.try_into().unwrap_or(u32::MAX))
 }

@@ -1,0 +1,288 @@
+//! How much redundancy a path has room for.
+//!
+//! Each essential byte earns a share of a redundant one. That share starts at nothing, and the path
+//! has two ways to show that it can take more: its bottleneck is far faster than this link sends, or
+//! it has carried a little more than before without a queue. Any sign that it is full takes the
+//! whole share away, and each such sign makes the next try later and slower.
+
+use std::time::{Duration, Instant};
+
+use super::{loss::MOST_REDUNDANCY, queue::Queue};
+
+/// A link may fill this part of the bottleneck at once. Twenty that share it then fill half.
+const FREE_PART: f64 = 1.0 / 40.0;
+/// Twenty links that each need this part would still fit if the rate fell tenfold.
+const TINY_PART: f64 = 1.0 / 600.0;
+/// A link counts as that small for this long, since jitter makes the measured rate dip.
+const TINY_SPAN: Duration = Duration::from_secs(2);
+/// Redundancy never takes a link beyond this part of the bottleneck...
+const LARGEST_PART: f64 = 0.5;
+/// ...except for this share, whose packets measure the bottleneck again.
+const MEASURING_SHARE: f64 = 0.02;
+/// Enough for the most redundancy, and for prompt acks and copies of resends beside it.
+const LARGEST_SHARE: f64 = MOST_REDUNDANCY + 1.0;
+/// A shallow queue overflows before it shows in the round trip. So growth also has a ceiling, which
+/// starts at this share or this part of the bottleneck...
+const FIRST_CEILING: f64 = 0.04;
+const FIRST_CEILING_PART: f64 = 1.0 / 400.0;
+/// ...and is multiplied by these when the first or the second of two packets that were sent back to
+/// back is lost alone. Random loss takes either equally often, and a full queue takes the second.
+const FIRST_LOST: f64 = 3.0;
+const SECOND_LOST: f64 = 0.6;
+/// The bounds of that product.
+const TRUST: (f64, f64) = (0.3, 300.0);
+/// Prompt acks are paid for from this share on.
+const ACK_SHARE: f64 = 0.25;
+/// Each ack that shows no queue adds this much to what the link sends, and a round trip adds at most
+/// the second figure. So the queue from one step too many is short by the time that it is seen.
+const GROWTH_PER_ACK: f64 = 0.005;
+const GROWTH_PER_ROUND_TRIP: f64 = 0.04;
+/// The growth for each ack while the share is below what the bottleneck allows at once.
+const REGROWTH_PER_ACK: f64 = 0.1;
+/// A rise in the essential rate by more than this factor is taken out of the share.
+const LOAD_TOLERANCE: f64 = 1.25;
+/// In seconds: how far back the essential rate, and its peak, look.
+const LOAD_SPAN: f64 = 1.0;
+const PEAK_SPAN: f64 = 10.0;
+const STEEP_FALL: f64 = 3.0;
+/// The wait after the first setback. Each further one doubles it, and halves the growth.
+const FIRST_WAIT: Duration = Duration::from_millis(500);
+const MOST_SETBACKS: u32 = 6;
+/// One setback is forgotten after each such time without another.
+const CALM: Duration = Duration::from_secs(15);
+
+/// What a new measurement says of the bottleneck's rate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// It fell by more than `STEEP_FALL` times.
+    Fell,
+    Other,
+}
+
+#[derive(Debug)]
+pub struct Budget {
+    /// The rate of the bottleneck in bytes a second, as the peer has measured it.
+    bottleneck: Option<f64>,
+    /// The rate of essential bytes, its recent peak, and when they were last updated.
+    load: f64,
+    peak_load: f64,
+    loaded_at: Instant,
+    /// The redundant bytes for each essential one that the path has carried without a queue.
+    tried_share: f64,
+    grown_at: Instant,
+    /// The last purchase got less than it wanted.
+    is_short: bool,
+    credit: f64,
+    /// The last round trip was long, so nothing is spent until one is not.
+    is_paused: bool,
+    /// The path has been full, so its measured rate may be out of date. The share grows back to what
+    /// that allows, and its packets measure it again.
+    is_recovering: bool,
+    /// What the ceiling is multiplied by.
+    trust: f64,
+    tiny_until: Instant,
+    setbacks: u32,
+    /// Nothing is earned before this time.
+    resumes_at: Instant,
+    calm_since: Instant,
+    spent_at: Option<Instant>,
+    /// The path has overflowed with no queue to show for it, so its measured rate proves nothing.
+    is_policed: bool,
+}
+
+impl Budget {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            bottleneck: None,
+            load: 0.0,
+            peak_load: 0.0,
+            loaded_at: now,
+            tried_share: 0.0,
+            grown_at: now,
+            is_short: false,
+            credit: 0.0,
+            is_paused: false,
+            is_recovering: false,
+            trust: 1.0,
+            tiny_until: now,
+            setbacks: 0,
+            resumes_at: now,
+            calm_since: now,
+            spent_at: None,
+            is_policed: false,
+        }
+    }
+
+    pub fn set_bottleneck(&mut self, rate: f64) -> Change {
+        if self.bottleneck.replace(rate).is_none_or(|last| rate * STEEP_FALL >= last) {
+            return Change::Other;
+        }
+        // What the path carried at its old rate proves nothing now.
+        self.tried_share = 0.0;
+        Change::Fell
+    }
+
+    /// The rate of essential bytes, in bytes a second.
+    pub fn load(&self) -> f64 {
+        self.load
+    }
+
+    /// Counts a packet that had to be sent.
+    pub fn handle_essential(&mut self, now: Instant, size: usize) {
+        let elapsed = now.saturating_duration_since(self.loaded_at).as_secs_f64();
+        self.loaded_at = now;
+        self.load = self.load / (1.0 + elapsed / LOAD_SPAN) + size as f64 / LOAD_SPAN;
+        self.peak_load -= (self.peak_load - self.load).max(0.0) * (elapsed / PEAK_SPAN).min(1.0);
+        if self.load > self.peak_load * LOAD_TOLERANCE {
+            let peak = self.load / LOAD_TOLERANCE;
+            self.tried_share = ((1.0 + self.tried_share) * self.peak_load / peak - 1.0).max(0.0);
+            self.peak_load = peak;
+        }
+    }
+
+    /// Takes the verdict on a new sample of the round trip.
+    pub fn handle_round_trip(&mut self, now: Instant, queue: &Queue) {
+        if self.fills_at_most(TINY_PART) {
+            self.tiny_until = now + TINY_SPAN;
+        }
+        let is_tiny = now < self.tiny_until;
+        // A link that sends so little is unlikely to be the cause, and sits out a spike of delay.
+        self.is_paused = if is_tiny { queue.is_long() } else { queue.is_possible() };
+        let is_full =
+            if is_tiny || self.is_roomy() { queue.is_standing() } else { queue.is_likely() };
+        if is_full {
+            self.handle_full(now);
+        }
+        if now >= self.calm_since + CALM {
+            (self.setbacks, self.calm_since) = (self.setbacks.saturating_sub(1), now);
+            self.is_policed &= self.setbacks > 0;
+        }
+        let elapsed = now.saturating_duration_since(self.grown_at.max(self.resumes_at));
+        self.grown_at = now;
+        if self.is_short && !self.is_paused {
+            let round_trips = elapsed.as_secs_f64() / queue.base().as_secs_f64().max(0.1);
+            let share = self.proven_share();
+            let step = if share < self.free_share() {
+                REGROWTH_PER_ACK.min(REGROWTH_PER_ACK * 2.0 * round_trips)
+            } else {
+                GROWTH_PER_ACK.min(GROWTH_PER_ROUND_TRIP * round_trips)
+            };
+            let step = step / f64::from(1 << self.setbacks.saturating_sub(1));
+            self.tried_share = (share + (1.0 + share) * step).min(LARGEST_SHARE);
+            self.is_recovering &= self.tried_share < 1.0;
+        }
+    }
+
+    /// Just one of two packets that were sent back to back was lost.
+    pub fn handle_pair(&mut self, is_second_lost: bool) {
+        let factor = if is_second_lost { SECOND_LOST } else { FIRST_LOST };
+        self.trust = (self.trust * factor).clamp(TRUST.0, TRUST.1);
+    }
+
+    /// The pattern of its losses says that the path is full.
+    pub fn handle_overflow(&mut self, now: Instant) {
+        self.is_policed |= self.is_spending(now);
+        self.trust = TRUST.0;
+        self.handle_full(now);
+    }
+
+    fn handle_full(&mut self, now: Instant) {
+        if now >= self.resumes_at && self.is_spending(now) {
+            self.setbacks = (self.setbacks + 1).min(MOST_SETBACKS);
+            self.suspend(now + FIRST_WAIT * (1 << (self.setbacks - 1)));
+        } else {
+            self.suspend(now + FIRST_WAIT);
+        }
+    }
+
+    /// Takes the share away, and lets nothing be earned before `until`.
+    pub fn suspend(&mut self, until: Instant) {
+        (self.tried_share, self.credit, self.is_recovering) = (0.0, 0.0, true);
+        self.resumes_at = self.resumes_at.max(until);
+        self.calm_since = self.resumes_at;
+    }
+
+    /// Adds what `essential` bytes earn.
+    pub fn earn(&mut self, now: Instant, essential: usize) {
+        self.credit = self.credit.min(essential as f64);
+        self.credit += self.share(now) * essential as f64;
+    }
+
+    /// Pays for as many of `wanted` packets of `size` bytes as it can, and says how many.
+    pub fn buy(&mut self, now: Instant, wanted: usize, size: usize) -> usize {
+        let bought = if self.is_paused { 0 } else { wanted.min(self.credit as usize / size) };
+        self.credit -= (bought * size) as f64;
+        self.is_short = bought < wanted;
+        if bought > 0 {
+            self.spent_at = Some(now);
+        }
+        bought
+    }
+
+    /// Pays for the bare ack that a prompt packet may draw, if the share leaves room beside it.
+    pub fn buy_ack(&mut self, now: Instant, size: usize) -> bool {
+        let is_bought = self.share(now) > ACK_SHARE && self.credit >= size as f64;
+        if is_bought {
+            self.credit -= size as f64;
+        }
+        is_bought
+    }
+
+    /// How long the bottleneck takes to pass `bytes`. It is zero until that has been measured.
+    pub fn transmission_time(&self, bytes: usize) -> Duration {
+        self.bottleneck.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(bytes as f64 / rate))
+    }
+
+    /// The credit that there would be after `essential` more bytes.
+    pub fn credit_after(&self, now: Instant, essential: usize) -> usize {
+        if self.is_paused { 0 } else { (self.credit + self.share(now) * essential as f64) as usize }
+    }
+
+    fn share(&self, now: Instant) -> f64 {
+        if self.is_paused || now < self.resumes_at {
+            return 0.0;
+        }
+        self.proven_share().max(MEASURING_SHARE)
+    }
+
+    fn proven_share(&self) -> f64 {
+        let part = self.bottleneck.unwrap_or(0.0) * FIRST_CEILING_PART / self.load.max(1.0);
+        let ceiling = self.free_share() + self.trust * FIRST_CEILING.max(part.min(1.0));
+        let largest = self.share_within(LARGEST_PART).unwrap_or(LARGEST_SHARE);
+        let tried = self.tried_share.min(ceiling).min(largest);
+        if self.is_recovering { tried } else { tried.max(self.free_share()) }
+    }
+
+    fn free_share(&self) -> f64 {
+        if self.is_policed { 0.0 } else { self.share_within(FREE_PART).unwrap_or(0.0) }
+    }
+
+    /// The share with which the link would fill this part of the bottleneck.
+    fn share_within(&self, part: f64) -> Option<f64> {
+        Some((part * self.bottleneck? / self.load.max(1.0) - 1.0).clamp(0.0, LARGEST_SHARE))
+    }
+
+    /// Whether the bottleneck is so fast that this link barely matters to it.
+    pub fn is_roomy(&self) -> bool {
+        self.fills_at_most(FREE_PART / 2.0)
+    }
+
+    fn fills_at_most(&self, part: f64) -> bool {
+        !self.is_policed && self.bottleneck.is_some_and(|rate| self.load <= rate * part)
+    }
+
+    /// Whether the path is worth measuring with every copy.
+    pub fn is_watchful(&self) -> bool {
+        self.is_recovering || !self.fills_at_most(TINY_PART)
+    }
+
+    /// Whether what was bought earlier should stay unsent.
+    pub fn is_withheld(&self, now: Instant) -> bool {
+        self.is_paused || now < self.resumes_at
+    }
+
+    /// Whether a queue that is seen now may be made of redundancy.
+    pub fn is_spending(&self, now: Instant) -> bool {
+        self.spent_at.is_some_and(|at| now < at + Duration::from_secs(1))
+    }
+}
