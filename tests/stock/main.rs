@@ -6,6 +6,7 @@ mod support;
 
 mod colyseus;
 mod engine_io;
+mod deflate;
 mod game;
 mod pinus;
 mod presets;
