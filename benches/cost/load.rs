@@ -19,6 +19,7 @@ use tokio_tungstenite::tungstenite::Message;
 
 use crate::http::Poster;
 use crate::rig::game::{self, Call, Padding};
+use crate::rig::payload::Payload;
 use crate::shape::Front;
 use crate::speech::Speech;
 
@@ -31,11 +32,20 @@ pub struct Load {
     in_flight: u32,
     size: usize,
     pub speech: Speech,
+    /// What the requests of the game hold, in place of random text.
+    payload: Option<Payload>,
 }
 
 impl Default for Load {
     fn default() -> Self {
-        Self { players: 200, hz: None, in_flight: 1, size: 130, speech: Speech::Game }
+        Self {
+            players: 200,
+            hz: None,
+            in_flight: 1,
+            size: 130,
+            speech: Speech::Game,
+            payload: None,
+        }
     }
 }
 
@@ -145,7 +155,7 @@ impl Crowd {
 
 /// Returns only with an error.
 async fn play(mut server: impl Exchange, player: u32, shared: Arc<Shared>) -> Result<()> {
-    let Load { players, hz, in_flight, size, speech } = shared.load;
+    let Load { players, hz, in_flight, size, speech, payload } = shared.load;
     let start = *shared.start.wait().await;
     let mut turns = hz.map(|hz| {
         let period = Duration::from_secs_f64(1.0 / hz);
@@ -156,8 +166,10 @@ async fn play(mut server: impl Exchange, player: u32, shared: Arc<Shared>) -> Re
         if let Some(turns) = &mut turns {
             turns.tick().await;
         }
-        let requests =
-            ids.clone().map(|id| speech.request(Call { player, id }, size, &shared.padding));
+        let requests = ids.clone().map(|id| match payload {
+            Some(payload) => payload.request(Call { player, id }, size, 1),
+            None => speech.request(Call { player, id }, size, &shared.padding),
+        });
         let replies = server.exchange(requests.collect()).await?;
         for (reply, id) in replies.iter().zip(ids.clone()) {
             ensure!(speech.answers(reply, Call { player, id }), "a wrong reply: {reply}");

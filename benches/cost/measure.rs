@@ -9,11 +9,13 @@ use tokio::time::{sleep, timeout};
 
 use crate::load::Crowd;
 use crate::proxy::{self, DOOR, GAME, Proxy};
-use crate::rig::contender::Launcher;
+use crate::rig::contender::{Contender, Launcher};
 use crate::rig::figures::{Figure, Figures, median};
 use crate::rig::game;
 use crate::rig::host::Host;
 use crate::rig::process::Process;
+use crate::rig::scenario::Scenario;
+use crate::rig::trial;
 use crate::shape::{Event, Front, Shape};
 
 const SETTLE: Duration = Duration::from_millis(200);
@@ -28,6 +30,10 @@ const EDGES_IN_A_PROCESS: usize = 100;
 
 /// Takes over the calling thread, on which both the players and the server run.
 pub fn run(launcher: &Launcher, shape: &Shape, proxy: Proxy, time: Duration) -> Result<Figures> {
+    if let Some(network) = &shape.network {
+        let scenario = Scenario { seconds: time.as_secs_f64(), ..network.clone() };
+        return across_a_network(launcher, &scenario, proxy.across_a_network()?);
+    }
     Host::new()?.enter()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
@@ -43,6 +49,20 @@ pub fn run(launcher: &Launcher, shape: &Shape, proxy: Proxy, time: Duration) -> 
         run.processes.iter_mut().try_for_each(Process::check)?;
         figures
     })
+}
+
+fn across_a_network(
+    launcher: &Launcher,
+    scenario: &Scenario,
+    contender: Contender,
+) -> Result<Figures> {
+    // A trial raises the priority of its thread, which the other shapes must not inherit.
+    let trial = || trial::run(launcher, scenario, contender, 1);
+    let joined = std::thread::scope(|scope| scope.spawn(trial).join());
+    let mut figures = joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?.figures;
+    ensure!(figures[&Figure::Unanswered] == 0.0, "some requests were never answered");
+    figures.retain(|figure, _| [Figure::CpuUs, Figure::P99Ms].contains(figure));
+    Ok(figures)
 }
 
 struct Run<'a> {

@@ -3,11 +3,11 @@
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use crate::rig::contender::{Launcher, edge_config, origin_config, proxy_config};
+use crate::rig::contender::{Contender, Launcher, edge_config, origin_config, proxy_config};
 use crate::rig::process::{CONFIG, Process, require};
 use crate::shape::{Front, Shape};
 
@@ -25,6 +25,11 @@ pub enum Proxy {
     Haproxy,
     /// A client and a server together, on one connection.
     Kcptun,
+    /// A kcptun server alone, set as in the link benchmark, with a client for each player.
+    KcptunFast3,
+    #[serde(rename = "kcptun-1+2")]
+    #[value(name = "kcptun-1+2")]
+    KcptunTwoCopies,
     Solo,
     /// An edge and an origin together, on one link.
     Paired,
@@ -43,7 +48,9 @@ impl Proxy {
         match self {
             Self::Nginx => require("nginx", "nginx-light"),
             Self::Haproxy => require("haproxy", "haproxy"),
-            Self::Kcptun => require("kcptun-client", "kcptun"),
+            Self::Kcptun | Self::KcptunFast3 | Self::KcptunTwoCopies => {
+                require("kcptun-client", "kcptun")
+            }
             Self::Solo | Self::Paired | Self::Origin => Ok(()),
         }
     }
@@ -65,14 +72,25 @@ impl Proxy {
                 kcptun("server", format!("-l {TUNNEL} -t {GAME}")),
                 kcptun("client", format!("-l {DOOR} -r {TUNNEL}")),
             ],
+            Self::KcptunFast3 | Self::KcptunTwoCopies => bail!("{self} needs a `network`"),
             Self::Solo => vec![launcher.tideover(&solo(shape))],
             Self::Paired => vec![
-                launcher.tideover(&(origin_config(TUNNEL, GAME) + &one_link)),
+                launcher.tideover(&(origin_config(TUNNEL, GAME, shape.compress) + &one_link)),
                 launcher.tideover(&(edge_config(DOOR, TUNNEL) + &one_link)),
             ],
-            Self::Origin => vec![launcher.tideover(&origin_config(TUNNEL, GAME))],
+            Self::Origin => vec![launcher.tideover(&origin_config(TUNNEL, GAME, shape.compress))],
         };
         processes.into_iter().collect()
+    }
+
+    /// The contender of the link benchmark that has this proxy in front of its server.
+    pub fn across_a_network(self) -> Result<Contender> {
+        Ok(match self {
+            Self::KcptunFast3 => Contender::KcptunFast3,
+            Self::KcptunTwoCopies => Contender::KcptunTwoCopies,
+            Self::Origin => Contender::Paired,
+            _ => bail!("{self} is not measured across a network"),
+        })
     }
 
     /// An address that accepts connections once the proxy is up.

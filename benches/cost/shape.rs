@@ -5,6 +5,7 @@ use serde::Deserialize;
 
 use crate::load::Load;
 use crate::proxy::Proxy;
+use crate::rig::scenario::Scenario;
 use crate::rig::target::Target;
 
 #[derive(Deserialize)]
@@ -15,6 +16,11 @@ pub struct Shape {
     pub load: Load,
     #[serde(default)]
     pub front: Front,
+    /// In place of `load`, a scenario of the link benchmark, with a tunnel for each player.
+    pub network: Option<Scenario>,
+    /// Whether an origin compresses its links.
+    #[serde(default)]
+    pub compress: bool,
     pub then: Option<Event>,
     /// More keys for the `[[proxy]]`.
     #[serde(default)]

@@ -65,7 +65,7 @@ fn main() -> Result<()> {
     let options = Options::parse();
     let profiles = profile::select(&options)?;
     let mut contenders = profiles.iter().flat_map(|profile| &profile.contenders);
-    if contenders.any(|contender| contender.kcptun_flags().is_some()) {
+    if contenders.any(|contender| contender.kcptun_flags(false).is_some()) {
         rig::process::require("kcptun-client", "kcptun")?;
     }
     let launcher = Arc::new(Launcher::new(&options.tideover)?);

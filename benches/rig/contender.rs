@@ -42,7 +42,7 @@ impl fmt::Display for Contender {
 }
 
 impl Contender {
-    pub fn kcptun_flags(self) -> Option<String> {
+    pub fn kcptun_flags(self, compress: bool) -> Option<String> {
         let manual = "--mode manual --nodelay 1 --interval 10 --resend 1 --nc 1 --ds 1";
         let mode = match self {
             Self::KcptunFast3 => "--mode fast3".into(),
@@ -50,7 +50,8 @@ impl Contender {
             Self::KcptunTwoCopies => format!("{manual} --ps 2"),
             Self::Tcp | Self::Solo | Self::Paired => return None,
         };
-        Some(format!("{mode} --nocomp --quiet"))
+        let compression = if compress { "" } else { " --nocomp" };
+        Some(format!("{mode}{compression} --quiet"))
     }
 }
 
@@ -117,23 +118,35 @@ impl Launcher {
     }
 
     /// Starts the part that stands in front of the server at `game`, on `port` of the same host.
-    pub fn server_side(&self, contender: Contender, game: SocketAddr, port: u16) -> Result<Door> {
+    pub fn server_side(
+        &self,
+        contender: Contender,
+        compress: bool,
+        game: SocketAddr,
+        port: u16,
+    ) -> Result<Door> {
         let address = SocketAddr::new(game.ip(), port);
-        let process = match (contender, contender.kcptun_flags()) {
+        let process = match (contender, contender.kcptun_flags(compress)) {
             (_, Some(flags)) => {
                 self.kcptun("server", &format!("-l {address} -t {game} {flags}"))?
             }
             (Contender::Solo, _) => self.tideover(&solo_config(address, game))?,
-            (Contender::Paired, _) => self.tideover(&origin_config(address, game))?,
+            (Contender::Paired, _) => self.tideover(&origin_config(address, game, compress))?,
             _ => return Ok(Door { address: game, process: None }),
         };
         Ok(Door { address, process: Some(process) })
     }
 
     /// Starts the part that runs on a player's device, on `port` of its loopback.
-    pub fn player_side(&self, contender: Contender, far: SocketAddr, port: u16) -> Result<Door> {
+    pub fn player_side(
+        &self,
+        contender: Contender,
+        compress: bool,
+        far: SocketAddr,
+        port: u16,
+    ) -> Result<Door> {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
-        let process = match (contender, contender.kcptun_flags()) {
+        let process = match (contender, contender.kcptun_flags(compress)) {
             (_, Some(flags)) => self.kcptun("client", &format!("-l {address} -r {far} {flags}"))?,
             (Contender::Paired, _) => self.tideover(&edge_config(address, far))?,
             _ => return Ok(Door { address: far, process: None }),
@@ -146,9 +159,10 @@ fn solo_config(listen: SocketAddr, game: SocketAddr) -> String {
     proxy_config(&format!("ws://{listen}"), &format!("ws://{game}"), "json-rpc")
 }
 
-pub fn origin_config(listen: SocketAddr, game: SocketAddr) -> String {
+pub fn origin_config(listen: SocketAddr, game: SocketAddr, compress: bool) -> String {
     proxy_config(&format!("link://{listen}"), &format!("ws://{game}"), "json-rpc")
         + "link = { cert = '../cert.pem', key = '../key.pem' }\n"
+        + if compress { "compress = true\n" } else { "" }
 }
 
 pub fn edge_config(listen: SocketAddr, origin: SocketAddr) -> String {

@@ -94,11 +94,9 @@ impl Padding {
 /// A reply of the same size as its request.
 pub fn reply(request: Message) -> Message {
     let Message::Text(text) = &request else { return request };
-    Message::text(text.replacen(
-        r#""method":"move","params":{"#,
-        r#""result":{"status":"done","#,
-        1,
-    ))
+    let (head, rest) = text.split_once(r#""method":"#).unwrap_or_default();
+    let (_, params) = rest.split_once('{').unwrap_or_default();
+    Message::text([head, r#""result":{"status":"done","#, params].concat())
 }
 
 pub fn listen(address: SocketAddr) -> Result<TcpListener> {

@@ -10,6 +10,7 @@ pub mod figures;
 pub mod game;
 pub mod host;
 pub mod path;
+pub mod payload;
 pub mod players;
 pub mod process;
 pub mod scenario;

@@ -9,6 +9,7 @@ use anyhow::Result;
 use futures_util::{SinkExt, StreamExt};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
+use tokio_tungstenite::tungstenite::Message;
 
 use super::alarm::Alarm;
 use super::figures::{Figure, Figures, Samples};
@@ -27,6 +28,7 @@ pub struct Schedule {
     scenario: Scenario,
     phases: Vec<f64>,
     pub padding: Padding,
+    seed: u64,
 }
 
 impl Schedule {
@@ -34,7 +36,14 @@ impl Schedule {
         let dice = SmallRng::seed_from_u64(seed);
         let phases = dice.random_iter().take(scenario.players as usize).collect();
         let padding = Padding::new(scenario.size);
-        Self { start, end: OnceLock::new(), scenario: scenario.clone(), phases, padding }
+        Self { start, end: OnceLock::new(), scenario: scenario.clone(), phases, padding, seed }
+    }
+
+    pub fn request(&self, call: Call) -> Message {
+        match self.scenario.payload {
+            Some(payload) => payload.request(call, self.scenario.size, self.seed),
+            None => call.request(self.scenario.size, &self.padding),
+        }
     }
 
     pub fn due(&self, call: Call) -> Instant {
@@ -71,7 +80,7 @@ pub async fn play(socket: Socket, player: u32, plan: Arc<Schedule>) -> Result<(D
             if let Some(late) = alarm.wait(plan.due(call)).await? {
                 diary.lateness.push(late);
             }
-            requests.send(call.request(plan.scenario.size, &plan.padding)).await?;
+            requests.send(plan.request(call)).await?;
             sent += 1;
         }
         answered.wait_for(|&count| count >= sent).await?;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::payload::Payload;
 use super::trace::Trace;
 
 /// Traffic flows for this long before anything is measured.
@@ -44,6 +45,10 @@ pub struct Scenario {
     pub hz: f64,
     /// Bytes in a request, and in its reply.
     pub size: usize,
+    /// What the requests hold, in place of random text.
+    pub payload: Option<Payload>,
+    /// Turns on the compression of tideover's link, and of kcptun.
+    pub compress: bool,
     /// How long to measure.
     pub seconds: f64,
 }
@@ -91,6 +96,8 @@ impl Default for Scenario {
             players: 20,
             hz: 10.0,
             size: 130,
+            payload: None,
+            compress: false,
             seconds: 20.0,
         }
     }

@@ -83,8 +83,9 @@ impl<'a> Trial<'a> {
             ledger.lock().unwrap().push(Call::read(&request)?);
             Some(game::reply(request))
         }));
-        let Door { address: front, process } =
-            wire.server.within(|| launcher.server_side(contender, game, FRONT_PORT))?;
+        let Door { address: front, process } = wire
+            .server
+            .within(|| launcher.server_side(contender, scenario.compress, game, FRONT_PORT))?;
         let processes = Vec::from_iter(process);
         let figures = Figures::new();
         Ok(Self { launcher, scenario, contender, wire, front, processes, ran, figures })
@@ -116,7 +117,7 @@ impl<'a> Trial<'a> {
 
     fn open_door(&self, number: u32) -> Result<Door> {
         let port = FIRST_PLAYER_PORT + u16::try_from(number)?;
-        self.launcher.player_side(self.contender, self.front, port)
+        self.launcher.player_side(self.contender, self.scenario.compress, self.front, port)
     }
 
     async fn send_requests(&mut self, sockets: Vec<Socket>, door: SocketAddr) -> Result<Tally> {
@@ -144,6 +145,7 @@ impl<'a> Trial<'a> {
     async fn watch_requests(&mut self, start: Instant, end: Instant) -> Result<()> {
         let Scenario { players, hz, new_address, .. } = *self.scenario;
         sleep_until((start + WARM_UP).into()).await;
+        let cpu_before = self.server_side_cpu()?;
         let (traffic, moved) = self
             .wire
             .meter(async {
@@ -158,7 +160,15 @@ impl<'a> Trial<'a> {
         let requests = f64::from(players) * hz * self.scenario.measured().as_secs_f64();
         self.figures.insert(Figure::Bytes, traffic.bytes / requests);
         self.figures.insert(Figure::Packets, traffic.packets / requests);
+        if let Some((after, before)) = self.server_side_cpu()?.zip(cpu_before) {
+            self.figures.insert(Figure::CpuUs, (after - before).as_secs_f64() * 1e6 / requests);
+        }
         moved
+    }
+
+    /// The processor time of the program in front of the server, which is started first.
+    fn server_side_cpu(&self) -> Result<Option<Duration>> {
+        self.processes.first().map(|process| Ok(process.usage()?.running)).transpose()
     }
 
     async fn download(&mut self, door: SocketAddr, from: Instant) -> Result<()> {
