@@ -33,7 +33,7 @@ pub trait Peer: Send {
     }
 
     /// The largest message that it takes at present, if its messages are datagrams.
-    fn datagram_size(&self) -> Option<usize> {
+    fn datagram_size(&mut self) -> Option<usize> {
         None
     }
 

@@ -31,6 +31,7 @@ mod polling;
 mod pressure;
 mod protocols;
 mod proxy_names;
+mod quic;
 mod rates;
 mod relay;
 mod restarts;

@@ -7,14 +7,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use quinn::{
-    AckFrequencyConfig, EndpointConfig, TransportConfig,
+use quinn_proto::{
+    AckFrequencyConfig, EndpointConfig, RandomConnectionIdGenerator, TransportConfig,
     congestion::{Controller, ControllerFactory},
 };
-use quinn_proto::RandomConnectionIdGenerator;
 
 /// The smallest MTU that QUIC allows. Neither end looks for a larger one.
-const PACKET: u16 = 1200;
+pub const PACKET: u16 = 1200;
 /// Twice the link's own largest window.
 const WINDOW: u64 = 8 << 20;
 /// QUIC keeps a record of each unacked packet, however small. This many fill `WINDOW` twice over
