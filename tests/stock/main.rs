@@ -5,8 +5,8 @@
 mod support;
 
 mod colyseus;
-mod engine_io;
 mod deflate;
+mod engine_io;
 mod game;
 mod pinus;
 mod presets;
