@@ -31,10 +31,10 @@ use self::{
     response::{Response, content, text},
 };
 use crate::{
+    app::{Service, StartError},
     config::{self, Secret},
-    proxy::{Service, StartError},
+    net::{self, tcp},
     telemetry::metrics,
-    transport::{self, tcp},
 };
 
 /// This is far more than probes, scrapers and people need, and few enough to leave players their descriptors.
@@ -102,7 +102,7 @@ impl Admin {
                 let answer = service_fn(|request: Request<Incoming>| async move {
                     Ok::<_, Infallible>(admin.answer(request.map(drop)).await)
                 });
-                let connection = transport::http::server()
+                let connection = net::http::server()
                     .timer(TokioTimer::new())
                     .header_read_timeout(IDLE_TIMEOUT)
                     .serve_connection(TokioIo::new(socket), answer);

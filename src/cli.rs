@@ -19,9 +19,8 @@ use http::Method;
 
 use self::{error::CliResult, source::Source};
 use crate::{
-    admin,
+    admin, app,
     config::{Admin, Config, Endpoint, Proxy},
-    proxy,
 };
 
 #[derive(Parser)]
@@ -79,7 +78,7 @@ pub fn main() -> ExitCode {
 
 fn check(source: &Source) -> CliResult {
     let config = source.load()?;
-    proxy::check(&config)?;
+    app::check(&config)?;
     let list = |endpoints: &[Endpoint]| {
         endpoints.iter().map(Endpoint::to_string).collect::<Vec<_>>().join(", ")
     };

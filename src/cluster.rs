@@ -35,9 +35,9 @@ pub use self::{
 use crate::{
     config,
     message::{Digest, Upgrade},
+    net::{Peer, Stream, websocket},
     store::{Store, Swap, json},
     telemetry::metrics,
-    transport::{Peer, Stream, websocket},
 };
 
 const MEMBERSHIP_REFRESH: Duration = Duration::from_secs(1);

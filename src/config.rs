@@ -31,7 +31,7 @@ mod units;
 mod values;
 
 pub use admin::Admin;
-pub use balancing::{Health, Networks, ProxyProtocol, ProxyVersion};
+pub use balancing::{Health, ProxyProtocol, ProxyVersion};
 pub use diagnostic::ConfigError;
 pub use endpoint::{Endpoint, Scheme};
 pub use file::Config;

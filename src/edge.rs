@@ -25,8 +25,8 @@ use std::{
 use tokio::sync::Notify;
 
 use crate::{
+    app::{self, Running, StartError},
     config::{Config, ConfigError, Endpoint},
-    proxy::{self, Running, StartError},
 };
 
 /// A game that quits should not seem to hang, whatever the network does.
@@ -110,7 +110,7 @@ type Announce = mpsc::Sender<Result<Vec<Endpoint>, EdgeError>>;
 
 fn run(config: Config, requests: &Requests, announce: &Announce) -> Result<(), EdgeError> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let running = runtime.block_on(proxy::start(config))?;
+    let running = runtime.block_on(app::start(config))?;
     let _ = announce.send(Ok(running.addresses().to_vec()));
     runtime.block_on(serve(running, requests));
     // A name look-up that hangs must not hold up the game.

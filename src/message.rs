@@ -6,6 +6,7 @@ mod ending;
 mod failure;
 mod frame;
 mod opening;
+mod problem;
 mod record;
 mod unprotected;
 
@@ -15,5 +16,6 @@ pub use ending::{Close, Reason};
 pub use failure::{Cause, Failure, Outcome};
 pub use frame::{Compression, Format, Frame, Message, PeerEvent, PerSide, Side};
 pub use opening::{Acceptance, Opening, Refusal, RouteTerms, Terms, Upgrade};
+pub use problem::Problem;
 pub use record::{Claim, ClaimResult, Digest, Settlement};
 pub use unprotected::Unprotected;

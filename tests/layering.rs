@@ -4,7 +4,8 @@ use std::{fs, path::Path};
 
 const PURE: &[&str] =
     &["message", "compression", "protocol", "policy", "rules", "session", "link", "host"];
-const RIM: &[&str] = &["cluster", "config", "limits", "store", "telemetry", "transport", "proxy"];
+const RIM: &[&str] = &["cluster", "config", "limits", "store", "telemetry", "net"];
+const PROXY: &[&str] = &["accept", "app", "carrier", "gateway", "relay", "upstream"];
 
 /// Sockets, threads, files, the clock and global randomness, by the paths that reach them.
 const IMPURE: &[&str] = &[
@@ -38,19 +39,19 @@ fn allowed_imports(module: &str) -> Vec<&'static str> {
         "message" => vec![],
         "compression" | "protocol" | "policy" => vec!["message"],
         "private_file" => vec![],
-        "limits" => vec!["message", "transport"],
-        "telemetry" => [PURE, &["config", "limits", "private_file", "transport"]].concat(),
+        "limits" => vec!["message", "net"],
+        "telemetry" => [PURE, &["config", "limits", "private_file", "net"]].concat(),
         "store" => vec!["message", "limits", "private_file", "telemetry"],
-        "cluster" => vec!["message", "config", "store", "telemetry", "transport"],
-        "transport" => vec!["message", "compression"],
+        "cluster" => vec!["message", "config", "store", "telemetry", "net"],
+        "net" => vec!["message", "compression"],
         "rules" => vec!["message", "protocol", "policy"],
         "session" => vec!["message", "protocol", "policy", "rules"],
         "link" => vec!["message", "compression", "policy"],
-        "config" => [PURE, &["telemetry"]].concat(),
+        "config" => [PURE, &["net", "telemetry"]].concat(),
         "host" => PURE.to_vec(),
-        "proxy" => [PURE, RIM].concat(),
-        "admin" | "edge" => [PURE, RIM].concat(),
-        "cli" => [PURE, RIM, &["admin", "edge"]].concat(),
+        _ if PROXY.contains(&module) => [PURE, RIM, PROXY].concat(),
+        "admin" | "edge" => [PURE, RIM, PROXY].concat(),
+        "cli" => [PURE, RIM, PROXY, &["admin", "edge"]].concat(),
         "lib" | "main" => vec![],
         _ => panic!("`{module}` has no row in the table"),
     }
@@ -127,7 +128,7 @@ fn every_module_keeps_to_its_layer() {
 fn a_breach_is_noticed() {
     for (source, name) in [
         ("use crate::{message::{A, B}, store::Store};", "store"),
-        ("fn f() { super::super::proxy::start() }", "proxy"),
+        ("fn f() { super::super::app::start() }", "app"),
         ("use std::{fmt, fs::File};", "std::fs"),
         ("use tokio::time;", "tokio"),
         ("let now = std::time::Instant::now();", "Instant::now"),

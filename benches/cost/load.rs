@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use futures_util::future::BoxFuture;
 use futures_util::{SinkExt, StreamExt};
 use serde::Deserialize;
-use tideover::transport::tls;
+use tideover::net::tls;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, interval_at};

@@ -8,11 +8,9 @@ use tokio::sync::mpsc;
 
 use super::response::{Response, content, text};
 use crate::{
+    app::Service,
     message::{Digest, Outcome, Reason},
-    proxy::{
-        Service,
-        session::{Command, Snapshot},
-    },
+    relay::{Command, Snapshot},
     telemetry::journal::{Entry, Trace},
 };
 

@@ -8,7 +8,7 @@ use hyper_util::rt::TokioIo;
 
 use crate::{
     config,
-    transport::{self, tcp},
+    net::{self, tcp},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -31,8 +31,7 @@ async fn exchange(
         host => host,
     };
     let socket = tcp::connect((host, admin.listen.port)).await?;
-    let (mut sender, connection) =
-        transport::http::client().handshake(TokioIo::new(socket)).await?;
+    let (mut sender, connection) = net::http::client().handshake(TokioIo::new(socket)).await?;
     tokio::spawn(connection);
     let mut request = Request::builder().method(method).uri(path).header(header::HOST, "localhost");
     if let Some(token) = &admin.token {

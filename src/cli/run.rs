@@ -15,8 +15,8 @@ use self::{
 use super::{error::CliResult, logging::Logging, source::Source};
 use crate::{
     admin::Admin,
+    app::{self, Running, StartError},
     config::Config,
-    proxy::{self, Running, StartError},
     telemetry::metrics,
 };
 
@@ -68,7 +68,7 @@ impl<'a> Process<'a> {
             Some(settings) => Some(Admin::start(settings).await?),
             None => None,
         };
-        let running = proxy::start(config.clone()).await?;
+        let running = app::start(config.clone()).await?;
         metrics::config_valid().set(1);
         if let Some(admin) = &admin {
             admin.attach(running.services());

@@ -22,8 +22,8 @@ use super::{
 use crate::{
     config::Endpoint,
     message::Digest,
+    net::{tcp, tls},
     store::Store,
-    transport::{tcp, tls},
 };
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);

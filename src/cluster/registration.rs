@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use crate::{message::Digest, transport::Stream};
+use crate::{message::Digest, net::Stream};
 
 /// Takes over a connection from another replica.
 type Accept = Arc<dyn Fn(Stream, Value) + Send + Sync>;

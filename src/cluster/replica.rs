@@ -18,7 +18,7 @@ use tokio::{
 
 use crate::{
     message::Digest,
-    transport::{Stream, tcp, tls},
+    net::{Stream, tcp, tls},
 };
 
 pub const CERTIFIED_NAME: &str = "replica";

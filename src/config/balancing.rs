@@ -1,35 +1,13 @@
 //! What a proxy knows of the balancers in front of it and the servers behind it.
 
-use std::{net::IpAddr, time::Duration};
+use std::time::Duration;
 
 use http::uri::PathAndQuery;
-use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{units::Period, values::Word};
-
-#[derive(Clone, Debug, Default)]
-pub struct Networks(Vec<IpNet>);
-
-impl Networks {
-    pub fn contains(&self, address: IpAddr) -> bool {
-        self.0.iter().any(|network| network.contains(&address.to_canonical()))
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub(super) fn build(texts: &[String]) -> Result<Self, String> {
-        let network = |text: &str| {
-            let parsed = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-            parsed
-                .map_err(|_| format!("`{text}` is not an address or a network, such as 10.0.0.0/8"))
-        };
-        texts.iter().map(|text| network(text.trim())).collect::<Result<_, _>>().map(Self)
-    }
-}
+use crate::net::Networks;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ProxyProtocol {

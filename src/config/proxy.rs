@@ -10,7 +10,7 @@ use serde::Deserialize;
 use url::Url;
 
 use super::{
-    Endpoint, Health, Limits, Networks, ProxyProtocol, Scheme, TlsFiles,
+    Endpoint, Health, Limits, ProxyProtocol, Scheme, TlsFiles,
     balancing::{HealthTable, ProxyProtocolTable},
     diagnostic::{At, Mistake, forbid, is_on, optional},
     envelopes::{ClientEnvelopesTable, ServerEnvelopesTable},
@@ -24,6 +24,7 @@ use super::{
     values::{OneOrMany, OneOrManyTables, Tables, Word},
 };
 use crate::{
+    net::Networks,
     protocol::{Protocol, Template},
     rules::http::HttpRules,
     session::{Retry, Route, Rules},
@@ -149,7 +150,7 @@ impl ProxyTable {
         self.check_certificates(&tls, &link)?;
         let server = self.upstream.0[0].scheme;
         let rules = self.rules(folder)?;
-        let trusted = optional(&self.trusted, |list| Networks::build(&list.0))?.unwrap_or_default();
+        let trusted = optional(&self.trusted, |list| Networks::parse(&list.0))?.unwrap_or_default();
         let proxy_protocol =
             optional(&self.proxy_protocol, |table| table.build(&trusted, server == Scheme::Link))?;
         let tries = self.retry.as_ref().and_then(|retry| retry.tries);

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::diagnostic::{At, Mistake};
+use crate::net::tls::Identity;
 
 /// PEM files. `cert` and `key` are both present or both absent.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -36,6 +37,11 @@ impl TlsFiles {
         let resolve = |path: &Option<String>| path.as_ref().map(|path| folder.join(path.trim()));
         let (cert, key) = (resolve(&table.cert), resolve(&table.key));
         Ok(Self { cert, key, trust: resolve(&table.trust) })
+    }
+
+    /// Returns the certificate and key to present, if there are any.
+    pub fn identity(&self) -> Option<Identity<'_>> {
+        Some(Identity { cert: self.cert.as_deref()?, key: self.key.as_deref()? })
     }
 
     pub(super) fn paths(&self) -> impl Iterator<Item = &Path> {

@@ -16,7 +16,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::{account::network, memory::Charge};
-use crate::transport::{Io, Stream, tcp};
+use crate::net::{Io, Stream, tcp};
 
 /// An address with fewer connections than this is never the one that is turned away.
 const FEW: usize = 8;

@@ -30,8 +30,8 @@ use crate::{
     config,
     limits::{Account, Memory},
     message::{Failure, Outcome, Side},
+    net::tls::TlsError,
     session::{LONGEST_PAYLOAD, Report, Undelivered, Verdict},
-    transport::tls::TlsError,
 };
 
 /// This many bytes of letters may wait for the file, and again for the webhook. A small `memory` gets

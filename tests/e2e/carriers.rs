@@ -3,7 +3,7 @@
 use std::fs;
 
 use rustls::{HandshakeKind, NamedGroup};
-use tideover::transport::{quic, tls};
+use tideover::net::{quic, tls};
 
 use crate::support::*;
 

@@ -8,8 +8,9 @@ use std::{
 };
 
 use tideover::{
+    app::{self, Service},
     config::Config,
-    proxy::{self, Client, Service},
+    net::Client,
 };
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream, ReadBuf};
 
@@ -18,7 +19,7 @@ use crate::support::*;
 /// Panics in whichever task reads `boom` from it.
 struct Mined(DuplexStream);
 
-impl tideover::transport::Io for Mined {}
+impl tideover::net::Io for Mined {}
 
 impl AsyncRead for Mined {
     fn poll_read(
@@ -55,7 +56,7 @@ fn connect(service: &Arc<Service>) -> DuplexStream {
     let address = ([127, 0, 0, 1], 1).into();
     let client =
         Client { address, dialled: address, secure: false, linked: false, first_address: None };
-    tokio::spawn(proxy::http::serve(service.clone(), Box::new(Mined(far)), client));
+    tokio::spawn(tideover::gateway::serve(service.clone(), Box::new(Mined(far)), client));
     near
 }
 
@@ -73,7 +74,7 @@ async fn a_panic_ends_only_its_own_session_or_connection() {
         proxy = [{{ listen = 'ws://127.0.0.1:0', upstream = 'ws://{}', protocol = 'json-rpc' }}]",
         game.address()
     );
-    let running = proxy::start(Config::parse(&config, "test.toml").unwrap()).await.unwrap();
+    let running = app::start(Config::parse(&config, "test.toml").unwrap()).await.unwrap();
     let service = &running.services()[0];
     let bystander = join(service, &game).await;
 

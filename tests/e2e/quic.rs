@@ -4,7 +4,7 @@ use std::{future::poll_fn, net::UdpSocket};
 
 use tideover::{
     message::{self, Close, Frame, PeerEvent},
-    transport::{Peer, quic, tls},
+    net::{Peer, quic, tls},
 };
 
 use crate::support::*;

@@ -7,7 +7,7 @@ use std::{fs, future::pending, time::Duration};
 use futures_util::{FutureExt, future::select_all};
 use tideover::{
     link::{Hello, Secret},
-    transport::{quic, tls},
+    net::{quic, tls},
 };
 use tokio::{io::AsyncReadExt, net::UdpSocket, time::timeout};
 

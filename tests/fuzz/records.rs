@@ -9,10 +9,10 @@ use serde_json::{Value as Json, json};
 use tideover::{
     cluster::ForwardRequest,
     message::{Claim, ClaimResult, Digest, Settlement},
+    net::http::head,
     protocol::Codec,
     rules::Identity,
     store::Store,
-    transport::http::head,
 };
 
 use crate::{Target, block_on, proxy, seeds_of};

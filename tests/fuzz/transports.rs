@@ -5,7 +5,7 @@ use std::{future::poll_fn, io::Cursor};
 use bytes::Bytes;
 use tideover::{
     message::{Format, Frame, PeerEvent},
-    transport::{polling::payload, proxy_header, websocket},
+    net::{polling::payload, proxy_header, websocket},
 };
 use tokio::io::AsyncWriteExt;
 use tokio_tungstenite::tungstenite::{

@@ -11,9 +11,9 @@ use super::{
     shop::Shop,
 };
 use crate::{
+    app::{self, Running},
     cli::{error::CliResult, keygen},
     config::Config,
-    proxy::{self, Running},
 };
 
 #[derive(Clone, Copy)]
@@ -111,6 +111,6 @@ async fn sidecar(scheme: &str, upstream: &str, settings: &str) -> CliResult<(Soc
         upstream = '{upstream}'
         {settings}"
     );
-    let running = proxy::start(Config::parse(&config, "the demo's config")?).await?;
+    let running = app::start(Config::parse(&config, "the demo's config")?).await?;
     Ok((running.addresses()[0].authority().parse()?, running))
 }

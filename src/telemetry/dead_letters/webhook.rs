@@ -19,14 +19,14 @@ use super::outlet::Queued;
 use crate::{
     config,
     message::Digest,
-    policy::Backoff,
-    telemetry::metrics,
-    transport::{
+    net::{
         Stream,
         http::{Outbound, full},
-        tcp, tls,
-        tls::TlsError,
+        tcp,
+        tls::{self, TlsError},
     },
+    policy::Backoff,
+    telemetry::metrics,
 };
 
 const AT_ONCE: usize = 8;

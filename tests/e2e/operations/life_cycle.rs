@@ -142,7 +142,7 @@ async fn a_swapped_link_moves_new_sessions_to_another_server() {
 
 #[tokio::test]
 async fn a_renewed_certificate_is_served_with_no_signal() {
-    use tideover::transport::tls;
+    use tideover::net::tls;
 
     let rules = "tls = { cert = 'cert.pem', key = 'key.pem' }";
     let rig = Rig::with(Mode::Solo, Setup { listen: "wss", rules, ..Setup::WS }).await;

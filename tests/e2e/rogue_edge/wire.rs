@@ -9,7 +9,7 @@ use bytes::Bytes;
 use tideover::{
     link::{Carrier, EdgeLink, End, Features, Hello, Limits, Secret},
     message::{Frame, Message, Opening, PeerEvent, Upgrade},
-    transport::{Peer, quic, tls, websocket},
+    net::{Peer, quic, tls, websocket},
 };
 use tokio::time::timeout;
 

@@ -11,7 +11,7 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use tempfile::TempDir;
-use tideover::transport::tls::provider;
+use tideover::net::tls::provider;
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
 use super::{Io, soon, tideover};

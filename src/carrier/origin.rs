@@ -1,0 +1,150 @@
+//! An origin: takes carriers over UDP and TCP on one port, and hands each to its link's task.
+
+mod admit;
+mod elsewhere;
+mod lobby;
+mod task;
+
+use std::{io, net::SocketAddr, sync::Arc, time::Instant};
+
+use parking_lot::Mutex;
+use rustls::ServerConfig;
+use tokio::{net::TcpListener, sync::mpsc};
+
+use self::{
+    lobby::Lobby,
+    task::{Arrival, Command},
+};
+use crate::{
+    accept::Rejection,
+    app::Service,
+    config::Endpoint,
+    limits::ConnectionPermit,
+    link::Directory,
+    net::{quic, tcp},
+};
+
+/// Past this many QUIC handshakes at once, a newcomer first has to prove its address. That also
+/// weeds out the dials that their edges have given up.
+const UNPROVEN_HANDSHAKES: usize = 64;
+/// A port that the system picked for TCP may be taken for UDP.
+const PORT_TRIES: usize = 16;
+
+/// Dropping it closes its sockets and ends its links.
+pub struct Origin {
+    hub: Arc<Hub>,
+    tcp: TcpListener,
+    udp: quic::Listener,
+}
+
+/// What an origin's tasks share.
+struct Hub {
+    service: Arc<Service>,
+    address: SocketAddr,
+    directory: Mutex<Directory<mpsc::Sender<Command>>>,
+}
+
+impl Hub {
+    fn permit(&self, address: SocketAddr) -> Option<Arc<ConnectionPermit>> {
+        let permit =
+            self.service.connection_limiter.admit(self.service.settings().limits.connections);
+        if permit.is_none() {
+            Rejection::Connections.count(address);
+        }
+        permit
+    }
+}
+
+impl Origin {
+    pub async fn bind(service: Arc<Service>, endpoint: &Endpoint) -> io::Result<Self> {
+        let acceptor = quic::Acceptor::new(&tls(&service));
+        let (tcp, udp) = bind_both(endpoint, &acceptor).await?;
+        let directory = Mutex::new(Directory::new(Instant::now()));
+        let hub = Arc::new(Hub { service, address: tcp.local_addr()?, directory });
+        Ok(Self { hub, tcp, udp })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.hub.address
+    }
+
+    pub async fn serve(self) {
+        tokio::join!(self.accept_tcp(), self.accept_udp());
+    }
+
+    async fn accept_tcp(&self) {
+        let lobby = Lobby::new();
+        loop {
+            let (socket, address) = tcp::accept(&self.tcp).await;
+            if tcp::is_short_of_descriptors(&socket) {
+                Rejection::Descriptors.count(address);
+            } else if let Some(permit) = self.hub.permit(address) {
+                let handshake = admit::over_tcp(self.hub.clone(), socket, address, permit);
+                self.let_in(&lobby, address, handshake).await;
+            }
+        }
+    }
+
+    async fn accept_udp(&self) {
+        let lobby = Lobby::new();
+        let mut loaded = tls(&self.hub.service);
+        let mut acceptor = quic::Acceptor::new(&loaded);
+        while let Some(incoming) = self.udp.accept().await {
+            let latest = tls(&self.hub.service);
+            if !Arc::ptr_eq(&loaded, &latest) {
+                (acceptor, loaded) = (quic::Acceptor::new(&latest), latest);
+            }
+            let (address, is_busy) = (incoming.address(), lobby.guests() >= UNPROVEN_HANDSHAKES);
+            let incoming = if is_busy { incoming.validate() } else { Some(incoming) };
+            if let Some(incoming) = incoming
+                && let Some(permit) = self.hub.permit(address)
+            {
+                let handshake =
+                    admit::over_udp(self.hub.clone(), incoming, acceptor.clone(), permit);
+                self.let_in(&lobby, address, handshake).await;
+            }
+        }
+        tracing::error!("the link's UDP socket on {} has failed", self.hub.address);
+    }
+
+    async fn let_in(
+        &self,
+        lobby: &Lobby,
+        address: SocketAddr,
+        handshake: impl Future<Output = Result<Arrival, Rejection>> + Send + 'static,
+    ) {
+        // Each future that is handed another keeps room for it twice.
+        let admission = Box::pin(admit::serve(self.hub.clone(), address, Box::pin(handshake)));
+        let guest = lobby.enter().await;
+        tokio::spawn(async move {
+            if guest.stay_for(admission).await.is_none() {
+                Rejection::HandshakeTime.count(address);
+            }
+        });
+    }
+}
+
+impl Drop for Origin {
+    /// A link ends when nothing can reach it any more.
+    fn drop(&mut self) {
+        *self.hub.directory.lock() = Directory::new(Instant::now());
+    }
+}
+
+fn tls(service: &Service) -> Arc<ServerConfig> {
+    service.link_acceptor().expect("a proxy that listens on a link has a certificate")
+}
+
+async fn bind_both(
+    endpoint: &Endpoint,
+    acceptor: &quic::Acceptor,
+) -> io::Result<(TcpListener, quic::Listener)> {
+    let mut tries = if endpoint.port == 0 { PORT_TRIES } else { 1 };
+    loop {
+        let tcp = tcp::bind(&endpoint.host, endpoint.port).await?;
+        match quic::Listener::bind(tcp.local_addr()?, acceptor) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && tries > 1 => tries -= 1,
+            udp => return Ok((tcp, udp?)),
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! One plain request: its route, who sent it, and its one answer, with the metrics, the journal
+//! entry and, if need be, the dead letter of that answer.
+
+use std::{
+    net::IpAddr,
+    pin::Pin,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
+    },
+    time::{Instant, SystemTime},
+};
+
+use bytes::Bytes;
+use http::{Request, Response, StatusCode, request::Parts};
+
+use super::{
+    Body, Connection,
+    body::{Payload, metered},
+    last,
+    patience::Patience,
+    refuse,
+};
+use crate::{
+    app::Service,
+    config,
+    limits::{Account, network},
+    message::{Cause, Digest, Failure, Outcome, Problem},
+    rules::{
+        OverRate, RateCheck, Route,
+        http::{HttpRequest, Records},
+    },
+    telemetry::{self, dead_letters::DeadLetter, journal::Entry, metrics},
+};
+
+pub(super) struct Exchange {
+    pub connection: Arc<Connection>,
+    /// As they were when the request came.
+    pub settings: Arc<config::Proxy>,
+    pub head: Parts,
+    pub player: Option<Digest>,
+    pub rate: Option<RateCheck>,
+    pub patience: Patience,
+    /// The copies that may have reached the server.
+    pub sent: AtomicU32,
+    /// Its place among the requests of its connection.
+    pub number: u64,
+    pub started: Instant,
+    /// Until the store has been asked, a retry's earlier copy may have run.
+    earlier_copies_ruled_out: AtomicBool,
+    /// For a dead letter.
+    payload: OnceLock<Bytes>,
+    address: IpAddr,
+    position: Option<usize>,
+}
+
+pub(super) enum Answer {
+    Replied(Response<Body>),
+    Replayed(Response<Body>),
+}
+
+impl Exchange {
+    pub(super) fn new(
+        connection: Arc<Connection>,
+        address: IpAddr,
+        request: Request<Body>,
+    ) -> (Self, Body) {
+        let (head, body) = request.into_parts();
+        let body = metered(body, &connection);
+        let (patience, body) = Patience::watch(body, connection.service.stopping.clone());
+        let (settings, started) = (connection.service.settings(), Instant::now());
+        let identity = settings.rules.player.as_ref().zip(head.uri.path_and_query());
+        let presented = identity.and_then(|(it, target)| it.presented(target, &head.headers));
+        let position = settings.http.find(&head.method, head.uri.path());
+        let rate = settings.http.get(position).1.rate.map(|limit| {
+            let players = connection.service.players();
+            RateCheck::for_http(players, limit, presented, network(address), started)
+        });
+        let exchange = Self {
+            player: presented.and_then(|presented| presented.player),
+            number: connection.replies.request_came(),
+            connection,
+            settings,
+            head,
+            rate,
+            patience,
+            sent: AtomicU32::new(0),
+            started,
+            earlier_copies_ruled_out: AtomicBool::new(false),
+            payload: OnceLock::new(),
+            address,
+            position,
+        };
+        (exchange, body)
+    }
+
+    pub(super) fn service(&self) -> &Service {
+        &self.connection.service
+    }
+
+    pub(super) fn route(&self) -> &Route {
+        self.settings.http.get(self.position).1
+    }
+
+    pub(super) fn label(&self) -> &str {
+        self.settings.http.get(self.position).0
+    }
+
+    pub(super) fn account(&self) -> Account {
+        self.connection.account(self.address, self.player)
+    }
+
+    /// The request as the rules see it.
+    pub(super) fn rules(&self) -> HttpRequest<'_> {
+        let scope = self.service().sessions.shared().scope;
+        HttpRequest { scope, route: self.route(), head: &self.head, player: self.player }
+    }
+
+    /// Names the request's records, and counts each rule that cannot protect it.
+    pub(super) fn records(&self, body: Option<&[u8]>) -> Records {
+        let records = self.rules().records(body, &self.service().recent_keys);
+        for &gap in &records.gaps {
+            telemetry::unprotected(gap);
+        }
+        records
+    }
+
+    /// Lets an error say `not_executed`, though the request may be a retry.
+    pub(super) fn rule_out_earlier_copies(&self) {
+        self.earlier_copies_ruled_out.store(true, Relaxed);
+    }
+
+    /// Runs `work` within the route's timeout.
+    pub(super) async fn in_time<T>(
+        &self,
+        work: Pin<&mut impl Future<Output = Result<T, Problem>>>,
+    ) -> Result<T, Problem> {
+        let result = self.patience.bound(self.route().timeout, work).await;
+        result.map_err(|cause| self.failure(cause))?
+    }
+
+    pub(super) fn failure(&self, cause: Cause) -> Problem {
+        let sent = self.sent.load(Relaxed) > 0;
+        Failure { cause, outcome: if sent { Outcome::Unknown } else { Outcome::NotExecuted } }
+            .into()
+    }
+
+    pub(super) async fn read(&self, body: Body) -> Result<Payload, Problem> {
+        let limit = self.settings.rules.limits.message;
+        let payload = Payload::read(body, limit, &self.connection).await?;
+        if let Payload::Whole(whole) = &payload
+            && self.service().dead_letters.has_payloads
+        {
+            self.payload.get_or_init(|| whole.bytes.clone());
+        }
+        Ok(payload)
+    }
+
+    /// Counts the answer, and makes a response of it.
+    pub(super) fn conclude(&self, mut answer: Result<Answer, Problem>) -> Response<Body> {
+        match (&mut answer, &self.rate) {
+            (Ok(Answer::Replied(response)), Some(rate)) => {
+                rate.note_status(response.status(), Instant::now());
+            }
+            (Err(problem), _) => {
+                let ruled_out = self.earlier_copies_ruled_out.load(Relaxed);
+                problem.outcome = self.rules().outcome(problem.outcome, ruled_out);
+            }
+            (Ok(_), _) => {}
+        }
+        let closes = self.route().rate.is_some_and(|limit| limit.over == OverRate::Close);
+        let failed = answer.as_ref().err().map(|problem| problem.outcome);
+        let (outcome, response) = match answer {
+            Ok(Answer::Replied(response)) => ("replied", response),
+            Ok(Answer::Replayed(response)) => ("replayed", response),
+            Err(problem) if closes && problem.status == StatusCode::TOO_MANY_REQUESTS => {
+                (problem.reason, last(refuse(problem)))
+            }
+            Err(problem) => (problem.reason, refuse(problem)),
+        };
+        metrics::request_seconds(self.label().to_owned()).record(self.started.elapsed());
+        count_request(self.label(), outcome);
+        self.write_journal(outcome, failed);
+        if failed == Some(Outcome::Unknown) {
+            self.file_dead_letter(outcome);
+        }
+        response
+    }
+
+    fn file_dead_letter(&self, reason: &str) {
+        self.service().dead_letters.file(DeadLetter {
+            player: self.player,
+            address: Some(self.account().address),
+            http_label: Some(self.label()),
+            route: &format!("{} {}", self.head.method, self.head.uri.path()),
+            id: self.rules().key().ok().flatten(),
+            reason,
+            outcome: Outcome::Unknown,
+            elapsed: self.started.elapsed(),
+            tries: self.sent.load(Relaxed),
+            payload: self.payload.get().map(AsRef::as_ref),
+        });
+    }
+
+    fn write_journal(&self, state: &'static str, outcome: Option<Outcome>) {
+        let (journal, key) = (&self.service().journal, self.rules().key().ok().flatten());
+        let notable = self.position.is_some() || key.is_some() || outcome.is_some();
+        journal.record(notable, journal.is_traced(None, self.player), || Entry {
+            session: None,
+            player: self.player,
+            id: key.map(|key| Digest::of([key]).to_string()),
+            route: self.label().to_owned(),
+            state,
+            outcome,
+            started: SystemTime::now() - self.started.elapsed(),
+            elapsed: self.started.elapsed(),
+            tries: self.sent.load(Relaxed),
+        });
+    }
+}
+
+pub(super) fn count_request(route: &str, outcome: &'static str) {
+    metrics::requests(route.to_owned(), outcome).increment(1);
+}
+
+/// `outcome` is what the rules would have made of a request, unless they would have let it be.
+pub(super) fn count_observed(route: &str, player: Option<Digest>, outcome: Option<&'static str>) {
+    if let Some(outcome) = outcome {
+        let player = player.map(tracing::field::display);
+        tracing::info!(route, player, "observed: {outcome}");
+    }
+    let (route, outcome) = (route.to_owned(), outcome.unwrap_or("replied"));
+    metrics::observed(route, outcome).increment(1);
+}

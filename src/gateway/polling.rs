@@ -1,0 +1,288 @@
+//! Engine.IO clients that start on HTTP long-polling. Polling ends here, and the server gets a
+//! WebSocket from the start, so the session's rules apply from the first request.
+
+use std::{
+    borrow::Cow,
+    collections::HashMap,
+    future::poll_fn,
+    net::IpAddr,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use bytes::Bytes;
+use http::{
+    HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri,
+    header::{
+        ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_ORIGIN,
+        ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_REQUEST_METHOD, CACHE_CONTROL, CONTENT_TYPE,
+        ORIGIN, SEC_WEBSOCKET_EXTENSIONS, VARY, X_CONTENT_TYPE_OPTIONS,
+    },
+};
+use parking_lot::Mutex;
+use tokio::sync::{
+    Semaphore,
+    oneshot::{self, error::TryRecvError},
+};
+
+use super::{Body, Connection, body::Payload, last, plain, refuse};
+use crate::{
+    app::Service,
+    compression::BROWSER_OFFER,
+    message::{Close, Frame, Opening, PeerEvent, Reason, Refusal, Upgrade},
+    net::{
+        http::detached,
+        polling::{self, Door},
+        websocket::{self, Offer},
+    },
+    relay,
+};
+
+/// Engine.IO's errors, by the codes that its clients know.
+const UNKNOWN_SESSION: (u8, &str) = (1, "Session ID unknown");
+const BAD_REQUEST: (u8, &str) = (3, "Bad request");
+const UNSUPPORTED_VERSION: (u8, &str) = (5, "Unsupported protocol version");
+
+/// A proxy's polling clients, by their secret session ids.
+#[derive(Default)]
+pub(crate) struct Pollers(Mutex<HashMap<String, Listed>>);
+
+#[derive(Clone)]
+enum Listed {
+    Polling(Arc<Poller>),
+    Upgraded,
+}
+
+struct Poller {
+    door: Door,
+    /// What the server allows the page that opened the session.
+    cors: HeaderMap,
+    /// The server's answer on compression, for when the client upgrades.
+    extensions: Option<HeaderValue>,
+    /// One permit, so that one session has one body in memory.
+    posting: Semaphore,
+}
+
+/// Whether this is a polling request, or the upgrade of a polling session. A preflight is the
+/// server's to answer.
+pub(super) fn claims(service: &Service, request: &Request<Body>) -> bool {
+    if !service.settings().rules.protocol.is_engine_io() {
+        return false;
+    }
+    let has = |name, wanted| values(request.uri(), name).any(|value| value == wanted);
+    let upgrades = has("transport", "websocket") && session_id(request.uri()).is_some();
+    request.method() != Method::OPTIONS && (has("transport", "polling") || upgrades)
+}
+
+pub(super) async fn respond(
+    connection: Arc<Connection>,
+    address: IpAddr,
+    request: Request<Body>,
+) -> Response<Body> {
+    if !values(request.uri(), "EIO").any(|version| version == "4") {
+        return error(UNSUPPORTED_VERSION);
+    }
+    let Some(id) = session_id(request.uri()) else {
+        return handshake(connection, address, request).await;
+    };
+    let Some(listed) = connection.service.pollers.0.lock().get(&*id).cloned() else {
+        return error(UNKNOWN_SESSION);
+    };
+    connection.is_playing.store(true, Relaxed);
+    if websocket::is_offer(request.headers()) {
+        return upgrade(&connection, listed, request);
+    }
+    let Listed::Polling(poller) = listed else { return error(BAD_REQUEST) };
+    let mut response = match *request.method() {
+        Method::GET => payload(poller.door.poll().await),
+        Method::POST => post(&connection, &poller, request.into_body()).await,
+        _ => error(BAD_REQUEST),
+    };
+    response.headers_mut().extend(poller.cors.clone());
+    response
+}
+
+async fn handshake(
+    connection: Arc<Connection>,
+    address: IpAddr,
+    request: Request<Body>,
+) -> Response<Body> {
+    let Some(upgrade) = as_upgrade(&request) else { return error(BAD_REQUEST) };
+    let service = &connection.service;
+    let opening = relay::open(service, Opening::WebSocket(upgrade), connection.client);
+    let (opened, cors) = tokio::join!(opening, ask_cors(connection.clone(), address, request));
+    let mut response = match opened {
+        Ok((mut acceptance, opened)) => {
+            let extensions = acceptance.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
+            let id = format!("{:032x}", rand::random::<u128>());
+            let limit = service.settings().rules.limits.message;
+            let (peer, door, ended) = polling::open(id.clone(), limit);
+            service.tasks.spawn(opened.run(peer));
+            let poller = Poller {
+                door: door.clone(),
+                cors: cors.clone(),
+                extensions,
+                posting: Semaphore::new(1),
+            };
+            enlist(&connection, id, poller, ended);
+
+            let mut response = payload(door.poll().await);
+            let own = std::mem::replace(response.headers_mut(), acceptance.headers);
+            response.headers_mut().extend(own);
+            // Or else one connection could open any number of sessions.
+            let is_capped = service.settings().limits.connections_per_address.is_some();
+            if is_capped { last(response) } else { response }
+        }
+        Err(refusal) => {
+            if refusal.status == StatusCode::BAD_REQUEST {
+                tracing::warn!("a polling client was refused: does the server allow WebSockets?");
+            }
+            refuse(refusal)
+        }
+    };
+    response.headers_mut().extend(cors);
+    response
+}
+
+/// The request that the client would have made had it started on a WebSocket.
+fn as_upgrade(request: &Request<Body>) -> Option<Upgrade> {
+    let uri = Some(request.uri()).filter(|_| request.method() == Method::GET)?;
+    let is_transport = |pair: &str| pairs(pair).any(|(name, _)| name == "transport");
+    let query = uri.query()?.split('&');
+    let query: Vec<_> =
+        query.map(|pair| if is_transport(pair) { "transport=websocket" } else { pair }).collect();
+    let target = format!("{}?{}", uri.path(), query.join("&")).parse().ok()?;
+    // What the client will offer when it upgrades is not known yet.
+    let mut headers = request.headers().clone();
+    headers.insert(SEC_WEBSOCKET_EXTENSIONS, BROWSER_OFFER);
+    Some(Upgrade { target, headers })
+}
+
+/// Which pages may poll is for the server to say, so it is asked as a browser would ask.
+async fn ask_cors(
+    connection: Arc<Connection>,
+    address: IpAddr,
+    mut request: Request<Body>,
+) -> HeaderMap {
+    if !request.headers().contains_key(ORIGIN) {
+        return HeaderMap::new();
+    }
+    *request.method_mut() = Method::OPTIONS;
+    request.headers_mut().insert(ACCESS_CONTROL_REQUEST_METHOD, HeaderValue::from_static("GET"));
+    let answer = plain::start(connection, address, request).await;
+    let mut cors = HeaderMap::new();
+    for name in [
+        ACCESS_CONTROL_ALLOW_ORIGIN,
+        ACCESS_CONTROL_ALLOW_CREDENTIALS,
+        ACCESS_CONTROL_EXPOSE_HEADERS,
+        VARY,
+    ] {
+        let values = answer.headers().get_all(&name).iter();
+        cors.extend(values.map(|value| (name.clone(), detached(value))));
+    }
+    cors
+}
+
+/// Lists a session until its client is gone. While it polls, it counts as the connection that opened it.
+fn enlist(connection: &Connection, id: String, poller: Poller, mut ended: oneshot::Receiver<()>) {
+    let (service, poller) = (connection.service.clone(), Arc::new(poller));
+    let permit = connection.permit.clone();
+    service.pollers.0.lock().insert(id.clone(), Listed::Polling(poller.clone()));
+    tokio::spawn(async move {
+        poller.door.closed().await;
+        drop((poller, permit));
+        if ended.try_recv() == Err(TryRecvError::Empty) {
+            service.pollers.0.lock().insert(id.clone(), Listed::Upgraded);
+            let _ = ended.await;
+        }
+        service.pollers.0.lock().remove(&id);
+    });
+}
+
+async fn post(connection: &Connection, poller: &Poller, body: Body) -> Response<Body> {
+    const TOO_LARGE: PeerEvent = PeerEvent::Failed(Reason::MessageTooLarge);
+    let limit = connection.service.settings().rules.limits.message;
+    let permit = poller.posting.try_acquire();
+    let reading = async {
+        permit.as_ref().map_err(|_| PeerEvent::Failed(Reason::Malformed))?;
+        match Payload::read(body, limit, connection).await {
+            Ok(Payload::Whole(whole)) => Ok(whole),
+            Ok(Payload::Streamed(_)) => Err(TOO_LARGE),
+            Err(problem) if problem.status.is_client_error() => Err(polling::GONE),
+            Err(_) => Err(PeerEvent::Failed(Reason::Overloaded)),
+        }
+    };
+    let body = tokio::select! {
+        body = reading => body,
+        () = poller.door.closed() => return last(error(UNKNOWN_SESSION)),
+    };
+    match body {
+        Ok(whole) => payload(poller.door.post(whole.bytes.clone()).await.map(|()| "ok".into())),
+        Err(end) => {
+            let mut response = last(error(BAD_REQUEST));
+            if end == TOO_LARGE {
+                *response.status_mut() = StatusCode::PAYLOAD_TOO_LARGE;
+            }
+            poller.door.end(end).await;
+            response
+        }
+    }
+}
+
+fn upgrade(connection: &Connection, listed: Listed, request: Request<Body>) -> Response<Body> {
+    let Some((_, offer)) = Offer::read(request) else { return last(error(BAD_REQUEST)) };
+    let extensions = match &listed {
+        Listed::Polling(poller) => poller.extensions.clone(),
+        Listed::Upgraded => None,
+    };
+    let extensions = extensions.map(|agreed| (SEC_WEBSOCKET_EXTENSIONS, agreed));
+    let (response, switch) = offer.accept(HeaderMap::from_iter(extensions));
+    let settings = connection.service.settings();
+    let limit = settings.rules.limits.message;
+    let upgrade = async move {
+        let socket = switch.peer(limit).await.ok()?;
+        let mut unwanted = match listed {
+            Listed::Polling(poller) => poller.door.upgrade(socket).await.err()?,
+            Listed::Upgraded => socket,
+        };
+        unwanted.send(Frame::Close(Close::Plain));
+        poll_fn(|cx| unwanted.poll_flush(cx)).await;
+        Some(())
+    };
+    tokio::spawn(tokio::time::timeout(settings.limits.handshake, upgrade));
+    response.map(|()| Body::default())
+}
+
+/// `None` is the answer of a session that has left polling.
+fn payload(body: Option<Bytes>) -> Response<Body> {
+    body.map_or(error(UNKNOWN_SESSION), |body| {
+        answer(StatusCode::OK, "text/plain; charset=UTF-8", body)
+    })
+}
+
+fn error((code, message): (u8, &str)) -> Response<Body> {
+    let body = serde_json::json!({ "code": code, "message": message });
+    answer(StatusCode::BAD_REQUEST, "application/json", body.to_string().into())
+}
+
+fn answer(status: StatusCode, content_type: &'static str, body: Bytes) -> Response<Body> {
+    let headers = [
+        (CONTENT_TYPE, content_type),
+        (CACHE_CONTROL, "no-store"),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    let headers = headers.map(|(name, value)| (name, HeaderValue::from_static(value)));
+    refuse(Refusal { status, headers: headers.into_iter().collect(), body })
+}
+
+fn session_id(uri: &Uri) -> Option<Cow<'_, str>> {
+    values(uri, "sid").find(|id| !id.is_empty())
+}
+
+fn values<'a>(uri: &'a Uri, wanted: &str) -> impl Iterator<Item = Cow<'a, str>> {
+    let query = pairs(uri.query().unwrap_or_default());
+    query.filter(move |(name, _)| name == wanted).map(|(_, value)| value)
+}
+
+fn pairs(query: &str) -> url::form_urlencoded::Parse<'_> {
+    url::form_urlencoded::parse(query.as_bytes())
+}

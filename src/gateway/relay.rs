@@ -1,0 +1,46 @@
+//! Takes a request from an edge to its origin, which applies the rules.
+
+use std::pin::pin;
+
+use http::{HeaderName, Response};
+
+use super::{Body, exchange::Exchange};
+use crate::message::{Cause, Outcome, Problem, Terms};
+
+const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+
+pub(super) async fn relay(exchange: &Exchange, body: Body) -> Result<Response<Body>, Problem> {
+    send(exchange, body).await.map_err(|problem| match may_be_duplicate(exchange) {
+        true => Problem { outcome: Outcome::Unknown, ..problem },
+        false => problem,
+    })
+}
+
+async fn send(exchange: &Exchange, body: Body) -> Result<Response<Body>, Problem> {
+    if let Some(reason) = exchange.connection.objection() {
+        return Err(reason.into());
+    }
+    // A new connection may bring newer terms, so the timeout is looked up again once there is one.
+    let timeout = || {
+        let rules = exchange.service().upstream.origin_http_rules()?;
+        let timeout = rules.timeout(&exchange.head.method, exchange.head.uri.path())?;
+        Some(timeout.saturating_add(Terms::EDGE_MARGIN))
+    };
+    let failure = |cause| exchange.failure(cause);
+    let lease = exchange.patience.bound_awake(timeout(), pin!(exchange.lease())).await;
+    let sending = pin!(exchange.send(lease.map_err(failure)??, exchange.request(body)));
+    let response = exchange.patience.bound_awake(timeout(), sending).await.map_err(failure)?;
+    response.map_err(|_| failure(Cause::UpstreamUnavailable))
+}
+
+/// Only the origin has the records that show whether an earlier copy has run. An edge that has never
+/// heard its terms goes by the method.
+fn may_be_duplicate(exchange: &Exchange) -> bool {
+    let head = &exchange.head;
+    let is_keyed = head.headers.contains_key(IDEMPOTENCY_KEY) && !head.method.is_safe();
+    is_keyed
+        || match exchange.service().upstream.origin_http_rules() {
+            Some(rules) => rules.get(rules.find(&head.method, head.uri.path())).1.dedup.is_some(),
+            None => !head.method.is_safe(),
+        }
+}

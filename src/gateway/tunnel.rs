@@ -1,0 +1,52 @@
+//! Carries a connection that the server has switched to a protocol other than WebSocket.
+
+use http::{
+    HeaderMap, HeaderValue, Method,
+    header::{CONNECTION, UPGRADE},
+};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncWriteExt, copy_bidirectional};
+
+use crate::net::{
+    close_gently,
+    http::{Wire, has_token, tokens},
+};
+
+/// A tunnel's two buffers and its two streams take this much.
+pub(super) const MEMORY: usize = 32 * 1024;
+/// These protocols would carry requests or messages past the rules. A client that asks for one
+/// goes on with HTTP/1.1 when the server ignores it.
+const BYPASSES: [&str; 5] = ["h2", "h2c", "http", "tls", "websocket"];
+
+/// Whether a request asks for an upgrade that the server may be asked for.
+pub(super) fn is_requested(method: &Method, headers: &HeaderMap) -> bool {
+    let is_bypass = |protocol: &str| {
+        let name = protocol.split('/').next().unwrap_or_default();
+        name.is_empty() || BYPASSES.iter().any(|bypass| name.eq_ignore_ascii_case(bypass))
+    };
+    method == Method::GET
+        && headers.contains_key(UPGRADE)
+        && has_token(headers, CONNECTION, "upgrade")
+        && !tokens(headers, UPGRADE).any(is_bypass)
+}
+
+/// Repeats a client's request for an upgrade to the next hop.
+pub(super) fn pass_request(from: &HeaderMap, to: &mut HeaderMap) {
+    to.extend(from.get_all(UPGRADE).iter().map(|protocols| (UPGRADE, protocols.clone())));
+    to.append(CONNECTION, HeaderValue::from_static("Upgrade"));
+}
+
+/// Copies bytes in both directions until both have ended or one fails.
+pub(super) async fn run(client: OnUpgrade, server: OnUpgrade) {
+    let (Ok(client), Ok(server)) = tokio::join!(client, server) else { return };
+    let ((mut client, early), mut server) = (Wire::take_back(client), TokioIo::new(server));
+    let copy = async {
+        server.write_all(&early).await?;
+        copy_bidirectional(&mut client, &mut server).await
+    };
+    match copy.await {
+        Ok(_) => close_gently(client),
+        Err(_) => client.reset_on_drop(),
+    }
+}

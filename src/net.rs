@@ -1,0 +1,20 @@
+//! Moves bytes: TCP, TLS, WebSocket, HTTP and QUIC. Nothing here looks inside a game's messages.
+
+mod client;
+pub mod http;
+mod peer;
+mod peer_stream;
+pub mod polling;
+pub mod proxy_header;
+pub mod quic;
+mod socket;
+mod stream;
+pub mod tcp;
+pub mod tls;
+pub mod websocket;
+
+pub use client::{Client, ForwardedClient, Networks};
+pub use peer::Peer;
+pub use peer_stream::PeerStream;
+pub use socket::{close_gently, lingering};
+pub use stream::{Io, Stream, raw_peer};

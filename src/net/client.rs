@@ -1,0 +1,145 @@
+//! Who is at the other end, and how the server is told.
+
+use std::net::{IpAddr, SocketAddr};
+
+use http::{HeaderMap, HeaderName, HeaderValue, header::FORWARDED};
+use serde::{Deserialize, Serialize};
+
+use crate::net::http::tokens;
+use ipnet::IpNet;
+
+const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const X_FORWARDED_PORT: HeaderName = HeaderName::from_static("x-forwarded-port");
+const X_REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
+
+/// A set of IP networks, such as those of the trusted balancers.
+#[derive(Clone, Debug, Default)]
+pub struct Networks(Vec<IpNet>);
+
+impl Networks {
+    pub fn contains(&self, address: IpAddr) -> bool {
+        self.0.iter().any(|network| network.contains(&address.to_canonical()))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn parse(texts: &[String]) -> Result<Self, String> {
+        let network = |text: &str| {
+            let parsed = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+            parsed
+                .map_err(|_| format!("`{text}` is not an address or a network, such as 10.0.0.0/8"))
+        };
+        texts.iter().map(|text| network(text.trim())).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Client {
+    /// From the socket, or from a trusted balancer's PROXY header.
+    pub address: SocketAddr,
+    /// The address that it connected to.
+    pub dialled: SocketAddr,
+    /// It spoke TLS to this process.
+    pub secure: bool,
+    /// It came through an edge.
+    pub linked: bool,
+    /// Holds the address from which its edge's link was first made. `address` follows a roaming edge.
+    pub first_address: Option<IpAddr>,
+}
+
+/// What one replica tells another of a connection that it forwards.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ForwardedClient {
+    pub client: Client,
+    /// It is an edge with a client certificate.
+    pub is_certified: bool,
+    /// It is a link over UDP, so packets can be lost before they reach the replica in between.
+    pub lossy: bool,
+}
+
+impl Client {
+    /// The nearest address that is not a trusted proxy's. Whatever stands further back in
+    /// `X-Forwarded-For` could have been made up there.
+    pub(crate) fn behind_proxies(&self, headers: &HeaderMap, trusted: &Networks) -> IpAddr {
+        if !self.is_believed(trusted) {
+            return self.address.ip();
+        }
+        let mut hops = tokens(headers, X_FORWARDED_FOR).rev().map_while(parse_hop);
+        let mut nearest = self.address.ip();
+        while trusted.contains(nearest)
+            && let Some(hop) = hops.next()
+        {
+            nearest = hop;
+        }
+        nearest
+    }
+
+    /// Returns the address by which a client with no `player` is kept on one server.
+    pub(crate) fn affinity_address(&self, headers: &HeaderMap, trusted: &Networks) -> IpAddr {
+        if self.is_believed(trusted) {
+            return self.behind_proxies(headers, trusted);
+        }
+        // With no `trusted`, all the players of a balancer would share one server. A client that
+        // makes the header up gains nothing but another server.
+        if trusted.is_empty()
+            && let Some(hop) = tokens(headers, X_FORWARDED_FOR).next_back().and_then(parse_hop)
+        {
+            return hop;
+        }
+        self.first_address.unwrap_or(self.address.ip())
+    }
+
+    /// Appends this client to `X-Forwarded-For`. Once some networks are trusted, what the others
+    /// claim about earlier hops is dropped.
+    pub(crate) fn introduce(&self, headers: &mut HeaderMap, trusted: &Networks) {
+        let believed = self.is_believed(trusted);
+        // A link is encrypted. An edge can only claim less, which a client could by dialling `http`.
+        let is_plain = headers.get(X_FORWARDED_PROTO).is_some_and(|scheme| scheme == "http");
+        if !believed && !trusted.is_empty() {
+            for name in [
+                FORWARDED,
+                X_FORWARDED_FOR,
+                X_FORWARDED_HOST,
+                X_FORWARDED_PORT,
+                X_FORWARDED_PROTO,
+                X_REAL_IP,
+            ] {
+                headers.remove(name);
+            }
+        }
+        let address = self.address.ip().to_canonical().to_string();
+        let earlier = headers.get_all(X_FORWARDED_FOR).iter().map(HeaderValue::as_bytes);
+        let hops = earlier.chain([address.as_bytes()]).collect::<Vec<_>>().join(&b", "[..]);
+        let hops = HeaderValue::try_from(hops).expect("joined from header values and an address");
+        headers.insert(X_FORWARDED_FOR, hops);
+        if self.linked {
+            let scheme = if is_plain { "http" } else { "https" };
+            headers.insert(X_FORWARDED_PROTO, HeaderValue::from_static(scheme));
+        } else if self.secure && !(believed && headers.contains_key(X_FORWARDED_PROTO)) {
+            headers.insert(X_FORWARDED_PROTO, HeaderValue::from_static("https"));
+        }
+    }
+
+    /// Whether it spoke TLS to this process, or to a trusted balancer in front of it.
+    pub(crate) fn used_https(&self, headers: &HeaderMap, trusted: &Networks) -> bool {
+        match headers.get(X_FORWARDED_PROTO) {
+            Some(scheme) if self.is_believed(trusted) => scheme == "https",
+            _ => self.secure,
+        }
+    }
+
+    /// A balancer cannot see into a link, so the headers there are the player's own.
+    fn is_believed(&self, trusted: &Networks) -> bool {
+        !self.linked && trusted.contains(self.address.ip())
+    }
+}
+
+/// Some balancers add the port.
+fn parse_hop(hop: &str) -> Option<IpAddr> {
+    let address = hop.parse().or_else(|_| hop.parse().map(|socket: SocketAddr| socket.ip()));
+    address.ok().map(|address| address.to_canonical())
+}

@@ -1,0 +1,113 @@
+//! Opens and runs WebSocket and TCP sessions, whether they come from a listener or over a link.
+
+mod forward;
+mod inspection;
+mod io;
+mod jobs;
+mod mailbox;
+mod meters;
+mod outbox;
+mod permit;
+mod registry;
+mod resume;
+mod task;
+
+use std::{sync::Arc, time::Instant};
+
+pub use self::{
+    inspection::Snapshot, mailbox::Command, outbox::file_expired_messages, registry::Sessions,
+};
+use self::{
+    mailbox::{ResumeSlot, Returning},
+    permit::SessionPermit,
+    resume::Resumable,
+    task::Task,
+};
+use crate::{
+    app::Service,
+    host::FirstDial,
+    message::{Acceptance, Opening, Problem, Refusal, Side},
+    net::{Client, Peer},
+    session::Session,
+};
+
+/// A session that is ready for its client, who has yet to hear so.
+pub struct Opened(Destination);
+
+enum Destination {
+    New(Box<Task>),
+    Held(Box<ResumeSlot>, Client),
+}
+
+pub async fn open(
+    service: &Arc<Service>,
+    opening: Opening,
+    client: Client,
+) -> Result<(Acceptance, Opened), Refusal> {
+    let rules = service.settings().rules.clone();
+    let resume_key = if client.linked { None } else { rules.seat(&opening) };
+    if let Some(key) = resume_key
+        && let Some(slot) = service.sessions.resumable.find(key).await
+    {
+        return Ok((slot.acceptance.clone(), Opened(Destination::Held(Box::new(slot), client))));
+    }
+    let rate = crate::gateway::admit_upgrade(service, &opening, &client).await?;
+    let permit = SessionPermit::take(service, &opening, &client).map_err(Problem::from)?;
+    if let Some(key) = resume_key
+        && let Some((acceptance, holder)) =
+            Box::pin(forward::find(service, key, client, false)).await
+    {
+        let player = match (&rules.player, &opening) {
+            (Some(source), Opening::WebSocket(it)) => source.identify(&it.target, &it.headers),
+            _ => None,
+        };
+        let prepare = |session: &mut Session| session.stand_for(player);
+        let task = Task::relay_session(service, (&opening, client, permit), holder, prepare);
+        return Ok((acceptance, Opened(Destination::New(task))));
+    }
+    // A client that is accepted early is told what the server last said about compression.
+    let predicted = service.upstream.deflate.predict(&opening);
+    let first_dial = FirstDial {
+        is_linked: client.linked,
+        has_several_servers: service.upstream.has_several_servers(),
+        can_predict_acceptance: predicted.is_some(),
+    };
+    let dials_late = first_dial.is_put_off(&rules, &opening);
+    let (mut acceptance, server) = if dials_late {
+        (predicted.unwrap_or_default(), None)
+    } else {
+        let opened = service.upstream.open(&opening, &client, None).await;
+        if let Some(rate) = rate {
+            let status =
+                opened.as_ref().map_or_else(|refusal| refusal.status, |_| http::StatusCode::OK);
+            rate.note_status(status, Instant::now());
+        }
+        opened.map(|(yes, server)| (yes, Some(server)))?
+    };
+    let prepare = |session: &mut Session| {
+        if dials_late {
+            session.put_off_dial(Instant::now());
+        }
+    };
+    let terms = acceptance.terms.take();
+    let mut task = Task::new(service, (&opening, client, permit), (rules, terms), prepare);
+    if let Some(server) = server {
+        task.io.attach(Side::Server, server);
+    }
+    let rules = task.rules().clone();
+    acceptance.terms = client.linked.then(|| rules.terms());
+    task.io.resume = rules.solo_hold.then(|| Box::new(Resumable::new(&acceptance.headers)));
+    let may_forward = rules.solo_hold && service.cluster.is_some();
+    task.io.opening = (rules.reconnect || dials_late || may_forward).then(|| Box::new(opening));
+    Ok((acceptance, Opened(Destination::New(task))))
+}
+
+impl Opened {
+    /// Runs the session to its end, or gives the client to the session that was held for it.
+    pub async fn run(self, peer: Box<dyn Peer>) {
+        match self.0 {
+            Destination::New(task) => task.run(peer).await,
+            Destination::Held(slot, client) => slot.fill(Returning { peer, client, sent: None }),
+        }
+    }
+}

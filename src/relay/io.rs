@@ -1,0 +1,333 @@
+//! A session's sockets, store and metrics, as its host sees them.
+
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+    time::Instant,
+};
+
+use futures_util::FutureExt;
+use tracing::field::display;
+
+use super::{
+    forward::{self, ReplicaConnection},
+    inspection::Inspection,
+    jobs::{Completion, Jobs},
+    mailbox::{Command, Mail, Mailbox, ResumeSlot, Returning},
+    meters::Meters,
+    outbox,
+    permit::SessionPermit,
+    resume::Resumable,
+};
+use crate::{
+    app::Service,
+    host::{Effect, Event, SessionIo},
+    limits::Account,
+    message::{Digest, Frame, Message, Opening, PeerEvent, PerSide, Side},
+    net::{Client, Peer},
+    session::{Action, Dialled, OutboxChange, Report, Rules, Session, Verdict},
+    telemetry::{self, metrics},
+};
+
+pub(super) struct Io {
+    pub service: Arc<Service>,
+    pub inspection: Inspection,
+    pub mailbox: Arc<Mailbox>,
+    pub meters: Arc<Meters>,
+    pub resume: Option<Box<Resumable>>,
+    /// For dialling the server later, or forwarding the client to another replica.
+    pub opening: Option<Box<Opening>>,
+    /// A client that has come back, until the session takes it.
+    pub returning: Option<Box<Returning>>,
+    /// This session's client, until it gets a session that relays to its holder.
+    pub forwarded: Option<Box<Forwarded>>,
+    found: Option<Box<Found>>,
+    peers: PerSide<Option<Box<dyn Peer>>>,
+    message_limit: usize,
+    jobs: Option<Box<Jobs>>,
+    dry_run_jobs: Option<Box<Jobs>>,
+    outbox: Option<outbox::Changes>,
+    permit: SessionPermit,
+}
+
+/// The held session that a search found for this session's client.
+enum Found {
+    Here(ResumeSlot),
+    Elsewhere(ReplicaConnection, SessionPermit),
+}
+
+pub(super) struct Forwarded {
+    pub holder: ReplicaConnection,
+    pub permit: SessionPermit,
+    pub peer: Box<dyn Peer>,
+    pub sent: Message,
+    pub player: Option<Digest>,
+}
+
+impl Io {
+    pub fn new(
+        service: &Arc<Service>,
+        rules: &Arc<Rules>,
+        client: Client,
+        permit: SessionPermit,
+    ) -> Self {
+        let (number, mailbox) = service.sessions.register();
+        if service.draining.is_cancelled() {
+            mailbox.post(Mail::Command(Command::Drain));
+        }
+        Self {
+            service: service.clone(),
+            inspection: Inspection::new(number, &client),
+            mailbox,
+            meters: service.sessions.meters(rules),
+            resume: None,
+            opening: None,
+            returning: None,
+            forwarded: None,
+            found: None,
+            peers: PerSide::default(),
+            message_limit: rules.limits.message,
+            jobs: None,
+            dry_run_jobs: None,
+            outbox: None,
+            permit,
+        }
+    }
+
+    pub fn attach(&mut self, side: Side, mut peer: Box<dyn Peer>) {
+        // A link may be older than the rules.
+        peer.set_message_limit(self.message_limit);
+        self.peers[side] = Some(peer);
+    }
+
+    pub fn attach_holder(&mut self, ReplicaConnection { peer, lost }: ReplicaConnection) {
+        self.attach(Side::Server, peer);
+        self.jobs(None).start(lost.map(|()| Completion::HolderLost));
+    }
+
+    pub fn polled<'a, 'b>(&'a mut self, cx: &'a mut Context<'b>) -> Polled<'a, 'b> {
+        Polled { io: self, cx }
+    }
+
+    /// Counts the session's memory, and says whether it may stay.
+    pub fn charge(&mut self, session_bytes: usize, held_since: Option<Instant>) -> bool {
+        let peers = [&self.peers.client, &self.peers.server].into_iter().flatten();
+        let bytes = session_bytes
+            + peers.map(|peer| peer.buffered_bytes()).sum::<usize>()
+            + if self.opening.is_some() { self.permit.opening_bytes } else { 0 };
+        self.permit.update(bytes, held_since, &self.mailbox)
+    }
+
+    pub fn note_end(&self, session: &Session) {
+        let reason = session.reason().map_or("closed", |reason| {
+            let (player, address) = (session.player_id().map(display), self.permit.address.ip());
+            let session = self.inspection.number;
+            tracing::info!(session, player, %reason, %address, "session ended");
+            reason.label()
+        });
+        metrics::sessions_ended(reason).increment(1);
+    }
+
+    fn carry_out(&mut self, action: Action, session: &Session) {
+        let (service, player) = (&self.service, session.player_id());
+        let account = || Account::new(self.permit.address, player);
+        match action {
+            Action::Report(report) => {
+                self.meters.count(&report);
+                service.dead_letters.consider(account(), &report);
+                self.inspection.record(&service.journal, player, &report);
+            }
+            Action::Resent => metrics::retries("request").increment(1),
+            Action::Undelivered(lost) => service.dead_letters.undelivered(account(), &lost),
+            Action::Unprotected(reason) => telemetry::unprotected(reason),
+            Action::Outbox(change) => self.change_outbox(*change, player),
+            Action::Dial => self.dial(session),
+            Action::Seated(key) => self.list(key),
+            Action::Seek(key) => self.find_session(key),
+            Action::Challenged { vacant } => {
+                if let Some(resume) = &mut self.resume {
+                    resume.answer_challengers(vacant, &self.mailbox);
+                }
+            }
+            for_store => self.jobs(player).ask_store(for_store),
+        }
+    }
+
+    fn complete(&mut self, completion: Completion) -> Event {
+        let found = match completion {
+            Completion::Store(reply) => return Event::Store(reply),
+            Completion::HolderLost => return Event::HolderLost,
+            Completion::Dialled(Ok(server)) => {
+                self.attach(Side::Server, server);
+                return Event::Dialled(Dialled::Connected);
+            }
+            Completion::Dialled(Err(status)) => {
+                return Event::Dialled(crate::host::failed_dial(status));
+            }
+            Completion::Searched(slot) => slot.map(Found::Here),
+            Completion::FoundElsewhere(holder) => self.opening.as_ref().and_then(|opening| {
+                let permit = SessionPermit::take(&self.service, opening, &self.inspection.client);
+                Some(Found::Elsewhere(holder, permit.ok()?))
+            }),
+        };
+        self.found = found.map(Box::new);
+        if self.found.is_some() { Event::SessionFound } else { Event::SessionNotFound }
+    }
+
+    fn hand_over(&mut self, sent: Message, player: Option<Digest>) {
+        let (Some(found), Some(peer)) = (self.found.take(), self.peers.client.take()) else {
+            return;
+        };
+        match *found {
+            Found::Here(slot) => {
+                slot.fill(Returning { peer, client: self.inspection.client, sent: Some(sent) });
+            }
+            Found::Elsewhere(holder, permit) => {
+                self.forwarded = Some(Box::new(Forwarded { holder, permit, peer, sent, player }));
+            }
+        }
+    }
+
+    fn dial(&mut self, session: &Session) {
+        let Some(opening) = self.opening.clone() else { return };
+        let (service, client) = (self.service.clone(), self.inspection.client);
+        let player = session.claimed_player();
+        self.jobs(session.player_id()).start(async move {
+            let opened = service.upstream.open(&opening, &client, player).await;
+            Completion::Dialled(opened.map(|(_, server)| server).map_err(|refusal| refusal.status))
+        });
+    }
+
+    fn find_session(&mut self, key: Digest) {
+        let (service, client) = (self.service.clone(), self.inspection.client);
+        self.jobs(None).start(async move {
+            if let Some(slot) = service.sessions.resumable.find(key).await {
+                return Completion::Searched(Some(slot));
+            }
+            match forward::find(&service, key, client, true).await {
+                Some((_, holder)) => Completion::FoundElsewhere(holder),
+                None => Completion::Searched(None),
+            }
+        });
+    }
+
+    fn change_outbox(&mut self, change: OutboxChange, player: Option<Digest>) {
+        match (change, &self.outbox) {
+            (OutboxChange::Open(key), _) => {
+                let (address, mailbox) = (self.permit.address, self.mailbox.clone());
+                self.outbox =
+                    player.map(|player| outbox::open(&self.service, key, player, address, mailbox));
+            }
+            (change, Some(outbox)) => drop(outbox.send(change)),
+            (_, None) => {}
+        }
+    }
+
+    /// Lets a returning client find this session by this key, here and from other replicas.
+    fn list(&mut self, key: Option<Digest>) {
+        if let Some(own) = &mut self.resume {
+            let index = &self.service.sessions.resumable;
+            own.move_to(key, index, self.inspection.number, &self.mailbox);
+            own.registration = key.and_then(|key| forward::list(&self.service, key));
+        }
+    }
+
+    fn jobs(&mut self, player: Option<Digest>) -> &mut Jobs {
+        let jobs = self.jobs.get_or_insert_with(|| Box::new(Jobs::new(self.service.store.clone())));
+        jobs.charge_to(Account::new(self.permit.address, player));
+        jobs
+    }
+}
+
+impl Drop for Io {
+    fn drop(&mut self) {
+        self.list(None);
+        self.service.sessions.unregister(self.inspection.number);
+    }
+}
+
+/// An [`Io`] during one poll of its task.
+pub(super) struct Polled<'a, 'b> {
+    io: &'a mut Io,
+    cx: &'a mut Context<'b>,
+}
+
+impl SessionIo for Polled<'_, '_> {
+    fn read(&mut self, from: Side, wants_frames: bool, session: &Session) -> Option<PeerEvent> {
+        let peer = self.io.peers[from].as_mut()?;
+        let Poll::Ready(event) = peer.poll_event(self.cx, wants_frames) else { return None };
+        if event == PeerEvent::Back {
+            metrics::resumes().increment(1);
+        }
+        self.io.inspection.trace(&self.io.service.journal, session.player_id(), from, &event);
+        Some(event)
+    }
+
+    fn can_write(&mut self, to: Side) -> bool {
+        self.io.peers[to].as_mut().is_some_and(|peer| peer.poll_ready(self.cx).is_ready())
+    }
+
+    fn write(&mut self, to: Side, frame: Frame) {
+        if let Some(peer) = &mut self.io.peers[to] {
+            peer.send(frame);
+        }
+    }
+
+    fn flush(&mut self, side: Side) -> bool {
+        self.io.peers[side].as_mut().is_none_or(|peer| peer.poll_flush(self.cx).is_ready())
+    }
+
+    fn close(&mut self, side: Side) -> Vec<Message> {
+        self.io.peers[side].take().map(|mut peer| peer.take_unconfirmed()).unwrap_or_default()
+    }
+
+    fn execute(&mut self, effect: Effect, session: &Session) {
+        let io = &mut *self.io;
+        match effect {
+            Effect::Action(action) => io.carry_out(action, session),
+            Effect::DryRun(Action::Report(report), player) => count_observed(&report, player),
+            Effect::DryRun(action, _) => {
+                let new = || Box::new(Jobs::new(io.service.observed.clone()));
+                io.dry_run_jobs.get_or_insert_with(new).ask_store(action);
+            }
+            Effect::AttachClient => {
+                if let Some(returning) = io.returning.take() {
+                    metrics::resumes().increment(1);
+                    io.inspection.client = returning.client;
+                    io.attach(Side::Client, returning.peer);
+                }
+            }
+            Effect::HandOverClient { sent, player } => io.hand_over(sent, player),
+            Effect::Reloaded => {
+                io.meters = io.service.sessions.meters(session.rules());
+                io.message_limit = session.rules().limits.message;
+                for peer in [&mut io.peers.client, &mut io.peers.server].into_iter().flatten() {
+                    peer.set_message_limit(io.message_limit);
+                }
+            }
+        }
+    }
+
+    fn poll_event(&mut self) -> Option<Event> {
+        if let Some(jobs) = &mut self.io.dry_run_jobs
+            && let Some(Completion::Store(reply)) = jobs.poll(self.cx)
+        {
+            return Some(Event::DryRunStore(reply));
+        }
+        let completion = self.io.jobs.as_mut()?.poll(self.cx)?;
+        Some(self.io.complete(completion))
+    }
+
+    fn has_spare_memory(&self) -> bool {
+        self.io.service.memory.has_spare()
+    }
+}
+
+fn count_observed(report: &Report, player: Option<Digest>) {
+    let (route, outcome) = (report.route.label(), report.verdict.label());
+    metrics::observed(route.to_owned(), outcome).increment(1);
+    if report.verdict != Verdict::Answered {
+        let id = report.address.as_ref().map(|address| display(address.id()));
+        tracing::info!(route, id, player = player.map(display), "observed: {outcome}");
+    }
+}

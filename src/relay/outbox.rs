@@ -1,0 +1,249 @@
+//! Mirrors a session's durable outbox in the store. The task outlives the session until its last
+//! changes are written.
+
+mod reminders;
+
+use std::{
+    collections::BTreeSet,
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant, SystemTime},
+};
+
+use bytes::Bytes;
+use data_encoding::BASE64;
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+
+use self::reminders::Reminder;
+pub use self::reminders::follow as file_expired_messages;
+use super::mailbox::{Mail, Mailbox};
+use crate::{
+    app::Service,
+    limits::{Account, Charge},
+    message::{Digest, Outcome},
+    protocol::Codec,
+    session::{Kept, OutboxChange},
+    store::{Store, StoreError, Swap, json},
+    telemetry::dead_letters::DeadLetter,
+};
+
+const RETRY: Duration = Duration::from_millis(500);
+/// How long an ended session's changes wait for a store that is away.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// How long expired messages stay, for a sidecar to come and file them.
+const GRACE: Duration = Duration::from_secs(7 * 24 * 3600);
+/// An outbox is looked at this long after a message is added. Most are acked by then, and their
+/// reminder is struck. Later messages share it for the first half of that time.
+const FIRST_LOOK: Duration = Duration::from_secs(10);
+
+/// Drained between writes. The session bounds what it keeps.
+pub(super) type Changes = mpsc::UnboundedSender<OutboxChange>;
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Stored {
+    id: u64,
+    kept: SystemTime,
+    expires: SystemTime,
+    route: String,
+    request_id: Option<String>,
+    base64: String,
+}
+
+struct Mirror {
+    service: Arc<Service>,
+    key: Digest,
+    player: Digest,
+    store: Store,
+    /// The session's client, unless this mirror only looks for expired messages.
+    address: Option<SocketAddr>,
+    charge: Charge,
+    reminded: Option<Instant>,
+    /// What the store held when it was last asked.
+    last_seen: Option<Bytes>,
+    added: Vec<Stored>,
+    /// How many of `added` a write may have stored already.
+    tried: usize,
+    removed: BTreeSet<u64>,
+}
+
+/// Loads an outbox for the session behind `mailbox`, and then takes its changes.
+pub(super) fn open(
+    service: &Arc<Service>,
+    key: Digest,
+    player: Digest,
+    address: SocketAddr,
+    mailbox: Arc<Mailbox>,
+) -> Changes {
+    let (changes, queue) = mpsc::unbounded_channel();
+    let mirror = Mirror {
+        store: service.store.charged_to(Account::new(address, Some(player))),
+        address: Some(address),
+        charge: service.memory.charge(address.ip(), 0),
+        ..Mirror::new(service, key, player)
+    };
+    service.tasks.spawn(mirror.run(queue, mailbox));
+    changes
+}
+
+impl Mirror {
+    fn new(service: &Arc<Service>, key: Digest, player: Digest) -> Self {
+        let (reminded, last_seen, added, tried, removed) = Default::default();
+        let (store, charge) = (service.store.clone(), service.memory.charge_shared(0));
+        Self {
+            service: service.clone(),
+            key,
+            player,
+            store,
+            address: None,
+            charge,
+            reminded,
+            last_seen,
+            added,
+            tried,
+            removed,
+        }
+    }
+
+    async fn run(
+        mut self,
+        mut queue: mpsc::UnboundedReceiver<OutboxChange>,
+        mailbox: Arc<Mailbox>,
+    ) {
+        loop {
+            let kept = self
+                .write()
+                .await
+                .ok()
+                .map(|stored| stored.into_iter().filter_map(Stored::into_kept).collect());
+            let is_loaded = kept.is_some();
+            if queue.is_closed() {
+                return;
+            }
+            mailbox.post(Mail::Outbox(self.key, kept));
+            if is_loaded {
+                break;
+            }
+            tokio::time::sleep(RETRY).await;
+        }
+        while let Some(change) = queue.recv().await {
+            self.note(change);
+            self.catch_up(&mut queue).await;
+        }
+    }
+
+    async fn catch_up(&mut self, queue: &mut mpsc::UnboundedReceiver<OutboxChange>) {
+        let mut ended: Option<Instant> = None;
+        loop {
+            while let Ok(change) = queue.try_recv() {
+                self.note(change);
+            }
+            if (self.added.is_empty() && self.removed.is_empty()) || self.write().await.is_ok() {
+                return;
+            }
+            if queue.is_closed() && ended.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+                return self.added.iter().for_each(|lost| self.give_up(lost, "store_unavailable"));
+            }
+            tokio::time::sleep(RETRY).await;
+        }
+    }
+
+    fn note(&mut self, change: OutboxChange) {
+        match change {
+            OutboxChange::Open(_) => {}
+            OutboxChange::Add(Kept { id, saved, time_left }, route, request_id) => {
+                let (kept, base64) = (SystemTime::now(), BASE64.encode(&saved));
+                self.added.push(Stored {
+                    id,
+                    kept,
+                    expires: kept + time_left,
+                    route,
+                    request_id,
+                    base64,
+                });
+            }
+            OutboxChange::Remove(id) => {
+                let position = self.added.iter().position(|stored| stored.id == id);
+                // One that is acked before any write costs the store nothing.
+                if position.is_none_or(|position| position < self.tried) {
+                    self.removed.insert(id);
+                }
+                if let Some(position) = position {
+                    self.tried -= usize::from(position < self.tried);
+                    self.added.remove(position);
+                }
+            }
+        }
+    }
+
+    /// Applies the changes to the stored outbox, which another device may change too, and gives it.
+    async fn write(&mut self) -> Result<Vec<Stored>, StoreError> {
+        if !self.added.is_empty() && self.reminded.is_none_or(|at| at.elapsed() > FIRST_LOOK / 2) {
+            let (now, due) = (Instant::now(), SystemTime::now() + FIRST_LOOK);
+            Reminder { outbox: self.key, player: self.player, due }.set(&self.service).await?;
+            self.reminded = Some(now);
+        }
+        self.tried = self.added.len();
+        loop {
+            let mut all = decode(self.last_seen.as_deref())?;
+            let rewritten: BTreeSet<_> = self.added.iter().map(|stored| stored.id).collect();
+            all.retain(|stored| {
+                !self.removed.contains(&stored.id) && !rewritten.contains(&stored.id)
+            });
+            all.extend(self.added.iter().cloned());
+            let now = SystemTime::now();
+            let (live, expired): (Vec<_>, Vec<_>) =
+                all.into_iter().partition(|stored| now < stored.expires);
+            let longest =
+                live.iter().filter_map(|stored| stored.expires.duration_since(now).ok()).max();
+            let value = longest.map(|_| json::encode(&live));
+            self.charge.set(3 * value.as_ref().map_or(0, Bytes::len));
+            let ttl = longest.unwrap_or_default() + GRACE;
+            match self.store.swap(self.key, self.last_seen.clone(), value.clone(), ttl).await? {
+                Swap::Found(other) => self.last_seen = other,
+                Swap::Done => {
+                    expired.iter().for_each(|stored| self.give_up(stored, "expired"));
+                    self.charge.set(value.as_ref().map_or(0, Bytes::len));
+                    (self.last_seen, self.added, self.tried, self.removed) =
+                        (value, Vec::new(), 0, BTreeSet::new());
+                    return Ok(live);
+                }
+            }
+        }
+    }
+
+    fn give_up(&self, stored: &Stored, reason: &str) {
+        let saved = BASE64.decode(stored.base64.as_bytes()).unwrap_or_default();
+        self.service.dead_letters.file(DeadLetter {
+            player: Some(self.player),
+            address: self.address,
+            http_label: None,
+            route: &stored.route,
+            id: stored.request_id.as_deref(),
+            reason,
+            outcome: Outcome::Unknown,
+            elapsed: stored.kept.elapsed().unwrap_or_default(),
+            tries: 0,
+            payload: Codec::saved_messages(saved.into())
+                .and_then(|all| all.into_iter().next())
+                .map(|first| first.bytes)
+                .as_deref(),
+        });
+    }
+}
+
+impl Stored {
+    fn into_kept(self) -> Option<Kept> {
+        let saved = BASE64.decode(self.base64.as_bytes()).ok()?.into();
+        Some(Kept {
+            id: self.id,
+            saved,
+            time_left: self.expires.duration_since(SystemTime::now()).ok()?,
+        })
+    }
+}
+
+fn decode(bytes: Option<&[u8]>) -> Result<Vec<Stored>, StoreError> {
+    let outbox = bytes.map_or(Some(Vec::new()), json::decode);
+    outbox.ok_or_else(|| StoreError::Unavailable("an outbox was written by another version".into()))
+}

@@ -1,0 +1,175 @@
+//! The tokio task of one session. It gives a [`SessionHost`] its mail, its timer and its turns.
+
+use std::{
+    future::poll_fn,
+    pin::{Pin, pin},
+    sync::Arc,
+    task::{Context, Poll},
+    time::{Duration, Instant},
+};
+
+use tokio::time::{Sleep, sleep};
+
+use super::{
+    forward::ReplicaConnection,
+    io::{Forwarded, Io},
+    mailbox::{Command, Mail},
+    meters::Share,
+    permit::SessionPermit,
+};
+use crate::{
+    app::Service,
+    host::{Event, Next, SessionHost, StoreReply},
+    limits::network,
+    message::{Frame, Opening, PeerEvent, Side, Terms},
+    net::{Client, Peer},
+    session::{Rules, Session, Setup},
+};
+
+pub(super) struct Task {
+    host: SessionHost,
+    pub io: Io,
+    follows_reloads: bool,
+    timer: Pin<Box<Sleep>>,
+    /// When the timer fires. It is only ever moved closer: firing early costs less than a reset
+    /// for each request.
+    armed: Option<Instant>,
+    share: Share,
+}
+
+impl Task {
+    pub fn new(
+        service: &Arc<Service>,
+        (opening, client, permit): (&Opening, Client, SessionPermit),
+        (rules, terms): (Arc<Rules>, Option<Terms>),
+        prepare: impl FnOnce(&mut Session),
+    ) -> Box<Self> {
+        let setup = Setup {
+            rules,
+            shared: service.sessions.shared().clone(),
+            opening,
+            address: network(permit.address.ip()),
+            linked: client.linked,
+            terms,
+            seed: rand::random(),
+        };
+        let prepare = |session: &mut Session| {
+            if service.dead_letters.has_payloads {
+                session.report_payloads();
+            }
+            prepare(session);
+        };
+        let host = SessionHost::new(setup, prepare, Instant::now());
+        let io = Io::new(service, host.session().rules(), client, permit);
+        let timer = Box::pin(sleep(Duration::ZERO));
+        Box::new(Self { host, io, follows_reloads: true, timer, armed: None, share: Share::new() })
+    }
+
+    /// A session in front of one that another replica holds.
+    pub fn relay_session(
+        service: &Arc<Service>,
+        arrival: (&Opening, Client, SessionPermit),
+        holder: ReplicaConnection,
+        prepare: impl FnOnce(&mut Session),
+    ) -> Box<Self> {
+        let rules = crate::host::relay_rules(&service.settings().rules);
+        let mut task = Self::new(service, arrival, rules, prepare);
+        task.follows_reloads = false;
+        task.io.attach_holder(holder);
+        task
+    }
+
+    pub fn rules(&self) -> &Arc<Rules> {
+        self.host.session().rules()
+    }
+
+    pub async fn run(mut self: Box<Self>, client: Box<dyn Peer>) {
+        self.io.attach(Side::Client, client);
+        poll_fn(|cx| self.poll(cx)).await;
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let now = Instant::now();
+        for mail in self.io.mailbox.collect(cx) {
+            if let Some(event) = self.open(mail, now) {
+                self.host.handle(event, &mut self.io.polled(cx), now);
+            }
+            self.io.returning = None;
+        }
+        let next = self.host.turn(&mut self.io.polled(cx), now);
+        if let Some(forwarded) = self.io.forwarded.take() {
+            self.forward(*forwarded, now);
+        }
+        if next == Next::Never {
+            return Poll::Ready(());
+        }
+        self.share.update(self.host.session(), &self.io.meters);
+        if !self.io.charge(self.host.memory_bytes(), self.host.session().away_since()) {
+            // It has been told to go, and every other session might grow before its next turn.
+            return self.poll(cx);
+        }
+        self.armed.take_if(|armed| *armed <= now);
+        match next {
+            Next::At(time) if self.armed.is_none_or(|armed| time < armed) => self.arm(cx, time),
+            // A plain wake would give a flooding client dozens of turns before any socket is polled.
+            Next::Now => _ = pin!(tokio::task::yield_now()).poll(cx),
+            Next::At(_) | Next::Idle | Next::Never => {}
+        }
+        Poll::Pending
+    }
+
+    fn open(&mut self, mail: Mail, now: Instant) -> Option<Event> {
+        Some(match mail {
+            Mail::Command(Command::End(reason)) => Event::End(reason),
+            Mail::Command(Command::Drain) => Event::Drain,
+            Mail::Command(Command::Stop) => Event::Stop,
+            Mail::Command(Command::Shed) => Event::Shed,
+            Mail::Command(Command::Reload) if !self.follows_reloads => return None,
+            Mail::Command(Command::Reload) => {
+                Event::Reload(self.io.service.settings().rules.clone())
+            }
+            Mail::Command(Command::Describe { requests, reply }) => {
+                let now = self.host.read_clock(now);
+                // The operator may have stopped waiting.
+                let _ = reply.send(self.io.inspection.snapshot(self.host.session(), requests, now));
+                return None;
+            }
+            Mail::Outbox(key, kept) => Event::Store(StoreReply::Outbox(key, kept)),
+            Mail::Challenge(challenger) => {
+                self.io.resume.as_mut()?.add_challenger(challenger);
+                Event::Challenged
+            }
+            Mail::Return(mut returning) => {
+                let sent = returning.sent.take();
+                self.io.returning = Some(returning);
+                Event::ClientReturned(sent)
+            }
+        })
+    }
+
+    fn forward(&self, Forwarded { holder, permit, peer, sent, player }: Forwarded, now: Instant) {
+        let Io { service, opening: Some(opening), inspection, .. } = &self.io else { return };
+        let prepare = |session: &mut Session| {
+            session.stand_for(player);
+            session.handle_event(Side::Client, PeerEvent::Frame(Frame::Data(sent)), now);
+        };
+        let task =
+            Self::relay_session(service, (opening, inspection.client, permit), holder, prepare);
+        service.tasks.spawn(task.run(peer));
+    }
+
+    fn arm(&mut self, cx: &mut Context<'_>, time: Instant) {
+        self.armed = Some(time);
+        self.timer.as_mut().reset(time.into());
+        // Outside the task's budget, so that this one poll is sure to leave the waker in place.
+        if pin!(tokio::task::unconstrained(&mut self.timer)).poll(cx).is_ready() {
+            cx.waker().wake_by_ref();
+        }
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.io.note_end(self.host.session());
+    }
+}

@@ -1,0 +1,116 @@
+//! Keeps HTTP connections to a server between requests.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
+};
+
+use http::{HeaderValue, Request, Response, header::HOST};
+use hyper::body::Incoming;
+use parking_lot::Mutex;
+
+use crate::{
+    config::{Endpoint, Scheme},
+    limits::{Charge, Memory},
+    message::{Cause, Failure},
+    net::{
+        Stream,
+        http::{Body, Outbound, SendError},
+    },
+};
+
+/// Many servers close a connection after five idle seconds. A request that crossed that close could
+/// not be resent, so the sidecar lets go first.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+const MAX_IDLE: usize = 1024;
+
+pub(crate) struct Pool {
+    /// The oldest connection comes first.
+    idle: Mutex<VecDeque<Idle>>,
+    memory: Arc<Memory>,
+}
+
+struct Idle {
+    lease: Lease,
+    since: Instant,
+    _charge: Charge,
+}
+
+/// A connection for one request. It goes back to its pool if the response leaves it fit for another.
+pub(crate) struct Lease {
+    connection: Outbound,
+    host: HeaderValue,
+    is_linked: bool,
+    pool: Weak<Pool>,
+}
+
+impl Pool {
+    pub(crate) fn new(memory: &Arc<Memory>) -> Arc<Self> {
+        Arc::new(Self { idle: Mutex::default(), memory: memory.clone() })
+    }
+
+    pub(super) fn take(&self) -> Option<Lease> {
+        self.close_expired();
+        loop {
+            let Idle { lease, .. } = self.idle.lock().pop_back()?;
+            if let Some(connection) = lease.connection.checked() {
+                return Some(Lease { connection, ..lease });
+            }
+        }
+    }
+
+    /// An origin closes no idle connection, so those over a link do not expire.
+    pub(super) fn close_expired(&self) {
+        let mut idle = self.idle.lock();
+        let is_expired = |idle: &Idle| !idle.lease.is_linked && idle.since.elapsed() > IDLE_TIMEOUT;
+        while idle.front().is_some_and(is_expired) {
+            idle.pop_front();
+        }
+    }
+
+    /// Ends the idle connections in order. Dropping one would abort it.
+    pub(crate) fn close_idle(&self) {
+        for idle in std::mem::take(&mut *self.idle.lock()) {
+            idle.lease.connection.close();
+        }
+    }
+
+    fn keep(&self, lease: Lease) {
+        let charge = self.memory.charge_shared(lease.connection.buffered_bytes());
+        let mut idle = self.idle.lock();
+        if idle.len() < MAX_IDLE && !self.memory.is_tight() {
+            idle.push_back(Idle { lease, since: Instant::now(), _charge: charge });
+        }
+    }
+}
+
+impl Lease {
+    pub(super) async fn over(
+        stream: Stream,
+        endpoint: &Endpoint,
+        pool: Option<&Arc<Pool>>,
+    ) -> Result<Self, Failure> {
+        let failure = Failure::not_executed(Cause::UpstreamUnavailable);
+        Ok(Self {
+            connection: Outbound::handshake(stream).await.map_err(|_| failure)?,
+            host: endpoint.authority().try_into().map_err(|_| failure)?,
+            is_linked: endpoint.scheme == Scheme::Link,
+            pool: pool.map(Arc::downgrade).unwrap_or_default(),
+        })
+    }
+
+    pub(crate) async fn send(
+        self,
+        mut request: Box<Request<Body>>,
+    ) -> Result<Response<Incoming>, SendError> {
+        request.headers_mut().entry(HOST).or_insert_with(|| self.host.clone());
+        let Self { connection, host, is_linked, pool } = self;
+        let keep = move |connection| {
+            if let Some(home) = pool.upgrade() {
+                home.keep(Self { connection, host, is_linked, pool });
+            }
+        };
+        connection.send(request, keep).await
+    }
+}
