@@ -45,7 +45,7 @@ pub async fn open(
     client: Client,
 ) -> Result<(Acceptance, Opened), Refusal> {
     let rules = service.settings().rules.clone();
-    let resume_key = if client.linked { None } else { rules.seat(&opening) };
+    let resume_key = if client.linked { None } else { rules.resume_key(&opening) };
     if let Some(key) = resume_key
         && let Some(slot) = service.sessions.resumable.find(key).await
     {
@@ -61,7 +61,7 @@ pub async fn open(
             (Some(source), Opening::WebSocket(it)) => source.identify(&it.target, &it.headers),
             _ => None,
         };
-        let prepare = |session: &mut Session| session.stand_for(player);
+        let prepare = |session: &mut Session| session.set_player_id(player);
         let task = Task::relay_session(service, (&opening, client, permit), holder, prepare);
         return Ok((acceptance, Opened(Destination::New(task))));
     }
@@ -86,7 +86,7 @@ pub async fn open(
     };
     let prepare = |session: &mut Session| {
         if dials_late {
-            session.put_off_dial(Instant::now());
+            session.defer_dial(Instant::now());
         }
     };
     let terms = acceptance.terms.take();

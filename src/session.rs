@@ -1,358 +1,1463 @@
-//! The machine that stands between one client and its server, solo or at either end of a link.
+//! The state machine between one client and its server, solo or at either end of a link.
 //!
-//! Its driver feeds it through the `handle_*` methods, reading a side only while
+//! Its host feeds it through the `handle_*` methods, reading a side only while
 //! [`Session::wants_input`] allows, and then drains [`Session::poll_transmit`] and
 //! [`Session::poll_action`].
+//!
+//! The session itself only passes each event through its parts, in the right order. Each part owns
+//! its state. It is handed the `Context`, and `Calls` if it deals with requests, but never the session.
 
+mod acks;
 mod action;
-mod answers;
 mod balances;
-mod batch;
-mod cache;
+mod calls;
+mod client_input;
 mod closing;
-mod courier;
+mod context;
 mod credentials;
 mod dedup;
-mod downstream;
-mod envelope;
-mod gate;
+mod deferred_dial;
+mod handshake_log;
 mod heartbeats;
 mod hold;
-mod intake;
-mod lane;
-mod ledger;
 mod login;
-mod namespaces;
-mod order;
 mod origin_terms;
 mod outbox;
-mod pending;
+mod packets;
+mod player;
+mod pushes;
 mod queue;
-mod receipts;
-mod redial;
+mod reconnect;
 mod replay;
-mod report;
-mod restart_log;
-mod retry;
-mod room;
 mod rules;
-mod script;
+mod send_queue;
 mod sequence;
+mod sequence_record;
 mod setup;
+mod side;
+#[cfg(test)]
+mod testing;
 mod undelivered;
 
-use std::{collections::VecDeque, net::IpAddr, sync::Arc, time::Instant};
+use std::{sync::Arc, time::Instant};
 
-use rand::rngs::SmallRng;
+use rand::RngExt;
 
 pub use self::{
-    action::Action,
-    envelope::EnvelopeFormat,
-    ledger::{LedgerUpdate, Ticket},
-    outbox::{Kept, OutboxChange},
-    pending::CallKey,
-    redial::Dialled,
-    report::{Awaited, LONGEST_PAYLOAD, Report, Verdict},
+    acks::EnvelopeFormat,
+    action::{
+        Action, Awaited, CallKey, Dialled, DurableMessage, LONGEST_PAYLOAD, OutboxChange, Report,
+        Undelivered, Verdict,
+    },
     rules::{ClientEnvelopes, Issuer, Limits, Matched, Retry, Rules, Sequence, ServerEnvelopes},
+    sequence_record::{SequenceCheck, SequenceUpdate},
     setup::{Setup, Shared},
-    undelivered::Undelivered,
 };
 use self::{
-    batch::Batches,
-    cache::ReplyCache,
-    closing::Closing,
-    courier::Courier,
+    acks::{FromClient, PushEnvelopes, ServerAcks},
+    calls::{BatchKey, Calls, Incoming},
+    client_input::ClientInput,
+    context::Context,
     credentials::LoginFilter,
-    gate::Gate,
-    heartbeats::Heartbeats,
-    hold::Hold,
-    lane::{Input, Lane},
-    login::Login,
-    order::Order,
+    dedup::Record,
+    deferred_dial::DeferredDial,
+    handshake_log::{HandshakeLog, Leaving},
+    heartbeats::{Disposition, Heartbeats},
+    hold::{Expired, Hold},
+    login::{Login, LoginResult},
     origin_terms::OriginTerms,
     outbox::Outbox,
-    pending::Pending,
-    receipts::Receipts,
-    redial::Redial,
-    restart_log::RestartLog,
-    script::Script,
-    sequence::Sequencing,
+    packets::{ReceivedBatch, is_command, is_request},
+    pushes::Pushes,
+    queue::Retention,
+    reconnect::{Next, Reconnect},
+    replay::Heard,
+    send_queue::{Entry, Item},
+    sequence::SequenceGuard,
+    side::Input,
 };
 pub use crate::rules::{Held, Route};
 use crate::{
-    message::{Close, Digest, Frame, PeerEvent, PerSide, Reason, Side},
+    message::{
+        Cause, Claim, ClaimResult, Close, Digest, Failure, Frame, Message, Opening, Outcome,
+        PeerEvent, Reason, Side, Unprotected,
+    },
     policy::earliest,
-    protocol::{Codec, Piece},
-    rules::{ConnectionEnd, Deliveries, Outage, Player},
+    protocol::{Kind, Packet, Piece},
+    rules::{ConnectionEnd, Outage},
 };
 
+/// An optional part is boxed, so that a session pays only for what its rules ask for.
 pub struct Session {
-    rules: Arc<Rules>,
-    shared: Arc<Shared>,
-    codec: Codec,
-    rng: SmallRng,
-    /// Whether the sides are byte streams and not WebSockets.
-    stream: bool,
-    linked: PerSide<bool>,
-    /// Only where another sidecar applies the rules.
-    origin: Option<Box<OriginTerms>>,
-    login_filter: Option<Box<LoginFilter>>,
-    player_id: Option<Digest>,
-    player: Option<Player>,
-    address: IpAddr,
-    /// The path that the client opened. One player's requests to two paths are no duplicates.
-    path: Digest,
-
-    lanes: PerSide<Lane>,
-    gate: Gate,
-    actions: VecDeque<Action>,
-    /// The codec may hold messages from the client that are not admitted yet.
-    unread: bool,
-    /// The next of them, which is waiting for something.
-    parked: Option<Box<Piece>>,
-    client_heard_at: Instant,
-
-    pending: Pending,
-    batches: Batches,
-    /// Only where replies carry no id.
-    order: Option<Box<Order>>,
-    cache: ReplyCache,
-    /// Only once a reply has been sent whose record must know whether it arrived.
-    deliveries: Option<Box<Deliveries>>,
-    last_outage: Option<Box<Outage>>,
-    claims_held: usize,
-    last_serial: u32,
-    /// Once an id's reservation has been dropped, a reply to no known call may be a second answer.
-    forgot_a_call: bool,
-    /// Some requests are not tracked, so a reply to no known call may be the answer to one.
-    has_untracked_requests: bool,
-    /// When a session that is full may next look for requests to give up on.
-    next_review: Option<Instant>,
-    over_rate: bool,
-
-    /// Only where a side can be away.
+    cx: Context,
+    input: ClientInput,
+    calls: Calls,
+    pushes: Pushes,
+    outbox: Outbox,
     heartbeats: Option<Box<Heartbeats>>,
     login: Option<Box<Login>>,
-    sequencing: Option<Box<Sequencing>>,
-    receipts: Option<Box<Receipts>>,
-    courier: Option<Box<Courier>>,
-    outbox: Option<Box<Outbox>>,
-    reports_payloads: bool,
-
-    script: Option<Box<Script>>,
+    login_filter: Option<Box<LoginFilter>>,
+    sequence: Option<Box<SequenceGuard>>,
+    server_acks: Option<Box<ServerAcks>>,
+    handshake: Option<Box<HandshakeLog>>,
     hold: Option<Box<Hold>>,
-    /// Counts the client connections that a held session has lost.
-    connection: u32,
-    /// Only with `reconnect`.
-    restart_log: Option<Box<RestartLog>>,
-    /// When this connection last presented its player's secret, if it has `reconnect`.
-    logged_in_at: Option<Instant>,
-    redial: Option<Box<Redial>>,
-    said_goodbye: bool,
+    reconnect: Option<Box<Reconnect>>,
+    deferred_dial: Option<Box<DeferredDial>>,
+}
 
-    draining: bool,
-    closing: Option<Box<Closing>>,
-    gave_up: bool,
+/// Whether the client's next message can be admitted now.
+#[derive(PartialEq, Eq)]
+enum Readiness {
+    Ready,
+    Waiting,
 }
 
 impl Session {
+    pub fn new(setup: Setup, now: Instant) -> Self {
+        let (opening, rules) = (setup.opening, setup.rules.clone());
+        let login_filter = setup.terms.as_ref().and_then(LoginFilter::new);
+        let mut cx = Context::new(setup, now);
+        let presented = match (&rules.player, opening) {
+            (Some(identity), Opening::WebSocket(it)) => identity.presented(&it.target, &it.headers),
+            _ => None,
+        };
+        let login = Login::new(presented, &cx).map(Box::new);
+        let holds = rules.solo_hold && !cx.linked.client;
+        let outlives_connections = holds || rules.reconnect;
+        // A client is not read while its messages wait behind a login, which is as if it were away.
+        let may_be_away =
+            cx.linked.client || cx.linked.server || outlives_connections || login.is_some();
+        let push_envelopes = (rules.client_envelopes.as_ref().filter(|rule| rule.wrap_pushes))
+            .map(|rule| PushEnvelopes::new(rule.format.clone(), cx.rng.random(), holds));
+        let server_acks = (rules.server_envelopes.clone())
+            .map(|rule| Box::new(ServerAcks::new(rule, cx.rng.random())));
+        let mut session = Self {
+            input: ClientInput::new(now),
+            calls: Calls::new(outlives_connections, &cx),
+            pushes: Pushes::new(push_envelopes),
+            outbox: Outbox::new(server_acks.is_some()),
+            heartbeats: may_be_away.then(|| Box::new(Heartbeats::new(now))),
+            login,
+            login_filter,
+            sequence: rules.sequence.is_some().then(Box::default),
+            server_acks,
+            handshake: outlives_connections
+                .then(|| Box::new(HandshakeLog::new(rules.limits.message))),
+            hold: holds.then(|| Box::new(Hold::new(opening, &cx))),
+            reconnect: rules.reconnect.then(|| Box::new(Reconnect::new(&cx))),
+            deferred_dial: None,
+            cx,
+        };
+        let player = presented.and_then(|presented| presented.player);
+        session.note_login(player);
+        if session.login.is_none() {
+            session.become_player(player);
+        }
+        session
+    }
+
+    // Events.
+
     pub fn handle_event(&mut self, from: Side, event: PeerEvent, now: Instant) {
+        let cx = &mut self.cx;
+        cx.now = now;
         match event {
-            PeerEvent::Frame(frame) => self.handle_frame(from, frame, now),
+            PeerEvent::Frame(frame) => self.handle_frame(from, frame),
             PeerEvent::Away => {
-                self.lanes[from].go_away(now);
-                self.answer_for(from);
+                cx.sides[from].go_away(now);
+                if let Some(heartbeats) = &mut self.heartbeats {
+                    heartbeats.handle_away(from, cx);
+                }
             }
             PeerEvent::Back => {
-                let noticed = self.lanes[from].away.unwrap_or(now);
-                self.lanes[from].come_back();
+                let noticed = cx.sides[from].away_since().unwrap_or(now);
+                cx.sides[from].come_back();
                 if from == Side::Client {
-                    let outage = Outage { last_heard: self.client_heard_at, noticed, ended: now };
-                    self.last_outage = Some(Box::new(outage));
-                    self.update_deliveries(now, |deliveries| deliveries.outage_ended(outage));
-                    self.note_outage(now);
+                    let last_heard = self.input.heard_at();
+                    self.calls.handle_outage(Outage { last_heard, noticed, ended: now }, cx);
+                    self.credit_outage();
                 }
             }
             PeerEvent::Failed(reason) => {
                 if from == Side::Client {
-                    self.update_deliveries(now, |it| {
-                        it.connection_ended(ConnectionEnd::Failed, now)
-                    });
+                    self.note_client_connection_ended(ConnectionEnd::Failed);
                 }
-                self.handle_failure(from, reason, now);
+                self.fail(from, reason);
             }
         }
-        self.advance(now);
+        self.advance();
     }
 
-    fn handle_frame(&mut self, from: Side, frame: Frame, now: Instant) {
-        if from == Side::Client {
-            self.client_heard_at = now;
-            self.update_deliveries(now, |deliveries| match &frame {
-                Frame::Close(Close::Abrupt) => {
-                    deliveries.connection_ended(ConnectionEnd::Failed, now)
-                }
-                Frame::Close(_) | Frame::HalfClose => {
-                    deliveries.connection_ended(ConnectionEnd::Orderly, now);
-                }
-                _ => deliveries.client_heard(now),
-            });
-            if !matches!(frame, Frame::Close(_) | Frame::HalfClose) {
-                self.note_client_alive();
-            }
+    pub fn handle_timeout(&mut self, now: Instant) {
+        let cx = &mut self.cx;
+        cx.now = now;
+        self.calls.handle_timeout(cx);
+        cx.send_queue.handle_timeout(now);
+        if let Some(acks) = &mut self.server_acks {
+            acks.handle_timeout(&mut self.calls, &self.outbox, cx);
         }
+        self.expire_hold();
+        self.expire_dials();
+        self.advance();
+        if let Some(heartbeats) = &mut self.heartbeats {
+            heartbeats.handle_timeout(&mut self.cx);
+        }
+    }
+
+    /// Takes the store's answer to an [`Action::LookUp`], [`Action::Claim`] or [`Action::Wait`].
+    pub fn handle_claim(&mut self, key: CallKey, claim: Claim, result: ClaimResult, now: Instant) {
+        self.cx.now = now;
+        self.calls.handle_claim(key, claim, result, &mut self.cx);
+        self.advance();
+    }
+
+    /// Takes the answer to an [`Action::Sequence`], or `None` if the store could not be reached.
+    pub fn handle_sequence_checks(&mut self, checks: Option<Vec<SequenceCheck>>, now: Instant) {
+        self.cx.now = now;
+        if let Some(sequence) = &mut self.sequence {
+            sequence.handle_checks(checks);
+        }
+        self.advance();
+    }
+
+    /// Takes the outbox that earlier connections left, or `None` while the store cannot tell.
+    pub fn handle_outbox(
+        &mut self,
+        key: Digest,
+        stored: Option<Vec<DurableMessage>>,
+        now: Instant,
+    ) {
+        self.cx.now = now;
+        self.outbox.load(key, stored, &self.cx);
+        self.resend_durable();
+        self.advance();
+    }
+
+    /// Applies new rules to messages from now on. A session cannot change its protocol, its mode or
+    /// how it began, so rules that differ there leave it with the ones it has.
+    pub fn set_rules(&mut self, rules: Arc<Rules>) {
+        let cx = &mut self.cx;
+        let beginning = |it: &Rules| (it.observe, it.has_login_route(), it.sequence.is_some());
+        if rules.protocol != cx.rules.protocol || beginning(&rules) != beginning(&cx.rules) {
+            return;
+        }
+        if cx.linked.client && rules.terms() != cx.rules.terms() {
+            cx.sides.client.push(Frame::Terms(Box::new(rules.terms())));
+        }
+        cx.codec.set_message_limit(rules.limits.message);
+        cx.rules = rules;
+        // An outbox that is open stays so, since it may hold messages of a route that is now gone.
+        if !self.outbox.is_open() {
+            self.outbox.open(cx);
+        }
+    }
+
+    /// Makes the reports of failures carry the start of the message.
+    pub fn report_payloads(&mut self) {
+        self.cx.reports_payloads = true;
+    }
+
+    /// Sets the player id, for logs, on a session that only relays to another replica.
+    pub fn set_player_id(&mut self, player: Option<Digest>) {
+        self.cx.player.set(player, &self.cx.shared.players, self.cx.now);
+    }
+
+    fn handle_frame(&mut self, from: Side, frame: Frame) {
+        if from == Side::Client {
+            self.note_client_frame(&frame);
+        }
+        let cx = &mut self.cx;
         match frame {
-            Frame::Close(_) => self.handle_hangup(from, frame, now),
+            Frame::Close(_) => self.handle_hangup(from, frame),
             // What a client sends after the server's close can be neither run nor answered.
-            _ if self.lanes[from].input != Input::Open => {}
-            _ if self.lanes.server.input == Input::Ended => {}
-            Frame::HalfClose => self.handle_hangup(from, frame, now),
+            _ if cx.sides[from].input() != Input::Open => {}
+            _ if cx.sides.server.input() == Input::Ended => {}
+            Frame::HalfClose => self.handle_hangup(from, frame),
             Frame::Nudge => {}
             Frame::Terms(terms) => {
-                if let (Side::Server, Some(origin)) = (from, &mut self.origin) {
+                if let (Side::Server, Some(origin)) = (from, &mut cx.origin) {
                     self.login_filter = LoginFilter::new(&terms);
                     **origin = OriginTerms::new(*terms);
                 }
             }
             Frame::Ping(_) | Frame::Pong(_) => {
-                if let Some(frame) = self.pass_ping(from, frame, now) {
-                    self.forward(from, frame);
+                let heartbeats = self.heartbeats.as_mut();
+                if heartbeats
+                    .is_none_or(|it| it.handle_frame(from, &frame, cx) == Disposition::Forward)
+                {
+                    cx.forward(from, frame);
                 }
             }
-            Frame::Data(message) => {
-                let unwrapped = match from {
-                    Side::Client => self.unwrap_from_client(message),
-                    Side::Server => self.unwrap_from_server(message, now),
-                };
-                let Some(message) = unwrapped else { return };
-                self.codec.feed(from, message);
-                match from {
-                    Side::Client => self.unread = true,
-                    Side::Server => self.read_server(now),
+            Frame::Data(message) if from == Side::Client => self.receive_from_client(message),
+            Frame::Data(message) => self.receive_from_server(message),
+        }
+    }
+
+    /// Does whatever an event has made possible. Every event ends here.
+    fn advance(&mut self) {
+        if let Some(result) = self.login.as_mut().and_then(|it| it.expire(&self.calls, &self.cx)) {
+            self.end_login(result, None);
+        }
+        self.admit_unread();
+        self.calls.flush(&mut self.cx);
+        if let (Some(heartbeats), Some(login)) = (&mut self.heartbeats, &self.login) {
+            heartbeats.set_client_paused(self.input.has_unread() && login.is_under_way());
+        }
+        if let Some(reason) = self.cx.closing.take_request() {
+            self.end_for(reason);
+        }
+        if self.cx.closing.is_draining() && self.calls.pending() == 0 {
+            self.end_for(Reason::ShuttingDown);
+        }
+        self.continue_closing();
+    }
+
+    // From the client.
+
+    fn note_client_frame(&mut self, frame: &Frame) {
+        let now = self.cx.now;
+        self.input.note_heard(now);
+        match frame {
+            Frame::Close(Close::Abrupt) => self.note_client_connection_ended(ConnectionEnd::Failed),
+            Frame::Close(_) | Frame::HalfClose => {
+                self.note_client_connection_ended(ConnectionEnd::Orderly);
+            }
+            _ => {
+                self.calls.update_deliveries(&mut self.cx, |it| it.client_heard(now));
+                if let Some(hold) = &mut self.hold {
+                    hold.cancel_probe(&mut self.cx);
                 }
             }
         }
     }
 
-    pub fn handle_timeout(&mut self, now: Instant) {
-        self.wake_calls(now);
-        self.cache.sweep(now);
-        self.resend_overdue(now);
-        self.expire_hold(now);
-        self.expire_redial(now);
-        self.gate.throttled_until.take_if(|until| *until <= now);
-        self.next_review.take_if(|review| *review <= now);
-        self.advance(now);
-        self.originate_heartbeats(now);
+    fn note_client_connection_ended(&mut self, end: ConnectionEnd) {
+        let now = self.cx.now;
+        self.calls.update_deliveries(&mut self.cx, |it| it.connection_ended(end, now));
     }
+
+    /// Lets the backlog of a client that is back pass its rate limits.
+    fn credit_outage(&mut self) {
+        let cx = &mut self.cx;
+        // The outage began before it was noticed.
+        let silence = (cx.now - self.input.heard_at()).min(cx.rules.hold);
+        cx.player.state().record_outage(silence, cx.now);
+    }
+
+    fn receive_from_client(&mut self, message: Message) {
+        let received = match self.calls.client_acks_mut() {
+            Some(acks) => acks.unwrap(message),
+            None => FromClient::Message(message),
+        };
+        match received {
+            FromClient::Message(message) => self.input.feed(message, &mut self.cx),
+            FromClient::PushAck(id) => self.pushes.handle_ack(&id),
+        }
+    }
+
+    /// Admits the client's messages in order, until one has to wait.
+    fn admit_unread(&mut self) {
+        while self.input.has_unread()
+            && !self.cx.closing.is_requested()
+            && self.cx.sides.client.is_listening()
+        {
+            match self.input.next(&mut self.cx) {
+                Ok(Some(piece)) => match self.prepare(&piece) {
+                    Readiness::Ready => self.admit_piece(piece),
+                    Readiness::Waiting => return self.input.put_back(piece),
+                },
+                Ok(None) => {
+                    if let Some(acks) = self.calls.client_acks_mut() {
+                        acks.end_payload();
+                    }
+                }
+                Err(reason) => self.cx.closing.request(reason),
+            }
+        }
+    }
+
+    /// Starts whatever a message needs first: room for it, the search for a held session, or the
+    /// check of its sequence number.
+    fn prepare(&mut self, piece: &Piece) -> Readiness {
+        let (cx, packets) = (&mut self.cx, piece.packets());
+        self.calls.evict_if_full(cx);
+        let would_overtake_outbox =
+            self.outbox.is_loading() && packets.iter().any(|it| cx.route_of(it).durable.is_some());
+        // A handshake would be sent twice: once from the handshake log, and once as itself.
+        let would_be_replayed = self.reconnect.as_ref().is_some_and(|it| it.is_waiting())
+            && packets.iter().any(|packet| packet.kind == Kind::Handshake);
+        if self.calls.is_full(cx) || would_overtake_outbox || would_be_replayed {
+            return Readiness::Waiting;
+        }
+        let Some(login) = self.login.as_deref() else { return Readiness::Ready };
+        let is_enveloped = self.calls.client_acks().is_some_and(|it| it.next_position().is_some());
+        let mut guarded = Vec::new();
+        for packet in packets {
+            let route = cx.route_of(packet);
+            let is_login = login.is_login(packet, &route, cx);
+            let needs_player = is_login || is_enveloped || route.follows_player();
+            if (needs_player && login.is_under_way())
+                || (is_login && self.sequence.as_ref().is_some_and(|it| it.is_busy()))
+            {
+                return Readiness::Waiting;
+            }
+            if is_login && let Some(hold) = &mut self.hold {
+                // A login with attachments cannot be handed to another session in one message.
+                if packet.attachments.is_empty()
+                    && let Some(player) = login.player_in(packet, cx)
+                {
+                    hold.search(player, cx);
+                }
+                if hold.is_searching() {
+                    return Readiness::Waiting;
+                }
+            }
+            if route.sequenced && is_command(packet) {
+                guarded.push(packet);
+            }
+        }
+        let (Some(sequence), false) = (&mut self.sequence, guarded.is_empty()) else {
+            return Readiness::Ready;
+        };
+        if guarded.iter().all(|packet| login::sender_of(packet, Some(login), cx).is_some()) {
+            sequence.request_checks(&guarded, cx);
+        }
+        if sequence.is_busy() { Readiness::Waiting } else { Readiness::Ready }
+    }
+
+    fn admit_piece(&mut self, mut piece: Piece) {
+        self.start_deferred_dial();
+        if self.cx.linked.server {
+            credentials::protect_handshakes(&mut piece);
+        }
+        if let Some(filter) = &mut self.login_filter {
+            filter.protect_logins(&mut piece);
+        }
+        match piece {
+            Piece::One(packet) => {
+                if let Some(entry) = self.admit(packet, None) {
+                    self.cx.send_queue.push_entry(entry);
+                }
+            }
+            Piece::Batch { members, .. } if members.len() > self.cx.rules.limits.pending => {
+                self.cx.closing.request(Reason::Overloaded);
+            }
+            Piece::Batch { whole, members } => self.admit_batch(whole, members),
+        }
+    }
+
+    fn admit_batch(&mut self, mut whole: Message, mut members: Vec<Packet>) {
+        if let Some(end) = self.login.as_ref().and_then(|it| it.end_in_batch(&members, &self.cx)) {
+            let rest = members.split_off(end);
+            whole = self.cx.codec.join(&members);
+            self.input.put_back(Piece::Batch { whole: self.cx.codec.join(&rest), members: rest });
+        }
+        let received = ReceivedBatch::new(whole, &members);
+        let batch = self.calls.open_batch(members.iter().filter(|it| is_request(it)).count());
+        let mut entries: Vec<_> =
+            members.into_iter().filter_map(|member| self.admit(member, batch)).collect();
+        // A durable message needs an envelope of its own, by which the server knows its copies.
+        if self.server_acks.is_some() {
+            for entry in entries.extract_if(.., |entry| entry.durable.is_some()) {
+                self.cx.send_queue.push_entry(entry);
+            }
+        }
+        self.cx.send_queue.push_batch(received, entries);
+    }
+
+    /// Returns a message's entry for the send queue, unless it has been dealt with here.
+    fn admit(&mut self, packet: Packet, batch: Option<BatchKey>) -> Option<Entry> {
+        if self.handle_heartbeat(Side::Client, &packet) == Disposition::Absorb {
+            return None;
+        }
+        let cx = &mut self.cx;
+        let has_routes = !cx.rules.routes.is_empty();
+        let is_watched =
+            self.handshake.is_some() || self.login.is_some() || self.calls.client_acks().is_some();
+        if packet.kind.is_pulse() || !(is_request(&packet) || has_routes || is_watched) {
+            if let Some(log) = &mut self.handshake {
+                log.hear_client(&packet, None);
+            }
+            return Some(Entry::new(packet, None));
+        }
+        if has_routes && !packet.has_shape() {
+            cx.emit(Action::Unprotected(match cx.codec.reads(packet.message.format) {
+                true => Unprotected::UnreadMessage,
+                false => Unprotected::UnreadFormat,
+            }));
+        }
+        let route = cx.route_of(&packet);
+        let mut incoming =
+            self.answer_repeat(Incoming { packet, route, batch, sequence_number: None })?;
+        let Incoming { packet, route, .. } = &mut incoming;
+        self.note_goodbye(packet, route);
+        self.note_namespace(Side::Client, packet);
+        let is_login = self.login.as_ref().is_some_and(|it| it.is_login(packet, route, &self.cx));
+        let login_route = is_login.then(|| route.clone());
+        // A route's rules are for what the server runs, and not for handshakes or replies.
+        if !is_command(packet) && packet.kind != Kind::Unknown {
+            *route = Matched::fallback(&self.cx.rules);
+        }
+        let entry = self.apply_rules(incoming, is_login)?;
+        if let Some(log) = &mut self.handshake {
+            log.hear_client(&entry.packet, login_route.clone());
+        }
+        if let (Some(login), Some(route)) = (&mut self.login, login_route) {
+            let call = if is_request(&entry.packet) { entry.call } else { None };
+            login.begin(&entry.packet, route, call, &self.cx);
+            self.note_login(self.claimed_player());
+        }
+        Some(entry)
+    }
+
+    fn apply_rules(&mut self, mut incoming: Incoming, is_login: bool) -> Option<Entry> {
+        let record = match self.record_for(&mut incoming, is_login) {
+            Ok(record) => record,
+            Err(failure) => {
+                self.calls.refuse(incoming, failure, &mut self.cx);
+                return None;
+            }
+        };
+        let (cx, outbox) = (&mut self.cx, &mut self.outbox);
+        let lifetime = match outbox.lifetime(&incoming.packet, &incoming.route) {
+            Some(_) if login::sender_of(&incoming.packet, self.login.as_deref(), cx).is_none() => {
+                None
+            }
+            lifetime => lifetime,
+        };
+        let persist = |packet: &mut Packet, cx: &mut Context| {
+            lifetime.map(|lifetime| outbox.persist(packet, lifetime, cx)).transpose()
+        };
+        let entry = self.calls.admit(incoming, record, persist, cx)?;
+        outbox.note_queued(&entry);
+        Some(entry)
+    }
+
+    /// The record by which a message's duplicates are known, or the reason why it cannot run.
+    fn record_for(
+        &mut self,
+        incoming: &mut Incoming,
+        is_login: bool,
+    ) -> Result<Option<Record>, Failure> {
+        let Incoming { packet, route, sequence_number, .. } = incoming;
+        let (cx, login) = (&mut self.cx, self.login.as_deref());
+        let record = if let Some(sequence) = &mut self.sequence
+            && route.sequenced
+            && is_command(packet)
+        {
+            let guarded = sequence.apply(packet, cx);
+            *sequence_number = guarded.next_number;
+            guarded.record?
+        } else if is_login || packet.kind == Kind::Handshake {
+            // Each connection's login must reach the server.
+            None
+        } else if let Some(acks) = self.calls.client_acks()
+            && let Some(position) = acks.next_position()
+        {
+            let player = login::sender_of(packet, login, cx);
+            Some(dedup::by_envelope(packet, position, acks.window(), player, cx))
+        } else if route.dedup.is_some() {
+            dedup::by_route(packet, route, login::sender_of(packet, login, cx), cx)
+        } else {
+            None
+        };
+        if let Some(login) = login
+            && !is_login
+            && (record.is_some()
+                || route.sequenced
+                || (is_request(packet) && route.follows_player()))
+            && login.is_player_in_doubt(packet, cx)
+        {
+            return Err(Failure::unknown(Cause::Busy));
+        }
+        Ok(record)
+    }
+
+    /// Answers the requests that were received and will now never be admitted.
+    fn refuse_unread(&mut self) {
+        let cx = &mut self.cx;
+        while let Ok(Some(piece)) = self.input.next(cx) {
+            let requests = piece.packets().iter().filter(|packet| is_request(packet));
+            let is_batch = matches!(piece, Piece::Batch { .. });
+            let batch =
+                if is_batch { self.calls.open_batch(requests.clone().count()) } else { None };
+            for packet in requests.cloned() {
+                let route = cx.route_of(&packet);
+                // Its record was never looked up, so an earlier copy may have run.
+                let failure = match cx.rules.dedups(&route) {
+                    true => Failure::unknown(cx.closing.cause()),
+                    false => Failure::not_executed(cx.closing.cause()),
+                };
+                let incoming = Incoming { packet, route, batch, sequence_number: None };
+                self.calls.refuse(incoming, failure, cx);
+            }
+            let packets = piece.packets().iter().cloned();
+            undelivered::report(Side::Server, packets, Outcome::NotExecuted, cx);
+        }
+        self.calls.flush(cx);
+    }
+
+    // To the server.
+
+    /// Takes the head of the send queue, if it may go to the server now.
+    fn take_sendable(&mut self) -> Option<Item> {
+        let (cx, calls) = (&mut self.cx, &self.calls);
+        let unacked = self.server_acks.as_ref().map_or(0, |acks| acks.bytes());
+        let has_no_server = self.deferred_dial.is_some()
+            || self.reconnect.as_ref().is_some_and(|it| it.is_waiting());
+        let is_blocked = match cx.send_queue.front()? {
+            Item::Frame(Frame::Close(_)) => {
+                (calls.has_open_claims() || unacked > 0) && cx.closing.may_linger(cx.now)
+            }
+            item => item.entries().iter().any(|entry| calls.is_blocked(entry, cx)),
+        };
+        if has_no_server || is_blocked || unacked >= cx.rules.limits.buffer {
+            return None;
+        }
+        cx.send_queue.pop(|entry| calls.is_wanted(entry), || cx.player.state().clone(), cx.now)
+    }
+
+    fn send_to_server(&mut self, item: Item) {
+        let calls = match &self.server_acks {
+            Some(_) => item.entries().iter().filter_map(|entry| entry.call).collect(),
+            None => Vec::new(),
+        };
+        match item {
+            Item::Frame(frame) => self.cx.sides.server.push(frame),
+            Item::One(entry) => {
+                let durable = entry.durable;
+                if let Some(mut packet) = self.write(*entry) {
+                    packet.message = self.wrap(packet.message, calls, durable);
+                    self.cx.sides.server.push_packet(packet);
+                }
+            }
+            Item::Batch(received, entries) => {
+                let members: Vec<_> = entries.into_iter().filter_map(|it| self.write(it)).collect();
+                if let Some(message) = received.rebuild(&members, &self.cx.codec) {
+                    let message = self.wrap(message, calls, None);
+                    self.cx.sides.server.push(Frame::Data(message));
+                }
+            }
+        }
+        self.calls.flush(&mut self.cx);
+    }
+
+    /// Tells the parts that an entry is being written, and returns its packet unless it is no
+    /// longer wanted.
+    fn write(&mut self, Entry { mut packet, call, durable, .. }: Entry) -> Option<Packet> {
+        let cx = &mut self.cx;
+        if let Some(id) = durable {
+            if !self.outbox.contains(id, cx.now) {
+                return None;
+            }
+            self.outbox.note_written(id, &packet, cx);
+        }
+        if let Some(key) = call {
+            packet = self.calls.write(key, packet, cx)?;
+        }
+        if let Some(reconnect) = &mut self.reconnect {
+            reconnect.note_written(&packet, call, cx);
+        }
+        Some(packet)
+    }
+
+    fn wrap(&mut self, message: Message, mut calls: Vec<CallKey>, durable: Option<u64>) -> Message {
+        let Some(acks) = &mut self.server_acks else { return message };
+        calls.retain(|&key| self.calls.contains(key));
+        acks.wrap(message, calls, durable, &mut self.cx)
+    }
+
+    fn resend_durable(&mut self) {
+        let (login, acks) = (self.login.as_deref(), self.server_acks.as_deref());
+        let may_send = |id, packet: &Packet, cx: &Context| {
+            !acks.is_some_and(|acks| acks.has_durable(id))
+                && login::sender_of(packet, login, cx).is_some()
+        };
+        self.outbox.resend(may_send, &mut self.calls, &mut self.cx);
+    }
+
+    // From the server.
+
+    fn receive_from_server(&mut self, message: Message) {
+        let message = match &mut self.server_acks {
+            Some(acks) => acks.unwrap(message, &mut self.calls, &mut self.outbox, &mut self.cx),
+            None => Some(message),
+        };
+        let Some(message) = message else { return };
+        self.cx.codec.feed(Side::Server, message);
+        while self.cx.sides.server.is_listening() {
+            let mut piece = match self.cx.codec.next(Side::Server) {
+                Ok(Some(piece)) => piece,
+                Ok(None) => return,
+                Err(reason) => return self.fail(Side::Server, reason),
+            };
+            if self.cx.linked.client {
+                credentials::protect_handshakes(&mut piece);
+                // The answer to a login often holds a token of its own.
+                if self.login.as_ref().is_some_and(|login| login.awaits_answer()) {
+                    credentials::protect(&mut piece);
+                }
+            }
+            match piece {
+                Piece::One(packet) => {
+                    if let Some(packet) = self.handle_server_packet(packet) {
+                        self.send_to_client(packet);
+                    }
+                }
+                Piece::Batch { whole, members } => self.handle_server_batch(whole, members),
+            }
+            self.calls.flush(&mut self.cx);
+        }
+    }
+
+    fn handle_server_batch(&mut self, whole: Message, members: Vec<Packet>) {
+        let received = ReceivedBatch::new(whole, &members);
+        self.calls.gather(None);
+        for member in members {
+            match self.handle_server_packet(member) {
+                Some(push) if push.kind == Kind::Push && self.travels_alone(&push) => {
+                    self.send_to_client(push);
+                }
+                other => self.calls.gather(other),
+            }
+        }
+        let (members, cx) = (self.calls.end_gathering(), &mut self.cx);
+        if !cx.sides.client.is_open() {
+            pushes::report_missed(members, cx);
+        } else if let Some(message) = received.rebuild(&members, &cx.codec) {
+            cx.sides.client.push(Frame::Data(message));
+        }
+    }
+
+    /// A push that may outlast the connection or be thinned out cannot share a message with replies.
+    fn travels_alone(&self, push: &Packet) -> bool {
+        let cx = &self.cx;
+        self.hold.is_some()
+            || self.calls.client_acks().is_some()
+            || (cx.sides.client.is_behind(cx.now)
+                && pushes::retention_of(push, cx) != Retention::Keep)
+    }
+
+    /// Consumes a packet that answers something, and hands back any other.
+    fn handle_server_packet(&mut self, packet: Packet) -> Option<Packet> {
+        if self.handle_heartbeat(Side::Server, &packet) == Disposition::Absorb {
+            return None;
+        }
+        match self.reconnect.as_mut().map(|it| it.handle_server_packet(&packet, &self.cx)) {
+            None | Some(Heard::Unrelated) => {}
+            Some(Heard::Fresh) => self.follow(Next::Replay),
+            Some(Heard::Repeated) => {
+                self.follow(Next::Replay);
+                return None;
+            }
+            Some(Heard::Refused) => {
+                self.follow(Next::GiveUp(Reason::SessionLost.into()));
+                return None;
+            }
+        }
+        if let (Kind::Reply | Kind::StreamItem, Some(id)) = (packet.kind, &packet.id) {
+            let Some(key) = self.calls.find(id) else {
+                return self.calls.passes_unknown_replies().then_some(packet);
+            };
+            self.handle_reply(key, packet);
+            return None;
+        }
+        if let Some(log) = &mut self.handshake {
+            log.hear_server(&packet, &self.cx.codec);
+            if packet.kind == Kind::Handshake && !self.cx.codec.is_replayable(&packet) {
+                self.cx.emit(Action::Unprotected(Unprotected::ServerRecovers));
+            }
+            self.note_goodbye(&packet, &self.cx.route_of(&packet));
+        }
+        self.note_namespace(Side::Server, &packet);
+        let packet = self.check_login_answer(packet, None);
+        balances::observe(&packet, &mut self.cx);
+        Some(packet)
+    }
+
+    fn handle_reply(&mut self, key: CallKey, mut reply: Packet) {
+        if let Some(acks) = &mut self.server_acks {
+            acks.handle_reply(key);
+        }
+        self.outbox.handle_reply(key, &mut self.cx);
+        if reply.kind == Kind::Reply {
+            if let Some(reconnect) = &mut self.reconnect {
+                reconnect.note_reply(key, &reply, &self.cx);
+            }
+            reply = self.check_login_answer(reply, Some(key));
+        }
+        self.calls.handle_reply(key, reply, &mut self.cx);
+    }
+
+    /// A push can outlast the client's connection. All else is lost with it.
+    fn send_to_client(&mut self, packet: Packet) {
+        let cx = &mut self.cx;
+        match packet.kind {
+            Kind::Push | Kind::Request | Kind::Notification | Kind::Unknown => {
+                self.pushes.push(packet, cx);
+            }
+            kind if kind.is_pulse() => cx.sides.client.push_heartbeat(packet),
+            // Some protocols answer the client's heartbeat with a reply, for which there is no call.
+            Kind::Reply if cx.codec.heartbeat(Side::Client).is_some() => {
+                cx.sides.client.push_heartbeat(packet);
+            }
+            _ => cx.sides.client.push_packet(packet),
+        }
+    }
+
+    fn handle_heartbeat(&mut self, from: Side, packet: &Packet) -> Disposition {
+        match &mut self.heartbeats {
+            Some(heartbeats) => heartbeats.handle_packet(from, packet, &mut self.cx),
+            None => Disposition::Forward,
+        }
+    }
+
+    // Logins.
+
+    fn note_login(&mut self, player: Option<Digest>) {
+        if let (Some(reconnect), Some(player)) = (&mut self.reconnect, player) {
+            reconnect.note_login(player, &self.cx);
+        }
+    }
+
+    fn note_namespace(&mut self, from: Side, packet: &Packet) {
+        if let Some(login) = &mut self.login
+            && (packet.kind == Kind::Handshake
+                || (from, packet.kind) == (Side::Server, Kind::Goodbye))
+            && let Some(namespace) = self.cx.codec.scope(packet)
+        {
+            login.handle_namespace(from, namespace, packet, &self.cx);
+            if from == Side::Server {
+                self.resend_durable();
+            }
+        }
+    }
+
+    /// Notes a logout or a kick, after which neither side is waited for.
+    fn note_goodbye(&mut self, packet: &Packet, route: &Route) {
+        let (Some(log), cx) = (&mut self.handshake, &mut self.cx) else { return };
+        if route.goodbye {
+            cx.closing.set_goodbye(true);
+        } else if packet.kind == Kind::Goodbye {
+            if log.leave(packet, &cx.codec) == Leaving::Session {
+                cx.closing.set_goodbye(true);
+            }
+            if let Some(reconnect) = &mut self.reconnect {
+                reconnect.note_goodbye(packet, cx);
+            }
+        }
+    }
+
+    /// Hands a server's packet back, with the player's first sequence number if it accepts a login.
+    fn check_login_answer(&mut self, packet: Packet, call: Option<CallKey>) -> Packet {
+        let Some(login) = &mut self.login else { return packet };
+        let Some(result) = login.handle_server_packet(&packet, call, &self.cx) else {
+            return packet;
+        };
+        self.end_login(result, Some(&packet));
+        match (&mut self.sequence, result) {
+            (Some(sequence), LoginResult::Accepted(Some(_))) => {
+                sequence.restart(&mut self.cx);
+                sequence::write_number(packet, sequence.number(&self.cx), &self.cx)
+            }
+            _ => packet,
+        }
+    }
+
+    fn end_login(&mut self, result: LoginResult, answer: Option<&Packet>) {
+        match (&mut self.handshake, result) {
+            (Some(log), LoginResult::Accepted(_)) => log.end_login(answer),
+            (Some(log), LoginResult::Failed) => log.end_login(None),
+            // The log stays incomplete until a login is answered.
+            _ => {}
+        }
+        match result {
+            LoginResult::Accepted(player) => self.become_player(player),
+            LoginResult::PlayerUnknown => self.become_player(None),
+            LoginResult::Failed => {}
+        }
+    }
+
+    /// From here on the connection has this player's records, rate buckets and guards.
+    fn become_player(&mut self, player: Option<Digest>) {
+        let cx = &mut self.cx;
+        cx.player.set(player, &cx.shared.players, cx.now);
+        cx.closing.set_goodbye(false);
+        balances::forget(cx);
+        if let Some(hold) = &self.hold {
+            cx.emit(Action::ResumeKey(player.map(|player| hold.resume_key(player))));
+        }
+        self.outbox.open(cx);
+    }
+
+    // Solo hold.
+
+    /// Asks whether another connection of this player may take the session over. The answer is an
+    /// [`Action::Probed`].
+    pub fn probe_client(&mut self, now: Instant) {
+        self.cx.now = now;
+        match (self.can_hold(), &mut self.hold, &mut self.heartbeats) {
+            (true, Some(hold), Some(heartbeats)) => {
+                hold.probe(self.input.heard_at(), heartbeats, &mut self.cx);
+            }
+            _ => self.cx.emit(Action::Probed { vacant: false }),
+        }
+    }
+
+    /// Takes a returning client, and says whether it did, since another may have been quicker.
+    /// `login` is what [`Session::take_client`] returned for it.
+    pub fn handle_return(&mut self, login: Option<Message>, now: Instant) -> bool {
+        self.cx.now = now;
+        let is_vacant = self.can_hold() && self.cx.sides.client.input() == Input::Detached;
+        let (true, Some(hold), Some(log)) = (is_vacant, &mut self.hold, &self.handshake) else {
+            return false;
+        };
+        let cx = &mut self.cx;
+        hold.resume(login.is_some(), log, cx);
+        for greeting in hold.take_step(None, log, cx).iter().flat_map(|step| &step.answers) {
+            cx.sides.client.push_packet(greeting.clone());
+        }
+        if !hold.expects_repeats() {
+            self.finish_resuming();
+        }
+        balances::forget(&mut self.cx);
+        self.credit_outage();
+        self.input.note_heard(now);
+        if let Some(login) = login {
+            self.handle_frame(Side::Client, Frame::Data(login));
+        }
+        self.advance();
+        true
+    }
+
+    /// Takes the answer to an [`Action::FindSession`] that found none vacant.
+    pub fn handle_session_not_found(&mut self, now: Instant) {
+        self.cx.now = now;
+        if let Some(hold) = &mut self.hold {
+            hold.attach();
+        }
+        self.advance();
+    }
+
+    /// Gives the client up to a session that was found, and returns the unread message or chunk
+    /// that holds its login. A server's connection that greeted the client is closed.
+    pub fn take_client(&mut self, now: Instant) -> Option<Message> {
+        self.cx.now = now;
+        if self.cx.closing.has_begun() {
+            return None;
+        }
+        let mut unread = self.input.take_all(&mut self.cx)?;
+        if let Some(acks) = self.calls.client_acks() {
+            unread = acks.rewrap(unread);
+        }
+        self.cx.sides.client.detach(now);
+        self.close(Side::Client, Close::Coded { code: 1000, reason: String::new() });
+        Some(unread)
+    }
+
+    fn can_hold(&self) -> bool {
+        let log = self.handshake.as_ref();
+        self.hold.is_some() && log.is_some_and(|log| hold::is_possible(log, &self.cx))
+    }
+
+    /// Lets go of a client that dropped, and keeps the session for its return.
+    fn detach_client(&mut self) {
+        self.note_client_connection_ended(ConnectionEnd::Failed);
+        let cx = &mut self.cx;
+        let unsent = cx.sides.client.detach(cx.now);
+        self.pushes.hold(unsent, cx);
+        self.calls.handle_client_lost();
+        self.input.discard(cx);
+        if let Some(sequence) = &mut self.sequence {
+            sequence.discard_checks();
+        }
+        if let Some(heartbeats) = &mut self.heartbeats {
+            heartbeats.handle_lost(Side::Client, cx);
+        }
+        if let Some(hold) = &mut self.hold {
+            hold.detach(cx);
+        }
+    }
+
+    /// Answers a returning client's repeated handshake or login from the log, and hands back any
+    /// other message.
+    fn answer_repeat(&mut self, incoming: Incoming) -> Option<Incoming> {
+        let (hold, log) = match (&mut self.hold, &self.handshake) {
+            (Some(hold), Some(log)) if hold.expects_repeats() => (hold, log),
+            _ => return Some(incoming),
+        };
+        let (cx, packet) = (&mut self.cx, &incoming.packet);
+        if hold::asks_for_another_session(packet, log, cx) {
+            // A second handshake cannot go to the server, so the client has to connect afresh.
+            self.pushes.abandon(cx);
+            cx.closing.request(Reason::SessionLost);
+            return None;
+        }
+        let is_same_player = |login: &Login| login.player_in(packet, cx) == cx.player.id();
+        let may_repeat = packet.kind == Kind::Handshake
+            || (incoming.route.login && self.login.as_deref().is_some_and(is_same_player));
+        let Some(step) = may_repeat.then(|| hold.take_step(Some(packet), log, cx)).flatten() else {
+            self.finish_resuming();
+            return Some(incoming);
+        };
+        // The first answer to a login carries the player's current sequence number.
+        let mut number =
+            step.login.as_ref().and(self.sequence.as_ref()).and_then(|it| it.number(cx));
+        let mut reply = None;
+        for answer in &step.answers {
+            let answer = sequence::write_number(answer.clone(), number.take(), cx);
+            if answer.kind == Kind::Reply && is_request(packet) {
+                reply = Some(answer);
+            } else {
+                cx.sides.client.push_packet(answer);
+            }
+        }
+        self.calls.answer(&incoming, reply, cx);
+        if !hold.expects_repeats() {
+            self.finish_resuming();
+        }
+        None
+    }
+
+    fn finish_resuming(&mut self) {
+        if let Some(hold) = self.hold.as_mut().filter(|hold| hold.is_resuming()) {
+            hold.attach();
+            self.pushes.release(&mut self.cx);
+        }
+    }
+
+    fn expire_hold(&mut self) {
+        match self.hold.as_ref().and_then(|hold| hold.expired(self.cx.now)) {
+            Some(Expired::Hold) => self.end_for(Reason::HoldExpired),
+            Some(Expired::Resume) => self.finish_resuming(),
+            // A client that is not being read cannot be blamed for its silence.
+            Some(Expired::Probe) if self.wants_input(Side::Client) && self.can_hold() => {
+                self.detach_client();
+            }
+            Some(Expired::Probe) => {
+                if let Some(hold) = &mut self.hold {
+                    hold.cancel_probe(&mut self.cx);
+                }
+            }
+            None => {}
+        }
+    }
+
+    // Dialling the server.
+
+    /// Starts the session with no server. It asks for one once its client has spoken.
+    pub fn defer_dial(&mut self, now: Instant) {
+        self.cx.now = now;
+        self.deferred_dial = Some(Box::new(DeferredDial::new(&mut self.cx)));
+    }
+
+    /// Takes the result of an [`Action::Dial`], and says whether the new connection is wanted.
+    pub fn handle_dial(&mut self, result: Dialled, now: Instant) -> bool {
+        self.cx.now = now;
+        let mut is_wanted = false;
+        if self.deferred_dial.take_if(|dial| dial.is_dialling()).is_some() {
+            is_wanted = result == Dialled::Connected;
+            if is_wanted {
+                self.cx.sides.server.reattach();
+            } else {
+                self.fail(Side::Server, Reason::UpstreamUnavailable);
+            }
+        } else if let (Some(reconnect), Some(log)) = (&mut self.reconnect, &self.handshake) {
+            let next = reconnect.handle_dial(result, log, &mut self.cx);
+            is_wanted = next == Next::Replay;
+            self.follow(next);
+        }
+        self.advance();
+        is_wanted
+    }
+
+    fn start_deferred_dial(&mut self) {
+        if let Some(dial) = &mut self.deferred_dial {
+            dial.start(self.hold.as_ref().is_some_and(|hold| hold.is_searching()), &mut self.cx);
+        }
+    }
+
+    fn expire_dials(&mut self) {
+        match &self.deferred_dial {
+            Some(dial) if dial.has_failed(self.cx.now) => {
+                self.follow(Next::GiveUp(Reason::UpstreamUnavailable.into()));
+            }
+            Some(dial) if dial.deadline() <= self.cx.now => self.start_deferred_dial(),
+            _ => {}
+        }
+        if let Some(next) = self.reconnect.as_mut().map(|it| it.handle_timeout(&mut self.cx)) {
+            self.follow(next);
+        }
+    }
+
+    /// Lets go of a server that is restarting, if the session can wait for it.
+    fn detach_server(&mut self, close: Close) -> Next {
+        let cx = &mut self.cx;
+        let (Some(reconnect), Some(log), Some(heartbeats)) =
+            (&mut self.reconnect, &self.handshake, &mut self.heartbeats)
+        else {
+            return Next::GiveUp(close);
+        };
+        // A server that hangs up on a silent client is not restarting.
+        if heartbeats.is_client_unresponsive(cx.now) {
+            return Next::GiveUp(close);
+        }
+        let next = reconnect.handle_hangup(close, log, cx);
+        if next == Next::Wait {
+            heartbeats.handle_lost(Side::Server, cx);
+            balances::forget(cx);
+            let acks = self.server_acks.as_ref();
+            self.calls.handle_server_lost(|key| acks.is_some_and(|acks| acks.has_call(key)), cx);
+        }
+        next
+    }
+
+    /// Takes the next step of a dial or a reconnect.
+    fn follow(&mut self, next: Next) {
+        let cx = &mut self.cx;
+        match (next, &mut self.reconnect) {
+            (Next::GiveUp(close), _) => {
+                self.abort(Side::Server, close.clone());
+                self.close(Side::Server, close);
+            }
+            (Next::Replay, Some(reconnect)) => {
+                for mut packet in reconnect.take_replay(cx) {
+                    if let Some(acks) = &mut self.server_acks {
+                        packet.message = acks.wrap_once(packet.message);
+                    }
+                    cx.sides.server.push_packet(packet);
+                }
+                if !reconnect.is_waiting() {
+                    if let Some(acks) = &mut self.server_acks {
+                        acks.resend_all(&mut self.calls, &self.outbox, cx);
+                    }
+                    self.resend_durable();
+                }
+            }
+            (Next::Replay | Next::Wait, _) => {}
+        }
+    }
+
+    // Closing. Pending requests are answered first, and each side's close reaches the other.
+
+    /// Ends the session for a reason of the sidecar's. What the client has sent still goes out, and
+    /// its requests get a moment to be answered.
+    pub fn end(&mut self, reason: Reason, now: Instant) {
+        self.cx.now = now;
+        self.end_for(reason);
+    }
+
+    /// Refuses new requests, and ends the session once none is pending.
+    pub fn drain(&mut self, now: Instant) {
+        self.cx.now = now;
+        self.cx.closing.drain();
+        self.advance();
+    }
+
+    fn end_for(&mut self, reason: Reason) {
+        if self.cx.sides.client.input() != Input::Ended {
+            self.begin_closing(Side::Client, &reason.into(), Some(reason));
+            self.refuse_unread();
+            self.close(Side::Client, reason.into());
+            self.continue_closing();
+        }
+    }
+
+    /// A side's connection has ended. The session may wait for another in its place.
+    fn handle_hangup(&mut self, side: Side, frame: Frame) {
+        let close = if let Frame::Close(close) = &frame { close.clone() } else { Close::Plain };
+        // A WebSocket's close frame is a goodbye, but the end of a stream says nothing.
+        let may_return = self.cx.is_stream || close == Close::Abrupt;
+        if side == Side::Client && may_return && self.can_hold() {
+            return self.detach_client();
+        }
+        if side == Side::Server && self.detach_server(close.clone()) == Next::Wait {
+            return;
+        }
+        match frame {
+            Frame::HalfClose => self.half_close(side),
+            _ => self.close(side, close),
+        }
+    }
+
+    /// Ends the session because a side has broken a rule or a limit, or its link has given up.
+    fn fail(&mut self, side: Side, reason: Reason) {
+        self.begin_closing(side, &reason.into(), Some(reason));
+        self.abort(side, reason.into());
+        self.close(side, reason.into());
+    }
+
+    /// Ends a side's input, and passes its close on to the other.
+    fn close(&mut self, side: Side, close: Close) {
+        let input = self.cx.sides[side].input();
+        if input == Input::Ended {
+            return;
+        }
+        self.begin_closing(side, &close, None);
+        let close = self.reason().map_or(close, Close::from);
+        self.cx.sides[side].end_input();
+        if input == Input::Detached || close == Close::Abrupt {
+            self.abort(side, Close::Abrupt);
+        }
+        if side == Side::Server {
+            self.abandon_requests();
+        }
+        self.cx.forward(side, Frame::Close(close.clone()));
+        // Nobody waits any longer for a connection that was to take the other side's place.
+        let mut was_dialling = self.deferred_dial.take().is_some();
+        if let Some(reconnect) = &mut self.reconnect {
+            was_dialling |= reconnect.is_waiting();
+            reconnect.cancel();
+        }
+        if was_dialling {
+            self.abort(Side::Server, close.clone());
+        }
+        if was_dialling || self.cx.sides[side.other()].input() == Input::Detached {
+            self.close(side.other(), close);
+        }
+    }
+
+    fn half_close(&mut self, side: Side) {
+        let other = self.cx.sides[side.other()].input();
+        if other == Input::Detached {
+            return self.close(side, Close::Plain);
+        }
+        if let Some(remainder) = self.cx.codec.remainder(side) {
+            self.cx.forward(side, Frame::Data(remainder));
+        }
+        self.cx.sides[side].half_close_input();
+        if side == Side::Server {
+            self.abandon_requests();
+        }
+        self.cx.forward(side, Frame::HalfClose);
+        if other == Input::HalfClosed {
+            for side in Side::BOTH {
+                self.close(side, Close::Plain);
+            }
+        }
+    }
+
+    fn begin_closing(&mut self, by: Side, close: &Close, reason: Option<Reason>) {
+        self.finish_resuming();
+        let cx = &mut self.cx;
+        cx.closing.begin(by, close, reason, cx.rules.hold, cx.now);
+        // A closing session has no use for another client.
+        if let Some(mut hold) = self.hold.take() {
+            hold.cancel_probe(cx);
+            self.pushes.abandon(cx);
+        }
+    }
+
+    /// Drops what is queued for a side that is dead, and reports it.
+    fn abort(&mut self, side: Side, close: Close) {
+        let cx = &mut self.cx;
+        let unsent = match side {
+            Side::Client => undelivered::packets_in(cx.sides.client.frames(), cx),
+            Side::Server => cx.send_queue.abandon().collect(),
+        };
+        undelivered::report(side, unsent, Outcome::NotExecuted, cx);
+        cx.sides[side].abort(close);
+    }
+
+    /// Answers every request, since no reply can come any more.
+    fn abandon_requests(&mut self) {
+        self.calls.abandon(&mut self.cx);
+        if let Some(acks) = &mut self.server_acks {
+            acks.abandon(&mut self.calls, &mut self.cx);
+        }
+        self.refuse_unread();
+    }
+
+    fn continue_closing(&mut self) {
+        while let Some(step) = self.cx.closing.poll_step(self.calls.pending(), self.cx.now) {
+            match step {
+                closing::Step::Echo(to, _) if self.cx.sides[to].is_sealed() => {}
+                closing::Step::Echo(to, close) => {
+                    if to == Side::Client {
+                        self.calls.fail_requests(&mut self.cx);
+                    }
+                    self.cx.forward(to.other(), Frame::Close(close));
+                }
+                closing::Step::GiveUp => {
+                    self.abandon_requests();
+                    for side in Side::BOTH {
+                        self.cx.sides[side].end_input();
+                        self.abort(side, Close::Abrupt);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Notes that a side has taken a frame from a closing session.
+    fn note_closing_progress(&mut self, to: Side, frame: &Frame) {
+        self.cx.closing.note_progress(self.cx.rules.hold, self.cx.now);
+        let Frame::Close(close) = frame else { return };
+        // Only a WebSocket's close frame draws an echo. Behind a link it may still be on its way.
+        if self.cx.is_stream || *close == Close::Abrupt {
+            self.close(to, close.clone());
+        }
+        if Side::BOTH.into_iter().all(|side| self.cx.sides[side].is_closed()) {
+            self.cx.closing.note_both_closed(self.cx.now);
+        }
+    }
+
+    // Output.
 
     /// The next frame for a side. Call it only when the frame would leave at once: from here on, a
     /// request counts as having reached the server.
     pub fn poll_transmit(&mut self, to: Side, now: Instant) -> Option<Frame> {
-        let mut frame = loop {
-            match self.lanes[to].pop() {
-                Some(frame) => break frame,
-                None if to == Side::Server && self.open_gate(now) => {}
-                None => return None,
-            }
-        };
-        if let (Side::Client, Frame::Close(close)) = (to, &mut frame) {
-            self.rules.protocol.adapt_close(close);
+        self.cx.now = now;
+        while to == Side::Server && self.cx.sides.server.is_empty() {
+            let item = self.take_sendable()?;
+            self.send_to_server(item);
         }
-        self.note_closing_progress(to, &frame, now);
-        if self.unread || self.draining {
-            self.advance(now);
+        let mut frame = self.cx.sides[to].pop()?;
+        if let (Side::Client, Frame::Close(close)) = (to, &mut frame) {
+            self.cx.rules.protocol.adapt_close(close);
+        }
+        if self.cx.closing.has_begun() {
+            self.note_closing_progress(to, &frame);
+        }
+        if self.input.has_unread() || self.cx.closing.is_draining() {
+            self.advance();
         }
         Some(frame)
     }
 
     /// Whether [`Session::poll_transmit`] is worth calling.
     pub fn has_output(&self, to: Side) -> bool {
-        !self.lanes[to].is_empty() || (to == Side::Server && !self.gate.is_empty())
+        !self.cx.sides[to].is_empty() || (to == Side::Server && !self.cx.send_queue.is_empty())
     }
 
     pub fn poll_action(&mut self) -> Option<Action> {
-        let action = self.actions.pop_front()?;
-        lane::release_if_drained(&mut self.actions);
-        Some(action)
+        self.cx.poll_action()
     }
 
     /// When [`Session::handle_timeout`] is next needed.
     pub fn poll_timeout(&self) -> Option<Instant> {
+        let cx = &self.cx;
         earliest([
-            self.pending.next_wake().map(|(wake, _)| wake),
-            self.cache.next_sweep(),
-            self.gate.throttled_until,
-            self.next_review,
-            self.next_heartbeat(),
+            self.calls.deadline(),
+            cx.send_queue.deadline(),
+            cx.closing.deadline(),
+            self.heartbeats.as_ref().and_then(|heartbeats| heartbeats.deadline(cx)),
             self.login.as_ref().and_then(|login| login.deadline()),
-            self.courier.as_ref().and_then(|courier| courier.deadline()),
+            self.server_acks.as_ref().and_then(|acks| acks.deadline()),
             self.hold.as_ref().and_then(|hold| hold.deadline()),
-            self.redial.as_ref().and_then(|redial| redial.deadline()),
-            self.next_closing_step(),
+            self.reconnect.as_ref().and_then(|reconnect| reconnect.deadline(cx)),
+            self.deferred_dial.as_ref().map(|dial| dial.deadline()),
         ])
+    }
+
+    // Questions.
+
+    /// Whether there is room for a side's next frame. Not reading is what slows a sender down.
+    pub fn wants_input(&self, from: Side) -> bool {
+        let (cx, to) = (&self.cx, from.other());
+        let is_paused = match from {
+            // During the first dial, the client's close would overtake what it sent before.
+            Side::Client => {
+                self.input.has_unread()
+                    || self.deferred_dial.as_ref().is_some_and(|dial| dial.is_dialling())
+                    || self.queued(from) + self.calls.ordered_bytes() >= cx.flood_limit(from)
+            }
+            // Answers that wait for their turn need the server's next replies, so they pause it last.
+            Side::Server => {
+                self.queued(from) >= cx.flood_limit(from)
+                    || self.calls.ordered_bytes() >= cx.flood_limit(to)
+            }
+        };
+        cx.sides[from].is_listening() && !is_paused && self.queued(to) < cx.buffer_limit(to)
+    }
+
+    /// Whether only an outage lets the session read more of the server. Where memory is scarce, its
+    /// host should not.
+    pub fn is_past_buffer(&self) -> bool {
+        self.queued(Side::Client) >= self.cx.rules.limits.buffer
+    }
+
+    fn queued(&self, to: Side) -> usize {
+        self.cx.sides[to].bytes()
+            + match to {
+                Side::Client => self.calls.batched_bytes(),
+                Side::Server => self.cx.send_queue.bytes(),
+            }
     }
 
     /// Whether anything more is expected from a side.
     pub fn is_listening(&self, to: Side) -> bool {
-        matches!(self.lanes[to].input, Input::Open | Input::HalfClosed)
+        self.cx.sides[to].is_listening()
     }
 
     /// Whether a side's transport only has to be flushed and dropped.
     pub fn is_done(&self, side: Side) -> bool {
-        self.gave_up || self.lanes[side].is_done()
+        self.cx.closing.has_given_up() || self.cx.sides[side].is_done()
     }
 
-    /// Applies to messages from now on. A session cannot change its protocol, its mode or how it
-    /// began, so rules that differ there leave it with the ones it has.
-    pub fn set_rules(&mut self, rules: Arc<Rules>) {
-        let beginning = |it: &Rules| (it.observe, it.has_login_route(), it.sequence.is_some());
-        if rules.protocol != self.rules.protocol || beginning(&rules) != beginning(&self.rules) {
-            return;
-        }
-        if self.linked.client
-            && let terms = rules.terms()
-            && terms != self.rules.terms()
-        {
-            self.lanes.client.push(Frame::Terms(Box::new(terms)));
-        }
-        self.codec.set_message_limit(rules.limits.message);
-        self.rules = rules;
-        // An outbox that is open stays so, since it may hold messages of a route that is now gone.
-        if self.outbox.is_none() {
-            self.open_outbox();
-        }
+    /// Why the sidecar ended the session, if it did.
+    pub fn reason(&self) -> Option<Reason> {
+        self.cx.closing.reason()
     }
 
-    fn keeps_ids(&self) -> bool {
-        self.origin.as_ref().is_some_and(|origin| origin.keeps_ids())
+    pub fn rules(&self) -> &Arc<Rules> {
+        &self.cx.rules
     }
 
-    /// Does whatever an event has made possible.
-    fn advance(&mut self, now: Instant) {
-        self.expire_login(now);
-        self.admit_waiting(now);
-        self.flush_batches();
-        if std::mem::take(&mut self.over_rate) {
-            self.end(Reason::RateLimited, now);
-        }
-        if self.draining && self.pending.callers() == 0 {
-            self.end(Reason::ShuttingDown, now);
-        }
-        self.finish_closing(now);
+    /// The hash of the player's secret.
+    pub fn player_id(&self) -> Option<Digest> {
+        self.cx.player.id()
     }
 
-    fn forward(&mut self, from: Side, frame: Frame) {
-        match from {
-            Side::Client => self.gate.push_frame(frame),
-            Side::Server => self.lanes.client.push(frame),
-        }
+    /// The player, or the one that a login under way names. It is good only for choosing a server.
+    pub fn claimed_player(&self) -> Option<Digest> {
+        self.login.as_ref().map_or(self.player_id(), |login| login.claimed_player(&self.cx))
     }
 
-    /// Lets the backlog of a client that is back pass its rate limits.
-    fn note_outage(&mut self, now: Instant) {
-        // The outage began before it was noticed.
-        let silence = (now - self.client_heard_at).min(self.rules.hold);
-        self.player.get_or_insert_default().record_outage(silence, now);
+    /// The player of the login that waits for the answer to an [`Action::FindSession`].
+    pub fn resuming_player(&self) -> Option<Digest> {
+        let login = self.login.as_ref()?;
+        self.input.waiting()?.packets().iter().find_map(|packet| login.player_in(packet, &self.cx))
+    }
+
+    pub fn pending_requests(&self) -> usize {
+        self.calls.pending()
+    }
+
+    /// The requests that have no answer yet, oldest first.
+    pub fn awaited(&self, now: Instant) -> impl Iterator<Item = Awaited> {
+        self.calls.awaited(now)
+    }
+
+    /// Since when a side has been out of reach.
+    pub fn away_since(&self) -> Option<Instant> {
+        self.cx.sides.client.away_since().or(self.cx.sides.server.away_since())
+    }
+
+    /// Accounts for what a side's link took and did not confirm before it was lost.
+    pub fn unconfirmed(&self, to: Side, messages: Vec<Message>) -> Option<Undelivered> {
+        let packets = messages.into_iter().map(|it| self.cx.codec.classify(to.other(), it));
+        undelivered::describe(to, packets, Outcome::Unknown, &self.cx)
+    }
+
+    /// The size of the messages that are queued, kept or cached.
+    pub fn buffered_bytes(&self) -> usize {
+        self.cx.sides.client.bytes()
+            + self.queued(Side::Server)
+            + self.calls.bytes()
+            + self.pushes.bytes()
+            + self.server_acks.as_ref().map_or(0, |acks| acks.bytes())
+            + self.handshake.as_ref().map_or(0, |log| log.bytes())
+            + self.reconnect.as_ref().map_or(0, |reconnect| reconnect.bytes())
+    }
+
+    /// All that a client can make this session hold, for the memory budget.
+    pub fn memory_bytes(&self) -> usize {
+        self.buffered_bytes()
+            + self.calls.overhead_bytes()
+            + self.cx.codec.buffered_bytes()
+            + self.input.bytes()
+            + self.outbox.bytes()
+            + self.login.as_ref().map_or(0, |login| login.bytes())
     }
 }

@@ -5,16 +5,16 @@ use std::{collections::VecDeque, time::Instant};
 
 use crate::{
     message::{Claim, ClaimResult, Digest},
-    session::{Action, CallKey, Kept, Session, Ticket},
+    session::{Action, CallKey, DurableMessage, SequenceCheck, Session},
 };
 
 #[derive(Debug)]
 pub enum StoreReply {
     Claim(CallKey, Claim, ClaimResult),
     /// `None` if the store cannot tell.
-    Ledger(Option<Vec<Ticket>>),
+    Ledger(Option<Vec<SequenceCheck>>),
     /// What an outbox holds, or `None` if the store cannot tell yet.
-    Outbox(Digest, Option<Vec<Kept>>),
+    Outbox(Digest, Option<Vec<DurableMessage>>),
 }
 
 #[derive(Debug, Default)]
@@ -30,7 +30,7 @@ impl ClaimOrder {
 
     pub fn deliver(&mut self, reply: StoreReply, session: &mut Session, now: Instant) {
         match reply {
-            StoreReply::Ledger(tickets) => session.handle_ledger(tickets, now),
+            StoreReply::Ledger(tickets) => session.handle_sequence_checks(tickets, now),
             StoreReply::Outbox(key, kept) => session.handle_outbox(key, kept, now),
             StoreReply::Claim(call, claim, result) => {
                 match self.0.iter_mut().find(|(key, slot)| *key == call && slot.is_none()) {

@@ -86,7 +86,7 @@ pub enum Event {
     Challenged,
     /// It has come, with what it has sent from its login on.
     ClientReturned(Option<Message>),
-    /// These two answer an [`Action::Seek`].
+    /// These two answer an [`Action::FindSession`].
     SessionFound,
     SessionNotFound,
 }
@@ -221,7 +221,7 @@ impl SessionHost {
                 }
             }
             Event::HolderLost => self.fail(Side::Server, Reason::SessionLost, now),
-            Event::Challenged => self.session.handle_challenge(now),
+            Event::Challenged => self.session.probe_client(now),
             Event::ClientReturned(sent) => {
                 if self.session.handle_return(sent, now) {
                     io.execute(Effect::AttachClient, &self.session);
@@ -229,15 +229,15 @@ impl SessionHost {
                 }
             }
             Event::SessionFound => {
-                let player = self.session.seeker();
-                match self.session.surrender_client(now) {
+                let player = self.session.resuming_player();
+                match self.session.take_client(now) {
                     Some(sent) => {
                         io.execute(Effect::HandOverClient { sent, player }, &self.session)
                     }
-                    None => self.session.handle_no_seat(now),
+                    None => self.session.handle_session_not_found(now),
                 }
             }
-            Event::SessionNotFound => self.session.handle_no_seat(now),
+            Event::SessionNotFound => self.session.handle_session_not_found(now),
         }
     }
 

@@ -142,9 +142,9 @@ impl Io {
             Action::Unprotected(reason) => telemetry::unprotected(reason),
             Action::Outbox(change) => self.change_outbox(*change, player),
             Action::Dial => self.dial(session),
-            Action::Seated(key) => self.list(key),
-            Action::Seek(key) => self.find_session(key),
-            Action::Challenged { vacant } => {
+            Action::ResumeKey(key) => self.list(key),
+            Action::FindSession(key) => self.find_session(key),
+            Action::Probed { vacant } => {
                 if let Some(resume) = &mut self.resume {
                     resume.answer_challengers(vacant, &self.mailbox);
                 }

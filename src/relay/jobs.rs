@@ -15,7 +15,7 @@ use crate::{
     limits::Account,
     message::{Claim, ClaimResult, Digest, Settlement},
     net::Peer,
-    session::{Action, LedgerUpdate, Ticket},
+    session::{Action, SequenceCheck, SequenceUpdate},
     store::Store,
 };
 
@@ -68,7 +68,7 @@ impl Jobs {
                 self.won.remove(&claim.key);
                 store.settle(claim, settlement);
             }
-            Action::Ledger(update) => self.start(async move {
+            Action::Sequence(update) => self.start(async move {
                 Completion::Store(StoreReply::Ledger(swap_in(&store, &update).await))
             }),
             _ => {}
@@ -92,11 +92,11 @@ impl Drop for Jobs {
     }
 }
 
-async fn swap_in(store: &Store, update: &LedgerUpdate) -> Option<Vec<Ticket>> {
+async fn swap_in(store: &Store, update: &SequenceUpdate) -> Option<Vec<SequenceCheck>> {
     let apply = |stored| {
         let unix_time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let (record, tickets) = update.apply(stored, unix_time);
         (Some(record), tickets)
     };
-    store.update(update.key, LedgerUpdate::LIFETIME, apply).await.ok()
+    store.update(update.key, SequenceUpdate::LIFETIME, apply).await.ok()
 }

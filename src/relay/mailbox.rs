@@ -16,7 +16,7 @@ use super::inspection::Snapshot;
 use crate::{
     message::{Acceptance, Digest, Message, Reason},
     net::{Client, Peer},
-    session::Kept,
+    session::DurableMessage,
 };
 
 #[derive(Clone, Debug)]
@@ -43,7 +43,7 @@ pub(super) enum Mail {
     Challenge(oneshot::Sender<ResumeSlot>),
     Return(Box<Returning>),
     /// What the store holds in this outbox, or `None` if it cannot tell yet.
-    Outbox(Digest, Option<Vec<Kept>>),
+    Outbox(Digest, Option<Vec<DurableMessage>>),
 }
 
 /// A session that is waiting for its client.

@@ -23,7 +23,7 @@ use crate::{
     limits::{Account, Charge},
     message::{Digest, Outcome},
     protocol::Codec,
-    session::{Kept, OutboxChange},
+    session::{DurableMessage, OutboxChange},
     store::{Store, StoreError, Swap, json},
     telemetry::dead_letters::DeadLetter,
 };
@@ -151,7 +151,7 @@ impl Mirror {
     fn note(&mut self, change: OutboxChange) {
         match change {
             OutboxChange::Open(_) => {}
-            OutboxChange::Add(Kept { id, saved, time_left }, route, request_id) => {
+            OutboxChange::Add(DurableMessage { id, saved, time_left }, route, request_id) => {
                 let (kept, base64) = (SystemTime::now(), BASE64.encode(&saved));
                 self.added.push(Stored {
                     id,
@@ -233,9 +233,9 @@ impl Mirror {
 }
 
 impl Stored {
-    fn into_kept(self) -> Option<Kept> {
+    fn into_kept(self) -> Option<DurableMessage> {
         let saved = BASE64.decode(self.base64.as_bytes()).ok()?.into();
-        Some(Kept {
+        Some(DurableMessage {
             id: self.id,
             saved,
             time_left: self.expires.duration_since(SystemTime::now()).ok()?,

@@ -150,7 +150,7 @@ impl Task {
     fn forward(&self, Forwarded { holder, permit, peer, sent, player }: Forwarded, now: Instant) {
         let Io { service, opening: Some(opening), inspection, .. } = &self.io else { return };
         let prepare = |session: &mut Session| {
-            session.stand_for(player);
+            session.set_player_id(player);
             session.handle_event(Side::Client, PeerEvent::Frame(Frame::Data(sent)), now);
         };
         let task =

@@ -1,32 +1,33 @@
 //! Reads the balances of the resource guard from a session's messages.
 
-use super::{Matched, Session};
-use crate::{protocol::Packet, rules::Spend};
+use super::context::Context;
+use crate::{
+    protocol::Packet,
+    rules::{Route, Spend},
+};
 
-impl Session {
-    pub(super) fn spend_of(&mut self, request: &Packet, route: &Matched) -> Option<Box<Spend>> {
-        if route.spends.is_empty() {
-            return None;
-        }
-        let balances = self.player.get_or_insert_default().balances();
-        let seen = route.spends.iter();
-        let seen = seen.map(|(resource, path)| (resource.clone(), self.codec.field(request, path)));
-        Some(Box::new(Spend::new(balances, seen)))
+/// The balances that a request says the player saw, if its route spends any.
+pub(super) fn spend_of(request: &Packet, route: &Route, cx: &mut Context) -> Option<Box<Spend>> {
+    if route.spends.is_empty() {
+        return None;
     }
+    let seen = route.spends.iter();
+    let seen = seen.map(|(resource, path)| (resource.clone(), cx.codec.field(request, path)));
+    Some(Box::new(Spend::new(cx.player.state().balances(), seen)))
+}
 
-    pub(super) fn watch_balances(&mut self, packet: &Packet) {
-        for (resource, paths) in &self.rules.resources {
-            if let Some(value) = paths.iter().find_map(|path| self.codec.field(packet, path)) {
-                self.player.get_or_insert_default().balances().observe(resource, value);
-            }
+/// Notes the balances in a message from the server.
+pub(super) fn observe(packet: &Packet, cx: &mut Context) {
+    for (resource, paths) in &cx.rules.resources {
+        if let Some(value) = paths.iter().find_map(|path| cx.codec.field(packet, path)) {
+            cx.player.state().balances().observe(resource, value);
         }
     }
+}
 
-    pub(super) fn forget_balances(&mut self) {
-        if let Some(player) = &self.player
-            && !self.rules.resources.is_empty()
-        {
-            player.balances().forget();
-        }
+/// Forgets the balances, since the session may have missed a change.
+pub(super) fn forget(cx: &mut Context) {
+    if !cx.rules.resources.is_empty() {
+        cx.player.state().balances().forget();
     }
 }

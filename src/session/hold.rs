@@ -1,189 +1,236 @@
 //! Solo hold: keeps the server's connection for a client that dropped, and gives it to the same
-//! player's next connection.
-
-mod rejoin;
-mod seat;
+//! player's next connection. The returning client's handshake is answered from the log.
 
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
-
 use super::{
-    Action, Rules, Session,
-    lane::{Input, frames_of},
-    queue::{Class, FrameQueue},
+    action::Action,
+    context::Context,
+    handshake_log::{HandshakeLog, Step},
+    heartbeats::Heartbeats,
+    side::Input,
 };
 use crate::{
-    message::{Digest, Opening, Outcome, Reason, Side},
+    message::{Digest, Opening, Side},
     policy::earliest,
-    protocol::Packet,
-    rules::ConnectionEnd,
+    protocol::{Kind, Packet},
 };
 
 /// How long a client has to show that it is still there. It allows for a resend or two on a poor
 /// network, and a returning player waits this long.
-const CHALLENGE_WAIT: Duration = Duration::from_secs(3);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long pushes wait for a returning client that repeats only part of its handshake.
+const RESUME_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub(super) struct Hold {
     /// What the client connected to.
-    place: Digest,
+    destination: Digest,
     state: State,
-    /// When a client that has not answered a challenge counts as gone.
-    challenge_ends: Option<Instant>,
-    /// The steps of the script that the present client has yet to repeat.
-    unplayed: Vec<usize>,
-    pushes: FrameQueue,
+    /// When a client that has not answered a probe counts as gone.
+    probe_ends: Option<Instant>,
+    /// The positions in the handshake log of the steps that the present client has yet to repeat.
+    unrepeated: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
     /// The login that will name the player has not come yet.
     Anonymous,
-    /// It has, and waits while the driver looks for that player's held session.
-    Seeking,
+    /// The login waits while the host looks for that player's held session.
+    Searching,
     Attached,
     Detached {
         until: Instant,
     },
-    Rejoining {
+    /// A returning client is repeating its handshake, and gets no pushes yet.
+    Resuming {
         until: Instant,
     },
 }
 
+/// Which of a hold's timers has run out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Expired {
+    Hold,
+    Resume,
+    Probe,
+}
+
 impl Hold {
-    pub fn new(rules: &Rules, opening: &Opening) -> Self {
-        let anonymous = rules.names_player_in_login();
+    pub fn new(opening: &Opening, cx: &Context) -> Self {
         Self {
-            place: rules.place(opening),
-            state: if anonymous { State::Anonymous } else { State::Attached },
-            challenge_ends: None,
-            unplayed: Vec::new(),
-            pushes: FrameQueue::default(),
+            destination: cx.rules.destination(opening),
+            state: if cx.rules.names_player_in_login() {
+                State::Anonymous
+            } else {
+                State::Attached
+            },
+            probe_ends: None,
+            unrepeated: Vec::new(),
         }
+    }
+
+    pub fn resume_key(&self, player: Digest) -> Digest {
+        Digest::of([player, self.destination])
+    }
+
+    /// Has the host look for a held session of the player that the first login names.
+    pub fn search(&mut self, player: Digest, cx: &mut Context) {
+        if self.state == State::Anonymous {
+            self.state = State::Searching;
+            cx.emit(Action::FindSession(self.resume_key(player)));
+        }
+    }
+
+    pub fn is_searching(&self) -> bool {
+        self.state == State::Searching
+    }
+
+    pub fn is_resuming(&self) -> bool {
+        matches!(self.state, State::Resuming { .. })
+    }
+
+    /// Ends a search that found nothing, or a returning client's handshake.
+    pub fn attach(&mut self) {
+        self.state = State::Attached;
+    }
+
+    /// Starts the wait for a client that has dropped.
+    pub fn detach(&mut self, cx: &mut Context) {
+        self.state = State::Detached { until: cx.now + cx.rules.hold };
+        cx.emit(Action::Drop(Side::Client));
+        if self.probe_ends.take().is_some() {
+            cx.emit(Action::Probed { vacant: true });
+        }
+    }
+
+    /// Finds out whether the client is gone, or stays silent when it should not.
+    pub fn probe(&mut self, heard_at: Instant, heartbeats: &mut Heartbeats, cx: &mut Context) {
+        if cx.sides.client.input() == Input::Detached {
+            return cx.emit(Action::Probed { vacant: true });
+        }
+        if self.probe_ends.is_some() {
+            return;
+        }
+        if !cx.is_stream {
+            heartbeats.ping(Side::Client, b"tideover?", cx);
+            self.probe_ends = Some(cx.now + PROBE_TIMEOUT);
+        } else if let Some(interval) = heartbeats.interval(Side::Client, cx) {
+            // A byte stream has no ping, so its client has until its next heartbeat is overdue.
+            self.probe_ends = Some((heard_at + interval).max(cx.now) + PROBE_TIMEOUT);
+        } else {
+            cx.emit(Action::Probed { vacant: false });
+        }
+    }
+
+    /// Tells whoever asked that the session cannot be taken over.
+    pub fn cancel_probe(&mut self, cx: &mut Context) {
+        if self.probe_ends.take().is_some() {
+            cx.emit(Action::Probed { vacant: false });
+        }
+    }
+
+    /// Takes a returning client. One that `has_logged_in` has been through the steps in front of
+    /// the login already, on a session of its own.
+    pub fn resume(&mut self, has_logged_in: bool, log: &HandshakeLog, cx: &mut Context) {
+        cx.sides.client.reattach();
+        self.state = State::Resuming { until: cx.now + RESUME_TIMEOUT };
+        let steps = log.steps();
+        let login = steps.iter().position(|step| step.login.is_some());
+        let first = if has_logged_in { login.unwrap_or(0) } else { 0 };
+        self.unrepeated = (first..steps.len()).filter(|&at| !steps[at].is_blank()).collect();
+    }
+
+    /// Whether the present client may still repeat a step of the handshake.
+    pub fn expects_repeats(&self) -> bool {
+        !self.unrepeated.is_empty()
+    }
+
+    /// Takes the first step that a message repeats, or with no message the server's greeting. A
+    /// login whose answer may be out of date is left to the server.
+    pub fn take_step<'a>(
+        &mut self,
+        message: Option<&Packet>,
+        log: &'a HandshakeLog,
+        cx: &Context,
+    ) -> Option<&'a Step> {
+        let signature = |packet: &Packet| (packet.kind, cx.codec.topic(packet));
+        let fits = |step: &Step| step.request.as_ref().map(signature) == message.map(signature);
+        let steps = log.steps();
+        let found = self.unrepeated.iter().position(|&at| steps.get(at).is_some_and(fits))?;
+        Some(&steps[self.unrepeated.remove(found)]).filter(|step| !step.needs_fresh_answer())
     }
 
     pub fn deadline(&self) -> Option<Instant> {
         let until = match self.state {
-            State::Detached { until } | State::Rejoining { until } => Some(until),
-            State::Anonymous | State::Seeking | State::Attached => None,
+            State::Detached { until } | State::Resuming { until } => Some(until),
+            State::Anonymous | State::Searching | State::Attached => None,
         };
-        earliest([until, self.challenge_ends])
+        earliest([until, self.probe_ends])
     }
 
-    pub fn bytes(&self) -> usize {
-        self.pushes.bytes()
-    }
-
-    pub fn is_seeking(&self) -> bool {
-        self.state == State::Seeking
-    }
-
-    pub fn keeps_pushes(&self) -> bool {
-        matches!(self.state, State::Detached { .. } | State::Rejoining { .. })
+    pub fn expired(&self, now: Instant) -> Option<Expired> {
+        match self.state {
+            State::Detached { until } if until <= now => Some(Expired::Hold),
+            State::Resuming { until } if until <= now => Some(Expired::Resume),
+            _ if self.probe_ends.is_some_and(|end| end <= now) => Some(Expired::Probe),
+            _ => None,
+        }
     }
 }
 
-impl Session {
-    pub(super) fn announce_seat(&mut self) {
-        let Some(hold) = &self.hold else { return };
-        let seat = self.player_id.map(|player| Digest::of([player, hold.place]));
-        self.actions.push_back(Action::Seated(seat));
+/// Whether a session with `solo_hold` could wait for its client, were that to drop now.
+pub(super) fn is_possible(log: &HandshakeLog, cx: &Context) -> bool {
+    cx.player.id().is_some()
+        && log.is_complete()
+        && !cx.closing.is_expected()
+        && cx.sides.server.input() != Input::HalfClosed
+}
+
+/// Whether a Socket.IO client's `auth` differs from the recorded one in more than its secret. It
+/// may name another room, or the last event that the client has seen.
+pub(super) fn asks_for_another_session(packet: &Packet, log: &HandshakeLog, cx: &Context) -> bool {
+    if packet.kind != Kind::Handshake || !cx.rules.protocol.is_engine_io() {
+        return false;
+    }
+    let secrets: Vec<_> =
+        cx.rules.player.iter().flat_map(|it| it.login_fields()).cloned().collect();
+    let content = |handshake| cx.codec.canonical_content(handshake, &secrets);
+    log.steps().iter().filter_map(|step| step.request.as_ref()).any(|recorded| {
+        recorded.kind == Kind::Handshake
+            && cx.codec.topic(recorded) == cx.codec.topic(packet)
+            && content(recorded) != content(packet)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::session::testing::{context, opening, packet};
+
+    #[test]
+    fn a_silent_client_fails_its_probe() {
+        let cx = &mut context("opaque", |_| {});
+        let mut hold = Hold::new(&opening(), cx);
+        hold.probe(cx.now, &mut Heartbeats::new(cx.now), cx);
+        assert_eq!(hold.expired(cx.now), None);
+        assert_eq!(hold.expired(cx.now + PROBE_TIMEOUT), Some(Expired::Probe));
+        hold.detach(cx);
+        assert!(matches!(cx.poll_action(), Some(Action::Drop(Side::Client))));
+        assert!(matches!(cx.poll_action(), Some(Action::Probed { vacant: true })));
+        assert_eq!(hold.expired(cx.now + cx.rules.hold), Some(Expired::Hold));
     }
 
-    fn may_hold(&self) -> bool {
-        let whole = self.script.as_ref().is_some_and(|script| script.is_whole());
-        self.hold.is_some()
-            && self.player_id.is_some()
-            && whole
-            && !self.said_goodbye
-            && self.closing.is_none()
-            && self.lanes.server.input != Input::HalfClosed
-    }
-
-    /// Lets go of a client that dropped, and says whether the session stays for its return.
-    pub(super) fn hold_for_client(&mut self, now: Instant) -> bool {
-        let held = self.may_hold();
-        let Some(hold) = self.hold.as_mut().filter(|_| held) else { return false };
-        hold.state = State::Detached { until: now + self.rules.hold };
-        hold.pushes.start_thinning();
-        let mut lost = Vec::new();
-        for (class, frames) in self.lanes.client.detach(now).into_messages() {
-            match class {
-                Class::Push(_) => hold.pushes.push(class, frames),
-                Class::Ordinary | Class::Urgent => lost.extend(frames),
-            }
-        }
-        let was_challenged = hold.challenge_ends.take().is_some();
-        self.withhold_replies(lost);
-        self.connection += 1;
-        self.update_deliveries(now, |it| it.connection_ended(ConnectionEnd::Failed, now));
-        self.batches = Default::default();
-        self.order.iter_mut().for_each(|order| order.forget_client());
-        self.discard_unread();
-        self.replace_heartbeats_of(Side::Client);
-        self.actions.push_back(Action::Drop(Side::Client));
-        self.actions.extend(was_challenged.then_some(Action::Challenged { vacant: true }));
-        true
-    }
-
-    /// Keeps a push for the client's return. With no room left the session ends: a gap would be
-    /// worse than a new login.
-    pub(super) fn hold_push(&mut self, push: Packet, now: Instant) {
-        let class = Class::Push(self.retention_of(&push));
-        let Some(hold) = &mut self.hold else { return };
-        hold.pushes.push(class, frames_of(push));
-        if hold.bytes() > self.rules.limits.outage_buffer() {
-            self.end(Reason::Overloaded, now);
-        }
-    }
-
-    /// Asks whether another connection of this player may take the session over. The answer is an
-    /// [`Action::Challenged`]: yes if the client is gone, or stays silent when it should not.
-    pub fn handle_challenge(&mut self, now: Instant) {
-        let vacant = self.may_hold() && self.lanes.client.input == Input::Detached;
-        let wait =
-            if self.stream { self.heartbeat_interval(Side::Client) } else { Some(Duration::ZERO) };
-        let testable = !vacant && self.may_hold();
-        let Some((hold, wait)) = self.hold.as_mut().zip(wait).filter(|_| testable) else {
-            return self.actions.push_back(Action::Challenged { vacant });
-        };
-        if hold.challenge_ends.is_none() {
-            // A byte stream has no ping. Its client has until its next heartbeat is overdue.
-            hold.challenge_ends = Some((self.client_heard_at + wait).max(now) + CHALLENGE_WAIT);
-            if !self.stream {
-                self.ping(Side::Client, Bytes::from_static(b"tideover?"));
-            }
-        }
-    }
-
-    pub(super) fn note_client_alive(&mut self) {
-        if self.hold.as_mut().is_some_and(|hold| hold.challenge_ends.take().is_some()) {
-            self.actions.push_back(Action::Challenged { vacant: false });
-        }
-    }
-
-    /// A closing session has no use for another client.
-    pub(super) fn stop_holding(&mut self) {
-        self.note_client_alive();
-        if let Some(hold) = self.hold.take().filter(|hold| hold.keeps_pushes()) {
-            self.withhold_from_client(self.unacked_pushes(), Outcome::Unknown);
-            self.withhold_from_client(hold.pushes.frames().cloned(), Outcome::NotExecuted);
-        }
-    }
-
-    pub(super) fn expire_hold(&mut self, now: Instant) {
-        let Some(hold) = &self.hold else { return };
-        match hold.state {
-            State::Detached { until } if until <= now => self.end(Reason::HoldExpired, now),
-            State::Rejoining { until } if until <= now => self.release_pushes(now),
-            _ => {}
-        }
-        let unanswered =
-            self.hold.as_ref().and_then(|hold| hold.challenge_ends).is_some_and(|end| end <= now);
-        // A client that is not being read cannot be blamed for its silence.
-        if unanswered && !(self.wants_input(Side::Client) && self.hold_for_client(now)) {
-            self.note_client_alive();
-        }
+    #[test]
+    fn a_returning_client_gets_each_recorded_answer_once() {
+        let cx = &mut context("socket.io", |_| {});
+        let (mut hold, mut log) = (Hold::new(&opening(), cx), HandshakeLog::new(4096));
+        let connect = packet(Side::Client, "40", cx);
+        log.hear_client(&connect, None);
+        log.hear_server(&packet(Side::Server, r#"40{"sid":"a"}"#, cx), &cx.codec);
+        hold.resume(false, &log, cx);
+        assert_eq!(hold.take_step(Some(&connect), &log, cx).unwrap().answers.len(), 1);
+        assert!(hold.take_step(Some(&connect), &log, cx).is_none() && !hold.expects_repeats());
     }
 }

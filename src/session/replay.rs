@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::Matched;
+use super::rules::Matched;
 use crate::{
     message::Digest,
     protocol::{Codec, Kind, Packet},
@@ -17,7 +17,7 @@ pub(super) struct Replay {
 /// One recorded message of the client's, and what the server has to say to it.
 #[derive(Debug)]
 pub(super) struct Step {
-    /// `None` for a server's greeting.
+    /// A server's greeting answers no message.
     pub message: Option<Packet>,
     pub answers: VecDeque<Expected>,
     /// The message's route, whose `accepted` every answer must meet.

@@ -2,9 +2,11 @@
 
 use std::{ops::Deref, sync::Arc, time::Duration};
 
-use super::EnvelopeFormat;
+use http::header::SEC_WEBSOCKET_PROTOCOL;
+
+use super::acks::EnvelopeFormat;
 use crate::{
-    message::{RouteTerms, Terms},
+    message::{Digest, Opening, RouteTerms, Side, Terms},
     policy::{Backoff, RouteTable},
     protocol::{Carried, Condition, FieldPath, Protocol},
     rules::{Dedup, DedupBy, Identity, Route},
@@ -133,6 +135,68 @@ impl Rules {
 
     pub fn has_login_route(&self) -> bool {
         self.routes.iter().any(|(_, route)| route.login)
+    }
+
+    pub fn has_durable_route(&self) -> bool {
+        self.routes.iter().any(|(_, route)| route.durable.is_some())
+    }
+
+    /// Whether a login message can tell who is playing.
+    pub fn names_player_in_login(&self) -> bool {
+        self.player.as_ref().is_some_and(|identity| identity.is_in_login())
+    }
+
+    /// Whether a client can send its login before it has heard from a server.
+    pub fn login_comes_first(&self) -> bool {
+        match self.protocol.speaks_first() {
+            Some(Side::Server) => false,
+            Some(Side::Client) => !self.has_login_route(),
+            None => true,
+        }
+    }
+
+    /// Whether the server is dialled only once the client has spoken, so that it never sees a player
+    /// who turns out to be returning.
+    pub fn dials_late(&self, opening: &Opening) -> bool {
+        self.solo_hold && self.may_dial_late(opening)
+    }
+
+    /// A dial cannot wait if the server has to greet the client, or to choose a subprotocol.
+    pub fn may_dial_late(&self, opening: &Opening) -> bool {
+        let negotiates = match opening {
+            Opening::WebSocket(upgrade) => upgrade.headers.contains_key(SEC_WEBSOCKET_PROTOCOL),
+            Opening::Stream | Opening::Http => false,
+        };
+        self.names_player_in_login()
+            && !negotiates
+            && self.protocol.speaks_first() != Some(Side::Server)
+    }
+
+    /// The key of the held session that an upgrade request may resume, if it names its player.
+    pub fn resume_key(&self, opening: &Opening) -> Option<Digest> {
+        match (opening, &self.player) {
+            (Opening::WebSocket(upgrade), Some(identity)) if self.solo_hold => {
+                let player = identity.identify(&upgrade.target, &upgrade.headers)?;
+                Some(Digest::of([player, self.destination(opening)]))
+            }
+            _ => None,
+        }
+    }
+
+    /// Two connections have one destination if they differ only in their secret, and in the `t` that
+    /// Socket.IO clients add to get past caches. Another room or subprotocol is another session.
+    pub(super) fn destination(&self, opening: &Opening) -> Digest {
+        let Opening::WebSocket(upgrade) = opening else { return Digest::of([b"stream"]) };
+        let secrets = || self.player.iter().flat_map(|identity| identity.query_parameters());
+        let is_secret = |key: &str| secrets().any(|name| name == key);
+        let query = upgrade.target.query().unwrap_or_default().split('&').filter(|pair| {
+            let key = pair.split('=').next().unwrap_or_default();
+            !(is_secret(key) || (key == "t" && self.protocol.is_engine_io()))
+        });
+        let offered = upgrade.headers.get_all(SEC_WEBSOCKET_PROTOCOL).iter().map(|v| v.as_bytes());
+        Digest::of(
+            [upgrade.target.path()].into_iter().chain(query).map(str::as_bytes).chain(offered),
+        )
     }
 
     /// Whether an HTTP request carries messages that a route would have covered on a WebSocket.

@@ -128,9 +128,9 @@ fn serve(session: &mut Session, stored: &Bytes, claimed: &ClaimResult, now: Inst
         Some(Action::LookUp(key, claim)) => {
             session.handle_claim(key, claim, ClaimResult::Absent, now)
         }
-        Some(Action::Ledger(update)) => {
+        Some(Action::Sequence(update)) => {
             let (_, tickets) = update.apply(Some(stored.clone()), Duration::ZERO);
-            session.handle_ledger(Some(tickets), now);
+            session.handle_sequence_checks(Some(tickets), now);
         }
         Some(_) => {}
         None => return Side::BOTH.into_iter().any(|to| session.poll_transmit(to, now).is_some()),

@@ -89,7 +89,7 @@ impl Case {
         let setup = Setup { rules, shared, opening, address, linked: false, terms, seed: 0 };
         let mut session = Session::new(setup, now);
         if dials_late {
-            session.put_off_dial(now);
+            session.defer_dial(now);
         }
         Self {
             session,

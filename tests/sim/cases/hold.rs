@@ -63,7 +63,7 @@ fn a_session_whose_server_has_ended_its_stream_is_not_held() {
         route = [{ match = 'login', login = true, accepted = { '/result' = { present = true } } }]"#;
     let mut case = Case::start(rules(settings), &Opening::Stream, None);
     case.client_says("{\"id\":1,\"method\":\"login\",\"token\":\"ann\"}\n");
-    case.session.handle_no_seat(case.now);
+    case.session.handle_session_not_found(case.now);
     case.server_got(&["login"]);
     case.server_says(&(reply(1) + "\n"));
     assert!(case.session.player_id().is_some());

@@ -172,7 +172,7 @@ fn a_socket_io_client_that_returns_with_other_auth_data_starts_afresh() {
         let mut case = Case::new(&format!("protocol = 'socket.io'\nerror = '[]'\n{hold}"));
         case.server_says(GREETING);
         case.client_says(r#"40{"jwt":"a","room":1}"#);
-        case.session.handle_no_seat(case.now);
+        case.session.handle_session_not_found(case.now);
         case.server_says("40{}");
         case.lose_client_and_return(&[r#"42["tick"]"#]);
         case.client_says(handshake);

@@ -82,7 +82,7 @@ impl Sidecars {
             false => Opening::WebSocket(Upgrade { target, headers: HeaderMap::new() }),
         };
         let now = around.world.now;
-        match (edge, self.origin_rules.seat(&opening)) {
+        match (edge, self.origin_rules.resume_key(&opening)) {
             (Some(edge), _) => {
                 let id = around.world.edge(edge).open(now, opening.clone());
                 self.opening.push((client, (Host::Edge(edge), id), opening));
@@ -200,7 +200,7 @@ impl Sidecars {
         self.last_task += 1;
         let prepare = |session: &mut Session| {
             if server.is_none() {
-                session.put_off_dial(now);
+                session.defer_dial(now);
             }
         };
         let host = SessionHost::new(setup, prepare, now);
@@ -219,10 +219,10 @@ impl Sidecars {
         let (number, found, mut leaving) = (io.number, io.found, io.leaving.take());
         for effect in std::mem::take(&mut io.for_others) {
             match effect {
-                Effect::Action(Action::Seek(key)) => {
+                Effect::Action(Action::FindSession(key)) => {
                     self.challenge(key, Challenger::Task(number), around);
                 }
-                Effect::Action(Action::Challenged { vacant }) => {
+                Effect::Action(Action::Probed { vacant }) => {
                     match self.challengers.remove(&number) {
                         Some(challenger) if vacant => self.let_in(challenger, number, now),
                         Some(challenger) => self.turn_away(challenger, around),

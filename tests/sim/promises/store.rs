@@ -11,7 +11,7 @@ use tideover::{
     host::StoreReply,
     message::{Claim, ClaimResult, Digest, Settlement},
     protocol::Codec,
-    session::{Action, Kept, OutboxChange},
+    session::{Action, DurableMessage, OutboxChange},
 };
 
 use super::{
@@ -93,8 +93,8 @@ impl Store {
                 &Action::LookUp(call, claim) | &Action::Wait(call, claim) => {
                     StoreReply::Claim(call, claim, self.look_up(claim))
                 }
-                Action::Ledger(_) if self.health == Health::Down => StoreReply::Ledger(None),
-                Action::Ledger(update) => {
+                Action::Sequence(_) if self.health == Health::Down => StoreReply::Ledger(None),
+                Action::Sequence(update) => {
                     let (record, tickets) =
                         update.apply(self.ledgers.remove(&update.key), Duration::ZERO);
                     self.ledgers.insert(update.key, record);
@@ -135,10 +135,14 @@ impl Store {
         }
     }
 
-    fn load(&self, key: Digest, now: Instant) -> Vec<Kept> {
+    fn load(&self, key: Digest, now: Instant) -> Vec<DurableMessage> {
         let live = self.outboxes.get(&key).into_iter().flatten().filter(|it| now < it.2);
-        live.map(|(id, saved, end)| Kept { id: *id, saved: saved.clone(), time_left: *end - now })
-            .collect()
+        live.map(|(id, saved, end)| DurableMessage {
+            id: *id,
+            saved: saved.clone(),
+            time_left: *end - now,
+        })
+        .collect()
     }
 
     pub fn catch_up(&mut self, judge: &mut Judge, now: Instant) {
@@ -146,7 +150,10 @@ impl Store {
         while let Some((due, write)) = self.unwritten.pop_front_if(|it| is_up && it.0 <= now) {
             match write {
                 Write::Settle(claim, settlement) => self.settle(claim, settlement),
-                Write::Outbox(key, OutboxChange::Add(Kept { id, saved, time_left }, ..)) => {
+                Write::Outbox(
+                    key,
+                    OutboxChange::Add(DurableMessage { id, saved, time_left }, ..),
+                ) => {
                     let message = &Codec::saved_messages(saved.clone()).unwrap()[0];
                     let words = &words::read(str::from_utf8(&message.bytes).unwrap())[0];
                     let params = words.params.unwrap();

@@ -169,7 +169,7 @@ impl SessionIo for Turn<'_> {
             Effect::Action(Action::Resent) => _ = judge.events.insert("resent"),
             Effect::Action(Action::Undelivered(_)) => _ = judge.events.insert("undelivered"),
             Effect::Action(Action::Unprotected(_)) | Effect::Reloaded => {}
-            Effect::Action(Action::Seated(key)) => io.resume_key = key,
+            Effect::Action(Action::ResumeKey(key)) => io.resume_key = key,
             Effect::Action(Action::Dial) => match server.accept(world.now) {
                 Some(server) => {
                     io.attach(Side::Server, Peer::Socket(server));
@@ -188,7 +188,7 @@ impl SessionIo for Turn<'_> {
                 io.leaving = Some(client);
                 io.for_others.push(effect);
             }
-            Effect::Action(Action::Seek(_) | Action::Challenged { .. }) => {
+            Effect::Action(Action::FindSession(_) | Action::Probed { .. }) => {
                 io.for_others.push(effect);
             }
             Effect::Action(question) => store.ask(&mut io.questions, question, world.now),

@@ -8,21 +8,21 @@ use crate::{
     protocol::{Id, Kind, LONGEST_FIELD},
 };
 
-/// More than any game joins. Further ones are nobody's.
+/// No game joins this many. Messages in further ones count as no player's.
 const MOST_NAMESPACES: usize = 256;
 
 #[derive(Debug, Default)]
-pub(super) struct Namespaces(BTreeMap<Id, Standing>);
+pub(super) struct Namespaces(BTreeMap<Id, Membership>);
 
 #[derive(Debug)]
-struct Standing {
+struct Membership {
     /// Whom the client's handshake named.
     player: Option<Digest>,
     is_accepted: bool,
 }
 
 impl Namespaces {
-    /// What their names take, at most.
+    /// The most that their names can take.
     pub fn bytes(&self) -> usize {
         self.0.len() * LONGEST_FIELD
     }
@@ -33,18 +33,18 @@ impl Namespaces {
             self.0.get(&namespace).is_some_and(|it| !it.is_accepted && it.player != player);
         if self.0.len() < MOST_NAMESPACES || self.0.contains_key(&namespace) {
             let player = player.filter(|_| !is_contested);
-            self.0.insert(namespace, Standing { player, is_accepted: false });
+            self.0.insert(namespace, Membership { player, is_accepted: false });
         }
     }
 
     pub fn hear_server(&mut self, namespace: &Id, verdict: Kind) {
         match self.0.get_mut(namespace) {
-            Some(standing) if verdict == Kind::Handshake => standing.is_accepted = true,
+            Some(membership) if verdict == Kind::Handshake => membership.is_accepted = true,
             _ => drop(self.0.remove(namespace)),
         }
     }
 
-    /// Whether it has been shown a secret, and has yet to say what it makes of it.
+    /// Whether the server has been shown a secret for this namespace, and has not answered yet.
     pub fn is_judging(&self, namespace: &Id) -> bool {
         self.0.get(namespace).is_some_and(|it| !it.is_accepted && it.player.is_some())
     }

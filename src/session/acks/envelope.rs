@@ -18,7 +18,7 @@ pub struct EnvelopeFormat {
 }
 
 /// An id as JSON text.
-pub(super) type EnvelopeId = String;
+pub type EnvelopeId = String;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Envelope {
@@ -51,7 +51,7 @@ impl EnvelopeFormat {
         }
     }
 
-    /// `None` for a message that is not text.
+    /// Wraps a message, unless it is not text.
     pub(super) fn data(&self, id: &str, inner: &Message) -> Option<Message> {
         let text = str::from_utf8(&inner.bytes).ok()?;
         let nests = text.starts_with(['{', '['])
@@ -62,7 +62,8 @@ impl EnvelopeFormat {
         Some(inner.with_bytes(envelope.bytes))
     }
 
-    pub(super) fn receipt(&self, id: &str, failure: Option<Failure>) -> Message {
+    /// An ACK, or for a failure a NACK that gives its cause.
+    pub(super) fn ack(&self, id: &str, failure: Option<Failure>) -> Message {
         let Some(Failure { cause, outcome }) = failure else { return self.write("ACK", id, "") };
         self.write(
             "NACK",

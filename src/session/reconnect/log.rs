@@ -1,15 +1,15 @@
 //! Records what the client has done to its server's connection since the login, so that `reconnect`
 //! either restores all of it on a restarted server or ends the session.
 
-use super::{
-    Matched,
-    lane::packet_len,
-    pending::CallKey,
-    replay::{Expected, Step},
-};
 use crate::{
     message::Side,
     protocol::{Codec, Id, Kind, OnRestart, Packet},
+    session::{
+        action::CallKey,
+        packets::packet_len,
+        replay::{Expected, Step},
+        rules::Matched,
+    },
 };
 
 /// A replay takes a round trip for each request, so its length is limited as well as its size.
@@ -61,7 +61,7 @@ impl RestartLog {
         codec: &Codec,
     ) {
         let is_command = matches!(message.kind, Kind::Request | Kind::Notification | Kind::Unknown);
-        // The handshake and the login are in the script.
+        // The handshake and the login are in the handshake log.
         if !is_command || route.login {
             return;
         }

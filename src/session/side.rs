@@ -1,29 +1,28 @@
 //! The frames on their way to one side, and how far that side has got with closing.
 
-use std::{
-    iter,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use super::queue::{Class, FrameQueue, Retention};
-pub(super) use super::queue::{IDLE_CAPACITY, ITEM_OVERHEAD, release_if_drained};
+use super::{
+    packets::frames_of,
+    queue::{Class, FrameQueue, Retention},
+};
 use crate::{
     message::{Close, Frame},
     protocol::Packet,
 };
 
-/// More than a transport takes in one write.
+/// This is more than a transport takes in one write.
 const BACKED_UP: usize = 64 * 1024;
 /// A path that keeps up takes a burst within this time. One that does not is slower than the pushes.
 const BEHIND_AFTER: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Default)]
-pub(super) struct Lane {
+pub(super) struct SideState {
     queue: FrameQueue,
     output: Output,
-    pub input: Input,
+    input: Input,
     /// Since when this side has been out of reach.
-    pub away: Option<Instant>,
+    away: Option<Instant>,
     /// Since when pushes have been queued without a break.
     pushes_since: Option<Instant>,
     /// The side is back, and the backlog of its outage is still leaving.
@@ -51,7 +50,7 @@ pub(super) enum Input {
     Detached,
 }
 
-impl Lane {
+impl SideState {
     /// Queues a frame, unless this side can take no more.
     pub fn push(&mut self, frame: Frame) {
         let class = match frame {
@@ -124,6 +123,31 @@ impl Lane {
         self.queue.frames()
     }
 
+    pub fn input(&self) -> Input {
+        self.input
+    }
+
+    pub fn half_close_input(&mut self) {
+        self.input = Input::HalfClosed;
+    }
+
+    pub fn end_input(&mut self) {
+        self.input = Input::Ended;
+    }
+
+    /// Whether anything more is expected from this side.
+    pub fn is_listening(&self) -> bool {
+        matches!(self.input, Input::Open | Input::HalfClosed)
+    }
+
+    pub fn away_since(&self) -> Option<Instant> {
+        self.away
+    }
+
+    pub fn is_away(&self) -> bool {
+        self.away.is_some()
+    }
+
     pub fn go_away(&mut self, now: Instant) {
         self.away.get_or_insert(now);
         self.queue.start_thinning();
@@ -150,29 +174,29 @@ impl Lane {
         self.output == Output::Open
     }
 
-    /// For a side that is dead: only the `Close` is left to hand to its transport.
+    /// Drops what is queued for a side that is dead. Only the `Close` is left for its transport.
     pub fn abort(&mut self, close: Close) {
         if self.output == Output::Detached {
             self.output = Output::Closed;
         } else if self.output != Output::Closed {
-            *self = Lane { input: self.input, ..Lane::default() };
+            *self = SideState { input: self.input, ..SideState::default() };
             self.push(Frame::Close(close));
         }
     }
 
-    /// Empties the lane of a lost connection, and hands back what was queued.
+    /// Empties the queue of a lost connection, and hands back what was queued.
     pub fn detach(&mut self, now: Instant) -> FrameQueue {
-        let detached = Lane {
+        let detached = SideState {
             output: Output::Detached,
             input: Input::Detached,
             away: Some(now),
-            ..Lane::default()
+            ..SideState::default()
         };
         std::mem::replace(self, detached).queue
     }
 
     pub fn reattach(&mut self) {
-        *self = Lane::default();
+        *self = SideState::default();
     }
 
     /// Whether its transport is taking frames more slowly than they come.
@@ -200,13 +224,4 @@ impl Lane {
     pub fn is_done(&self) -> bool {
         self.is_closed() && self.input == Input::Ended
     }
-}
-
-pub(super) fn frames_of(packet: Packet) -> impl Iterator<Item = Frame> {
-    iter::once(packet.message).chain(packet.attachments).map(Frame::Data)
-}
-
-pub(super) fn packet_len(packet: &Packet) -> usize {
-    let messages = iter::once(&packet.message).chain(&packet.attachments);
-    messages.map(|message| message.bytes.len() + ITEM_OVERHEAD).sum()
 }

@@ -2,9 +2,9 @@
 //! returning client is sent the server's part of it, and a restarted server the client's.
 
 use super::{
-    Matched,
-    lane::packet_len,
+    packets::packet_len,
     replay::{self, Expected},
+    rules::Matched,
 };
 use crate::{
     message::Side,
@@ -12,11 +12,11 @@ use crate::{
     rules::OnReturn,
 };
 
-/// More steps than any handshake has, with a few namespaces besides.
+/// This is more steps than any handshake has, with a few namespaces besides.
 const MOST_STEPS: usize = 32;
 
 #[derive(Debug)]
-pub(super) struct Script {
+pub(super) struct HandshakeLog {
     /// A step keeps its position, since a returning client's progress is noted by positions.
     steps: Vec<Step>,
     /// The login that awaits its verdict.
@@ -31,7 +31,7 @@ pub(super) struct Script {
 #[derive(Debug, Default)]
 pub(super) struct Step {
     /// The client's message, or `None` for a server's greeting.
-    pub prompt: Option<Packet>,
+    pub request: Option<Packet>,
     pub answers: Vec<Packet>,
     /// The route, if this is the login.
     pub login: Option<Matched>,
@@ -48,7 +48,7 @@ pub(super) enum Leaving {
 
 impl Step {
     pub fn is_blank(&self) -> bool {
-        self.prompt.is_none() && self.answers.is_empty()
+        self.request.is_none() && self.answers.is_empty()
     }
 
     /// Whether this is a login whose recorded answer may be out of date. By default that is one
@@ -64,11 +64,11 @@ impl Step {
     }
 
     fn bytes(&self) -> usize {
-        self.prompt.iter().chain(&self.answers).map(packet_len).sum()
+        self.request.iter().chain(&self.answers).map(packet_len).sum()
     }
 }
 
-impl Script {
+impl HandshakeLog {
     pub fn new(limit: usize) -> Self {
         Self {
             steps: Vec::new(),
@@ -81,7 +81,7 @@ impl Script {
     }
 
     /// Whether it holds the whole beginning, and can stand in for it.
-    pub fn is_whole(&self) -> bool {
+    pub fn is_complete(&self) -> bool {
         !self.is_abandoned && self.pending_login.is_none()
     }
 
@@ -102,7 +102,7 @@ impl Script {
         if self.is_abandoned || (login.is_none() && packet.kind != Kind::Handshake) {
             return;
         }
-        let step = Step { prompt: Some(packet.clone()), login, ..Step::default() };
+        let step = Step { request: Some(packet.clone()), login, ..Step::default() };
         match step.login {
             Some(_) => self.pending_login = Some(step),
             None => self.steps.push(step),
@@ -148,7 +148,7 @@ impl Script {
         }
         let topic = codec.topic(answer);
         let awaits_it = |step: &Step| {
-            !step.is_answered && step.prompt.as_ref().is_none_or(|it| codec.topic(it) == topic)
+            !step.is_answered && step.request.as_ref().is_none_or(|it| codec.topic(it) == topic)
         };
         match self.steps.iter().position(awaits_it) {
             None if self.pending_login.is_none() => self.steps.len().checked_sub(1),
@@ -162,10 +162,10 @@ impl Script {
         let topic = codec.topic(goodbye);
         let is_left = |step: &Step| {
             let fits = |it: &Packet| it.kind != Kind::Handshake || codec.topic(it) == topic;
-            step.prompt.as_ref().is_some_and(fits)
+            step.request.as_ref().is_some_and(fits)
         };
-        let prompted = self.steps.iter_mut().filter(|step| step.prompt.is_some());
-        let (left, others): (Vec<_>, Vec<_>) = prompted.partition(|step| is_left(step));
+        let requested = self.steps.iter_mut().filter(|step| step.request.is_some());
+        let (left, others): (Vec<_>, Vec<_>) = requested.partition(|step| is_left(step));
         if left.is_empty() || others.is_empty() || left.iter().any(|step| step.login.is_some()) {
             return Leaving::Session;
         }
@@ -196,7 +196,7 @@ impl Script {
             _ => Some(Expected::Anything),
         };
         self.steps.iter().map(move |step| replay::Step {
-            message: step.prompt.clone(),
+            message: step.request.clone(),
             answers: step.answers.iter().filter_map(expected).collect(),
             route: step.login.clone(),
             delivers_push: step.needs_fresh_answer(),
@@ -224,10 +224,10 @@ mod tests {
     fn endless_handshakes_take_no_more_room() {
         let mut handshake = Packet::unknown(Message::text("40"));
         handshake.kind = Kind::Handshake;
-        let mut script = Script::new(1 << 20);
+        let mut log = HandshakeLog::new(1 << 20);
         for _ in 0..1000 {
-            script.hear_client(&handshake, None);
+            log.hear_client(&handshake, None);
         }
-        assert_eq!((script.bytes(), script.is_whole()), (0, false));
+        assert_eq!((log.bytes(), log.is_complete()), (0, false));
     }
 }

@@ -7,8 +7,10 @@ use std::{
 
 use foldhash::HashMap;
 
-use super::{lane::IDLE_CAPACITY, pending::CallKey};
-use crate::message::{Claim, ClaimResult, Delivery, Digest, RepeatPeriod, Settlement};
+use crate::{
+    message::{Claim, ClaimResult, Delivery, Digest, RepeatPeriod, Settlement},
+    session::{action::CallKey, queue::IDLE_CAPACITY},
+};
 
 /// About what a record costs in the table and its index, without its reply.
 const RECORD_OVERHEAD: usize = 256;
@@ -17,18 +19,18 @@ const SWEEP_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(super) struct ReplyCache {
-    records: HashMap<Digest, Record>,
+    records: HashMap<Digest, Entry>,
     expiries: BTreeSet<(Instant, Digest)>,
     reply_bytes: usize,
 }
 
 #[derive(Debug)]
-struct Record {
+struct Entry {
     fingerprint: Digest,
     state: State,
     /// When it was settled, and for how long after that it is kept.
     life: Option<(Instant, Duration)>,
-    /// Counted from when it was settled.
+    /// The period in which an equal request is new. It counts from when the record was settled.
     repeats: Option<RepeatPeriod>,
 }
 
@@ -54,7 +56,7 @@ impl ReplyCache {
 
     pub fn start(&mut self, claim: &Claim, call: CallKey) {
         let (fingerprint, state) = (claim.fingerprint, State::Running(call));
-        self.insert(claim.key, Record { fingerprint, state, life: None, repeats: None });
+        self.insert(claim.key, Entry { fingerprint, state, life: None, repeats: None });
     }
 
     /// Replies may fill three quarters of `limit`. Past that, only the fact that the request ran
@@ -70,7 +72,7 @@ impl ReplyCache {
         };
         let (fingerprint, state) = (claim.fingerprint, State::Settled(result));
         let life = Some((now, claim.window));
-        self.insert(claim.key, Record { fingerprint, state, life, repeats: None });
+        self.insert(claim.key, Entry { fingerprint, state, life, repeats: None });
     }
 
     /// Whether this cache, and not the store, has the settled record of a request.
@@ -116,14 +118,14 @@ impl ReplyCache {
         self.reply_bytes + self.records.len() * RECORD_OVERHEAD
     }
 
-    fn insert(&mut self, key: Digest, record: Record) {
+    fn insert(&mut self, key: Digest, record: Entry) {
         self.remove(key);
         self.reply_bytes += record.reply_len();
         self.expiries.extend(record.expiry().map(|expiry| (expiry, key)));
         self.records.insert(key, record);
     }
 
-    fn take(&mut self, key: Digest) -> Option<Record> {
+    fn take(&mut self, key: Digest) -> Option<Entry> {
         let record = self.records.remove(&key)?;
         self.reply_bytes -= record.reply_len();
         if let Some(expiry) = record.expiry() {
@@ -133,7 +135,7 @@ impl ReplyCache {
     }
 }
 
-impl Record {
+impl Entry {
     fn expiry(&self) -> Option<Instant> {
         self.life.map(|(settled, kept_for)| settled + kept_for)
     }

@@ -1,0 +1,123 @@
+//! What every part of a session is handed: the rules, the codec, the time and the outputs.
+
+use std::{collections::VecDeque, sync::Arc, time::Instant};
+
+use rand::{SeedableRng, rngs::SmallRng};
+
+use super::{
+    action::{Action, LONGEST_PAYLOAD},
+    closing::Closing,
+    origin_terms::OriginTerms,
+    player::CurrentPlayer,
+    queue::release_if_drained,
+    rules::{Matched, Rules},
+    send_queue::SendQueue,
+    setup::{Setup, Shared},
+    side::SideState,
+};
+use crate::{
+    message::{Digest, Frame, Message, Opening, PerSide, Side},
+    protocol::{Codec, Packet},
+};
+
+pub(super) struct Context {
+    pub rules: Arc<Rules>,
+    pub shared: Arc<Shared>,
+    pub codec: Codec,
+    pub rng: SmallRng,
+    /// The time of the event that is being handled.
+    pub now: Instant,
+    /// Whether the sides are byte streams and not WebSockets.
+    pub is_stream: bool,
+    /// Whether a link lies between this session and each side.
+    pub linked: PerSide<bool>,
+    /// A session has these if another sidecar applies the rules.
+    pub origin: Option<Box<OriginTerms>>,
+    pub reports_payloads: bool,
+    /// The path that the client opened. One player's requests to two paths are no duplicates.
+    pub path: Digest,
+    pub player: CurrentPlayer,
+    pub sides: PerSide<SideState>,
+    pub send_queue: SendQueue,
+    pub closing: Closing,
+    actions: VecDeque<Action>,
+}
+
+impl Context {
+    pub fn new(setup: Setup, now: Instant) -> Self {
+        let Setup { rules, shared, opening, address, linked, terms, seed } = setup;
+        let path = match opening {
+            Opening::WebSocket(upgrade) => Some(upgrade.target.path()),
+            Opening::Stream | Opening::Http => None,
+        };
+        Self {
+            codec: rules.protocol.codec(opening, rules.limits.message),
+            rules,
+            shared,
+            rng: SmallRng::seed_from_u64(seed),
+            now,
+            is_stream: path.is_none(),
+            linked: PerSide { client: linked, server: terms.is_some() },
+            origin: terms.map(|terms| Box::new(OriginTerms::new(terms))),
+            reports_payloads: false,
+            path: Digest::of(path),
+            player: CurrentPlayer::new(address),
+            sides: PerSide::default(),
+            send_queue: SendQueue::default(),
+            closing: Closing::default(),
+            actions: VecDeque::new(),
+        }
+    }
+
+    pub fn emit(&mut self, action: Action) {
+        self.actions.push_back(action);
+    }
+
+    pub fn poll_action(&mut self) -> Option<Action> {
+        let action = self.actions.pop_front()?;
+        release_if_drained(&mut self.actions);
+        Some(action)
+    }
+
+    /// Queues a frame for the other side, behind whatever came before it.
+    pub fn forward(&mut self, from: Side, frame: Frame) {
+        match from {
+            Side::Client => self.send_queue.push_frame(frame),
+            Side::Server => self.sides.client.push(frame),
+        }
+    }
+
+    pub fn route_of(&self, packet: &Packet) -> Matched {
+        Matched::find(&self.rules, packet.route(), |condition| self.codec.holds(packet, condition))
+    }
+
+    /// The part of a message that the report of its failure would carry.
+    pub fn excerpt(&self, message: &Message) -> Option<Box<[u8]>> {
+        self.reports_payloads
+            .then(|| message.bytes[..message.bytes.len().min(LONGEST_PAYLOAD)].into())
+    }
+
+    /// Whether the origin tells duplicates by their ids, so that this edge must not change any.
+    pub fn keeps_ids(&self) -> bool {
+        self.origin.as_ref().is_some_and(|origin| origin.keeps_ids())
+    }
+
+    /// How many bytes may be queued for a side before the other is no longer read.
+    pub fn buffer_limit(&self, to: Side) -> usize {
+        // A server that is not read gets no answers to its heartbeats, and drops the player. So an
+        // outage may queue more for the client than a slow reader may.
+        if to == Side::Client && self.sides.client.has_outage_backlog() {
+            self.rules.limits.outage_buffer()
+        } else {
+            self.rules.limits.buffer
+        }
+    }
+
+    /// The other side alone cannot queue this much for a side. The rest must be the sidecar's own
+    /// answers to a side that does not read them.
+    pub fn flood_limit(&self, to: Side) -> usize {
+        let limits = &self.rules.limits;
+        (self.buffer_limit(to).saturating_add(limits.buffer))
+            .saturating_add(limits.message.saturating_mul(2))
+    }
+}
