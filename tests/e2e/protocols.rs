@@ -145,7 +145,7 @@ async fn inspect_reads_a_har_file_and_shows_no_token() {
     let expected = r#"wss://game.example/s
 # from kind route id rule
 1 client handshake - - -
-3 client request buy "/" 7 b* (timeout 1m, rate 5/1s)
+3 client request buy "/" 7 b* (rate 5/1s)
 error: 437["timeout"]
 4 server reply - "/" 7 -"#;
     assert_eq!(inspect(&config, &har(json!([page, socket]))).await.unwrap(), expected);
