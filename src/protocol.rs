@@ -1,37 +1,49 @@
 //! Reads and writes a game's messages, as a [`Description`] says.
 //!
 //! A description compiles to a [`Protocol`]: a framing for each side and a list of shapes, of which
-//! the first that fits a message gives its kind, route and id. Each session has a [`Codec`].
+//! the first that fits a message gives its kind, route and id. Each session has a [`Codec`], which
+//! cuts its streams into messages (`input`), reads them (`parser`) and writes others (`writer`).
 
 mod address;
+mod batch;
 mod body;
 mod check;
 mod codec;
 mod condition;
+mod content;
 mod description;
+mod dictionary;
 mod document;
-mod formats;
+mod error;
+mod evasion;
 mod framer;
 mod header;
+mod heartbeat;
 mod http_transport;
 mod id;
+mod input;
 mod layout;
 mod packet;
+mod parser;
 mod path;
 mod recovery;
 mod routes;
+mod saved;
 mod shape;
 mod template;
 mod value;
 mod view;
+mod writer;
 
 use std::sync::Arc;
 
 pub use address::{Address, LONGEST_FIELD};
-pub use codec::{Codec, Heartbeat};
+pub use codec::Codec;
 pub use condition::Condition;
-pub use description::{Description, DescriptionError};
+pub use description::Description;
 pub use document::Document;
+pub use error::DescriptionError;
+pub use heartbeat::Heartbeat;
 pub use http_transport::Carried;
 pub use id::Id;
 pub use packet::{Kind, Packet, Piece};
@@ -41,10 +53,10 @@ pub use template::Template;
 pub use value::Value;
 
 use self::{
-    codec::LastDictionary, framer::Framing, http_transport::HttpTransport, layout::Layout,
-    recovery::Safety, routes::Routes, shape::Shape,
+    dictionary::LastDictionary, framer::Framing, http_transport::HttpTransport, layout::Layout,
+    recovery::Safety, routes::Routes, shape::Shape, view::View,
 };
-use crate::message::{Close, Format, Opening, PerSide, Reason, Side};
+use crate::message::{Close, Format, Message, Opening, PerSide, Reason, Side};
 
 /// A compiled [`Description`].
 #[derive(Debug, Default, PartialEq)]
@@ -68,7 +80,7 @@ pub struct Protocol {
 impl Protocol {
     pub const PRESETS: &[&str] = description::PRESETS;
 
-    /// Looks inside nothing.
+    /// The protocol that reads no message.
     pub fn opaque() -> Self {
         Self::default()
     }
@@ -83,7 +95,7 @@ impl Protocol {
     }
 
     pub fn new(description: Description) -> Result<Self, DescriptionError> {
-        let description = description.over_its_preset()?;
+        let description = description.merged_with_preset()?;
         let mut protocol = Self {
             format: description.format.map(Format::from),
             routes: Routes::new(&description),
@@ -106,12 +118,31 @@ impl Protocol {
                 }
             }
         }
-        protocol.check(&description)?;
+        check::description(&protocol, &description)?;
         Ok(protocol)
     }
 
     pub fn codec(self: &Arc<Self>, opening: &Opening, message_limit: usize) -> Codec {
         Codec::new(self.clone(), opening, message_limit)
+    }
+
+    /// Parses a path such as `/params/key`, or the name that the description gives to a field.
+    pub fn field(&self, text: &str) -> Result<FieldPath, DescriptionError> {
+        let path = text.parse()?;
+        check::field(self, &path)?;
+        Ok(path)
+    }
+
+    pub fn condition(&self, table: &toml::Table) -> Result<Condition, DescriptionError> {
+        let condition = Condition::try_from(table.clone())?;
+        condition.paths().try_for_each(|path| check::field(self, path))?;
+        Ok(condition)
+    }
+
+    /// Returns the template if an error can be written from it.
+    pub fn error_template(&self, template: &Template) -> Result<Template, DescriptionError> {
+        check::error_template(self, template)?;
+        Ok(template.clone())
     }
 
     pub fn is_opaque(&self) -> bool {
@@ -175,7 +206,7 @@ impl Protocol {
         self.on_restart
     }
 
-    /// Where the sidecar's own close means "come back", gives it the code that the client takes so.
+    /// Gives the sidecar's own close for a passing cause the code on which the client reconnects.
     pub fn adapt_close(&self, close: &mut Close) {
         let temporary = [
             Reason::ShuttingDown,
@@ -230,6 +261,19 @@ impl Protocol {
     /// Whether an error can be written with no template from the configuration.
     pub fn has_error_reply(&self) -> bool {
         self.shapes(Side::Server, Kind::Reply).any(|shape| shape.template.is_some())
+    }
+
+    /// Gives access to the fields of a packet, unless it fits no shape.
+    fn view<'a>(&'a self, packet: &'a Packet) -> Option<View<'a>> {
+        let parsed = packet.parsed.as_ref()?;
+        let shape = self.shapes.get(parsed.shape)?;
+        let layout = &self.layouts[shape.layout];
+        Some(View { shape, layout, message: &packet.message.bytes, spans: &parsed.spans })
+    }
+
+    /// Engine.IO sends binary data as text, in base64, where a client asks for that.
+    fn is_attachment(&self, message: &Message) -> bool {
+        message.format == Format::Binary || (self.engine_io && message.bytes.starts_with(b"b"))
     }
 
     fn shapes(&self, from: Side, kind: Kind) -> impl Iterator<Item = &Shape> {

@@ -14,11 +14,11 @@ pub struct Address {
     id: Id,
     pub(super) shape: Option<usize>,
     pub(super) format: Format,
-    /// The route and then the shape's kept fields, as they were sent, each after its length.
+    /// The route and then the shape's `address_fields`, as they were sent, each after its length.
     parts: Arc<[u8]>,
 }
 
-/// In place of a length, for a field that is missing or too long.
+/// This stands in place of the length of a field that is missing or too long.
 const ABSENT: u16 = u16::MAX;
 
 impl Address {
@@ -31,9 +31,11 @@ impl Address {
         };
         keep(Some(request.route()));
         if let Some(view) = view {
-            view.shape.kept.iter().for_each(|path| keep(view.raw(path)));
+            for path in &view.shape.address_fields {
+                keep(view.raw(path));
+            }
         }
-        let shape = request.reading.as_ref().map(|reading| reading.shape);
+        let shape = request.parsed.as_ref().map(|parsed| parsed.shape);
         let id = request.id.clone().unwrap_or_else(|| Id::new(&Scalar::Null, None));
         Self { id, shape, format: request.message.format, parts: parts.into() }
     }
@@ -46,27 +48,35 @@ impl Address {
         self.id.heap_bytes() + self.parts.len()
     }
 
-    /// Empty if it is longer than 1 KiB.
+    /// The route, which is empty if it was longer than 1 KiB.
     pub fn route(&self) -> &[u8] {
         self.part(0).unwrap_or_default()
     }
 
     pub(super) fn get(&self, protocol: &Protocol, path: &FieldPath) -> Option<Scalar<'_>> {
         let shape = protocol.shapes.get(self.shape?)?;
-        let place = shape.resolve(path).0;
-        let position = shape.kept.iter().position(|kept| shape.resolve(kept).0 == place)?;
+        let location = shape.resolve(path).0;
+        let position =
+            shape.address_fields.iter().position(|it| shape.resolve(it).0 == location)?;
         view::decode(shape, &protocol.layouts[shape.layout], path, self.part(1 + position)?)
     }
 
     fn part(&self, position: usize) -> Option<&[u8]> {
         let mut rest = &self.parts[..];
-        let mut parts = std::iter::from_fn(|| {
+        for index in 0..=position {
             let (length, after) = rest.split_first_chunk()?;
-            let length = Some(u16::from_le_bytes(*length)).filter(|length| *length != ABSENT);
-            let (part, after) = after.split_at(length.unwrap_or(0).into());
+            let (part, after) = match u16::from_le_bytes(*length) {
+                ABSENT => (None, after),
+                length => {
+                    let (part, after) = after.split_at(length.into());
+                    (Some(part), after)
+                }
+            };
+            if index == position {
+                return part;
+            }
             rest = after;
-            Some(length.map(|_| part))
-        });
-        parts.nth(position)?
+        }
+        None
     }
 }

@@ -19,7 +19,7 @@ use super::{path::Segment, value::Scalar};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Body {
-    /// Not read.
+    /// The body is not read.
     #[default]
     Bytes,
     Json,
@@ -43,7 +43,7 @@ pub enum Key<'a> {
     Name(Cow<'a, [u8]>),
     /// A protobuf field's number, or a MessagePack key that is a number.
     Number(u64),
-    /// A place in a list.
+    /// An index in a list.
     Position(u64),
 }
 
@@ -62,14 +62,14 @@ impl Body {
         matches!(self, Self::Json | Self::CaselessJson)
     }
 
-    /// Whether a key that is not `segment` stands in for it.
+    /// Whether the key is `segment` in any letter case, in a body where that counts.
     #[inline]
-    pub fn takes_for(self, key: &Key, segment: &Segment) -> bool {
+    pub fn matches_ignoring_case(self, key: &Key, segment: &Segment) -> bool {
         self == Self::CaselessJson
             && matches!(key, Key::Name(name) if name.eq_ignore_ascii_case(segment.name.as_bytes()))
     }
 
-    /// Visits a container's members. Fails, perhaps after some visits, if it is not one.
+    /// Visits a container's members. This fails, perhaps after some visits, if it is no container.
     pub fn scan<'a>(self, container: &'a [u8], visit: impl FnMut(Member<'a>)) -> Option<()> {
         match self {
             Self::Bytes => None,
@@ -121,7 +121,7 @@ impl Body {
         }
     }
 
-    /// One spelling for all values that mean the same.
+    /// Gives one spelling to all values that mean the same.
     #[inline]
     pub fn normalize(self, value: Scalar<'_>) -> Scalar<'_> {
         match &value {
@@ -143,7 +143,7 @@ impl Body {
         }
     }
 
-    /// A copy with the field set, added or (for `None`) removed. Its parent has to exist.
+    /// Makes a copy with the field set, added or (for `None`) removed. Its parent has to exist.
     pub fn patch(
         self,
         container: &[u8],
@@ -171,15 +171,15 @@ impl Body {
 
     /// The member that counts for a key, if there is one. Fails if this is no container.
     fn member<'a>(self, container: &'a [u8], key: &Segment) -> Option<Option<Member<'a>>> {
-        let (mut exact, mut respelt) = (None, None);
+        let (mut exact, mut other_case) = (None, None);
         self.scan(container, |member| {
             if member.key.is(key) {
                 exact = Some(member);
-            } else if self.takes_for(&member.key, key) {
-                respelt = Some(member);
+            } else if self.matches_ignoring_case(&member.key, key) {
+                other_case = Some(member);
             }
         })?;
-        Some(exact.or(respelt))
+        Some(exact.or(other_case))
     }
 
     /// The container that a value is or holds.
@@ -213,7 +213,8 @@ impl Body {
         self.scan(container, |member| {
             if member.key == *key {
                 out.extend(&container[copied..member.start]);
-                (copied, removed) = (member.value.end, removed + 1);
+                copied = member.value.end;
+                removed += 1;
             }
         })?;
         out.extend(&container[copied..]);

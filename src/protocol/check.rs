@@ -1,93 +1,84 @@
 //! Refuses fields, conditions and templates that could never work with a protocol.
 
-use super::{
-    Condition, Description, DescriptionError, FieldPath, Kind, Protocol, Template, shape::Shape,
-};
+use super::{Description, DescriptionError, FieldPath, Kind, Protocol, Template, shape::Shape};
 use crate::message::Side;
 
-impl Protocol {
-    /// A path such as `/params/key`, or a field that the description names.
-    pub fn field(&self, text: &str) -> Result<FieldPath, DescriptionError> {
-        let path = text.parse()?;
-        self.check_path(&path)?;
-        Ok(path)
+/// Checks a protocol against the description that it was compiled from.
+pub fn description(protocol: &Protocol, description: &Description) -> Result<(), DescriptionError> {
+    templates(protocol, description)?;
+    if protocol.has_requests() && !has_replies(protocol) {
+        return Err("`messages` has a `request`, but has no `reply` from the server".into());
     }
+    if let Some(code) = description.retry_code
+        && !matches!(code, 1000 | 1001 | 1011..=1013 | 3000..=4999)
+    {
+        let cause = "expected 1000, 1001, 1011 to 1013, or 3000 to 4999";
+        return Err(DescriptionError::from(cause).under(["retry_code".into()]));
+    }
+    let has_layout = description.header.is_some() || description.body.is_some();
+    if protocol.is_opaque() && (has_layout || protocol.is_framed()) {
+        return Err("a description needs `messages`, or a `preset` that has them".into());
+    }
+    for path in description.echo.iter().flat_map(|paths| &paths.0) {
+        field(protocol, path).map_err(|error| error.under(["echo".into()]))?;
+    }
+    for (name, path) in &description.fields {
+        field(protocol, path).map_err(|error| error.under(["fields".into(), name.clone()]))?;
+    }
+    Ok(())
+}
 
-    pub fn condition(&self, table: &toml::Table) -> Result<Condition, DescriptionError> {
-        let condition = Condition::try_from(table.clone())?;
-        condition.paths().try_for_each(|path| self.check_path(path))?;
-        Ok(condition)
+/// Checks that a message of some shape can have this field.
+pub fn field(protocol: &Protocol, path: &FieldPath) -> Result<(), DescriptionError> {
+    if protocol.shapes.iter().any(|shape| shape.can_have(path, &protocol.layouts[shape.layout])) {
+        return Ok(());
     }
+    Err(path.unknown())
+}
 
-    /// The template, if an error can be written from it.
-    pub fn error_template(&self, template: &Template) -> Result<Template, DescriptionError> {
-        let mut fault = None;
-        for reply in self.shapes(Side::Server, Kind::Reply) {
-            match self.check_template(template, reply) {
-                Ok(()) => return Ok(template.clone()),
-                Err(error) => fault = fault.or(Some(error)),
-            }
+/// Checks that an error can be written from the template, in at least one shape of reply.
+pub fn error_template(protocol: &Protocol, error: &Template) -> Result<(), DescriptionError> {
+    let mut first_fault = None;
+    for reply in protocol.shapes(Side::Server, Kind::Reply) {
+        match template(protocol, error, reply) {
+            Ok(()) => return Ok(()),
+            Err(fault) => first_fault = first_fault.or(Some(fault)),
         }
-        Err(fault.unwrap_or_else(|| "this protocol has no replies to write an error in".into()))
     }
+    Err(first_fault.unwrap_or_else(|| "this protocol has no replies to write an error in".into()))
+}
 
-    fn check_path(&self, path: &FieldPath) -> Result<(), DescriptionError> {
-        if self.shapes.iter().any(|shape| shape.can_have(path, &self.layouts[shape.layout])) {
-            return Ok(());
-        }
-        Err(path.unknown())
-    }
+fn has_replies(protocol: &Protocol) -> bool {
+    protocol.shapes(Side::Server, Kind::Reply).next().is_some()
+}
 
-    pub(super) fn check(&self, description: &Description) -> Result<(), DescriptionError> {
-        self.check_templates(description)?;
-        if self.has_requests() && self.shapes(Side::Server, Kind::Reply).next().is_none() {
-            return Err("`messages` has a `request`, but has no `reply` from the server".into());
-        }
-        if description
-            .retry_code
-            .is_some_and(|code| !matches!(code, 1000 | 1001 | 1011..=1013 | 3000..=4999))
-        {
-            let cause = "expected 1000, 1001, 1011 to 1013, or 3000 to 4999";
-            return Err(DescriptionError::from(cause).under(["retry_code".into()]));
-        }
-        let describes = description.header.is_some() || description.body.is_some();
-        if self.is_opaque() && (describes || self.is_framed()) {
-            return Err("a description needs `messages`, or a `preset` that has them".into());
-        }
-        let echoes = description.echo.iter().flat_map(|paths| &paths.0);
-        let echoes = echoes.map(|path| (path, vec!["echo".into()]));
-        let fields = description
-            .fields
-            .iter()
-            .map(|(name, path)| (path, vec!["fields".into(), name.clone()]));
-        echoes
-            .chain(fields)
-            .try_for_each(|(path, key)| self.check_path(path).map_err(|error| error.under(key)))
+fn templates(protocol: &Protocol, description: &Description) -> Result<(), DescriptionError> {
+    // A reply shape whose header lacks a field of the error has no template, so the loop skips it.
+    if let Some(error) = &description.error
+        && has_replies(protocol)
+    {
+        error_template(protocol, error).map_err(|fault| fault.under(["error".into()]))?;
     }
+    for shape in &protocol.shapes {
+        let Some(text) = &shape.template else { continue };
+        let is_own = description.messages[shape.position].template.is_some();
+        let key = if is_own { shape.key("template") } else { vec!["error".into()] };
+        template(protocol, text, shape).map_err(|error| error.under(key))?;
+    }
+    Ok(())
+}
 
-    fn check_templates(&self, description: &Description) -> Result<(), DescriptionError> {
-        // A reply shape whose header lacks a field of the error goes without. One must have them all.
-        if let Some(error) = &description.error
-            && self.shapes(Side::Server, Kind::Reply).next().is_some()
-        {
-            self.error_template(error).map_err(|fault| fault.under(["error".into()]))?;
-        }
-        self.shapes.iter().try_for_each(|shape| {
-            let Some(template) = &shape.template else { return Ok(()) };
-            let is_own = description.messages[shape.position].template.is_some();
-            let key = if is_own { shape.key("template") } else { vec!["error".into()] };
-            self.check_template(template, shape).map_err(|error| error.under(key))
-        })
+fn template(
+    protocol: &Protocol,
+    template: &Template,
+    shape: &Shape,
+) -> Result<(), DescriptionError> {
+    let is_field = |name: &str| field(protocol, &FieldPath::named(name)).is_ok();
+    template.check(&protocol.layouts[shape.layout], is_field)?;
+    if protocol.engine_io && shape.kind == Kind::Reply && !template.is_list() {
+        return Err("a Socket.IO client hangs up on an ack that is not a list of arguments: \
+                    put the template in square brackets"
+            .into());
     }
-
-    fn check_template(&self, template: &Template, shape: &Shape) -> Result<(), DescriptionError> {
-        let is_field = |name: &str| self.check_path(&FieldPath::named(name)).is_ok();
-        template.check(&self.layouts[shape.layout], is_field)?;
-        if self.engine_io && shape.kind == Kind::Reply && !template.is_list() {
-            return Err("a Socket.IO client hangs up on an ack that is not a list of arguments: \
-                        put the template in square brackets"
-                .into());
-        }
-        Ok(())
-    }
+    Ok(())
 }

@@ -1,143 +1,100 @@
-//! One session's use of a protocol. This file turns what a side sends into packets.
+//! One session's use of a protocol: it turns what each side sends into packets, reads their fields,
+//! and writes the sidecar's own messages.
 
-mod batch;
-mod classify;
-mod compose;
-mod content;
-mod dictionary;
-mod evasion;
-mod heartbeat;
-mod patch;
-mod saved;
+use std::sync::Arc;
 
-use std::{sync::Arc, time::Duration};
+use bytes::Bytes;
 
-use self::dictionary::Dictionary;
-pub use self::{dictionary::LastDictionary, heartbeat::Heartbeat};
 use super::{
-    Condition, FieldPath, Id, Kind, OnRestart, Packet, Piece, Protocol, Value, body::json,
-    formats::Formats, framer::Framer, shape::Shape, value::Scalar, view::View,
+    Address, Condition, FieldPath, Heartbeat, Id, Kind, OnRestart, Packet, Piece, Protocol,
+    Template, Value, batch,
+    body::json,
+    content, evasion,
+    heartbeat::HeartbeatWriter,
+    input::{Input, MAX_PARTS},
+    parser::Parser,
+    saved,
+    shape::Shape,
+    value::Scalar,
+    view::View,
+    writer::Writer,
 };
-use crate::message::{Digest, Format, Message, Opening, PerSide, Reason, Side};
-
-/// The most members of a batch, and the most attachments of a packet.
-const MOST_PARTS: usize = 4096;
+use crate::message::{Digest, Failure, Format, Message, Opening, PerSide, Reason, Side};
 
 #[derive(Debug)]
 pub struct Codec {
-    protocol: Arc<Protocol>,
-    is_websocket: bool,
-    message_limit: usize,
+    parser: Parser,
     inputs: PerSide<Input>,
-    announced_interval: PerSide<Option<Duration>>,
-    dictionary: Option<Arc<Dictionary>>,
-    heartbeats_made: u32,
-    formats: Formats,
-    /// The positions of the shapes whose `handshake` condition the server's handshake has met.
-    unlocked: Vec<usize>,
-}
-
-#[derive(Debug, Default)]
-struct Input {
-    framer: Framer,
-    /// A WebSocket message that is empty, or of the format that is not read.
-    unread: Option<Message>,
-    incomplete: Option<Box<Incomplete>>,
-}
-
-/// A packet whose attachments are still coming.
-#[derive(Debug)]
-struct Incomplete {
-    packet: Packet,
-    expected: usize,
-    size: usize,
+    heartbeats: HeartbeatWriter,
+    message_limit: usize,
 }
 
 impl Codec {
     pub(super) fn new(protocol: Arc<Protocol>, opening: &Opening, message_limit: usize) -> Self {
         Self {
-            protocol,
-            is_websocket: matches!(opening, Opening::WebSocket(_)),
-            message_limit,
+            parser: Parser::new(protocol, opening),
             inputs: PerSide::default(),
-            announced_interval: PerSide::default(),
-            dictionary: None,
-            heartbeats_made: 0,
-            formats: Formats::default(),
-            unlocked: Vec::new(),
+            heartbeats: HeartbeatWriter::default(),
+            message_limit,
         }
     }
 
-    /// What it holds of messages that are not whole yet, or not read yet.
-    pub fn buffered_bytes(&self) -> usize {
-        let held = |Input { framer, unread, incomplete }: &Input| {
-            let attached =
-                |it: &Incomplete| it.size + it.packet.attachments.capacity() * size_of::<Message>();
-            framer.buffered_bytes()
-                + unread.as_ref().map_or(0, |message| message.bytes.len())
-                + incomplete.as_deref().map_or(0, attached)
-        };
-        held(&self.inputs.client) + held(&self.inputs.server)
-    }
-
     pub fn protocol(&self) -> &Arc<Protocol> {
-        &self.protocol
+        self.parser.protocol()
     }
 
     pub fn set_message_limit(&mut self, limit: usize) {
         self.message_limit = limit;
     }
 
+    /// The memory held by messages that are not whole yet, or not read yet.
+    pub fn buffered_bytes(&self) -> usize {
+        self.inputs.client.buffered_bytes() + self.inputs.server.buffered_bytes()
+    }
+
+    // These methods turn what a side sends into packets.
+
     /// Takes what a side sent. Call [`Codec::next`] until it gives `None` before feeding more.
     pub fn feed(&mut self, from: Side, message: Message) {
-        if self.is_read(self.protocol.format, message.format) && !message.bytes.is_empty() {
-            self.inputs[from].framer.feed(message);
+        if self.reads(message.format) && !message.bytes.is_empty() {
+            self.inputs[from].feed(message);
         } else {
-            self.inputs[from].unread = Some(message);
+            self.inputs[from].feed_unframed(message);
         }
     }
 
-    /// The next whole message. One that fits no shape is of [`Kind::Unknown`].
+    /// Takes the next whole message. One that fits no shape is of [`Kind::Unknown`].
     pub fn next(&mut self, from: Side) -> Result<Option<Piece>, Reason> {
         loop {
-            let input = &mut self.inputs[from];
-            let message = match input.unread.take() {
-                Some(message) => Some(message),
-                None => input.framer.next(&self.protocol.framing[from], self.message_limit)?,
+            let (protocol, input) = (self.parser.protocol(), &mut self.inputs[from]);
+            let Some(message) = input.next_message(&protocol.framing[from], self.message_limit)?
+            else {
+                return Ok(None);
             };
-            let Some(message) = message else { return Ok(None) };
-            let incomplete = match input.incomplete.take() {
-                Some(incomplete) => {
-                    if !self.is_attachment(&message) {
-                        return Err(Reason::Malformed);
-                    }
-                    incomplete.attach(message, self.message_limit)?
+            if input.awaits_attachment() {
+                if !protocol.is_attachment(&message) {
+                    return Err(Reason::Malformed);
                 }
-                None if self.protocol.batches && json::is_array(&message.bytes) => {
-                    return self.split_batch(from, message).map(Some);
+                if let Some(packet) = input.attach(message, self.message_limit)? {
+                    return Ok(Some(Piece::One(packet)));
                 }
-                None => {
-                    let packet = self.admit(from, message)?;
-                    match self.attachments_of(&packet)? {
-                        0 => return Ok(Some(Piece::One(packet))),
-                        expected => Box::new(Incomplete {
-                            size: packet.message.bytes.len(),
-                            packet,
-                            expected,
-                        }),
-                    }
+            } else if protocol.batches && json::is_array(&message.bytes) {
+                let protocol = protocol.clone();
+                let trailer = protocol.framing[from].trailer();
+                return batch::split(message, from, trailer, |it| self.receive(from, it)).map(Some);
+            } else {
+                let packet = self.receive(from, message)?;
+                match self.attachment_count(&packet)? {
+                    0 => return Ok(Some(Piece::One(packet))),
+                    count => self.inputs[from].await_attachments(packet, count),
                 }
-            };
-            if incomplete.packet.attachments.len() == incomplete.expected {
-                return Ok(Some(Piece::One(incomplete.packet)));
             }
-            self.inputs[from].incomplete = Some(incomplete);
         }
     }
 
-    /// The start of a message that a stream ended in the middle of.
+    /// Takes the start of a message that a stream ended in the middle of.
     pub fn remainder(&mut self, from: Side) -> Option<Message> {
-        self.inputs[from].framer.remainder()
+        self.inputs[from].take_remainder()
     }
 
     /// Forgets what a lost connection had half sent.
@@ -145,146 +102,210 @@ impl Codec {
         self.inputs[from] = Input::default();
     }
 
-    pub fn field(&self, packet: &Packet, path: &FieldPath) -> Option<Value> {
-        self.view(packet)?.get(path).filter(|value| *value != Scalar::Null).map(Scalar::into_owned)
-    }
-
-    /// Equal for a handshake message, its repeat and its answer: the route within its scope.
-    pub fn topic(&self, packet: &Packet) -> Id {
-        let view = self.view(packet);
-        let scope = view.as_ref().and_then(|view| view.get(view.shape.scope.as_ref()?));
-        Id::new(&Scalar::text_or_raw(packet.route()), scope.as_ref())
-    }
-
-    /// Its namespace, in a protocol that has them.
-    pub fn scope(&self, packet: &Packet) -> Option<Id> {
-        let view = self.view(packet)?;
-        Some(Id::new(&view.get(view.shape.scope.as_ref()?)?, None))
-    }
-
-    pub fn holds(&self, packet: &Packet, condition: &Condition) -> bool {
-        self.view(packet).is_some_and(|view| condition.holds(&view))
+    /// Reads one whole message, and remembers nothing of it.
+    pub fn classify(&self, from: Side, message: Message) -> Packet {
+        self.parser.classify(from, message)
     }
 
     /// Whether messages in this format are read at all.
     pub fn reads(&self, format: Format) -> bool {
-        self.is_read(self.protocol.format, format)
+        self.parser.allows(self.protocol().format, format)
     }
 
-    /// Whether the reply to this request may take any time, or never come.
-    pub fn is_open_ended(&self, request: &Packet) -> bool {
-        self.shape_of(request).is_some_and(|shape| shape.is_open_ended)
-    }
-
-    /// Whether the server answers this handshake of the client's.
-    pub fn is_answered(&self, handshake: &Packet) -> bool {
-        self.shape_of(handshake).is_none_or(|shape| shape.is_answered)
-    }
-
-    /// Whether a session in which the server sent this handshake can be held or reconnected.
-    pub fn is_replayable(&self, handshake: &Packet) -> bool {
-        self.shape_of(handshake).is_none_or(|shape| shape.is_replayable)
-    }
-
-    /// What `reconnect` does about this message of the client's, unless its route says otherwise.
-    pub fn on_restart(&self, packet: &Packet) -> OnRestart {
-        self.shape_of(packet).and_then(|shape| shape.on_restart).unwrap_or(self.protocol.on_restart)
-    }
-
-    /// A digest of the fields that the client keeps from this handshake of the server's.
-    pub fn stable_fields(&self, handshake: &Packet) -> Digest {
-        let inflated = self.inflate(handshake);
-        let view = self.view(inflated.as_ref().unwrap_or(handshake));
-        Digest::of(view.into_iter().flat_map(|view| {
-            view.shape.stable.iter().map(move |path| view.raw(path).unwrap_or_default())
-        }))
-    }
-
-    fn shape_of(&self, packet: &Packet) -> Option<&Shape> {
-        self.protocol.shapes.get(packet.reading.as_ref()?.shape)
-    }
-
-    /// The shapes of one kind that apply to a side of this connection, with their positions.
-    fn shapes(&self, from: Side, kind: Kind) -> impl Iterator<Item = (usize, &Shape)> {
-        self.protocol.shapes.iter().enumerate().filter(move |&(position, shape)| {
-            shape.from == from && shape.kind == kind && self.is_unlocked(position, shape)
-        })
-    }
-
-    fn is_unlocked(&self, position: usize, shape: &Shape) -> bool {
-        shape.handshake.is_none() || self.unlocked.contains(&position)
-    }
-
-    fn view<'a>(&'a self, packet: &'a Packet) -> Option<View<'a>> {
-        let reading = packet.reading.as_ref()?;
-        let shape = self.protocol.shapes.get(reading.shape)?;
-        let layout = &self.protocol.layouts[shape.layout];
-        Some(View { shape, layout, message: &packet.message.bytes, spans: &reading.spans })
-    }
-
-    fn is_read(&self, wanted: Option<Format>, format: Format) -> bool {
-        !self.is_websocket || wanted.is_none_or(|wanted| wanted == format)
-    }
-
-    /// Reads a message that has just arrived.
-    fn admit(&mut self, from: Side, message: Message) -> Result<Packet, Reason> {
+    /// Reads a message that has just arrived, and learns from it.
+    fn receive(&mut self, from: Side, message: Message) -> Result<Packet, Reason> {
         let packet = self.classify(from, message);
-        self.formats.observe(from, &packet);
-        if packet.kind == Kind::Handshake {
-            return Ok(self.shake_hands(from, packet));
-        }
+        self.heartbeats.observe(from, &packet);
         match (from, packet.kind) {
-            (Side::Client, Kind::Unknown)
-                if !packet.has_shape() && self.is_disguised(&packet.message) =>
-            {
+            (Side::Client, Kind::Handshake) => Ok(self.drop_unknown_dictionary_version(packet)),
+            (Side::Server, Kind::Handshake) => {
+                let inflated = self.parser.inflate(&packet, self.message_limit);
+                let handshake = inflated.as_ref().unwrap_or(&packet);
+                self.heartbeats.learn_intervals(self.parser.protocol(), handshake);
+                self.parser.learn_from_handshake(handshake);
+                Ok(packet)
+            }
+            (Side::Client, Kind::Unknown) if evasion::evades_rules(self.protocol(), &packet) => {
                 Err(Reason::Malformed)
             }
-            (Side::Client, Kind::Request) if self.has_long_address(&packet) => {
+            (Side::Client, Kind::Request)
+                if evasion::has_long_address(self.protocol(), &packet) =>
+            {
                 Err(Reason::MessageTooLarge)
             }
             _ => Ok(packet),
         }
     }
 
-    /// Engine.IO sends binary data as text, in base64, where a client asks for that.
-    fn is_attachment(&self, message: &Message) -> bool {
-        message.format == Format::Binary
-            || (self.protocol.is_engine_io() && message.bytes.starts_with(b"b"))
+    /// Pinus leaves its dictionary out for a client that presents the current version. If the
+    /// sidecar lacks that dictionary, no rule would match, so the version is taken out.
+    fn drop_unknown_dictionary_version(&mut self, handshake: Packet) -> Packet {
+        match self.parser.adopt_offered_dictionary(&handshake) {
+            Ok(()) => handshake,
+            Err(version) => self.patch(&handshake, &version, None).unwrap_or(handshake),
+        }
     }
 
-    fn shake_hands(&mut self, from: Side, handshake: Packet) -> Packet {
-        if from == Side::Client {
-            return self.offer_dictionary(handshake);
-        }
-        let inflated = self.inflate(&handshake);
-        let readable = inflated.as_ref().unwrap_or(&handshake);
-        self.learn_intervals(readable);
-        self.learn_dictionary(readable);
-        for (position, shape) in self.protocol.shapes.iter().enumerate() {
-            if let Some(condition) = &shape.handshake
-                && !self.unlocked.contains(&position)
-                && self.holds(readable, condition)
-            {
-                self.unlocked.push(position);
-            }
-        }
-        handshake
-    }
-
-    fn attachments_of(&self, packet: &Packet) -> Result<usize, Reason> {
+    fn attachment_count(&self, packet: &Packet) -> Result<usize, Reason> {
         let count = self.view(packet).and_then(|view| view.get(view.shape.attachments.as_ref()?));
-        let count = usize::try_from(count.and_then(|count| count.as_int()).unwrap_or(0));
-        count.ok().filter(|count| *count <= MOST_PARTS).ok_or(Reason::MessageTooLarge)
-    }
-}
-
-impl Incomplete {
-    fn attach(mut self: Box<Self>, message: Message, limit: usize) -> Result<Box<Self>, Reason> {
-        self.size += message.bytes.len();
-        if self.size > limit {
-            return Err(Reason::MessageTooLarge);
+        match usize::try_from(count.and_then(|count| count.as_int()).unwrap_or(0)) {
+            Ok(count) if count <= MAX_PARTS => Ok(count),
+            _ => Err(Reason::MessageTooLarge),
         }
-        self.packet.attachments.push(message);
-        Ok(self)
+    }
+
+    // These methods answer questions about a packet.
+
+    /// The value of a field. A null counts as absent.
+    pub fn field(&self, packet: &Packet, path: &FieldPath) -> Option<Value> {
+        self.view(packet)?.value(path)
+    }
+
+    pub fn holds(&self, packet: &Packet, condition: &Condition) -> bool {
+        self.view(packet).is_some_and(|view| condition.matches(&view))
+    }
+
+    /// The route within its scope. It is equal for a handshake, its repeat and its answer.
+    pub fn topic(&self, packet: &Packet) -> Id {
+        let scope = self.view(packet).and_then(|view| view.scope());
+        Id::new(&Scalar::text_or_raw(packet.route()), scope.as_ref())
+    }
+
+    /// The packet's namespace, in a protocol that has them.
+    pub fn scope(&self, packet: &Packet) -> Option<Id> {
+        Some(Id::new(&self.view(packet)?.scope()?, None))
+    }
+
+    pub fn address(&self, request: &Packet) -> Address {
+        Address::new(request, self.view(request))
+    }
+
+    /// Whether the reply to this request may take any time, or never come.
+    pub fn is_open_ended(&self, request: &Packet) -> bool {
+        self.shape(request).is_some_and(|shape| shape.is_open_ended)
+    }
+
+    /// Whether the server answers this handshake of the client's.
+    pub fn is_answered(&self, handshake: &Packet) -> bool {
+        self.shape(handshake).is_none_or(|shape| shape.is_answered)
+    }
+
+    /// Whether a session in which the server sent this handshake can be held or reconnected.
+    pub fn is_replayable(&self, handshake: &Packet) -> bool {
+        self.shape(handshake).is_none_or(|shape| shape.is_replayable)
+    }
+
+    /// What `reconnect` does about this message of the client's, unless its route says otherwise.
+    pub fn on_restart(&self, packet: &Packet) -> OnRestart {
+        self.shape(packet).and_then(|shape| shape.on_restart).unwrap_or(self.protocol().on_restart)
+    }
+
+    /// A digest of the fields that the client keeps from this handshake of the server's.
+    pub fn stable_fields(&self, handshake: &Packet) -> Digest {
+        let inflated = self.parser.inflate(handshake, self.message_limit);
+        let view = self.view(inflated.as_ref().unwrap_or(handshake));
+        Digest::of(view.into_iter().flat_map(|view| {
+            view.shape.stable.iter().map(move |path| view.raw(path).unwrap_or_default())
+        }))
+    }
+
+    /// A digest of all of a request but its id, for a client that resends the same bytes.
+    pub fn content(&self, request: &Packet) -> Digest {
+        content::exact(&self.parser, request)
+    }
+
+    /// The same for a client that builds its request again. Swift, Lua and Go clients write the
+    /// same map in another order each time.
+    pub fn canonical_content(&self, request: &Packet, ignored: &[FieldPath]) -> Digest {
+        content::canonical(&self.parser, request, ignored)
+    }
+
+    /// [`Codec::content`], where it can differ from the canonical content. Release 0.1.0 stored
+    /// its records under it.
+    pub fn former_content(&self, request: &Packet) -> Option<Digest> {
+        content::forms_can_differ(self.view(request)?).then(|| self.content(request))
+    }
+
+    fn view<'a>(&'a self, packet: &'a Packet) -> Option<View<'a>> {
+        self.protocol().view(packet)
+    }
+
+    fn shape<'a>(&'a self, packet: &'a Packet) -> Option<&'a Shape> {
+        Some(self.view(packet)?.shape)
+    }
+
+    // These methods write messages.
+
+    /// Writes an error in the game's own format. `extra` gives more placeholders, which are also
+    /// part of `{details}`. The protocol's own template is used where `template` cannot be written.
+    pub fn error(
+        &self,
+        to: &Address,
+        failure: Failure,
+        template: Option<&Template>,
+        extra: &[(&str, Value)],
+    ) -> Option<Packet> {
+        Writer::new(&self.parser).error(to, failure, template, extra)
+    }
+
+    /// Makes a reply or stream item the answer to another request.
+    pub fn readdress(&self, reply: &Packet, to: &Address) -> Packet {
+        Writer::new(&self.parser).readdress(reply, to)
+    }
+
+    /// Gives the request an id of the same type that clients are unlikely to use. The ids differ
+    /// for each serial, as far as the upper half of the field's range allows.
+    pub fn renumber(&self, request: &Packet, serial: u32) -> Option<Packet> {
+        Writer::new(&self.parser).renumber(request, serial)
+    }
+
+    /// Sets, adds or (for `None`) strips a field, and corrects the lengths around it.
+    pub fn patch(
+        &self,
+        packet: &Packet,
+        path: &FieldPath,
+        value: Option<&Scalar>,
+    ) -> Option<Packet> {
+        Writer::new(&self.parser).patch(packet, path, value)
+    }
+
+    /// Makes a batch of these packets.
+    pub fn join(&self, members: &[Packet]) -> Message {
+        let from = members.iter().find_map(|member| self.shape(member)).map(|shape| shape.from);
+        batch::join(members, self.protocol().framing[from.unwrap_or(Side::Server)].trailer())
+    }
+
+    /// How a side shows that it is alive, or `None` if it sends no heartbeats.
+    pub fn heartbeat(&self, of: Side) -> Option<Heartbeat> {
+        self.heartbeats.schedule(self.protocol(), of)
+    }
+
+    /// Writes a heartbeat that this side could have sent, unless the connection's encoding is unknown.
+    pub fn make_heartbeat(&mut self, of: Side) -> Option<Packet> {
+        self.heartbeats.write(&self.parser, of)
+    }
+
+    /// Writes the answer to a heartbeat, if it expects one.
+    pub fn answer_heartbeat(&self, heartbeat: &Packet) -> Option<Packet> {
+        self.heartbeats.write_answer(&self.parser, heartbeat)
+    }
+
+    // These methods give a packet the form that caches and stores keep.
+
+    /// Makes a copy that shares no buffer with the packet.
+    pub fn save(&self, packet: &Packet) -> Bytes {
+        saved::encode(packet)
+    }
+
+    /// Reads a saved packet of this side's.
+    pub fn restore(&self, from: Side, saved: Bytes) -> Option<Packet> {
+        let mut messages = saved::decode(saved)?.into_iter();
+        let packet = self.classify(from, messages.next()?);
+        Some(Packet { attachments: messages.collect(), ..packet })
+    }
+
+    /// A saved packet's message, and then its attachments.
+    pub fn saved_messages(saved: Bytes) -> Option<Vec<Message>> {
+        saved::decode(saved)
     }
 }

@@ -24,7 +24,7 @@ enum Test {
 }
 
 impl Condition {
-    pub(super) fn holds(&self, view: &View) -> bool {
+    pub(super) fn matches(&self, view: &View) -> bool {
         let is_among = |path, values: &[Value]| match view.get(path) {
             Some(found) => contains(values, &found),
             None => view.omits_zero(path) && contains(values, &Scalar::Int(0)),
@@ -49,8 +49,8 @@ impl Condition {
         self.0.iter().map(|(path, _)| path)
     }
 
-    /// Values that make the tests for equality hold.
-    pub(super) fn examples(&self) -> impl Iterator<Item = (&FieldPath, &Value)> {
+    /// For each test of equality, a value that passes it.
+    pub(super) fn required_values(&self) -> impl Iterator<Item = (&FieldPath, &Value)> {
         self.0.iter().filter_map(|(path, test)| match test {
             Test::AnyOf(values) => Some((path, values.first()?)),
             Test::NoneOf(_) | Test::Present(_) => None,

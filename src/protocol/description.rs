@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Condition, FieldPath, Kind, OnRestart, Template, body::Body, header::Header,
+    Condition, DescriptionError, FieldPath, Kind, OnRestart, Template, body::Body, header::Header,
     http_transport::HttpTransport, recovery::Safety, shape::Interval,
 };
 use crate::message::{Format, Side};
@@ -131,21 +131,13 @@ pub(super) enum MessageFormat {
 #[schemars(with = "serde_json::Value", !try_from)]
 pub(super) struct Paths(pub Vec<FieldPath>);
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{cause}")]
-pub struct DescriptionError {
-    /// The keys and list positions that lead from the description to the fault.
-    pub key: Vec<String>,
-    pub cause: String,
-}
-
 impl Description {
     pub fn of_preset(name: &str) -> Self {
         Self { preset: Some(name.into()), ..Self::default() }
     }
 
     /// Fills in from the preset what this description leaves out. Its own messages go first.
-    pub(super) fn over_its_preset(self) -> Result<Self, DescriptionError> {
+    pub(super) fn merged_with_preset(self) -> Result<Self, DescriptionError> {
         let Some(name) = &self.preset else { return Ok(self) };
         let mut base: Self = toml::from_str(Self::preset_text(name)?).expect("presets are tested");
         if self.error.is_some() {
@@ -191,8 +183,10 @@ impl Description {
     }
 
     pub(super) fn header(&self, from: Side) -> Header {
-        let special = self.server_header.as_ref().filter(|_| from == Side::Server);
-        special.or(self.header.as_ref()).cloned().unwrap_or_default()
+        match (from, &self.server_header) {
+            (Side::Server, Some(header)) => header.clone(),
+            _ => self.header.clone().unwrap_or_default(),
+        }
     }
 }
 
@@ -203,7 +197,11 @@ impl MessageDescription {
             Kind::Push => Some(Sender::Server),
             _ => None,
         };
-        self.from.or(implied).is_none_or(|from| (from == Sender::Client) == (side == Side::Client))
+        match self.from.or(implied) {
+            Some(Sender::Client) => side == Side::Client,
+            Some(Sender::Server) => side == Side::Server,
+            None => true,
+        }
     }
 }
 
@@ -228,22 +226,4 @@ impl TryFrom<toml::Value> for Paths {
 
 pub(super) fn one_or_many(value: &toml::Value) -> &[toml::Value] {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
-}
-
-impl DescriptionError {
-    pub(super) fn under(self, key: impl IntoIterator<Item = String>) -> Self {
-        Self { key: key.into_iter().chain(self.key).collect(), cause: self.cause }
-    }
-}
-
-impl From<String> for DescriptionError {
-    fn from(cause: String) -> Self {
-        Self { key: Vec::new(), cause }
-    }
-}
-
-impl From<&str> for DescriptionError {
-    fn from(cause: &str) -> Self {
-        cause.to_owned().into()
-    }
 }

@@ -6,14 +6,14 @@ use smallvec::SmallVec;
 use super::{
     FieldPath, Value,
     body::{Body, json},
-    path::Place,
+    path::Location,
     value::Scalar,
 };
 
 /// Sorting takes several times a body's size in memory, so a larger one counts byte for byte.
-pub(super) const LARGEST_SORTED: usize = 1 << 20;
+pub(super) const MAX_SORTED_BYTES: usize = 1 << 20;
 /// What lies deeper counts byte for byte.
-const DEEPEST_SORTED: u8 = 16;
+const MAX_SORTED_DEPTH: u8 = 16;
 /// No MessagePack value starts with this byte, so it sets punctuation apart from values.
 const MSGPACK_UNUSED: u8 = 0xc1;
 
@@ -50,7 +50,7 @@ impl<'a> Document<'a> {
     /// The document with its keys in order, and without spacing and the `ignored` fields. `None`
     /// if it is too large for that.
     pub fn canonical(self, ignored: &[FieldPath]) -> Option<Vec<u8>> {
-        if self.bytes.len() > LARGEST_SORTED {
+        if self.bytes.len() > MAX_SORTED_BYTES {
             return None;
         }
         let left_out: Vec<_> = ignored.iter().filter_map(|path| self.raw(path)).collect();
@@ -60,14 +60,14 @@ impl<'a> Document<'a> {
     }
 
     fn raw(self, path: &FieldPath) -> Option<&'a [u8]> {
-        let Place::Body(segments) = &path.place else { return None };
+        let Location::Body(segments) = &path.location else { return None };
         self.encoding.find(self.bytes, segments)
     }
 }
 
 /// `left_out` are slices of `body`. Stored records depend on the form that this writes.
 pub(super) fn write_canonical(encoding: Body, body: &[u8], left_out: &[&[u8]], out: &mut Vec<u8>) {
-    write_sorted(encoding, body, DEEPEST_SORTED, left_out, out);
+    write_sorted(encoding, body, MAX_SORTED_DEPTH, left_out, out);
 }
 
 fn write_sorted(encoding: Body, value: &[u8], depth: u8, left_out: &[&[u8]], out: &mut Vec<u8>) {

@@ -47,21 +47,21 @@ impl Framing {
                 Err(fault("delimiter", "give a delimiter or a `length`, not both"))
             }
             (Some(position), None) => {
-                let step = &header.0[position];
-                let Encoding::Integer(integer) = step.encoding else {
+                let field = &header.0[position];
+                let Encoding::Integer(integer) = field.encoding else {
                     return Err(fault(key, "`length` must be a binary number, such as u32"));
                 };
-                let widths = header.0[..position].iter().map(|step| step.encoding.fixed_width());
+                let widths = header.0[..position].iter().map(|field| field.encoding.fixed_width());
                 let offset: Option<usize> = widths.sum();
                 let offset = offset
                     .ok_or(fault(key, "what comes before `length` must have a fixed size"))?;
-                Ok(Self::Length { offset, integer, adjustment: step.adjustment })
+                Ok(Self::Length { offset, integer, adjustment: field.adjustment })
             }
         }
     }
 
-    /// Makes a message's length prefix right. Fails if it cannot be framed.
-    pub fn seal(&self, mut message: Vec<u8>) -> Option<Vec<u8>> {
+    /// Corrects a message's length prefix. This fails if the message cannot be framed.
+    pub fn frame(&self, mut message: Vec<u8>) -> Option<Vec<u8>> {
         match *self {
             Self::Whole => {}
             Self::Length { offset, integer, adjustment } => {
@@ -73,8 +73,9 @@ impl Framing {
             }
             // A delimiter in a value that was filled in would make two messages of one.
             Self::Delimiter(ref delimiter) => {
-                (memmem::find(&message, delimiter)? + delimiter.len() == message.len())
-                    .then_some(())?;
+                if memmem::find(&message, delimiter)? + delimiter.len() != message.len() {
+                    return None;
+                }
             }
         }
         Some(message)
@@ -156,7 +157,7 @@ impl Framer {
             Framing::Length { offset, integer, adjustment } => {
                 let prefix = rest.get(offset..).unwrap_or_default();
                 let Some((value, width)) = integer.read(prefix) else {
-                    return if prefix.len() < integer.longest() {
+                    return if prefix.len() < integer.max_width() {
                         Ok(None)
                     } else {
                         Err(Reason::Malformed)

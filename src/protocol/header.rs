@@ -1,4 +1,4 @@
-//! The fields before a message's body, written as in `04 length:u24 id:varint route:text8`.
+//! The fields in front of a message's body, written as in `04 length:u24 id:varint route:text8`.
 
 mod colyseus;
 mod encoding;
@@ -17,20 +17,20 @@ use super::{DescriptionError, path::is_name};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String", !try_from)]
-pub struct Header(pub Vec<Step>);
+pub struct Header(pub Vec<HeaderField>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Step {
-    /// Empty for a literal.
+pub struct HeaderField {
+    /// The name is empty for a literal.
     pub name: String,
     pub encoding: Encoding,
-    /// For `length`: what to add to its value to get the number of bytes after it.
+    /// What to add to the value of `length` to get the number of bytes after it.
     pub adjustment: i64,
 }
 
 impl Header {
     pub fn position(&self, name: &str) -> Option<usize> {
-        self.0.iter().position(|step| step.name == name)
+        self.0.iter().position(|field| field.name == name)
     }
 }
 
@@ -38,7 +38,7 @@ impl TryFrom<String> for Header {
     type Error = DescriptionError;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let mut steps = Vec::new();
+        let mut fields = Vec::new();
         // Every other piece lies between quotes.
         let pieces: Vec<_> = text.split('\'').collect();
         if pieces.len() % 2 == 0 {
@@ -46,18 +46,18 @@ impl TryFrom<String> for Header {
         }
         for (position, piece) in pieces.into_iter().enumerate() {
             if position % 2 == 1 {
-                steps.push(Step::literal(piece.into()));
+                fields.push(HeaderField::literal(piece.into()));
                 continue;
             }
             for word in piece.replace(',', " ").replace(": ", ":").split_whitespace() {
-                steps.push(Step::parse(word)?);
+                fields.push(HeaderField::parse(word)?);
             }
         }
-        Ok(Self(steps))
+        Ok(Self(fields))
     }
 }
 
-impl Step {
+impl HeaderField {
     fn literal(bytes: Vec<u8>) -> Self {
         Self { name: String::new(), encoding: Encoding::Literal(bytes), adjustment: 0 }
     }

@@ -8,8 +8,8 @@ use super::{
     path::Segment,
 };
 
-/// Enough for any header met so far, and small enough to travel with each packet.
-const MOST_SPANS: usize = 16;
+/// This covers every known header, and is small enough to travel with each packet.
+const MAX_SPANS: usize = 16;
 
 /// Shapes that differ only in their conditions share a layout, so that a message is read once.
 #[derive(Debug, PartialEq)]
@@ -20,6 +20,7 @@ pub struct Layout {
     pub trailer: usize,
     /// The body's top-level keys that the shapes ask about.
     pub keys: Vec<Segment>,
+    /// Whether a shape uses `/*`, the name of the top-level key that is not the id.
     pub wants_key_name: bool,
     /// The top-level key that holds the id, and so is never the key name.
     pub id_key: Option<Segment>,
@@ -28,10 +29,10 @@ pub struct Layout {
     pub named_numbers: Vec<u64>,
 }
 
-/// Where a message's fields are: first the header's steps, then the layout's keys.
+/// Where a message's fields are: first the header's fields, then the layout's keys.
 #[derive(Clone, Debug, Default)]
 pub struct Spans {
-    pub fields: [Span; MOST_SPANS],
+    pub fields: [Span; MAX_SPANS],
     pub key_name: Span,
     pub body: Span,
 }
@@ -45,20 +46,20 @@ pub struct Span {
 impl Layout {
     pub fn is_binary(&self) -> bool {
         matches!(self.body, Body::Msgpack | Body::Protobuf)
-            || self.header.0.iter().any(|step| step.encoding.is_binary())
+            || self.header.0.iter().any(|field| field.encoding.is_binary())
     }
 
     /// Whether the header has a literal that no text message would hold, such as a zero byte.
     pub fn has_control_bytes(&self) -> bool {
         let is_control = |byte: &u8| byte.is_ascii_control() && !byte.is_ascii_whitespace();
-        self.header.0.iter().any(|step| match &step.encoding {
+        self.header.0.iter().any(|field| match &field.encoding {
             Encoding::Literal(bytes) => bytes.iter().any(is_control),
             _ => false,
         })
     }
 
     pub fn fits_spans(&self) -> bool {
-        self.header.0.len() + self.keys.len() <= MOST_SPANS
+        self.header.0.len() + self.keys.len() <= MAX_SPANS
     }
 
     /// Fails if the message does not have this layout. A body that nothing asks about is not read.
@@ -67,8 +68,8 @@ impl Layout {
         *spans = Spans::default();
         let (in_header, in_body) = spans.fields.split_at_mut(self.header.0.len());
         let mut at = 0;
-        for (step, span) in self.header.0.iter().zip(in_header) {
-            let width = step.encoding.measure(&message[at..end])?;
+        for (field, span) in self.header.0.iter().zip(in_header) {
+            let width = field.encoding.measure(&message[at..end])?;
             *span = Span::new(at, 0..width);
             at += width;
         }
@@ -76,39 +77,42 @@ impl Layout {
         if at == end || (self.keys.is_empty() && !self.wants_key_name) {
             return Some(());
         }
-        let mut any_respelt = false;
+        let mut any_in_other_case = false;
         self.body.scan(&message[at..end], |member| {
-            if self.wants_key_name && self.names_the_message(&member.key) {
+            if self.wants_key_name && self.can_be_key_name(&member.key) {
                 spans.key_name = Span::new(at, member.start..member.value.end);
             }
             if let Some(position) = self.keys.iter().position(|key| member.key.is(key)) {
                 in_body[position] = Span::new(at, member.value);
-            } else if let Some(position) = self.respelt_key(&member.key) {
-                (in_body[position], any_respelt) = (Span::new(at, member.value), true);
+            } else if let Some(position) = self.key_in_other_case(&member.key) {
+                in_body[position] = Span::new(at, member.value);
+                any_in_other_case = true;
             }
         })?;
-        (!any_respelt || !self.is_ambiguous(message)).then_some(())
+        if any_in_other_case && self.is_ambiguous(message) { None } else { Some(()) }
     }
 
-    /// Whether it has one of `keys` both as it is spelt and in another letter case. Servers differ
+    /// Whether the message has one of `keys` both as it is spelt and in another letter case. Servers differ
     /// on which of the two counts.
     pub fn is_ambiguous(&self, message: &[u8]) -> bool {
         let unframed = &message[..message.len().saturating_sub(self.trailer)];
         let Some(body) = self.body_of(unframed) else { return false };
-        let (mut exact, mut respelt) = (0u32, 0u32);
+        let (mut exact, mut other_case) = (0u32, 0u32);
         let scanned = self.body.scan(body, |member| {
             match self.keys.iter().position(|key| member.key.is(key)) {
                 Some(position) => exact |= 1 << position,
                 None => {
-                    respelt |= self.respelt_key(&member.key).map_or(0, |position| 1 << position)
+                    if let Some(position) = self.key_in_other_case(&member.key) {
+                        other_case |= 1 << position;
+                    }
                 }
             }
         });
-        scanned.is_some() && exact & respelt != 0
+        scanned.is_some() && exact & other_case != 0
     }
 
-    fn respelt_key(&self, found: &Key) -> Option<usize> {
-        self.keys.iter().position(|key| self.body.takes_for(found, key))
+    fn key_in_other_case(&self, found: &Key) -> Option<usize> {
+        self.keys.iter().position(|key| self.body.matches_ignoring_case(found, key))
     }
 
     /// What follows the header, if the message has it.
@@ -116,18 +120,21 @@ impl Layout {
         self.header
             .0
             .iter()
-            .try_fold(message, |rest, step| rest.get(step.encoding.measure(rest)?..))
+            .try_fold(message, |rest, field| rest.get(field.encoding.measure(rest)?..))
     }
 
     /// The position in `keys` of the value that holds all of this path. In protobuf the rest of a
     /// path may lie in an earlier copy of its first field.
     #[inline]
     pub fn noted_key(&self, path: &[Segment]) -> Option<usize> {
-        let is_whole = path.len() == 1 || self.body != Body::Protobuf;
-        self.keys.iter().position(|key| key.is_named(path[0].name.as_bytes())).filter(|_| is_whole)
+        if path.len() > 1 && self.body == Body::Protobuf {
+            return None;
+        }
+        self.keys.iter().position(|key| key.is_named(path[0].name.as_bytes()))
     }
 
-    pub fn names_the_message(&self, key: &Key) -> bool {
+    /// Whether this key can be the one that `/*` stands for.
+    pub fn can_be_key_name(&self, key: &Key) -> bool {
         let eligible = match key {
             Key::Name(_) => true,
             Key::Number(number) => {
@@ -136,7 +143,10 @@ impl Layout {
             Key::Position(_) => false,
         };
         eligible
-            && !self.id_key.as_ref().is_some_and(|id| key.is(id) || self.body.takes_for(key, id))
+            && !self
+                .id_key
+                .as_ref()
+                .is_some_and(|id| key.is(id) || self.body.matches_ignoring_case(key, id))
     }
 }
 

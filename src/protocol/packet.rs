@@ -7,20 +7,20 @@ use smallvec::SmallVec;
 use super::{Id, layout::Spans};
 use crate::message::Message;
 
-/// Short enough to live on the stack in all but odd cases.
+/// A route or an id, which nearly always fits on the stack.
 pub(super) type ShortBytes = SmallVec<[u8; 32]>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
-    /// Expects a reply. Either side may send one.
+    /// It expects a reply. Either side may send one.
     Request,
-    /// From the client, and expects nothing.
+    /// It comes from the client, and expects nothing.
     Notification,
     Reply,
-    /// One part of an answer that a reply ends.
+    /// It is one part of an answer that a reply ends.
     StreamItem,
-    /// From the server, and answers nothing.
+    /// It comes from the server, and answers nothing.
     Push,
     Heartbeat,
     HeartbeatAnswer,
@@ -38,18 +38,20 @@ pub struct Packet {
     pub message: Message,
     /// Binary messages that follow this one and belong to it.
     pub attachments: Vec<Message>,
-    /// Boxed, since a packet is moved many times and this is seldom looked at.
-    pub(super) reading: Option<Box<Reading>>,
+    /// This is boxed, since a packet is moved many times and it is seldom looked at.
+    pub(super) parsed: Option<Box<Parsed>>,
 }
 
+/// Where the fields of a packet are, and its route.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Reading {
+pub(super) struct Parsed {
     /// The position of its shape in the protocol.
     pub shape: usize,
     pub spans: Spans,
     pub route: ShortBytes,
 }
 
+/// What one message on the wire holds: a packet, or a JSON-RPC batch of them.
 #[derive(Clone, Debug)]
 pub enum Piece {
     One(Packet),
@@ -61,12 +63,12 @@ impl Piece {
         let of_packet = |packet: &Packet| {
             let attached =
                 packet.attachments.iter().map(|it| size_of::<Message>() + it.bytes.len());
-            size_of::<(Packet, Reading)>() + packet.message.bytes.len() + attached.sum::<usize>()
+            size_of::<(Packet, Parsed)>() + packet.message.bytes.len() + attached.sum::<usize>()
         };
         match self {
             Self::One(packet) => of_packet(packet),
             Self::Batch { whole, members } => {
-                whole.bytes.len() + members.len() * size_of::<(Packet, Reading)>()
+                whole.bytes.len() + members.len() * size_of::<(Packet, Parsed)>()
             }
         }
     }
@@ -107,16 +109,16 @@ impl Piece {
 impl Packet {
     /// A message that passes unread.
     pub fn unknown(message: Message) -> Self {
-        Self { kind: Kind::Unknown, id: None, message, attachments: Vec::new(), reading: None }
+        Self { kind: Kind::Unknown, id: None, message, attachments: Vec::new(), parsed: None }
     }
 
     /// Whether any shape of the protocol fits it.
     pub fn has_shape(&self) -> bool {
-        self.reading.is_some()
+        self.parsed.is_some()
     }
 
-    /// Empty if it has none.
+    /// The route, which is empty if the message has none.
     pub fn route(&self) -> &[u8] {
-        self.reading.as_ref().map_or(&[], |reading| &reading.route)
+        self.parsed.as_ref().map_or(&[], |parsed| &parsed.route)
     }
 }

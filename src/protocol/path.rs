@@ -11,13 +11,13 @@ use super::DescriptionError;
 #[serde(try_from = "String")]
 #[schemars(with = "String", !try_from)]
 pub struct FieldPath {
-    pub(super) place: Place,
+    pub(super) location: Location,
     /// The bits of a number that count.
     pub(super) mask: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Place {
+pub(super) enum Location {
     /// A field of the header, or a name that the description gives to a field.
     Named(String),
     /// Keys, list positions or protobuf field numbers, from the top of the body down.
@@ -34,21 +34,21 @@ pub(super) struct Segment {
 
 impl FieldPath {
     pub(super) fn named(name: &str) -> Self {
-        Self { place: Place::Named(name.into()), mask: None }
+        Self { location: Location::Named(name.into()), mask: None }
     }
 
     /// Whether it is a path from the top of a body, such as `/params/key`.
     pub fn is_in_body(&self) -> bool {
-        matches!(self.place, Place::Body(_))
+        matches!(self.location, Location::Body(_))
     }
 
     pub(super) fn unknown(&self) -> DescriptionError {
-        match self.place {
-            Place::Named(_) => format!(
+        match self.location {
+            Location::Named(_) => format!(
                 "the protocol names no field `{self}`; a path into the body starts with a slash, \
                  as in `/{self}`"
             ),
-            Place::Body(_) | Place::KeyName => format!(
+            Location::Body(_) | Location::KeyName => format!(
                 "`{self}` looks inside a message's body, which needs a protocol whose `body` is \
                  json, msgpack or protobuf"
             ),
@@ -76,19 +76,19 @@ impl FromStr for FieldPath {
         let masked = text.rsplit_once('&').and_then(|(rest, mask)| Some((rest, number(mask)?)));
         let (text, mask) = masked.map_or((text, None), |(rest, mask)| (rest, Some(mask)));
         let text = text.trim();
-        let place = match text.strip_prefix('/') {
-            Some("*") => Place::KeyName,
+        let location = match text.strip_prefix('/') {
+            Some("*") => Location::KeyName,
             Some(pointer) => {
                 let unescape = |name: &str| name.replace("~1", "/").replace("~0", "~");
-                Place::Body(pointer.split('/').map(unescape).map(Segment::new).collect())
+                Location::Body(pointer.split('/').map(unescape).map(Segment::new).collect())
             }
-            None if is_name(text) => Place::Named(text.into()),
+            None if is_name(text) => Location::Named(text.into()),
             None => {
                 let forms = "a name, a path such as `/params/key`, or `flags & 0x0f`";
                 return Err(format!("`{text}` is not a field: expected {forms}").into());
             }
         };
-        Ok(Self { place, mask })
+        Ok(Self { location, mask })
     }
 }
 
@@ -102,10 +102,12 @@ impl TryFrom<String> for FieldPath {
 
 impl fmt::Display for FieldPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.place {
-            Place::Named(name) => f.write_str(name),
-            Place::Body(segments) => segments.iter().try_for_each(|at| write!(f, "/{}", at.name)),
-            Place::KeyName => f.write_str("/*"),
+        match &self.location {
+            Location::Named(name) => f.write_str(name),
+            Location::Body(segments) => {
+                segments.iter().try_for_each(|at| write!(f, "/{}", at.name))
+            }
+            Location::KeyName => f.write_str("/*"),
         }
     }
 }

@@ -9,7 +9,7 @@ pub type Table = BTreeMap<Box<[u8]>, String>;
 #[derive(Debug, Default, PartialEq)]
 pub struct Routes {
     names: Table,
-    /// By name, where they have one.
+    /// The reply's route for each request's. A route that has a name is listed under it.
     replies: Table,
     reply_routes: BTreeSet<Box<[u8]>>,
     ignore_case: bool,
@@ -46,9 +46,9 @@ impl Routes {
         }
         let name =
             |code: &[u8]| learnt.and_then(|names| names.get(code)).or_else(|| self.names.get(code));
-        let named = |length: usize| Some((name(&route[..length])?, length));
-        if let Some((name, length)) =
-            first.and_then(|first| named(route.len()).or_else(|| named(first)))
+        let named_prefix = |length: usize| Some((name(&route[..length])?, length));
+        if let Some(first) = first
+            && let Some((name, length)) = named_prefix(route.len()).or_else(|| named_prefix(first))
         {
             let code = std::mem::replace(route, ShortBytes::from_slice(name.as_bytes()));
             route.extend_from_slice(&code[length..]);
@@ -70,7 +70,7 @@ impl Routes {
         self.reply_routes.contains(route)
     }
 
-    /// A route as it is on the wire.
+    /// The code that stands for a named route on the wire.
     pub fn code<'a>(&'a self, name: &'a str) -> &'a [u8] {
         let named = self.names.iter().find(|(_, known)| self.pattern(known) == name);
         named.map_or(name.as_bytes(), |(code, _)| code)

@@ -10,18 +10,18 @@ use super::{
     body::Body,
     description::MessageDescription,
     layout::Layout,
-    path::{Place, Segment, number},
+    path::{Location, Segment, number},
 };
 use crate::message::{Format, Side};
 
 #[derive(Debug, PartialEq)]
 pub struct Shape {
-    /// Its place in the description's `messages`.
+    /// The index of this shape in the description's `messages`.
     pub position: usize,
     pub kind: Kind,
     pub from: Side,
     pub format: Option<Format>,
-    /// Its place in the protocol's layouts.
+    /// The index of its layout in the protocol's layouts.
     pub layout: usize,
     pub when: Condition,
     /// What the server's handshake must have met for this shape to apply.
@@ -34,7 +34,7 @@ pub struct Shape {
     /// The names that stand for other paths.
     pub aliases: Vec<(String, FieldPath)>,
     /// What an [`Address`](super::Address) keeps: the id, and all that a template can name.
-    pub kept: Vec<FieldPath>,
+    pub address_fields: Vec<FieldPath>,
     pub template: Option<Template>,
     pub every: Option<Interval>,
     pub is_open_ended: bool,
@@ -49,7 +49,7 @@ pub struct Shape {
 #[schemars(with = "String", !try_from)]
 pub enum Interval {
     Fixed(Duration),
-    /// So many `unit`s, as the server's handshake says.
+    /// The server's handshake gives the number of `unit`s in this field.
     Announced {
         field: FieldPath,
         unit: Duration,
@@ -68,14 +68,16 @@ impl Shape {
         let id = message.id.as_ref().or(description.id.as_ref());
         aliases.extend(id.map(|path| ("id".into(), path.clone())));
         let position_of_layout =
-            share_layout(description, message, from, aliases.get("id"), layouts);
+            find_or_add_layout(description, message, from, aliases.get("id"), layouts);
         let layout = &mut layouts[position_of_layout];
 
         let in_header = |name: &str| layout.header.position(name).map(|_| FieldPath::named(name));
         let field = |name: &str| aliases.get(name).cloned().or_else(|| in_header(name));
         let route = message.route.as_ref().or(description.route.as_ref());
-        let error = description.error.as_ref();
-        let error = error.filter(|error| message.kind == Kind::Reply && error.suits(layout));
+        let error = match &description.error {
+            Some(error) if message.kind == Kind::Reply && error.fits_header(layout) => Some(error),
+            _ => None,
+        };
         let mut shape = Self {
             position,
             kind: message.kind,
@@ -90,7 +92,7 @@ impl Shape {
             echo: description.echo.clone().unwrap_or_default().0,
             attachments: field("attachments"),
             aliases: aliases.into_iter().collect(),
-            kept: Vec::new(),
+            address_fields: Vec::new(),
             template: message.template.as_ref().or(error).cloned(),
             every: message.every.clone(),
             is_open_ended: message.open_ended,
@@ -99,29 +101,29 @@ impl Shape {
             is_replayable: message.replayable.unwrap_or(true),
             on_restart: message.on_restart,
         };
-        shape.kept = shape.fields_to_keep(layout);
-        shape.ask_for_keys(layout);
+        shape.address_fields = shape.list_address_fields(layout);
+        shape.register_keys(layout);
         shape.check(description, layout)?;
         Ok(shape)
     }
 
     /// Where a path leads once aliases are followed, and the mask to apply.
-    pub fn resolve<'a>(&'a self, path: &'a FieldPath) -> (&'a Place, Option<u64>) {
-        let Place::Named(name) = &path.place else { return (&path.place, path.mask) };
+    pub fn resolve<'a>(&'a self, path: &'a FieldPath) -> (&'a Location, Option<u64>) {
+        let Location::Named(name) = &path.location else { return (&path.location, path.mask) };
         match self.aliases.iter().find(|(alias, _)| alias == name) {
-            Some((_, target)) => (&target.place, path.mask.or(target.mask)),
-            None => (&path.place, path.mask),
+            Some((_, target)) => (&target.location, path.mask.or(target.mask)),
+            None => (&path.location, path.mask),
         }
     }
 
     pub fn can_have(&self, path: &FieldPath, layout: &Layout) -> bool {
         match self.resolve(path).0 {
-            Place::Named(name) => layout.header.position(name).is_some(),
-            Place::Body(_) | Place::KeyName => layout.body != Body::Bytes,
+            Location::Named(name) => layout.header.position(name).is_some(),
+            Location::Body(_) | Location::KeyName => layout.body != Body::Bytes,
         }
     }
 
-    /// Whether a message of this shape is nothing without an id.
+    /// Whether only a message that has an id can fit this shape.
     pub fn needs_id(&self) -> bool {
         matches!(self.kind, Kind::Request | Kind::Reply | Kind::StreamItem)
     }
@@ -131,14 +133,14 @@ impl Shape {
         self.id.iter().chain(&self.scope).chain(&self.echo)
     }
 
-    fn fields_to_keep(&self, layout: &Layout) -> Vec<FieldPath> {
+    fn list_address_fields(&self, layout: &Layout) -> Vec<FieldPath> {
         let aliases = self.aliases.iter().map(|(name, _)| name);
-        let steps = layout.header.0.iter().map(|step| &step.name);
-        let names = aliases.chain(steps).filter(|name| !["", "length"].contains(&name.as_str()));
+        let fields = layout.header.0.iter().map(|field| &field.name);
+        let names = aliases.chain(fields).filter(|name| !["", "length"].contains(&name.as_str()));
         names.map(|name| FieldPath::named(name)).chain(self.echo.iter().cloned()).collect()
     }
 
-    /// The way from the description to one of this shape's keys.
+    /// The path from the top of the description to one of this shape's keys, for an error message.
     pub fn key(&self, name: &str) -> Vec<String> {
         vec!["messages".into(), self.position.to_string(), name.into()]
     }
@@ -149,15 +151,19 @@ impl Shape {
             |key: &str, cause: &str| Err(DescriptionError::from(cause).under(self.key(key)));
         let own_or_shared =
             |is_own, key: &str| if is_own { self.key(key) } else { vec![key.into()] };
-        let when = self.when.paths().map(|path| (path, self.key("when")));
-        let id = self.id.iter().filter(|_| self.needs_id());
-        let id = id.map(|path| (path, own_or_shared(message.id.is_some(), "id")));
-        let route = self.route.iter().filter(|_| self.kind == Kind::Request);
-        let route = route.map(|path| (path, own_or_shared(message.route.is_some(), "route")));
-        if let Some((path, key)) =
-            when.chain(id).chain(route).find(|(path, _)| !self.can_have(path, layout))
-        {
-            return Err(path.unknown().under(key));
+        let mut paths: Vec<_> = self.when.paths().map(|path| (path, self.key("when"))).collect();
+        if self.needs_id() {
+            let key = own_or_shared(message.id.is_some(), "id");
+            paths.extend(self.id.as_ref().map(|path| (path, key)));
+        }
+        if self.kind == Kind::Request {
+            let key = own_or_shared(message.route.is_some(), "route");
+            paths.extend(self.route.iter().map(|path| (path, key.clone())));
+        }
+        for (path, key) in paths {
+            if !self.can_have(path, layout) {
+                return Err(path.unknown().under(key));
+            }
         }
         if self.needs_id() && self.id.is_none() && description.replies.is_empty() {
             return fault(
@@ -186,25 +192,25 @@ impl Shape {
         Ok(())
     }
 
-    /// Has the layout note, in its one pass, the top-level keys that this shape will look at.
-    fn ask_for_keys(&self, layout: &mut Layout) {
+    /// Tells the layout which top-level keys this shape looks at, so that its one pass notes them.
+    fn register_keys(&self, layout: &mut Layout) {
         if layout.body == Body::Bytes {
             return;
         }
         for path in self.when.paths().chain(self.addressing()).chain(&self.route) {
             match self.resolve(path).0 {
-                Place::Body(path) if !layout.keys.contains(&path[0]) => {
+                Location::Body(path) if !layout.keys.contains(&path[0]) => {
                     layout.keys.push(path[0].clone())
                 }
-                Place::KeyName => layout.wants_key_name = true,
-                Place::Body(_) | Place::Named(_) => {}
+                Location::KeyName => layout.wants_key_name = true,
+                Location::Body(_) | Location::Named(_) => {}
             }
         }
     }
 }
 
-/// The position of the message's layout, which is added if it is new.
-fn share_layout(
+/// Returns the index of the message's layout, and adds the layout if it is new.
+fn find_or_add_layout(
     description: &Description,
     message: &MessageDescription,
     from: Side,
@@ -213,15 +219,16 @@ fn share_layout(
 ) -> usize {
     let mut header = description.header(from);
     header.0.extend(message.header.clone().unwrap_or_default().0);
-    let for_this_side = description.ignore_key_case.filter(|_| from == Side::Client);
-    let is_caseless = message.ignore_key_case.or(for_this_side) == Some(true);
+    // The description's setting is about how the server reads, so it covers only the client's keys.
+    let is_caseless_by_default = from == Side::Client && description.ignore_key_case == Some(true);
+    let is_caseless = message.ignore_key_case.unwrap_or(is_caseless_by_default);
     let body = match message.body.or(description.body).unwrap_or_default() {
         Body::Json if is_caseless => Body::CaselessJson,
         body => body,
     };
-    let id_key: Option<Segment> = id.and_then(|id| match &id.place {
-        Place::Body(path) => path.first().cloned(),
-        Place::Named(_) | Place::KeyName => None,
+    let id_key: Option<Segment> = id.and_then(|id| match &id.location {
+        Location::Body(path) => path.first().cloned(),
+        Location::Named(_) | Location::KeyName => None,
     });
     let same = |old: &Layout| old.header == header && old.body == body && old.id_key == id_key;
     layouts.iter().position(same).unwrap_or_else(|| {

@@ -61,7 +61,7 @@ impl Template {
     }
 
     /// Whether the layout has every header field that the template sets.
-    pub(super) fn suits(&self, layout: &Layout) -> bool {
+    pub(super) fn fits_header(&self, layout: &Layout) -> bool {
         self.header.iter().all(|(name, _)| layout.header.position(name).is_some())
     }
 
@@ -128,7 +128,8 @@ impl Text {
     fn parse(mut rest: &str) -> Self {
         let mut parts = Vec::new();
         let mut literal = String::new();
-        let (mut in_quotes, mut escaped) = (false, false);
+        let mut in_quotes = false;
+        let mut escaped = false;
         while let Some(next) = rest.chars().next() {
             rest = &rest[next.len_utf8()..];
             if next == '{'

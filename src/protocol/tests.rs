@@ -45,9 +45,9 @@ fn text(text: &str) -> Message {
 
 /// From hex, with text in single quotes.
 fn binary(notation: &str) -> Message {
-    let steps = header::Header::try_from(notation.to_owned()).unwrap().0;
+    let fields = header::Header::try_from(notation.to_owned()).unwrap().0;
     let mut bytes = Vec::new();
-    steps.iter().for_each(|step| step.encoding.encode(&Value::Null, &mut bytes).unwrap());
+    fields.iter().for_each(|field| field.encoding.encode(&Value::Null, &mut bytes).unwrap());
     Message::binary(bytes)
 }
 

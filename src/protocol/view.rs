@@ -4,9 +4,9 @@ use super::{
     FieldPath,
     body::{Body, splice},
     layout::{Layout, Spans},
-    path::Place,
+    path::Location,
     shape::Shape,
-    value::Scalar,
+    value::{Scalar, Value},
 };
 
 #[derive(Clone, Copy)]
@@ -21,14 +21,29 @@ impl<'a> View<'a> {
     pub fn get(&self, path: &FieldPath) -> Option<Scalar<'a>> {
         let value = decode(self.shape, self.layout, path, self.raw(path)?)?;
         Some(match self.shape.resolve(path).0 {
-            Place::Body(_) => self.layout.body.normalize(value),
-            Place::Named(_) | Place::KeyName => value,
+            Location::Body(_) => self.layout.body.normalize(value),
+            Location::Named(_) | Location::KeyName => value,
         })
+    }
+
+    /// The field as a value that outlives the message. A null counts as absent.
+    pub fn value(&self, path: &FieldPath) -> Option<Value> {
+        match self.get(path)? {
+            Scalar::Null => None,
+            value => Some(value.into_owned()),
+        }
+    }
+
+    /// The message's namespace, in a protocol that has them.
+    #[inline]
+    pub fn scope(&self) -> Option<Scalar<'a>> {
+        self.get(self.shape.scope.as_ref()?)
     }
 
     /// Whether the field's absence means zero, as it does in protobuf.
     pub fn omits_zero(&self, path: &FieldPath) -> bool {
-        self.layout.body == Body::Protobuf && matches!(self.shape.resolve(path).0, Place::Body(_))
+        self.layout.body == Body::Protobuf
+            && matches!(self.shape.resolve(path).0, Location::Body(_))
     }
 
     /// Whether the field is there and not null. A large value is not decoded to find out.
@@ -46,18 +61,18 @@ impl<'a> View<'a> {
         let field = |position: usize| &message[spans.fields[position].range()];
         let present = |bytes: &'a [u8]| (!bytes.is_empty()).then_some(bytes);
         match self.shape.resolve(path).0 {
-            Place::Named(name) => layout.header.position(name).map(field),
-            Place::Body(path) => match layout.noted_key(path) {
+            Location::Named(name) => layout.header.position(name).map(field),
+            Location::Body(path) => match layout.noted_key(path) {
                 Some(key) => {
                     layout.body.descend(present(field(layout.header.0.len() + key))?, &path[1..])
                 }
                 None => layout.body.find(self.body(), path),
             },
-            Place::KeyName if layout.wants_key_name => present(&message[spans.key_name.range()]),
-            Place::KeyName => {
+            Location::KeyName if layout.wants_key_name => present(&message[spans.key_name.range()]),
+            Location::KeyName => {
                 let mut found = None;
                 layout.body.scan(self.body(), |member| {
-                    if layout.names_the_message(&member.key) {
+                    if layout.can_be_key_name(&member.key) {
                         found = Some(member.start);
                     }
                 })?;
@@ -72,34 +87,34 @@ impl<'a> View<'a> {
 
     /// A copy of the message with a field set or removed. A length prefix is left as it was.
     pub fn patch(&self, path: &FieldPath, value: Option<&Scalar>) -> Option<Vec<u8>> {
-        let (place, mask) = self.shape.resolve(path);
+        let (location, mask) = self.shape.resolve(path);
         let merged = match mask {
             Some(mask) => {
-                let old = self.get(&FieldPath { place: place.clone(), mask: None });
+                let old = self.get(&FieldPath { location: location.clone(), mask: None });
                 let new = value.map_or(Some(0), Scalar::as_int)?;
                 Some(merge_bits(old.as_ref(), new, mask))
             }
             None => None,
         };
         let value = merged.as_ref().or(value);
-        match place {
-            Place::Named(name) => {
+        match location {
+            Location::Named(name) => {
                 let position = self.layout.header.position(name)?;
                 let mut field = Vec::new();
                 let encoding = &self.layout.header.0[position].encoding;
                 encoding.encode(value.unwrap_or(&Scalar::Null), &mut field)?;
                 Some(splice(self.message, self.spans.fields[position].range(), &field))
             }
-            Place::Body(path) if self.layout.body != Body::Bytes => {
+            Location::Body(path) if self.layout.body != Body::Bytes => {
                 let body = self.layout.body.patch(self.body(), path, value)?;
                 Some(splice(self.message, self.spans.body.range(), &body))
             }
-            Place::Body(_) | Place::KeyName => None,
+            Location::Body(_) | Location::KeyName => None,
         }
     }
 }
 
-/// The value in a field's bytes, spelled as it was sent.
+/// Decodes the value in a field's bytes, without normalising its spelling.
 #[inline]
 pub fn decode<'a>(
     shape: &Shape,
@@ -107,13 +122,13 @@ pub fn decode<'a>(
     path: &FieldPath,
     raw: &'a [u8],
 ) -> Option<Scalar<'a>> {
-    let (place, mask) = shape.resolve(path);
-    let value = match place {
-        Place::Named(name) => {
+    let (location, mask) = shape.resolve(path);
+    let value = match location {
+        Location::Named(name) => {
             layout.header.0[layout.header.position(name)?].encoding.decode(raw)?
         }
-        Place::Body(_) => layout.body.decode(raw)?,
-        Place::KeyName => layout.body.decode_key(raw)?,
+        Location::Body(_) => layout.body.decode(raw)?,
+        Location::KeyName => layout.body.decode_key(raw)?,
     };
     match mask {
         Some(mask) => Some(Scalar::Int(value.as_int()? & i128::from(mask))),
@@ -121,7 +136,7 @@ pub fn decode<'a>(
     }
 }
 
-/// `old`, with the bits under the mask taken from `new`.
+/// Returns `old` with the bits under the mask taken from `new`.
 pub fn merge_bits(old: Option<&Scalar>, new: i128, mask: u64) -> Scalar<'static> {
     let (old, mask) = (old.and_then(Scalar::as_int).unwrap_or(0), i128::from(mask));
     Scalar::Int(old & !mask | new & mask)

@@ -1,4 +1,4 @@
-//! JSON. The container being listed is checked in full. Inside its values only strings and brackets
+//! Scans and edits JSON. The container being listed is checked in full. Inside its values only strings and brackets
 //! are followed, with a counter, so depth costs no stack and cannot be used to slip past a rule.
 
 mod skip;
@@ -24,11 +24,13 @@ pub fn scan<'a>(json: &'a [u8], mut visit: impl FnMut(Member<'a>)) -> Option<()>
         let start = at;
         let mut key = Key::Position(position);
         if close == b'}' {
-            let (end, escaped) = (*json.get(at)? == b'"').then(|| skip_string(json, at))??;
-            key = Key::Name(match escaped {
-                true => unescape(&json[at..end]),
-                false => json[at + 1..end - 1].into(),
-            });
+            if *json.get(at)? != b'"' {
+                return None;
+            }
+            let (end, escaped) = skip_string(json, at)?;
+            let name =
+                if escaped { unescape(&json[at..end]) } else { json[at + 1..end - 1].into() };
+            key = Key::Name(name);
             at = skip_past(json, skip_space(json, end), b':')?;
         }
         let end = skip_value(json, at)?;
@@ -47,7 +49,7 @@ pub fn is_array(json: &[u8]) -> bool {
 pub fn decode(value: &[u8]) -> Scalar<'_> {
     let decoded = match value {
         [b'0'..=b'9', ..] if value.len() < 19 && value.iter().all(u8::is_ascii_digit) => {
-            // The usual id, read without 128-bit arithmetic.
+            // This is the usual id, so it is read without 128-bit arithmetic.
             let number = value.iter().fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0'));
             Some(Scalar::Int(number.into()))
         }
@@ -70,10 +72,12 @@ pub fn decode_key(member: &[u8]) -> Option<Scalar<'_>> {
 
 /// Spells a fraction, list or object as a server that parsed it would give it back.
 pub fn normalize(raw: &[u8]) -> Option<Value> {
-    /// A tree is built, so only for what is small enough to be an id or a key.
-    const LONGEST: usize = 1024;
-    let parsed: serde_json::Value =
-        (raw.len() <= LONGEST).then(|| serde_json::from_slice(raw))?.ok()?;
+    /// This builds a tree, so it is done only for what is small enough to be an id or a key.
+    const MAX_BYTES: usize = 1024;
+    if raw.len() > MAX_BYTES {
+        return None;
+    }
+    let parsed: serde_json::Value = serde_json::from_slice(raw).ok()?;
     Some(match parsed.as_f64() {
         Some(number) if number.fract() == 0.0 && number.abs() < 1e38 => Value::Int(number as i128),
         _ => Value::Raw(parsed.to_string().into_bytes().into()),

@@ -1,4 +1,4 @@
-//! MessagePack. Nested values are skipped with a counter, so depth costs no stack.
+//! Scans and edits MessagePack. Nested values are skipped with a counter, so depth costs no stack.
 
 use rmp::{Marker, encode};
 
@@ -95,7 +95,8 @@ pub fn append(container: &[u8], key: &Segment, value: &[u8]) -> Option<Vec<u8>> 
     let key = match key.number {
         Some(number) if is_map => encode(&Scalar::Int(number.into()))?,
         None if is_map => encode(&Scalar::Text(key.name.as_str().into()))?,
-        position => (position == Some(count.into())).then(Vec::new)?,
+        position if position == Some(count.into()) => Vec::new(),
+        _ => return None,
     };
     recount(&[container, &key, value].concat(), 1)
 }

@@ -1,4 +1,4 @@
-//! Protobuf, with no schema. A value here includes its tag, which says how to read it.
+//! Scans and edits protobuf, with no schema. A value here includes its tag, which says how to read it.
 
 use super::{Key, Member};
 use crate::protocol::{
@@ -50,7 +50,7 @@ pub fn decode_key(member: &[u8]) -> Option<Scalar<'_>> {
     Some(Scalar::Int((read_varint(member)?.0 >> 3).into()))
 }
 
-/// A field with this value. A number keeps the width of the `old` field, if that was fixed.
+/// Encodes a field with this value. A number keeps the width of the `old` field, if that was fixed.
 pub fn encode(number: u64, value: &Scalar, old: Option<&[u8]>) -> Vec<u8> {
     let bits = match value {
         Scalar::Null => return Vec::new(),
@@ -114,7 +114,7 @@ fn field(bytes: &[u8]) -> Option<Field<'_>> {
     Some(field)
 }
 
-/// One tag and its data.
+/// Reads one tag and its data.
 fn tagged(bytes: &[u8]) -> Option<Field<'_>> {
     let (tag, mut start) = read_varint(bytes)?;
     let (number, wire_type) = (tag >> 3, tag & 7);
@@ -130,6 +130,9 @@ fn tagged(bytes: &[u8]) -> Option<Field<'_>> {
         }
         _ => return None,
     };
-    let data = bytes[start..].get(..length).filter(|_| number > 0)?;
+    if number == 0 {
+        return None;
+    }
+    let data = bytes[start..].get(..length)?;
     Some(Field { number, wire_type, data, width: start + length })
 }

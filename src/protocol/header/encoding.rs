@@ -50,9 +50,8 @@ impl Encoding {
     /// The width of the field at the start of `bytes`, if it is there in full.
     pub fn measure(&self, bytes: &[u8]) -> Option<usize> {
         let width = match self {
-            Self::Literal(literal) => {
-                bytes.iter().take(literal.len()).eq(literal).then_some(literal.len())?
-            }
+            Self::Literal(literal) if bytes.iter().take(literal.len()).eq(literal) => literal.len(),
+            Self::Literal(_) => return None,
             Self::Integer(Integer::Fixed { width, .. }) | Self::Bytes(width) => *width,
             Self::Integer(integer) => integer.read(bytes)?.1,
             Self::Digits => bytes.iter().take_while(|byte| byte.is_ascii_digit()).count(),
@@ -90,7 +89,8 @@ impl Encoding {
             Self::Integer(integer) => {
                 integer.write(if blank { 0 } else { value.as_int()? }, out)?
             }
-            Self::Digits => out.extend(text.iter().all(u8::is_ascii_digit).then_some(&text)?),
+            Self::Digits if text.iter().all(u8::is_ascii_digit) => out.extend(text),
+            Self::Digits => return None,
             Self::Text(prefix) => {
                 prefix.write(text.len() as i128, out)?;
                 out.extend(text);

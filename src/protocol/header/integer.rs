@@ -11,8 +11,8 @@ pub enum Integer {
     Varint,
 }
 
-/// Enough for 64 bits.
-const LONGEST_VARINT: usize = 10;
+/// A varint of this many bytes holds 64 bits.
+const MAX_VARINT_BYTES: usize = 10;
 
 impl Integer {
     pub fn parse(name: &str) -> Option<Self> {
@@ -26,10 +26,10 @@ impl Integer {
         Some(Self::Fixed { width: bits / 8, signed: name.starts_with('i'), little_endian })
     }
 
-    pub fn longest(self) -> usize {
+    pub fn max_width(self) -> usize {
         match self {
             Self::Fixed { width, .. } => width,
-            Self::Varint => LONGEST_VARINT,
+            Self::Varint => MAX_VARINT_BYTES,
         }
     }
 
@@ -52,22 +52,28 @@ impl Integer {
         Some((if value > self.max() { value - (1 << (8 * width)) } else { value }, width))
     }
 
-    /// Fails if the number does not fit.
+    /// Appends the number, or fails if it does not fit.
     pub fn write(self, value: i128, out: &mut Vec<u8>) -> Option<()> {
         let Self::Fixed { width, signed, little_endian } = self else {
-            return u64::try_from(value).ok().map(|value| write_varint(value, out));
+            write_varint(value.try_into().ok()?, out);
+            return Some(());
         };
         let min = if signed { -self.max() - 1 } else { 0 };
-        (min..=self.max()).contains(&value).then(|| match little_endian {
-            true => out.extend(&value.to_le_bytes()[..width]),
-            false => out.extend(&value.to_be_bytes()[16 - width..]),
-        })
+        if !(min..=self.max()).contains(&value) {
+            return None;
+        }
+        if little_endian {
+            out.extend(&value.to_le_bytes()[..width]);
+        } else {
+            out.extend(&value.to_be_bytes()[16 - width..]);
+        }
+        Some(())
     }
 }
 
 pub fn read_varint(bytes: &[u8]) -> Option<(u64, usize)> {
     let mut value = 0;
-    for (position, &byte) in bytes.iter().take(LONGEST_VARINT).enumerate() {
+    for (position, &byte) in bytes.iter().take(MAX_VARINT_BYTES).enumerate() {
         value |= u64::from(byte & 0x7f) << (7 * position);
         if byte < 0x80 {
             return Some((value, position + 1));

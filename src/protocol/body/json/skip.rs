@@ -22,7 +22,7 @@ pub fn end_of_value(json: &[u8]) -> Option<usize> {
             at += BLOCK + memchr::memchr2(b'"', b'\\', json.get(at + BLOCK..)?)?;
             continue;
         }
-        // From each opening quote up to, and not including, its closing one.
+        // These bits run from each opening quote up to, and not including, its closing one.
         let strings = prefix_xor(quotes) ^ if in_string { !0 } else { 0 };
         in_string = strings >> 63 == 1;
         if json[0] == b'"' {
