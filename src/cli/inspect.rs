@@ -121,7 +121,8 @@ impl<W: Write> Table<'_, W> {
         let route =
             Matched::find(self.rules, packet.route(), |when| self.codec.holds(packet, when));
         let rule = if from == Side::Client && is_ruled {
-            describe(&route, is_request)
+            let is_unnamed = route.position().is_none();
+            describe(&route, is_request && !(is_unnamed && self.codec.is_open_ended(packet)))
         } else {
             "-".into()
         };
@@ -151,8 +152,8 @@ impl<W: Write> Table<'_, W> {
     }
 }
 
-fn describe(route: &Matched, is_request: bool) -> String {
-    let timeout = if is_request { route.timeout } else { None };
+fn describe(route: &Matched, can_time_out: bool) -> String {
+    let timeout = if can_time_out { route.timeout } else { None };
     let dedup = route.dedup.as_ref().map(|dedup| match &dedup.by {
         DedupBy::Id => "id".into(),
         DedupBy::Content => "content".into(),

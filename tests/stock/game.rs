@@ -34,6 +34,10 @@ impl Game {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stock");
         assert!(folder.join("node_modules").exists(), "run `npm ci` in tests/stock first");
         let mut command = Command::new("node");
+        if name == "colyseus" {
+            // Its client reconnects only with Node's own WebSocket, which Node 20 hides by default.
+            command.arg("--experimental-websocket");
+        }
         command
             .args(["play.mjs", name, &options.to_string()])
             .current_dir(folder)
