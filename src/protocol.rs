@@ -37,7 +37,7 @@ mod writer;
 
 use std::sync::Arc;
 
-pub use address::{Address, LONGEST_FIELD};
+pub use address::{Address, MAX_FIELD_BYTES};
 pub use codec::Codec;
 pub use condition::Condition;
 pub use description::Description;

@@ -474,7 +474,7 @@ impl Session {
         let has_routes = !cx.rules.routes.is_empty();
         let is_watched =
             self.handshake.is_some() || self.login.is_some() || self.calls.client_acks().is_some();
-        if packet.kind.is_pulse() || !(is_request(&packet) || has_routes || is_watched) {
+        if packet.kind.is_heartbeat() || !(is_request(&packet) || has_routes || is_watched) {
             if let Some(log) = &mut self.handshake {
                 log.hear_client(&packet, None);
             }
@@ -796,7 +796,7 @@ impl Session {
             Kind::Push | Kind::Request | Kind::Notification | Kind::Unknown => {
                 self.pushes.push(packet, cx);
             }
-            kind if kind.is_pulse() => cx.sides.client.push_heartbeat(packet),
+            kind if kind.is_heartbeat() => cx.sides.client.push_heartbeat(packet),
             // Some protocols answer the client's heartbeat with a reply, for which there is no call.
             Kind::Reply if cx.codec.heartbeat(Side::Client).is_some() => {
                 cx.sides.client.push_heartbeat(packet);

@@ -119,7 +119,7 @@ impl<W: Write> Table<'_, W> {
         let is_ruled = matches!(packet.kind, Kind::Request | Kind::Notification | Kind::Unknown);
         let is_request = from == Side::Client && packet.kind == Kind::Request;
         let route =
-            Matched::find(self.rules, packet.route(), |when| self.codec.holds(packet, when));
+            Matched::find(self.rules, packet.route(), |when| self.codec.matches(packet, when));
         let rule = if from == Side::Client && is_ruled {
             let is_unnamed = route.position().is_none();
             describe(&route, is_request && !(is_unnamed && self.codec.is_open_ended(packet)))

@@ -6,7 +6,7 @@ use super::{FieldPath, Id, Packet, Protocol, value::Scalar, view};
 use crate::message::Format;
 
 /// The longest id, route or echoed field. It bounds what a pending request costs.
-pub const LONGEST_FIELD: usize = 1024;
+pub const MAX_FIELD_BYTES: usize = 1024;
 
 /// A small copy of a request's id, route and echoed fields. It does not keep the request alive.
 #[derive(Clone, Debug)]
@@ -25,7 +25,7 @@ impl Address {
     pub(super) fn new(request: &Packet, view: Option<view::View>) -> Self {
         let mut parts = Vec::with_capacity(64);
         let mut keep = |part: Option<&[u8]>| {
-            let part = part.filter(|part| part.len() <= LONGEST_FIELD);
+            let part = part.filter(|part| part.len() <= MAX_FIELD_BYTES);
             parts.extend_from_slice(&part.map_or(ABSENT, |part| part.len() as u16).to_le_bytes());
             parts.extend_from_slice(part.unwrap_or_default());
         };

@@ -161,7 +161,7 @@ impl Codec {
         self.view(packet)?.value(path)
     }
 
-    pub fn holds(&self, packet: &Packet, condition: &Condition) -> bool {
+    pub fn matches(&self, packet: &Packet, condition: &Condition) -> bool {
         self.view(packet).is_some_and(|view| condition.matches(&view))
     }
 

@@ -37,7 +37,7 @@ impl Condition {
     }
 
     /// Tests fields that are not those of a message. `field` gives none for a null.
-    pub fn holds_for(&self, field: impl Fn(&FieldPath) -> Option<Value>) -> bool {
+    pub fn matches_fields(&self, field: impl Fn(&FieldPath) -> Option<Value>) -> bool {
         self.0.iter().all(|(path, test)| match (test, field(path)) {
             (Test::AnyOf(values), found) => found.is_some_and(|it| contains(values, &it)),
             (Test::NoneOf(values), found) => !found.is_some_and(|it| contains(values, &it)),

@@ -3,7 +3,7 @@
 
 use super::{
     Packet, Protocol,
-    address::LONGEST_FIELD,
+    address::MAX_FIELD_BYTES,
     body::{Body, json},
     layout::Layout,
     view::View,
@@ -24,9 +24,9 @@ pub fn evades_rules(protocol: &Protocol, packet: &Packet) -> bool {
 pub fn has_long_address(protocol: &Protocol, request: &Packet) -> bool {
     let has_long_field = |view: View| {
         let mut fields = view.shape.addressing().filter_map(|path| view.raw(path));
-        fields.any(|field| field.len() > LONGEST_FIELD)
+        fields.any(|field| field.len() > MAX_FIELD_BYTES)
     };
-    request.message.bytes.len() > LONGEST_FIELD
+    request.message.bytes.len() > MAX_FIELD_BYTES
         && protocol.view(request).is_some_and(has_long_field)
 }
 

@@ -55,7 +55,7 @@ impl HeartbeatWriter {
             if packet.kind == Kind::Handshake { Evidence::Handshake } else { Evidence::Read };
         self.evidence = self.evidence.max(evidence);
         self.last_format[from] = Some(packet.message.format);
-        if packet.kind.is_pulse() {
+        if packet.kind.is_heartbeat() {
             self.heartbeat_format[from] = Some(packet.message.format);
         }
     }

@@ -76,7 +76,7 @@ impl Piece {
 
 impl Kind {
     /// Whether it is a heartbeat or the answer to one.
-    pub fn is_pulse(self) -> bool {
+    pub fn is_heartbeat(self) -> bool {
         matches!(self, Kind::Heartbeat | Kind::HeartbeatAnswer)
     }
 

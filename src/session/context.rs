@@ -88,7 +88,9 @@ impl Context {
     }
 
     pub fn route_of(&self, packet: &Packet) -> Matched {
-        Matched::find(&self.rules, packet.route(), |condition| self.codec.holds(packet, condition))
+        Matched::find(&self.rules, packet.route(), |condition| {
+            self.codec.matches(packet, condition)
+        })
     }
 
     /// The part of a message that the report of its failure would carry.

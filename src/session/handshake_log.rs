@@ -114,7 +114,7 @@ impl HandshakeLog {
         if self.is_abandoned {
             return;
         }
-        let position = if packet.kind.is_pulse() {
+        let position = if packet.kind.is_heartbeat() {
             self.step_for_heartbeat(codec)
         } else if packet.kind != Kind::Handshake {
             None

@@ -144,7 +144,7 @@ impl Login {
         };
         let current = self.attempt.as_ref().filter(is_answered);
         let attempt = current.or_else(|| self.overdue.iter().find(is_answered))?;
-        let meets_rule = attempt.route.accepted.as_ref().map(|rule| cx.codec.holds(packet, rule));
+        let meets_rule = attempt.route.accepted.as_ref().map(|rule| cx.codec.matches(packet, rule));
         let is_accepted = match packet.kind {
             Kind::Reply if call.is_some() => meets_rule != Some(false),
             Kind::Handshake => meets_rule != Some(false),

@@ -75,7 +75,7 @@ impl Replay {
     pub fn hear(&mut self, packet: &Packet, codec: &Codec) -> Heard {
         let Some(step) = self.steps.front_mut() else { return Heard::Unrelated };
         let accepted = step.route.as_ref().and_then(|route| route.accepted.as_ref());
-        let meets_accepted = accepted.map(|condition| codec.holds(packet, condition));
+        let meets_accepted = accepted.map(|condition| codec.matches(packet, condition));
         let id = step.message.as_ref().and_then(|message| message.id.as_ref());
         match packet.kind {
             Kind::Goodbye => return Heard::Refused,

@@ -32,7 +32,7 @@ pub(super) fn describe(
 ) -> Option<Undelivered> {
     let is_missed = |packet: &Packet| {
         let is_answered = to == Side::Server && is_request(packet);
-        !(is_answered || packet.kind.is_pulse() || packet.kind == Kind::Handshake)
+        !(is_answered || packet.kind.is_heartbeat() || packet.kind == Kind::Handshake)
     };
     let packets: Vec<_> = packets.into_iter().filter(is_missed).collect();
     let reason = match cx.closing.reason() {

@@ -30,8 +30,11 @@ struct Watched {
 
 impl Watched {
     async fn start(mode: Mode, limits: &str) -> Self {
-        let rules = &format!("protocol = 'json-rpc'\nlimits = {{ {limits} }}");
-        let rig = Rig::start(mode, rules).await;
+        Self::under(mode, &format!("limits = {{ {limits} }}")).await
+    }
+
+    async fn under(mode: Mode, rules: &str) -> Self {
+        let rig = Rig::start(mode, &format!("protocol = 'json-rpc'\n{rules}")).await;
         Self { bystander: rig.connect().await, rig }
     }
 
@@ -83,15 +86,19 @@ async fn a_broken_frame_ends_its_session(mode: Mode) {
 }
 
 async fn old_requests_make_way_at_the_limit_of_pending_ones(mode: Mode) {
-    let mut watched = Watched::start(mode, "pending = 3").await;
+    let rules = "limits = { pending = 3 }\nroute = [{ match = 'buy', timeout = '1h' }]";
+    let mut watched = Watched::under(mode, rules).await;
     let (mut client, mut server) = watched.rig.connect().await;
-    for id in 1..=3 {
-        client.send(request(id, "buy")).await;
+    for (id, method) in [(1, "buy"), (2, "poll"), (3, "buy")] {
+        client.send(request(id, method)).await;
         server.recv().await;
     }
     client.send(request(4, "buy")).await;
     assert_failure(&client.recv().await, 1, "overloaded", "unknown");
     assert_eq!(server.recv().await, request(4, "buy"));
+    // A request with no timeout was only forgotten, so its reply still arrives.
+    server.send(reply(2, "news")).await;
+    assert_eq!(client.recv().await, reply(2, "news"));
     watched.assert_unharmed().await;
 }
 

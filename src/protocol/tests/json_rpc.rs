@@ -164,7 +164,7 @@ fn conditions_test_values_and_presence() {
         ("'/error' = { present = true }\nid = 1", true),
     ] {
         let compiled = codec.protocol().condition(&condition.parse().unwrap()).unwrap();
-        assert_eq!(codec.holds(&reply, &compiled), expected, "{condition}");
+        assert_eq!(codec.matches(&reply, &compiled), expected, "{condition}");
     }
 }
 

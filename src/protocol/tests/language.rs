@@ -127,7 +127,7 @@ fn a_protobuf_field_that_is_left_out_is_zero() {
     let failed = codec.protocol().condition(&"'/1' = { not = 0 }".parse().unwrap()).unwrap();
     for (reply, expected) in [("01 1007", false), ("01 0805", true)] {
         let reply = read(&mut codec, Side::Server, binary(reply));
-        assert_eq!(codec.holds(&reply, &failed), expected);
+        assert_eq!(codec.matches(&reply, &failed), expected);
     }
 }
 

@@ -38,7 +38,7 @@ pub fn did_not_happen(
         .is_some_and(|content_type| content_type.contains("msgpack"));
     let decoded = LazyCell::new(|| decode(headers, body?, Sender::Server));
     let is_unreadable = Cell::new(false);
-    let holds = release.holds_for(|path| {
+    let holds = release.matches_fields(|path| {
         if !path.is_in_body() {
             return Some(Value::Int(status.as_u16().into()));
         }

@@ -79,7 +79,7 @@ impl Records {
         cx: &mut Context,
     ) -> Option<RecordName> {
         let name = call.record.as_ref()?.name;
-        if call.route.release.as_ref().is_some_and(|release| cx.codec.holds(reply, release)) {
+        if call.route.release.as_ref().is_some_and(|release| cx.codec.matches(reply, release)) {
             self.settle(call, Settlement::Released, cx);
             return None;
         }

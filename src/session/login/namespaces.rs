@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     message::Digest,
-    protocol::{Id, Kind, LONGEST_FIELD},
+    protocol::{Id, Kind, MAX_FIELD_BYTES},
 };
 
 /// No game joins this many. Messages in further ones count as no player's.
@@ -24,7 +24,7 @@ struct Membership {
 impl Namespaces {
     /// The most that their names can take.
     pub fn bytes(&self) -> usize {
-        self.0.len() * LONGEST_FIELD
+        self.0.len() * MAX_FIELD_BYTES
     }
 
     pub fn hear_client(&mut self, namespace: Id, player: Option<Digest>) {

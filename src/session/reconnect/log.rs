@@ -89,7 +89,7 @@ impl RestartLog {
         let Some(entry) = entries.iter_mut().find(|entry| entry.reply == awaited) else { return };
         match &entry.route.accepted {
             None => entry.reply = Reply::Received(Expected::Content(codec.content(reply))),
-            Some(accepted) if codec.holds(reply, accepted) => {
+            Some(accepted) if codec.matches(reply, accepted) => {
                 entry.reply = Reply::Received(Expected::Anything);
             }
             Some(_) => {}
