@@ -31,7 +31,7 @@ use self::{
     response::{Response, content, text},
 };
 use crate::{
-    app::{Service, StartError},
+    app::{Proxy, StartError, Status},
     config::{self, Secret},
     net::{self, tcp},
     telemetry::metrics,
@@ -46,7 +46,7 @@ pub struct Admin {
     address: SocketAddr,
     token: watch::Sender<Option<Secret>>,
     exporter: Exporter,
-    services: OnceLock<Vec<Arc<Service>>>,
+    status: OnceLock<Status>,
     drain_asked: AtomicBool,
     drain: Notify,
 }
@@ -63,7 +63,7 @@ impl Admin {
             address: listener.local_addr()?,
             token: watch::Sender::new(settings.token.clone()),
             exporter: Exporter::install()?,
-            services: OnceLock::new(),
+            status: OnceLock::new(),
             drain_asked: AtomicBool::new(false),
             drain: Notify::new(),
         });
@@ -76,11 +76,11 @@ impl Admin {
     }
 
     /// Until this is called, the process is not ready.
-    pub fn attach(&self, services: &[Arc<Service>]) {
-        for service in services {
-            service.journal.open();
+    pub fn attach(&self, status: Status) {
+        for proxy in status.proxies.iter() {
+            proxy.journal().open();
         }
-        self.services.get_or_init(|| services.to_vec());
+        self.status.get_or_init(|| status);
     }
 
     pub fn set_token(&self, token: Option<Secret>) {
@@ -126,8 +126,8 @@ impl Admin {
                 Err(cause) => text(StatusCode::SERVICE_UNAVAILABLE, cause),
             },
             "/metrics" if reading => {
-                if let Some(service) = self.services().first() {
-                    metrics::memory_bytes().set(service.memory.used() as f64);
+                if let Some(status) = self.status.get() {
+                    metrics::memory_bytes().set(status.memory.used() as f64);
                 }
                 content("text/plain; version=0.0.4", self.exporter.render())
             }
@@ -146,7 +146,7 @@ impl Admin {
                     .insert(header::CONNECTION, HeaderValue::from_static("close"));
                 response
             }
-            _ => api::answer(&request, self.services()).await,
+            _ => api::answer(&request, self.proxies()).await,
         }
     }
 
@@ -154,21 +154,12 @@ impl Admin {
         access::check(request.headers(), self.token.borrow().as_ref(), self.address.ip())
     }
 
-    fn services(&self) -> &[Arc<Service>] {
-        self.services.get().map_or(&[], Vec::as_slice)
+    fn proxies(&self) -> &[Proxy] {
+        self.status.get().map_or(&[], |status| &status.proxies)
     }
 
     async fn readiness(&self) -> Result<(), &'static str> {
-        for service in self.services.get().ok_or("starting")? {
-            if service.draining.is_cancelled() {
-                return Err("draining");
-            } else if !service.store.is_ready() {
-                return Err("the store has not taken a write yet; see the log");
-            } else if !service.upstream.is_ready().await {
-                return Err("no upstream takes connections");
-            }
-        }
-        Ok(())
+        self.status.get().ok_or("starting")?.readiness().await
     }
 }
 

@@ -7,7 +7,7 @@ mod pump;
 mod shared;
 
 pub use edge::Edge;
-pub use origin::Origin;
+pub use origin::{NewChannel, Origin, OriginContext};
 
 use crate::{config, link::Limits};
 

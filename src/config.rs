@@ -17,6 +17,7 @@ mod http;
 #[cfg(feature = "server")]
 mod jwt;
 mod limits;
+mod live;
 mod player;
 mod protocol;
 mod proxy;
@@ -36,6 +37,7 @@ pub use diagnostic::ConfigError;
 pub use endpoint::{Endpoint, Scheme};
 pub use file::Config;
 pub use limits::Limits;
+pub use live::Live;
 pub use proxy::Proxy;
 pub use state::{Fleet, Reports, State, Webhook};
 pub use tls::TlsFiles;

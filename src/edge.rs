@@ -121,10 +121,12 @@ fn run(config: Config, requests: &Requests, announce: &Announce) -> Result<(), E
 async fn serve(running: Running, requests: &Requests) {
     loop {
         tokio::select! {
-            () = requests.stop.notified() => return running.drain(STOP_PATIENCE).await,
-            () = requests.network_changed.notified() => {
-                running.services().iter().for_each(|service| service.upstream.network_changed());
-            }
+                    () = requests.stop.notified() => return running.drain(STOP_PATIENCE).await,
+                    () = requests.network_changed.notified() => {
+                        for proxy in running.proxies() {
+         proxy.upstream().network_changed();
         }
+                    }
+                }
     }
 }

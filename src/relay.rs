@@ -1,5 +1,6 @@
 //! Opens and runs WebSocket and TCP sessions, whether they come from a listener or over a link.
 
+mod context;
 mod forward;
 mod inspection;
 mod io;
@@ -8,23 +9,25 @@ mod mailbox;
 mod meters;
 mod outbox;
 mod permit;
+pub(crate) mod rate;
 mod registry;
+mod reporter;
 mod resume;
+mod rule_state;
 mod task;
 
 use std::{sync::Arc, time::Instant};
 
 pub use self::{
-    inspection::Snapshot, mailbox::Command, outbox::file_expired_messages, registry::Sessions,
+    context::SessionContext, inspection::Snapshot, mailbox::Command, registry::Sessions,
 };
 use self::{
     mailbox::{ResumeSlot, Returning},
-    permit::SessionPermit,
     resume::Resumable,
     task::Task,
 };
+pub(crate) use self::{reporter::Reporter, rule_state::RuleState};
 use crate::{
-    app::Service,
     host::FirstDial,
     message::{Acceptance, Opening, Problem, Refusal, Side},
     net::{Client, Peer},
@@ -40,43 +43,44 @@ enum Destination {
 }
 
 pub async fn open(
-    service: &Arc<Service>,
+    context: &Arc<SessionContext>,
     opening: Opening,
     client: Client,
 ) -> Result<(Acceptance, Opened), Refusal> {
-    let rules = service.settings().rules.clone();
+    let settings = context.settings.get();
+    let rules = settings.rules.clone();
     let resume_key = if client.linked { None } else { rules.resume_key(&opening) };
     if let Some(key) = resume_key
-        && let Some(slot) = service.sessions.resumable.find(key).await
+        && let Some(slot) = context.sessions.resumable.find(key).await
     {
         return Ok((slot.acceptance.clone(), Opened(Destination::Held(Box::new(slot), client))));
     }
-    let rate = crate::gateway::admit_upgrade(service, &opening, &client).await?;
-    let permit = SessionPermit::take(service, &opening, &client).map_err(Problem::from)?;
+    let rate = rate::admit_upgrade(&settings, &context.rules, &opening, &client).await?;
+    let permit = context.limiter.admit(&settings, &opening, &client).map_err(Problem::from)?;
     if let Some(key) = resume_key
-        && let Some((acceptance, holder)) =
-            Box::pin(forward::find(service, key, client, false)).await
+        && let Some(replicas) = &context.replicas
+        && let Some((acceptance, holder)) = Box::pin(replicas.find(key, client, false)).await
     {
         let player = match (&rules.player, &opening) {
             (Some(source), Opening::WebSocket(it)) => source.identify(&it.target, &it.headers),
             _ => None,
         };
         let prepare = |session: &mut Session| session.set_player_id(player);
-        let task = Task::relay_session(service, (&opening, client, permit), holder, prepare);
+        let task = Task::relay_session(context, (&opening, client, permit), holder, prepare);
         return Ok((acceptance, Opened(Destination::New(task))));
     }
     // A client that is accepted early is told what the server last said about compression.
-    let predicted = service.upstream.deflate.predict(&opening);
+    let predicted = context.upstream.deflate.predict(&opening);
     let first_dial = FirstDial {
         is_linked: client.linked,
-        has_several_servers: service.upstream.has_several_servers(),
+        has_several_servers: context.upstream.has_several_servers(),
         can_predict_acceptance: predicted.is_some(),
     };
     let dials_late = first_dial.is_put_off(&rules, &opening);
     let (mut acceptance, server) = if dials_late {
         (predicted.unwrap_or_default(), None)
     } else {
-        let opened = service.upstream.open(&opening, &client, None).await;
+        let opened = context.upstream.open(&opening, &client, None).await;
         if let Some(rate) = rate {
             let status =
                 opened.as_ref().map_or_else(|refusal| refusal.status, |_| http::StatusCode::OK);
@@ -90,14 +94,14 @@ pub async fn open(
         }
     };
     let terms = acceptance.terms.take();
-    let mut task = Task::new(service, (&opening, client, permit), (rules, terms), prepare);
+    let mut task = Task::new(context, (&opening, client, permit), (rules, terms), prepare);
     if let Some(server) = server {
         task.io.attach(Side::Server, server);
     }
     let rules = task.rules().clone();
     acceptance.terms = client.linked.then(|| rules.terms());
     task.io.resume = rules.solo_hold.then(|| Box::new(Resumable::new(&acceptance.headers)));
-    let may_forward = rules.solo_hold && service.cluster.is_some();
+    let may_forward = rules.solo_hold && context.replicas.is_some();
     task.io.opening = (rules.reconnect || dials_late || may_forward).then(|| Box::new(opening));
     Ok((acceptance, Opened(Destination::New(task))))
 }

@@ -1,4 +1,4 @@
-//! The way to the game server: sockets to its addresses, or on an edge, the link.
+//! Connects to the game server: directly to one of its addresses or, on an edge, over the link.
 
 mod deflate;
 mod health;
@@ -9,12 +9,11 @@ mod servers;
 use std::{sync::Arc, time::Duration};
 
 use http::{HeaderMap, Method, StatusCode};
-use tokio::sync::watch;
+use parking_lot::RwLock;
 
 pub(crate) use self::pool::{Lease, Pool};
 use self::{deflate::DeflateSupport, servers::Servers};
 use crate::{
-    app::StartError,
     carrier::Edge,
     config::{self, State},
     limits::Memory,
@@ -23,6 +22,7 @@ use crate::{
         Client, Peer, PeerStream,
         http::strip_hop_headers,
         raw_peer,
+        tls::TlsError,
         websocket::{self, UpgradeError},
     },
     policy::RetryBudget,
@@ -30,30 +30,33 @@ use crate::{
 };
 
 pub struct Upstream {
-    plan: watch::Sender<Plan>,
+    kind: RwLock<UpstreamKind>,
+    budget: Arc<RetryBudget>,
     state: State,
     memory: Arc<Memory>,
     pub deflate: DeflateSupport,
 }
 
-/// The way under one version of the settings. What is open already keeps the way it came by.
+/// The upstream under one version of the settings. A reload does not affect open connections.
 #[derive(Clone)]
-pub(crate) enum Plan {
+pub(crate) enum UpstreamKind {
     Direct(Arc<Servers>),
     Link(Edge),
 }
 
-impl Plan {
-    fn new(
+impl UpstreamKind {
+    fn start(
         settings: &Arc<config::Proxy>,
         budget: &Arc<RetryBudget>,
         state: &State,
         memory: &Arc<Memory>,
-    ) -> Result<Self, StartError> {
+    ) -> Result<Self, TlsError> {
         if settings.is_edge() {
             return Ok(Self::Link(Edge::start(settings, state)?));
         }
-        Ok(Self::Direct(Servers::start(settings, budget, memory)?))
+        let servers = Arc::new(Servers::new(settings, budget, memory)?);
+        health::watch(&servers);
+        Ok(Self::Direct(servers))
     }
 }
 
@@ -63,65 +66,64 @@ impl Upstream {
         budget: &Arc<RetryBudget>,
         state: &State,
         memory: &Arc<Memory>,
-    ) -> Result<Self, StartError> {
-        let plan = Plan::new(settings, budget, state, memory)?;
+    ) -> Result<Self, TlsError> {
         Ok(Self {
-            plan: watch::Sender::new(plan),
+            kind: RwLock::new(UpstreamKind::start(settings, budget, state, memory)?),
+            budget: budget.clone(),
             state: state.clone(),
             memory: memory.clone(),
             deflate: DeflateSupport::default(),
         })
     }
 
-    pub(crate) fn prepare(
-        &self,
-        settings: &Arc<config::Proxy>,
-        budget: &Arc<RetryBudget>,
-    ) -> Result<Plan, StartError> {
-        match self.plan() {
-            Plan::Link(edge) if edge.upstream() == settings.upstream => {
-                Ok(Plan::Link(edge.prepare(settings)?))
+    /// Does the part of a reload that can fail. An edge keeps its link if its origin is the same.
+    pub(crate) fn prepare(&self, settings: &Arc<config::Proxy>) -> Result<UpstreamKind, TlsError> {
+        match self.kind() {
+            UpstreamKind::Link(edge) if edge.upstream() == settings.upstream => {
+                Ok(UpstreamKind::Link(edge.prepare(settings)?))
             }
-            _ => Plan::new(settings, budget, &self.state, &self.memory),
+            _ => UpstreamKind::start(settings, &self.budget, &self.state, &self.memory),
         }
     }
 
-    pub(crate) fn apply(&self, plan: Plan) {
-        if let Plan::Link(edge) = &plan {
+    pub(crate) fn apply(&self, kind: UpstreamKind) {
+        if let UpstreamKind::Link(edge) = &kind {
             edge.apply();
         }
-        self.plan.send_replace(plan);
+        *self.kind.write() = kind;
     }
 
     /// The device has a new network or has slept, so an edge checks its link without delay.
     pub fn network_changed(&self) {
-        if let Plan::Link(edge) = self.plan() {
+        if let UpstreamKind::Link(edge) = self.kind() {
             edge.network_changed();
         }
     }
 
     pub fn has_several_servers(&self) -> bool {
-        matches!(self.plan(), Plan::Direct(servers) if servers.are_several())
+        matches!(self.kind(), UpstreamKind::Direct(servers) if servers.are_several())
     }
 
-    /// The server side of a new session. `player` is given where the opening does not name one.
+    /// Opens the server side of a new session. `player` is given where the opening does not name one.
     pub async fn open(
         &self,
         opening: &Opening,
         client: &Client,
         player: Option<Digest>,
     ) -> Result<(Acceptance, Box<dyn Peer>), Refusal> {
-        let opened = match (self.plan(), opening) {
-            (Plan::Link(edge), _) => edge.open(opening, client).await,
-            (Plan::Direct(servers), Opening::WebSocket(upgrade)) if servers.speak_http() => {
+        let opened = match (self.kind(), opening) {
+            (UpstreamKind::Link(edge), _) => edge.open(opening, client).await,
+            (UpstreamKind::Direct(servers), Opening::WebSocket(upgrade))
+                if servers.speak_http() =>
+            {
                 open_websocket(&servers, upgrade.clone(), client, player).await
             }
-            (Plan::Direct(servers), Opening::Stream) if !servers.speak_http() => {
+            (UpstreamKind::Direct(servers), Opening::Stream) if !servers.speak_http() => {
                 let dialled = servers.dial(servers.affinity(player), client).await;
                 Ok((Acceptance::default(), raw_peer(dialled.map_err(Problem::from)?.1)))
             }
             // An edge can ask for anything, and a raw tunnel to a web server would pass every rule.
-            (Plan::Direct(_), _) => {
+            (UpstreamKind::Direct(_), _) => {
                 let detail = "The edge's listener and the origin's upstream differ in kind.";
                 Err(Problem::refused(StatusCode::BAD_REQUEST, "malformed", detail).into())
             }
@@ -129,7 +131,7 @@ impl Upstream {
         opened.inspect(|(acceptance, _)| self.deflate.record(opening, acceptance))
     }
 
-    /// A connection for one HTTP request. An edge keeps its connections in the client's `own` pool,
+    /// Returns a connection for one HTTP request. An edge keeps its connections in the client's `own` pool,
     /// so that a new client learns at once that the link is down.
     pub(crate) async fn lease(
         &self,
@@ -138,12 +140,12 @@ impl Upstream {
         headers: &HeaderMap,
         own: &Arc<Pool>,
     ) -> Result<Lease, Failure> {
-        match self.plan() {
-            Plan::Direct(servers) if servers.speak_http() => {
+        match self.kind() {
+            UpstreamKind::Direct(servers) if servers.speak_http() => {
                 servers.lease(servers.web_affinity(player, client, headers), client).await
             }
-            Plan::Direct(_) => Err(Failure::not_executed(Cause::UpstreamUnavailable)),
-            Plan::Link(edge) => {
+            UpstreamKind::Direct(_) => Err(Failure::not_executed(Cause::UpstreamUnavailable)),
+            UpstreamKind::Link(edge) => {
                 // While the link is down a new stream waits for it, where an old one may be lost.
                 if edge.is_up()
                     && let Some(lease) = own.take()
@@ -158,22 +160,22 @@ impl Upstream {
         }
     }
 
-    /// On an edge, what it last heard of its origin's HTTP routes.
+    /// On an edge, returns what it last heard of its origin's HTTP routes.
     pub(crate) fn origin_http_rules(&self) -> Option<Arc<HttpRules>> {
-        let Plan::Link(edge) = self.plan() else { return None };
+        let UpstreamKind::Link(edge) = self.kind() else { return None };
         edge.http_rules()
     }
 
     /// Whether a new client would find a server.
     pub async fn is_ready(&self) -> bool {
-        match self.plan() {
-            Plan::Direct(servers) => health::any_is_well(&servers).await,
-            Plan::Link(edge) => edge.is_up(),
+        match self.kind() {
+            UpstreamKind::Direct(servers) => health::any_is_healthy(&servers).await,
+            UpstreamKind::Link(edge) => edge.is_up(),
         }
     }
 
-    fn plan(&self) -> Plan {
-        self.plan.borrow().clone()
+    fn kind(&self) -> UpstreamKind {
+        self.kind.read().clone()
     }
 }
 
@@ -190,11 +192,11 @@ async fn open_websocket(
         player.or_else(|| rules.player.as_ref()?.identify(&upgrade.target, &upgrade.headers));
     let affinity = servers.web_affinity(player, client, &upgrade.headers);
     let (server, stream) = servers.dial(affinity, client).await.map_err(Problem::from)?;
-    client.introduce(&mut upgrade.headers, trusted);
+    client.add_forwarded_headers(&mut upgrade.headers, trusted);
     let host = server.endpoint.authority();
-    let patience = http.timeout(&Method::GET, upgrade.target.path()).unwrap_or(Duration::MAX);
+    let timeout = http.timeout(&Method::GET, upgrade.target.path()).unwrap_or(Duration::MAX);
     let handshake = websocket::connect(stream, &host, upgrade, rules.limits.message);
-    let cause = match tokio::time::timeout(patience, handshake).await {
+    let cause = match tokio::time::timeout(timeout, handshake).await {
         Ok(Ok(opened)) => return Ok(opened),
         Ok(Err(UpgradeError::Refused(refusal))) => return Err(*refusal),
         Ok(Err(error)) => {

@@ -5,7 +5,8 @@ use std::{fs, path::Path};
 const PURE: &[&str] =
     &["message", "compression", "protocol", "policy", "rules", "session", "link", "host"];
 const RIM: &[&str] = &["cluster", "config", "limits", "store", "telemetry", "net"];
-const PROXY: &[&str] = &["accept", "app", "carrier", "gateway", "relay", "upstream"];
+/// Each of these may import those that are listed ahead of it.
+const PROXY: &[&str] = &["accept", "carrier", "upstream", "relay", "gateway", "app"];
 
 /// Sockets, threads, files, the clock and global randomness, by the paths that reach them.
 const IMPURE: &[&str] = &[
@@ -49,7 +50,9 @@ fn allowed_imports(module: &str) -> Vec<&'static str> {
         "link" => vec!["message", "compression", "policy"],
         "config" => [PURE, &["net", "telemetry"]].concat(),
         "host" => PURE.to_vec(),
-        _ if PROXY.contains(&module) => [PURE, RIM, PROXY].concat(),
+        _ if let Some(place) = PROXY.iter().position(|&it| it == module) => {
+            [PURE, RIM, &PROXY[..place]].concat()
+        }
         "admin" | "edge" => [PURE, RIM, PROXY].concat(),
         "cli" => [PURE, RIM, PROXY, &["admin", "edge"]].concat(),
         "lib" | "main" => vec![],

@@ -1,6 +1,6 @@
 //! The admin API: sessions, the outcomes of requests, and the trace.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use http::{Request, StatusCode};
 use serde_json::{Value, json};
@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 
 use super::response::{Response, content, text};
 use crate::{
-    app::Service,
+    app::Proxy,
     message::{Digest, Outcome, Reason},
     relay::{Command, Snapshot},
     telemetry::journal::{Entry, Trace},
@@ -21,16 +21,16 @@ const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(2);
 
 type Answer<T = Value> = Result<T, (StatusCode, String)>;
 
-pub async fn answer(request: &Request<()>, services: &[Arc<Service>]) -> Response {
+pub async fn answer(request: &Request<()>, proxies: &[Proxy]) -> Response {
     let query = request.uri().query().unwrap_or_default();
     let path: Vec<_> = request.uri().path().split('/').skip(1).collect();
     let answer = match (request.method().as_str(), path.as_slice()) {
-        ("GET", ["sessions"]) => list_sessions(services, query).await,
-        ("GET", ["sessions", number]) => inspect_session(services, number).await,
-        ("DELETE", ["sessions", number]) => end_session(services, number),
-        ("GET", ["requests"]) => find_requests(services, query),
-        ("PUT", ["trace"]) => set_trace(services, query),
-        ("DELETE", ["trace"]) => set_trace(services, ""),
+        ("GET", ["sessions"]) => list_sessions(proxies, query).await,
+        ("GET", ["sessions", number]) => inspect_session(proxies, number).await,
+        ("DELETE", ["sessions", number]) => end_session(proxies, number),
+        ("GET", ["requests"]) => find_requests(proxies, query),
+        ("PUT", ["trace"]) => set_trace(proxies, query),
+        ("DELETE", ["trace"]) => set_trace(proxies, ""),
         _ => Err((StatusCode::NOT_FOUND, "there is no such method and path".into())),
     };
     match answer {
@@ -39,15 +39,15 @@ pub async fn answer(request: &Request<()>, services: &[Arc<Service>]) -> Respons
     }
 }
 
-async fn list_sessions(services: &[Arc<Service>], query: &str) -> Answer {
+async fn list_sessions(proxies: &[Proxy], query: &str) -> Answer {
     let query = Query::parse(query, &["player", "address", "after"])?;
     let (player, address) =
         (query.player()?, query.get("address", "an IP address", |text| text.parse().ok())?);
     let after = query.session("after")?.unwrap_or(0);
     let mut snapshots = collect(|reply| {
         let command = Command::Describe { requests: 0, reply };
-        for service in services {
-            service.sessions.tell_all(&command);
+        for proxy in proxies {
+            proxy.sessions().tell_all(&command);
         }
     })
     .await;
@@ -61,9 +61,9 @@ async fn list_sessions(services: &[Arc<Service>], query: &str) -> Answer {
     Ok(json!({ "sessions": sessions, "more": snapshots.len() > PAGE }))
 }
 
-async fn inspect_session(services: &[Arc<Service>], number: &str) -> Answer {
+async fn inspect_session(proxies: &[Proxy], number: &str) -> Answer {
     let snapshots = collect(|reply| {
-        tell(services, number, &Command::Describe { requests: PAGE, reply });
+        tell(proxies, number, &Command::Describe { requests: PAGE, reply });
     });
     let snapshot = snapshots.await.pop().ok_or_else(no_such_session)?;
     let requests = snapshot.awaited.iter().map(|request| {
@@ -80,14 +80,14 @@ async fn inspect_session(services: &[Arc<Service>], number: &str) -> Answer {
     Ok(session)
 }
 
-fn end_session(services: &[Arc<Service>], number: &str) -> Answer {
-    if !tell(services, number, &Command::End(Reason::Operator)) {
+fn end_session(proxies: &[Proxy], number: &str) -> Answer {
+    if !tell(proxies, number, &Command::End(Reason::Operator)) {
         return Err(no_such_session());
     }
     Ok(json!({ "ended": true }))
 }
 
-fn find_requests(services: &[Arc<Service>], query: &str) -> Answer {
+fn find_requests(proxies: &[Proxy], query: &str) -> Answer {
     let query = Query::parse(query, &["player", "session", "id"])?;
     let (player, session) = (query.player()?, query.session("session")?);
     // The id may have been sent as a number, as a string or as an HTTP key.
@@ -99,25 +99,25 @@ fn find_requests(services: &[Arc<Service>], query: &str) -> Answer {
             && ids.as_ref().is_none_or(|ids| entry.id.as_ref().is_some_and(|id| ids.contains(id)))
     };
     let mut entries: Vec<_> =
-        services.iter().flat_map(|service| service.journal.find(wanted, PAGE)).collect();
+        proxies.iter().flat_map(|proxy| proxy.journal().find(wanted, PAGE)).collect();
     entries.sort_by_key(|entry| std::cmp::Reverse(entry.started));
     Ok(json!({ "requests": entries.iter().take(PAGE).map(entry_json).collect::<Value>() }))
 }
 
-fn set_trace(services: &[Arc<Service>], query: &str) -> Answer {
+fn set_trace(proxies: &[Proxy], query: &str) -> Answer {
     let query = Query::parse(query, &["player", "sample"])?;
     let share = |text: &str| text.parse().ok().filter(|share| (0.0..=1.0).contains(share));
     let sample = query.get("sample", "a share from 0 to 1", share)?.unwrap_or(0.0);
     let trace = Trace { player: query.player()?, sample };
-    for service in services {
-        service.journal.set_trace(trace);
+    for proxy in proxies {
+        proxy.journal().set_trace(trace);
     }
     Ok(json!({ "player": query.0.get("player"), "sample": trace.sample }))
 }
 
 /// Sends a command, and returns whether there is such a session.
-fn tell(services: &[Arc<Service>], number: &str, command: &Command) -> bool {
-    let told = |number| services.iter().any(|service| service.sessions.tell(number, command));
+fn tell(proxies: &[Proxy], number: &str, command: &Command) -> bool {
+    let told = |number| proxies.iter().any(|proxy| proxy.sessions().tell(number, command));
     number.parse().is_ok_and(told)
 }
 

@@ -2,55 +2,62 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::task::JoinSet;
+use tokio::{task::JoinSet, time::timeout};
+use tokio_util::sync::CancellationToken;
 
-use super::{Service, StartError, backing::Backing, names};
+use super::{error::StartError, names, proxy::Proxy, resources::Resources};
 use crate::{
-    accept,
-    carrier::Origin,
     config::{Config, Endpoint, Scheme},
-    net::{self, tcp, tls},
-    relay::{Command, file_expired_messages},
+    limits::Memory,
+    net::{self, tls},
+    relay::Command,
+    store::Store,
 };
 
-/// Time to read what clients wrote just before a drain, such as an embedding game's last save.
-const LAST_READS: Duration = Duration::from_millis(50);
-/// How long a drain waits for closes to reach their peers, and for the store's last writes.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+/// A drain first reads for this long what clients wrote just before it, such as a last save.
+const READ_GRACE: Duration = Duration::from_millis(50);
+/// A drain waits this long for closes to reach their peers, and for the store's last writes.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Dropping it closes the listeners, and starts a drain that nobody waits for.
 pub struct Running {
-    services: Vec<Arc<Service>>,
+    proxies: Arc<[Proxy]>,
     addresses: Vec<Endpoint>,
-    backing: Backing,
-    listeners: JoinSet<()>,
+    resources: Resources,
+    _listeners: JoinSet<()>,
+}
+
+/// What the admin port shows of a running configuration.
+pub struct Status {
+    pub proxies: Arc<[Proxy]>,
+    pub memory: Arc<Memory>,
+    store: Store,
+    draining: CancellationToken,
 }
 
 /// Binds every listener and starts to serve.
 pub async fn start(config: Config) -> Result<Running, StartError> {
-    let mut running = Running {
-        services: Vec::new(),
-        addresses: Vec::new(),
-        backing: Backing::open(&config).await?,
-        listeners: JoinSet::new(),
-    };
-    let names = names::resolve(&config.proxies, &running.backing.store).await;
+    let resources = Resources::open(&config).await?;
+    let names = names::resolve(&config.proxies, &resources.store).await;
+    let (mut proxies, mut addresses, mut listeners) = (Vec::new(), Vec::new(), JoinSet::new());
     for (name, settings) in names.iter().zip(config.proxies) {
-        let service = Arc::new(Service::new(name, settings, &running.backing)?);
-        running.services.push(service.clone());
-        tokio::spawn(file_expired_messages(Arc::downgrade(&service)));
-        for endpoint in &service.settings().listen {
-            running.listen(&service, endpoint).await?;
+        let proxy = Proxy::new(name, settings, &resources)?;
+        for endpoint in &proxy.settings().listen {
+            let bound = proxy.listen(endpoint, &resources, &mut listeners).await;
+            addresses.push(
+                bound.map_err(|cause| StartError::Listen { endpoint: endpoint.clone(), cause })?,
+            );
         }
+        proxies.push(proxy);
     }
-    Ok(running)
+    Ok(Running { proxies: proxies.into(), addresses, resources, _listeners: listeners })
 }
 
 /// Loads every certificate that [`start`] would, and binds nothing.
 pub fn check(config: &Config) -> Result<(), StartError> {
     #[cfg(feature = "server")]
     if let crate::config::State::Redis(url) = &config.state {
-        crate::store::Store::check_redis_url(url.expose())?;
+        Store::check_redis_url(url.expose())?;
     }
     for proxy in &config.proxies {
         let dials = |wanted: fn(Scheme) -> bool| proxy.upstream.iter().any(|to| wanted(to.scheme));
@@ -68,85 +75,93 @@ pub fn check(config: &Config) -> Result<(), StartError> {
 }
 
 impl Running {
-    /// The listeners with their real ports, in the order of the file.
+    /// Lists the listeners with their real ports, in the order of the file.
     pub fn addresses(&self) -> &[Endpoint] {
         &self.addresses
     }
 
-    pub fn services(&self) -> &[Arc<Service>] {
-        &self.services
+    pub fn proxies(&self) -> &[Proxy] {
+        &self.proxies
+    }
+
+    pub fn status(&self) -> Status {
+        Status {
+            proxies: self.proxies.clone(),
+            memory: self.resources.memory.clone(),
+            store: self.resources.store.clone(),
+            draining: self.resources.shutdown.draining.clone(),
+        }
     }
 
     /// Applies all of a new configuration or none of it. No session is dropped.
     pub fn reload(&mut self, mut config: Config) -> Result<(), StartError> {
-        let running: Vec<_> = self.services.iter().map(|service| service.settings()).collect();
+        let running: Vec<_> = self.proxies.iter().map(Proxy::settings).collect();
         let running: Vec<_> = running.iter().map(Arc::as_ref).collect();
         let positions =
             names::match_running(&running, &config.proxies).map_err(StartError::NeedsRestart)?;
-        self.backing.check_unchanged(&config)?;
-        let services: Vec<_> = positions.iter().map(|&position| &self.services[position]).collect();
-        let updates = services.iter().zip(std::mem::take(&mut config.proxies));
-        let updates: Result<Vec<_>, _> = updates.map(|(old, new)| old.prepare(new)).collect();
-        for (service, update) in services.iter().zip(updates?) {
-            service.apply(update);
+        self.resources.check_unchanged(&config)?;
+        let mut updates = Vec::new();
+        for (position, settings) in positions.into_iter().zip(config.proxies.drain(..)) {
+            let proxy = &self.proxies[position];
+            updates.push((proxy, proxy.prepare(settings)?));
         }
-        self.backing.resize(&config);
+        for (proxy, update) in updates {
+            proxy.apply(update);
+        }
+        self.resources.resize(&config);
         Ok(())
     }
 
-    /// Refuses new work, and waits up to `patience` for the rest. The listeners stay open, since a
+    /// Refuses new work, and waits up to `limit` for the rest. The listeners stay open, since a
     /// dropped player may come back for a reply.
-    pub async fn drain(&self, patience: Duration) {
-        self.services.iter().for_each(|service| service.draining.cancel());
-        tokio::time::sleep(LAST_READS).await;
+    pub async fn drain(&self, limit: Duration) {
+        let shutdown = &self.resources.shutdown;
+        shutdown.draining.cancel();
+        tokio::time::sleep(READ_GRACE).await;
         self.begin_drain();
-        let finished = async || {
-            for service in &self.services {
-                service.tasks.wait().await;
-            }
-        };
-        if tokio::time::timeout(patience, finished()).await.is_err() {
+        if timeout(limit, shutdown.tasks.wait()).await.is_err() {
             tracing::warn!("the drain ran out of time with work left");
-            for service in &self.services {
-                service.stopping.cancel();
-                service.sessions.tell_all(&Command::Stop);
-            }
-            let _ = tokio::time::timeout(LAST_WORDS, finished()).await;
+            shutdown.stopping.cancel();
+            self.tell_sessions(&Command::Stop);
+            let _ = timeout(FLUSH_TIMEOUT, shutdown.tasks.wait()).await;
         }
-        let last_words = async { tokio::join!(self.backing.flush(), net::lingering()) };
-        let _ = tokio::time::timeout(LAST_WORDS, last_words).await;
+        let flush = async { tokio::join!(self.resources.flush(), net::lingering()) };
+        let _ = timeout(FLUSH_TIMEOUT, flush).await;
     }
 
     fn begin_drain(&self) {
-        for service in &self.services {
-            service.draining.cancel();
-            service.sessions.tell_all(&Command::Drain);
-            service.tasks.close();
-        }
+        self.resources.shutdown.draining.cancel();
+        self.tell_sessions(&Command::Drain);
+        self.resources.shutdown.tasks.close();
     }
 
-    async fn listen(
-        &mut self,
-        service: &Arc<Service>,
-        endpoint: &Endpoint,
-    ) -> Result<(), StartError> {
-        let failed = |cause| StartError::Listen { endpoint: endpoint.clone(), cause };
-        if endpoint.scheme == Scheme::Link {
-            let origin = Origin::bind(service.clone(), endpoint).await.map_err(failed)?;
-            self.addresses.push(Endpoint::at(endpoint.scheme, origin.address()));
-            self.listeners.spawn(origin.serve());
-            return Ok(());
+    fn tell_sessions(&self, command: &Command) {
+        for proxy in self.proxies() {
+            proxy.sessions().tell_all(command);
         }
-        let socket = tcp::bind(&endpoint.host, endpoint.port).await.map_err(failed)?;
-        let address = socket.local_addr().map_err(failed)?;
-        self.addresses.push(Endpoint::at(endpoint.scheme, address));
-        self.listeners.spawn(accept::run(service.clone(), socket, address, endpoint.scheme));
-        Ok(())
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
         self.begin_drain();
+    }
+}
+
+impl Status {
+    /// The error says why the process should get no new clients.
+    pub async fn readiness(&self) -> Result<(), &'static str> {
+        if self.draining.is_cancelled() {
+            return Err("draining");
+        }
+        if !self.store.is_ready() {
+            return Err("the store has not taken a write yet; see the log");
+        }
+        for proxy in self.proxies.iter() {
+            if !proxy.upstream().is_ready().await {
+                return Err("no upstream takes connections");
+            }
+        }
+        Ok(())
     }
 }

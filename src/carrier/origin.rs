@@ -1,6 +1,7 @@
 //! An origin: takes carriers over UDP and TCP on one port, and hands each to its link's task.
 
 mod admit;
+mod context;
 mod elsewhere;
 mod lobby;
 mod task;
@@ -8,18 +9,16 @@ mod task;
 use std::{io, net::SocketAddr, sync::Arc, time::Instant};
 
 use parking_lot::Mutex;
-use rustls::ServerConfig;
 use tokio::{net::TcpListener, sync::mpsc};
 
+pub use self::context::{NewChannel, OriginContext};
 use self::{
     lobby::Lobby,
     task::{Arrival, Command},
 };
 use crate::{
     accept::Rejection,
-    app::Service,
     config::Endpoint,
-    limits::ConnectionPermit,
     link::Directory,
     net::{quic, tcp},
 };
@@ -39,28 +38,17 @@ pub struct Origin {
 
 /// What an origin's tasks share.
 struct Hub {
-    service: Arc<Service>,
+    context: OriginContext,
     address: SocketAddr,
     directory: Mutex<Directory<mpsc::Sender<Command>>>,
 }
 
-impl Hub {
-    fn permit(&self, address: SocketAddr) -> Option<Arc<ConnectionPermit>> {
-        let permit =
-            self.service.connection_limiter.admit(self.service.settings().limits.connections);
-        if permit.is_none() {
-            Rejection::Connections.count(address);
-        }
-        permit
-    }
-}
-
 impl Origin {
-    pub async fn bind(service: Arc<Service>, endpoint: &Endpoint) -> io::Result<Self> {
-        let acceptor = quic::Acceptor::new(&tls(&service));
+    pub async fn bind(context: OriginContext, endpoint: &Endpoint) -> io::Result<Self> {
+        let acceptor = quic::Acceptor::new(&context.tls.get());
         let (tcp, udp) = bind_both(endpoint, &acceptor).await?;
         let directory = Mutex::new(Directory::new(Instant::now()));
-        let hub = Arc::new(Hub { service, address: tcp.local_addr()?, directory });
+        let hub = Arc::new(Hub { context, address: tcp.local_addr()?, directory });
         Ok(Self { hub, tcp, udp })
     }
 
@@ -76,9 +64,7 @@ impl Origin {
         let lobby = Lobby::new();
         loop {
             let (socket, address) = tcp::accept(&self.tcp).await;
-            if tcp::is_short_of_descriptors(&socket) {
-                Rejection::Descriptors.count(address);
-            } else if let Some(permit) = self.hub.permit(address) {
+            if let Some(permit) = self.hub.context.acceptor.admit_tcp(&socket, address) {
                 let handshake = admit::over_tcp(self.hub.clone(), socket, address, permit);
                 self.let_in(&lobby, address, handshake).await;
             }
@@ -87,17 +73,17 @@ impl Origin {
 
     async fn accept_udp(&self) {
         let lobby = Lobby::new();
-        let mut loaded = tls(&self.hub.service);
+        let mut loaded = self.hub.context.tls.get();
         let mut acceptor = quic::Acceptor::new(&loaded);
         while let Some(incoming) = self.udp.accept().await {
-            let latest = tls(&self.hub.service);
+            let latest = self.hub.context.tls.get();
             if !Arc::ptr_eq(&loaded, &latest) {
                 (acceptor, loaded) = (quic::Acceptor::new(&latest), latest);
             }
             let (address, is_busy) = (incoming.address(), lobby.guests() >= UNPROVEN_HANDSHAKES);
             let incoming = if is_busy { incoming.validate() } else { Some(incoming) };
             if let Some(incoming) = incoming
-                && let Some(permit) = self.hub.permit(address)
+                && let Some(permit) = self.hub.context.acceptor.admit(address)
             {
                 let handshake =
                     admit::over_udp(self.hub.clone(), incoming, acceptor.clone(), permit);
@@ -129,10 +115,6 @@ impl Drop for Origin {
     fn drop(&mut self) {
         *self.hub.directory.lock() = Directory::new(Instant::now());
     }
-}
-
-fn tls(service: &Service) -> Arc<ServerConfig> {
-    service.link_acceptor().expect("a proxy that listens on a link has a certificate")
 }
 
 async fn bind_both(

@@ -71,7 +71,7 @@ impl<'a> Process<'a> {
         let running = app::start(config.clone()).await?;
         metrics::config_valid().set(1);
         if let Some(admin) = &admin {
-            admin.attach(running.services());
+            admin.attach(running.status());
             info!("admin listening on http://{}", admin.address());
         }
         for address in running.addresses() {

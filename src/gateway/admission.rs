@@ -5,19 +5,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use http::{Method, StatusCode};
+use http::StatusCode;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::exchange::{Exchange, count_observed, count_request};
+use super::exchange::Exchange;
 use crate::{
-    app::Service,
-    limits::network,
-    message::{Claim, ClaimResult, Opening, Outcome, Problem, Settlement},
-    net::Client,
+    message::{Claim, ClaimResult, Outcome, Problem, Settlement},
+    relay::rate::delay,
     rules::{
-        Admission, Decision, Guards, LATE_REPLY_WAIT, OverRate, RateCheck, RecordName, Rejection,
-        Route, Step, http::KeyError,
+        Admission, Decision, Guards, LATE_REPLY_WAIT, RateCheck, RecordName, Step, http::KeyError,
     },
     store::Store,
 };
@@ -95,7 +92,7 @@ pub(super) async fn admit(
     let wait = |store: Store, claim| async move {
         let settled = pin!(store.wait(claim));
         tokio::select! {
-            found = exchange.patience.bound(timeout, settled) => found.map_err(|_| still_running()),
+            found = exchange.timer.run(timeout, settled) => found.map_err(|_| still_running()),
             () = client_left.cancelled() => Err(still_running()),
         }
     };
@@ -106,7 +103,7 @@ pub(super) async fn admit(
         let Some(delay) = delay(exchange.route(), rejection, started) else { return Ok(decision) };
         let pause = pin!(sleep(delay));
         tokio::select! {
-            slept = exchange.patience.bound(None, pause) => {
+            slept = exchange.timer.run(None, pause) => {
                 if slept.is_err() {
                     return Ok(decision);
                 }
@@ -114,64 +111,6 @@ pub(super) async fn admit(
             () = client_left.cancelled() => return Ok(decision),
         }
     }
-}
-
-/// Admits a request that has no record, which only its rate can stop.
-pub(super) async fn take_token(route: &Route, rate: Option<&RateCheck>) -> Result<(), Problem> {
-    let started = Instant::now();
-    while let Err(rejection) = try_token(rate) {
-        sleep(delay(route, &rejection, started).ok_or_else(|| problem(&rejection))?).await;
-    }
-    Ok(())
-}
-
-fn try_token(rate: Option<&RateCheck>) -> Result<(), Rejection> {
-    match Admission::new(Vec::new(), rate.cloned()).start(Guards::default(), Instant::now()) {
-        Step::Done(Decision::Refuse(rejection)) => Err(rejection),
-        _ => Ok(()),
-    }
-}
-
-/// How long to wait for a token, if the route delays and one comes within its timeout.
-fn delay(route: &Route, rejection: &Rejection, started: Instant) -> Option<Duration> {
-    let wait = rejection.retry_after?;
-    let is_in_time = route.timeout.is_none_or(|timeout| started.elapsed() + wait < timeout);
-    (route.rate?.over == OverRate::Delay && is_in_time).then_some(wait)
-}
-
-/// A request for a WebSocket is a `GET` like any other, whether it came directly or over a link.
-/// The caller tells the returned check how the server answered.
-pub(crate) async fn admit_upgrade(
-    service: &Service,
-    opening: &Opening,
-    client: &Client,
-) -> Result<Option<RateCheck>, Problem> {
-    // Every session passes here before it can add a player.
-    let players = service.players();
-    let Opening::WebSocket(upgrade) = opening else { return Ok(None) };
-    let (settings, headers) = (service.settings(), &upgrade.headers);
-    let (label, route) = settings.http.get(settings.http.find(&Method::GET, upgrade.target.path()));
-    let Some(limit) = route.rate else { return Ok(None) };
-    if settings.is_edge() {
-        return Ok(None);
-    }
-    let identity = settings.rules.player.as_ref();
-    let presented = identity.and_then(|identity| identity.presented(&upgrade.target, headers));
-    let address = network(client.behind_proxies(headers, &settings.trusted));
-    let rate = RateCheck::for_http(players, limit, presented, address, Instant::now());
-    if settings.rules.observe {
-        let outcome = try_token(Some(&rate)).err().map(|it| it.failure.cause.label());
-        count_observed(label, presented.and_then(|presented| presented.player), outcome);
-    } else {
-        let taken = take_token(route, Some(&rate)).await;
-        taken.inspect_err(|problem| count_request(label, problem.reason))?;
-    }
-    Ok(Some(rate))
-}
-
-pub(super) fn problem(rejection: &Rejection) -> Problem {
-    let problem = Problem::from(rejection.failure);
-    rejection.retry_after.map_or(problem, |wait| problem.retry_after(wait))
 }
 
 pub(super) fn key_problem(error: KeyError) -> Problem {

@@ -1,4 +1,4 @@
-//! Bodies: streamed as a rule, and read whole where a request may have to be compared or resent.
+//! Bodies are streamed as a rule, and read whole where a request may have to be compared or resent.
 
 use std::sync::Arc;
 
@@ -9,15 +9,14 @@ use http_body_util::{BodyExt, BodyStream, StreamBody};
 use hyper::body::{Body as _, Frame};
 use tokio_util::sync::CancellationToken;
 
-use super::Connection;
-pub(super) use crate::net::http::full;
+use super::connection::Connection;
 use crate::{
     limits::Charge,
     message::{Problem, Reason},
-    net::http::{BUFFER, Body, holding},
+    net::http::{BUFFER, Body, full, holding},
 };
 
-/// What a request with a task of its own counts for, besides bodies.
+/// A request with a task of its own counts for this much, besides its bodies.
 const OVERHEAD: usize = 32 * 1024;
 /// A body up to this long fits the buffers that its request already counts for.
 const SHORT: u64 = 8 * 1024;
@@ -26,17 +25,13 @@ pub(super) fn single(frame: hyper::Result<Frame<Bytes>>) -> Body {
     StreamBody::new(stream::iter([frame])).boxed_unsync()
 }
 
-/// One body after another.
+/// Joins bodies one after another.
 pub(super) fn joined(bodies: impl futures_util::Stream<Item = Body> + Send + 'static) -> Body {
     StreamBody::new(bodies.flat_map(BodyStream::new)).boxed_unsync()
 }
 
-/// An empty body that keeps `charge` until it has been sent.
-pub(super) fn keeping(charge: Charge) -> Body {
-    holding(Body::default(), charge)
-}
-
-/// hyper's buffers grow with the pieces that they carry, and stay full for a slow reader.
+/// Counts a body against `memory`. hyper's buffers grow with the pieces that they carry,
+/// and stay full for a slow reader.
 pub(super) fn metered(body: Body, connection: &Connection) -> Body {
     if body.size_hint().upper().is_some_and(|length| length <= SHORT) {
         return body;
@@ -103,7 +98,7 @@ impl Payload {
             }
             if bytes.len() > limit {
                 charge.set(bytes.capacity());
-                let start = [full(bytes.into()), keeping(charge), body];
+                let start = [full(bytes.into()), holding(Body::default(), charge), body];
                 return Ok(Self::Streamed(joined(stream::iter(start))));
             }
         }

@@ -57,7 +57,7 @@ enum Verdict {
 
 /// Remembers the server's verdicts for one proxy.
 #[derive(Default)]
-pub(crate) struct Cors {
+pub(super) struct Cors {
     /// Its secret key keeps a client from making two requests collide.
     hasher: RandomState,
     verdicts: Mutex<Verdicts>,

@@ -1,85 +1,108 @@
-//! Tells what a request is: malformed, a polling client's, an upgrade or a plain one.
+//! Hands each request to the part that serves its kind.
 
-use std::{future::ready, net::IpAddr, sync::Arc};
+use std::{future::ready, sync::Arc};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use http::{
-    HeaderMap, HeaderValue, Method, Request, Response, StatusCode,
+    HeaderValue, Method, Request, Response, StatusCode,
     header::{HOST, SEC_WEBSOCKET_VERSION},
 };
+use tokio_util::task::TaskTracker;
 
 use super::{
-    Body, Connection, alias::Alias, cors::PageRequest, last, plain, polling, refuse, tunnel,
+    alias::Alias,
+    connection::Connection,
+    cors::{Cors, PageRequest},
+    exchange::ExchangeContext,
+    forward, plain,
+    polling::{self, PollingClients},
+    response::{last, refuse},
+    tunnel,
 };
 use crate::{
-    accept::Rejection,
-    message::{Opening, Problem, Reason, Refusal, Unprotected},
+    config::{self, Live},
+    message::{Opening, Problem, Refusal, Unprotected},
     net::{
-        http::is_plainly_framed,
+        Client,
+        http::{Body, is_plainly_framed},
         websocket::{self, Offer},
     },
-    relay, telemetry,
+    relay::{self, SessionContext},
+    telemetry,
 };
 
-impl Connection {
-    pub(super) fn respond_with_cors(
+pub(super) struct Dispatcher {
+    settings: Live<config::Proxy>,
+    sessions: Arc<SessionContext>,
+    exchanges: Arc<ExchangeContext>,
+    polling: Arc<PollingClients>,
+    cors: Cors,
+    tasks: TaskTracker,
+}
+
+impl Dispatcher {
+    pub fn new(
+        settings: &Live<config::Proxy>,
+        sessions: Arc<SessionContext>,
+        exchanges: ExchangeContext,
+        tasks: &TaskTracker,
+    ) -> Self {
+        let exchanges = Arc::new(exchanges);
+        Self {
+            settings: settings.clone(),
+            polling: Arc::new(PollingClients::new(settings, &sessions, &exchanges, tasks)),
+            cors: Cors::default(),
+            tasks: tasks.clone(),
+            sessions,
+            exchanges,
+        }
+    }
+
+    /// This is not `async`, because hyper drops the future unpolled if the client has left, and a
+    /// keyed request has to start all the same.
+    pub fn respond(
         self: &Arc<Self>,
+        connection: &Arc<Connection>,
         request: Request<Body>,
     ) -> BoxFuture<'static, Response<Body>> {
         let page = match PageRequest::of(&request) {
             // A browser applies no CORS to a WebSocket.
             Some(page) if !websocket::is_offer(request.headers()) => page,
-            _ => return self.respond(request),
+            _ => return self.dispatch(connection, request),
         };
-        let (connection, response) = (self.clone(), self.respond(request));
+        let response = self.dispatch(connection, request);
+        let (this, connection) = (self.clone(), connection.clone());
         Box::pin(async move {
-            let ask_server = async |probe| Box::pin(connection.probe(probe)).await;
-            connection.service.cors.complete(&page, response.await, ask_server).await
+            let ask_server =
+                async |probe| Box::pin(forward::probe(&this.exchanges, &connection, probe)).await;
+            this.cors.complete(&page, response.await, ask_server).await
         })
     }
 
-    /// Sends a request of the sidecar's own, to which no rule applies.
-    async fn probe(&self, mut request: Request<Body>) -> Option<Response<()>> {
-        let lease = self
-            .service
-            .upstream
-            .lease(None, &self.client, &HeaderMap::new(), &self.pool)
-            .await
-            .ok()?;
-        self.client.introduce(request.headers_mut(), &self.service.settings().trusted);
-        Some(lease.send(request.into()).await.ok()?.map(drop))
-    }
-
-    /// Not `async`: hyper drops the future unpolled if the client has left, and a keyed request has
-    /// to start all the same.
-    fn respond(self: &Arc<Self>, mut request: Request<Body>) -> BoxFuture<'static, Response<Body>> {
-        let admitted = check(&mut request).and_then(|()| self.admit(&request));
-        let alias = Alias::apply(&self.service.settings(), &self.client, request.headers_mut());
-        let response = match admitted {
-            Err(problem) => ready(last(refuse(problem))).boxed(),
-            Ok(address) if polling::claims(&self.service, &request) => {
-                polling::respond(self.clone(), address, request).boxed()
-            }
-            Ok(_) if websocket::is_offer(request.headers()) => {
-                let upgrade = self.clone().upgrade(request);
-                upgrade.map(|answer| answer.unwrap_or_else(|refusal| last(refuse(refusal)))).boxed()
-            }
-            Ok(address) if tunnel::is_requested(request.method(), request.headers()) => {
-                let client = hyper::upgrade::on(&mut request);
-                let charge = self.charge(tunnel::MEMORY);
-                let response = plain::start(self.clone(), address, request).map(|mut response| {
-                    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-                        let tunnel = tunnel::run(client, hyper::upgrade::on(&mut response));
-                        tokio::spawn(tunnel.map(move |()| drop(charge)));
-                    }
-                    response
-                });
-                response.boxed()
-            }
-            Ok(address) => {
-                self.count_if_unprotected(&request);
-                plain::start(self.clone(), address, request)
-            }
+    fn dispatch(
+        self: &Arc<Self>,
+        connection: &Arc<Connection>,
+        mut request: Request<Body>,
+    ) -> BoxFuture<'static, Response<Body>> {
+        let settings = self.settings.get();
+        let admitted =
+            check(&mut request).and_then(|()| connection.assign(request.headers(), &settings));
+        let alias = Alias::apply(&settings, &connection.client, request.headers_mut());
+        let response = if let Err(problem) = admitted {
+            ready(last(refuse(problem))).boxed()
+        } else if settings.rules.protocol.is_engine_io() && polling::is_for_polling(&request) {
+            self.polling.clone().respond(connection.clone(), request).boxed()
+        } else if websocket::is_offer(request.headers()) {
+            let upgrade = self.clone().open_websocket(connection.client, request);
+            upgrade.map(|answer| answer.unwrap_or_else(|refusal| last(refuse(refusal)))).boxed()
+        } else if tunnel::is_requested(request.method(), request.headers()) {
+            let (client, charge) =
+                (hyper::upgrade::on(&mut request), connection.charge(tunnel::MEMORY));
+            let response = plain::start(&self.exchanges, connection, request);
+            response.map(|response| tunnel::start_if_switched(client, response, charge)).boxed()
+        } else {
+            count_if_unprotected(&request, &settings);
+            plain::start(&self.exchanges, connection, request)
         };
         let Some(alias) = alias else { return response };
         Box::pin(response.map(move |mut response| {
@@ -88,46 +111,22 @@ impl Connection {
         }))
     }
 
-    /// Counts a request that carries messages past their routes, unless an HTTP route covers it.
-    fn count_if_unprotected(&self, request: &Request<Body>) {
-        let settings = self.service.settings();
-        let (method, path) = (request.method(), request.uri().path());
-        let query = request.uri().query().unwrap_or_default();
-        if settings.rules.is_bypassed_by(method.as_str(), path, query)
-            && settings.http.find(method, path).is_none()
-        {
-            telemetry::unprotected(Unprotected::MessagesOverHttp);
-        }
-    }
-
-    /// The address that the request is from.
-    fn admit(&self, request: &Request<Body>) -> Result<IpAddr, Problem> {
-        let settings = self.service.settings();
-        let address = self.client.behind_proxies(request.headers(), &settings.trusted);
-        let most = settings.limits.connections_per_address;
-        if address != self.client.address.ip()
-            && self.permit.as_ref().is_some_and(|permit| !permit.assign(address, most))
-        {
-            Rejection::ConnectionsPerAddress.count(self.client.address);
-            return Err(Reason::Overloaded.into());
-        }
-        *self.address.lock() = address;
-        Ok(address)
-    }
-
-    async fn upgrade(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, Refusal> {
+    async fn open_websocket(
+        self: Arc<Self>,
+        client: Client,
+        request: Request<Body>,
+    ) -> Result<Response<Body>, Refusal> {
         let (upgrade, offer) = Offer::read(request).ok_or_else(|| {
             let detail = "This is not a valid request for a WebSocket of version 13.";
             let mut refusal = Refusal::from(malformed(StatusCode::BAD_REQUEST, detail));
             refusal.headers.insert(SEC_WEBSOCKET_VERSION, 13.into());
             refusal
         })?;
-        let opening = Opening::WebSocket(upgrade);
-        let (acceptance, opened) = relay::open(&self.service, opening, self.client).await?;
+        let (acceptance, opened) =
+            relay::open(&self.sessions, Opening::WebSocket(upgrade), client).await?;
         let (response, switch) = offer.accept(acceptance.headers);
-        let tasks = self.service.tasks.clone();
-        let limit = self.service.settings().rules.limits.message;
-        self.service.tasks.spawn(async move {
+        let (tasks, limit) = (self.tasks.clone(), self.settings.get().rules.limits.message);
+        self.tasks.spawn(async move {
             if let Ok(peer) = switch.peer(limit).await {
                 // In a task of its own, the session carries nothing of the handshake.
                 tasks.spawn(opened.run(peer));
@@ -137,11 +136,25 @@ impl Connection {
     }
 }
 
+/// Counts a request that carries messages past their routes, unless an HTTP route covers it.
+fn count_if_unprotected(request: &Request<Body>, settings: &config::Proxy) {
+    let (method, path) = (request.method(), request.uri().path());
+    let query = request.uri().query().unwrap_or_default();
+    if settings.rules.is_bypassed_by(method.as_str(), path, query)
+        && settings.http.find(method, path).is_none()
+    {
+        telemetry::unprotected(Unprotected::MessagesOverHttp);
+    }
+}
+
 /// Refuses what the sidecar and the server could read differently. A target that is a whole URL
 /// overrules `Host` (RFC 9112, section 3.2.2).
 fn check(request: &mut Request<Body>) -> Result<(), Problem> {
     if request.method() == Method::CONNECT {
-        return Err(malformed(StatusCode::NOT_IMPLEMENTED, "The sidecar opens no tunnels."));
+        return Err(malformed(
+            StatusCode::NOT_IMPLEMENTED,
+            "The sidecar does not pass CONNECT on.",
+        ));
     }
     if !is_plainly_framed(request.headers()) {
         let detail = "The only Transfer-Encoding of a request is `chunked`.";
@@ -152,9 +165,11 @@ fn check(request: &mut Request<Body>) -> Result<(), Problem> {
     }
     if let Some(authority) = request.uri().authority() {
         let is_url = request.uri().scheme().is_some() && !authority.as_str().contains('@');
-        let host = HeaderValue::from_str(authority.as_str()).ok().filter(|_| is_url);
-        let detail = "The target is neither a path nor a URL without a user.";
-        request.headers_mut().insert(HOST, host.ok_or(malformed(StatusCode::BAD_REQUEST, detail))?);
+        let (true, Ok(host)) = (is_url, HeaderValue::from_str(authority.as_str())) else {
+            let detail = "The target is neither a path nor a URL without a user.";
+            return Err(malformed(StatusCode::BAD_REQUEST, detail));
+        };
+        request.headers_mut().insert(HOST, host);
     }
     Ok(())
 }

@@ -15,40 +15,52 @@ use bytes::Bytes;
 use http::{Request, Response, StatusCode, request::Parts};
 
 use super::{
-    Body, Connection,
     body::{Payload, metered},
-    last,
-    patience::Patience,
-    refuse,
+    connection::Connection,
+    response::{last, refuse},
+    timeout::RequestTimeout,
 };
 use crate::{
-    app::Service,
-    config,
+    config::{self, Live},
     limits::{Account, network},
-    message::{Cause, Digest, Failure, Outcome, Problem},
+    message::{Cause, Digest, Failure, Outcome, Problem, Reason},
+    net::{Shutdown, http::Body},
+    relay::{Reporter, RuleState},
     rules::{
         OverRate, RateCheck, Route,
-        http::{HttpRequest, Records},
+        http::{HttpRequest, RecentKeys, Records},
     },
     telemetry::{self, dead_letters::DeadLetter, journal::Entry, metrics},
+    upstream::Upstream,
 };
 
+/// The parts that a proxy's plain requests work with.
+pub(crate) struct ExchangeContext {
+    pub settings: Live<config::Proxy>,
+    pub upstream: Arc<Upstream>,
+    pub rules: Arc<RuleState>,
+    pub reporter: Arc<Reporter>,
+    pub shutdown: Shutdown,
+    pub recent_keys: RecentKeys,
+}
+
 pub(super) struct Exchange {
+    pub context: Arc<ExchangeContext>,
     pub connection: Arc<Connection>,
-    /// As they were when the request came.
+    /// These are the settings as they were when the request came.
     pub settings: Arc<config::Proxy>,
     pub head: Parts,
     pub player: Option<Digest>,
     pub rate: Option<RateCheck>,
-    pub patience: Patience,
-    /// The copies that may have reached the server.
+    pub timer: RequestTimeout,
+    /// Counts the copies that may have reached the server.
     pub sent: AtomicU32,
-    /// Its place among the requests of its connection.
+    /// This is the request's place among the requests of its connection.
     pub number: u64,
     pub started: Instant,
     /// Until the store has been asked, a retry's earlier copy may have run.
     earlier_copies_ruled_out: AtomicBool,
-    /// For a dead letter.
+    /// The body is kept for a dead letter.
     payload: OnceLock<Bytes>,
     address: IpAddr,
     position: Option<usize>,
@@ -61,29 +73,31 @@ pub(super) enum Answer {
 
 impl Exchange {
     pub(super) fn new(
-        connection: Arc<Connection>,
-        address: IpAddr,
+        context: &Arc<ExchangeContext>,
+        connection: &Arc<Connection>,
         request: Request<Body>,
     ) -> (Self, Body) {
         let (head, body) = request.into_parts();
-        let body = metered(body, &connection);
-        let (patience, body) = Patience::watch(body, connection.service.stopping.clone());
-        let (settings, started) = (connection.service.settings(), Instant::now());
+        let body = metered(body, connection);
+        let address = connection.address();
+        let (timer, body) = RequestTimeout::watch(body, context.shutdown.stopping.clone());
+        let (settings, started) = (context.settings.get(), Instant::now());
         let identity = settings.rules.player.as_ref().zip(head.uri.path_and_query());
         let presented = identity.and_then(|(it, target)| it.presented(target, &head.headers));
         let position = settings.http.find(&head.method, head.uri.path());
         let rate = settings.http.get(position).1.rate.map(|limit| {
-            let players = connection.service.players();
+            let players = context.rules.charge_players();
             RateCheck::for_http(players, limit, presented, network(address), started)
         });
         let exchange = Self {
             player: presented.and_then(|presented| presented.player),
             number: connection.replies.request_came(),
-            connection,
+            context: context.clone(),
+            connection: connection.clone(),
             settings,
             head,
             rate,
-            patience,
+            timer,
             sent: AtomicU32::new(0),
             started,
             earlier_copies_ruled_out: AtomicBool::new(false),
@@ -94,8 +108,15 @@ impl Exchange {
         (exchange, body)
     }
 
-    pub(super) fn service(&self) -> &Service {
-        &self.connection.service
+    /// Refuses the request during a drain, or if no memory can be freed for it.
+    pub(super) fn admit(&self) -> Result<(), Reason> {
+        if self.context.shutdown.draining.is_cancelled() {
+            Err(Reason::ShuttingDown)
+        } else if self.connection.make_room() {
+            Ok(())
+        } else {
+            Err(Reason::Overloaded)
+        }
     }
 
     pub(super) fn route(&self) -> &Route {
@@ -110,15 +131,15 @@ impl Exchange {
         self.connection.account(self.address, self.player)
     }
 
-    /// The request as the rules see it.
+    /// Returns the request as the rules see it.
     pub(super) fn rules(&self) -> HttpRequest<'_> {
-        let scope = self.service().sessions.shared().scope;
+        let scope = self.context.rules.shared.scope;
         HttpRequest { scope, route: self.route(), head: &self.head, player: self.player }
     }
 
     /// Names the request's records, and counts each rule that cannot protect it.
     pub(super) fn records(&self, body: Option<&[u8]>) -> Records {
-        let records = self.rules().records(body, &self.service().recent_keys);
+        let records = self.rules().records(body, &self.context.recent_keys);
         for &gap in &records.gaps {
             telemetry::unprotected(gap);
         }
@@ -135,7 +156,7 @@ impl Exchange {
         &self,
         work: Pin<&mut impl Future<Output = Result<T, Problem>>>,
     ) -> Result<T, Problem> {
-        let result = self.patience.bound(self.route().timeout, work).await;
+        let result = self.timer.run(self.route().timeout, work).await;
         result.map_err(|cause| self.failure(cause))?
     }
 
@@ -149,7 +170,7 @@ impl Exchange {
         let limit = self.settings.rules.limits.message;
         let payload = Payload::read(body, limit, &self.connection).await?;
         if let Payload::Whole(whole) = &payload
-            && self.service().dead_letters.has_payloads
+            && self.context.reporter.dead_letters.has_payloads
         {
             self.payload.get_or_init(|| whole.bytes.clone());
         }
@@ -179,7 +200,7 @@ impl Exchange {
             Err(problem) => (problem.reason, refuse(problem)),
         };
         metrics::request_seconds(self.label().to_owned()).record(self.started.elapsed());
-        count_request(self.label(), outcome);
+        metrics::requests(self.label().to_owned(), outcome).increment(1);
         self.write_journal(outcome, failed);
         if failed == Some(Outcome::Unknown) {
             self.file_dead_letter(outcome);
@@ -188,7 +209,7 @@ impl Exchange {
     }
 
     fn file_dead_letter(&self, reason: &str) {
-        self.service().dead_letters.file(DeadLetter {
+        self.context.reporter.dead_letters.file(DeadLetter {
             player: self.player,
             address: Some(self.account().address),
             http_label: Some(self.label()),
@@ -203,7 +224,7 @@ impl Exchange {
     }
 
     fn write_journal(&self, state: &'static str, outcome: Option<Outcome>) {
-        let (journal, key) = (&self.service().journal, self.rules().key().ok().flatten());
+        let (journal, key) = (&self.context.reporter.journal, self.rules().key().ok().flatten());
         let notable = self.position.is_some() || key.is_some() || outcome.is_some();
         journal.record(notable, journal.is_traced(None, self.player), || Entry {
             session: None,
@@ -217,18 +238,4 @@ impl Exchange {
             tries: self.sent.load(Relaxed),
         });
     }
-}
-
-pub(super) fn count_request(route: &str, outcome: &'static str) {
-    metrics::requests(route.to_owned(), outcome).increment(1);
-}
-
-/// `outcome` is what the rules would have made of a request, unless they would have let it be.
-pub(super) fn count_observed(route: &str, player: Option<Digest>, outcome: Option<&'static str>) {
-    if let Some(outcome) = outcome {
-        let player = player.map(tracing::field::display);
-        tracing::info!(route, player, "observed: {outcome}");
-    }
-    let (route, outcome) = (route.to_owned(), outcome.unwrap_or("replied"));
-    metrics::observed(route, outcome).increment(1);
 }

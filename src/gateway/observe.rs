@@ -5,31 +5,34 @@ use http::Response;
 use tokio::time::Instant;
 
 use super::{
-    Body,
     admission::{self, Claims},
     body::Payload,
-    exchange::{Answer, Exchange, count_observed},
+    exchange::{Answer, Exchange},
+    forward::deliver,
     recording::Recording,
 };
 use crate::{
     message::{Cause, Settlement},
+    net::http::Body,
+    relay::rate::count_observed,
     rules::{Decision, LATE_REPLY_WAIT},
 };
 
 const REPLAYED: &str = "replayed";
 
 pub(super) async fn observe(exchange: Exchange, body: Body) -> Response<Body> {
-    let payload = match exchange.rules().needs_body() {
-        true => match exchange.read(body).await {
+    let payload = if exchange.rules().needs_body() {
+        match exchange.read(body).await {
             Ok(payload) => payload,
             Err(problem) => return exchange.conclude(Err(problem)),
-        },
-        false => Payload::Streamed(body),
+        }
+    } else {
+        Payload::Streamed(body)
     };
     let bytes = payload.bytes();
     let admitted = dry_run(&exchange, bytes).await;
     let sent = Instant::now();
-    let response = exchange.deliver(payload.into()).await;
+    let response = deliver(&exchange, payload.into()).await;
     let is_late = exchange.route().timeout.is_some_and(|timeout| sent.elapsed() > timeout);
     let outcome = admitted.as_ref().err().copied().or(is_late.then_some(Cause::Timeout.label()));
     count_observed(exchange.label(), exchange.player, outcome);
@@ -52,14 +55,14 @@ pub(super) async fn observe(exchange: Exchange, body: Body) -> Response<Body> {
     response
 }
 
-/// The claims of a request that would have run, or else the label of what it would have got. They
+/// Returns the claims of a request that would have run, or else the label of what it would have got. They
 /// are in a store of their own, so that they bind nothing once the rules are enforced.
 async fn dry_run(exchange: &Exchange, body: Option<&[u8]>) -> Result<Claims, &'static str> {
     exchange.rules().check_required_key().map_err(|it| admission::key_problem(it).reason)?;
     if body.is_none() && exchange.rules().requires_key() {
         return Err(admission::too_large().reason);
     }
-    let (store, records) = (exchange.service().observed.clone(), exchange.records(body));
+    let (store, records) = (exchange.context.rules.dry_run_store.clone(), exchange.records(body));
     let mut claims = Claims::new(store, records.names, exchange.rate.clone());
     match claims.decide(|_, _| async { Err(REPLAYED) }).await? {
         Decision::Run => {

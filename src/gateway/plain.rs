@@ -2,7 +2,7 @@
 //!
 //! A request that has records runs in a task of its own, which goes on if the client leaves.
 
-use std::{net::IpAddr, pin::pin, sync::Arc};
+use std::{pin::pin, sync::Arc};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use http::{Request, Response};
@@ -13,30 +13,32 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Body, Connection,
     admission::{self, Claims},
     body::{Payload, Whole},
-    exchange::{Answer, Exchange},
-    last,
+    connection::Connection,
+    exchange::{Answer, Exchange, ExchangeContext},
+    forward::forward,
     observe::observe,
     recording::{self, Recording},
-    refuse,
-    relay::relay,
+    response::{last, refuse},
+    to_origin,
 };
 use crate::{
     message::{Cause, Failure, Outcome, Problem, Settlement},
+    net::http::Body,
+    relay::rate,
     rules::{Decision, LATE_REPLY_WAIT},
 };
 
 pub(super) fn start(
-    connection: Arc<Connection>,
-    address: IpAddr,
+    context: &Arc<ExchangeContext>,
+    connection: &Arc<Connection>,
     request: Request<Body>,
 ) -> BoxFuture<'static, Response<Body>> {
-    let (exchange, body) = Exchange::new(connection, address, request);
+    let (exchange, body) = Exchange::new(context, connection, request);
     if exchange.settings.is_edge() {
-        async move { exchange.conclude(relay(&exchange, body).await.map(Answer::Replied)) }.boxed()
-    } else if let Some(reason) = exchange.connection.objection() {
+        async move { exchange.conclude(to_origin::relay(&exchange, body).await.map(Answer::Replied)) }.boxed()
+    } else if let Err(reason) = exchange.admit() {
         std::future::ready(last(exchange.conclude(Err(reason.into())))).boxed()
     } else if exchange.settings.rules.observe {
         observe(exchange, body).boxed()
@@ -51,26 +53,26 @@ pub(super) fn start(
     }
 }
 
-/// A request that has no record. It lasts only as long as its client waits.
+/// Serves a request that has no record. It lasts only as long as its client waits.
 async fn pass(exchange: &Exchange, payload: Payload) -> Result<Answer, Problem> {
     let work = pin!(async {
-        admission::take_token(exchange.route(), exchange.rate.as_ref()).await?;
+        rate::take_token(exchange.route(), exchange.rate.as_ref()).await?;
         let payload = match payload {
             Payload::Streamed(body) if exchange.route().idempotent => exchange.read(body).await?,
             payload => payload,
         };
-        exchange.forward(payload).await
+        forward(exchange, payload).await
     });
     exchange.in_time(work).await.map(Answer::Replied)
 }
 
-/// The way back to a client that may leave.
-struct Client {
+/// Takes the response back to a client, which may have left.
+struct Responder {
     response: oneshot::Sender<Response<Body>>,
     left: CancellationToken,
 }
 
-impl Client {
+impl Responder {
     /// A client that has left needs no answer.
     fn answer(self, response: Response<Body>) {
         let _ = self.response.send(response);
@@ -80,7 +82,11 @@ impl Client {
 fn spawn(exchange: Exchange, body: Body) -> BoxFuture<'static, Response<Body>> {
     let ((response, answered), left) = (oneshot::channel(), CancellationToken::new());
     let presence = left.clone().drop_guard();
-    exchange.service().tasks.clone().spawn(run(exchange, body, Client { response, left }));
+    exchange.context.shutdown.tasks.clone().spawn(run(
+        exchange,
+        body,
+        Responder { response, left },
+    ));
     let lost = |_| refuse(Problem::from(Failure::unknown(Cause::UpstreamUnavailable)));
     let response = async move {
         let response = answered.await;
@@ -90,7 +96,7 @@ fn spawn(exchange: Exchange, body: Body) -> BoxFuture<'static, Response<Body>> {
     response.boxed()
 }
 
-async fn run(exchange: Exchange, body: Body, client: Client) {
+async fn run(exchange: Exchange, body: Body, client: Responder) {
     let payload = match exchange.in_time(pin!(exchange.read(body))).await {
         Ok(Payload::Streamed(_)) if exchange.rules().requires_key() => {
             exchange.rule_out_earlier_copies();
@@ -110,7 +116,7 @@ async fn run(exchange: Exchange, body: Body, client: Client) {
             return;
         }
     };
-    let store = exchange.service().store.charged_to(exchange.account());
+    let store = exchange.context.rules.store.charged_to(exchange.account());
     let mut claims = Claims::new(store, records.names, exchange.rate.clone());
     let decision = admission::admit(&exchange, &mut claims, &client.left).await;
     if records.are_conclusive && decision.is_ok() {
@@ -121,7 +127,7 @@ async fn run(exchange: Exchange, body: Body, client: Client) {
         Ok(Decision::Replay(saved)) => recording::replay(saved)
             .map(Answer::Replayed)
             .ok_or(Failure::unknown(Cause::AlreadyExecuted).into()),
-        Ok(Decision::Refuse(rejection)) => Err(admission::problem(&rejection)),
+        Ok(Decision::Refuse(rejection)) => Err(rate::problem(&rejection)),
         Err(problem) => Err(problem),
     };
     let is_delivered = answer.is_ok() && !client.left.is_cancelled();
@@ -131,13 +137,13 @@ async fn run(exchange: Exchange, body: Body, client: Client) {
     }
 }
 
-async fn execute(exchange: &Exchange, whole: Whole, mut claims: Claims, client: Client) {
+async fn execute(exchange: &Exchange, whole: Whole, mut claims: Claims, client: Responder) {
     if !exchange.route().idempotent {
         claims.settlement = Settlement::Unknown;
     }
-    let mut forwarding = pin!(exchange.forward(Payload::Whole(whole)));
+    let mut forwarding = pin!(forward(exchange, Payload::Whole(whole)));
     let in_time = tokio::select! {
-        result = exchange.patience.bound(exchange.route().timeout, forwarding.as_mut()) => result,
+        result = exchange.timer.run(exchange.route().timeout, forwarding.as_mut()) => result,
         () = client.left.cancelled() => Err(Cause::Timeout),
     };
     let deadline = Instant::now() + LATE_REPLY_WAIT;
@@ -151,7 +157,7 @@ async fn execute(exchange: &Exchange, whole: Whole, mut claims: Claims, client: 
         // A request runs to its end even if its client has left, and its reply is kept for a retry.
         Err(Cause::Timeout) if client.left.is_cancelled() => {
             let rest = pin!(timeout_at(deadline, forwarding));
-            let result = match exchange.patience.bound(None, rest).await {
+            let result = match exchange.timer.run(None, rest).await {
                 Ok(Ok(result)) => result,
                 Ok(Err(_)) => Err(exchange.failure(Cause::Timeout)),
                 Err(cause) => Err(exchange.failure(cause)),

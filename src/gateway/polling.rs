@@ -1,13 +1,7 @@
 //! Engine.IO clients that start on HTTP long-polling. Polling ends here, and the server gets a
 //! WebSocket from the start, so the session's rules apply from the first request.
 
-use std::{
-    borrow::Cow,
-    collections::HashMap,
-    future::poll_fn,
-    net::IpAddr,
-    sync::{Arc, atomic::Ordering::Relaxed},
-};
+use std::{borrow::Cow, collections::HashMap, future::poll_fn, sync::Arc};
 
 use bytes::Bytes;
 use http::{
@@ -23,18 +17,25 @@ use tokio::sync::{
     Semaphore,
     oneshot::{self, error::TryRecvError},
 };
+use tokio_util::task::TaskTracker;
 
-use super::{Body, Connection, body::Payload, last, plain, refuse};
+use super::{
+    body::Payload,
+    connection::Connection,
+    exchange::ExchangeContext,
+    plain,
+    response::{last, refuse},
+};
 use crate::{
-    app::Service,
     compression::BROWSER_OFFER,
+    config::{self, Live},
     message::{Close, Frame, Opening, PeerEvent, Reason, Refusal, Upgrade},
     net::{
-        http::detached,
-        polling::{self, Door},
+        http::{Body, detached},
+        polling::{self, PollingHandle},
         websocket::{self, Offer},
     },
-    relay,
+    relay::{self, SessionContext},
 };
 
 /// Engine.IO's errors, by the codes that its clients know.
@@ -42,9 +43,14 @@ const UNKNOWN_SESSION: (u8, &str) = (1, "Session ID unknown");
 const BAD_REQUEST: (u8, &str) = (3, "Bad request");
 const UNSUPPORTED_VERSION: (u8, &str) = (5, "Unsupported protocol version");
 
-/// A proxy's polling clients, by their secret session ids.
-#[derive(Default)]
-pub(crate) struct Pollers(Mutex<HashMap<String, Listed>>);
+pub(super) struct PollingClients {
+    /// The keys are the secret session ids.
+    clients: Mutex<HashMap<String, Listed>>,
+    settings: Live<config::Proxy>,
+    sessions: Arc<SessionContext>,
+    exchanges: Arc<ExchangeContext>,
+    tasks: TaskTracker,
+}
 
 #[derive(Clone)]
 enum Listed {
@@ -53,99 +59,223 @@ enum Listed {
 }
 
 struct Poller {
-    door: Door,
-    /// What the server allows the page that opened the session.
+    handle: PollingHandle,
+    /// These headers say what the server allows the page that opened the session.
     cors: HeaderMap,
-    /// The server's answer on compression, for when the client upgrades.
+    /// The server's answer on compression is kept for when the client upgrades.
     extensions: Option<HeaderValue>,
-    /// One permit, so that one session has one body in memory.
+    /// It has one permit, so that one session has one body in memory.
     posting: Semaphore,
+}
+
+impl PollingClients {
+    pub fn new(
+        settings: &Live<config::Proxy>,
+        sessions: &Arc<SessionContext>,
+        exchanges: &Arc<ExchangeContext>,
+        tasks: &TaskTracker,
+    ) -> Self {
+        Self {
+            clients: Mutex::default(),
+            settings: settings.clone(),
+            sessions: sessions.clone(),
+            exchanges: exchanges.clone(),
+            tasks: tasks.clone(),
+        }
+    }
+
+    pub async fn respond(
+        self: Arc<Self>,
+        connection: Arc<Connection>,
+        request: Request<Body>,
+    ) -> Response<Body> {
+        if !values(request.uri(), "EIO").any(|version| version == "4") {
+            return error(UNSUPPORTED_VERSION);
+        }
+        let Some(id) = session_id(request.uri()) else {
+            return self.handshake(&connection, request).await;
+        };
+        let Some(listed) = self.clients.lock().get(&*id).cloned() else {
+            return error(UNKNOWN_SESSION);
+        };
+        connection.mark_playing();
+        if websocket::is_offer(request.headers()) {
+            return self.upgrade(listed, request);
+        }
+        let Listed::Polling(poller) = listed else { return error(BAD_REQUEST) };
+        let mut response = match *request.method() {
+            Method::GET => payload(poller.handle.poll().await),
+            Method::POST => self.post(&connection, &poller, request.into_body()).await,
+            _ => error(BAD_REQUEST),
+        };
+        response.headers_mut().extend(poller.cors.clone());
+        response
+    }
+
+    async fn handshake(
+        self: Arc<Self>,
+        connection: &Arc<Connection>,
+        request: Request<Body>,
+    ) -> Response<Body> {
+        let Some(upgrade) = as_upgrade(&request) else { return error(BAD_REQUEST) };
+        let opening = relay::open(&self.sessions, Opening::WebSocket(upgrade), connection.client);
+        let (opened, cors) = tokio::join!(opening, self.ask_cors(connection, request));
+        let mut response = match opened {
+            Ok((mut acceptance, opened)) => {
+                let extensions = acceptance.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
+                let id = format!("{:032x}", rand::random::<u128>());
+                let limit = self.settings.get().rules.limits.message;
+                let (peer, handle, ended) = polling::open(id.clone(), limit);
+                self.tasks.spawn(opened.run(peer));
+                let poller = Poller {
+                    handle: handle.clone(),
+                    cors: cors.clone(),
+                    extensions,
+                    posting: Semaphore::new(1),
+                };
+                self.clone().register(connection, id, poller, ended);
+
+                let mut response = payload(handle.poll().await);
+                let own = std::mem::replace(response.headers_mut(), acceptance.headers);
+                response.headers_mut().extend(own);
+                // Otherwise one connection could open any number of sessions.
+                let is_capped = self.settings.get().limits.connections_per_address.is_some();
+                if is_capped { last(response) } else { response }
+            }
+            Err(refusal) => {
+                if refusal.status == StatusCode::BAD_REQUEST {
+                    tracing::warn!(
+                        "a polling client was refused: does the server allow WebSockets?"
+                    );
+                }
+                refuse(refusal)
+            }
+        };
+        response.headers_mut().extend(cors);
+        response
+    }
+
+    /// Which pages may poll is for the server to say, so it is asked as a browser would ask.
+    async fn ask_cors(
+        &self,
+        connection: &Arc<Connection>,
+        mut request: Request<Body>,
+    ) -> HeaderMap {
+        if !request.headers().contains_key(ORIGIN) {
+            return HeaderMap::new();
+        }
+        *request.method_mut() = Method::OPTIONS;
+        request
+            .headers_mut()
+            .insert(ACCESS_CONTROL_REQUEST_METHOD, HeaderValue::from_static("GET"));
+        let answer = plain::start(&self.exchanges, connection, request).await;
+        let mut cors = HeaderMap::new();
+        for name in [
+            ACCESS_CONTROL_ALLOW_ORIGIN,
+            ACCESS_CONTROL_ALLOW_CREDENTIALS,
+            ACCESS_CONTROL_EXPOSE_HEADERS,
+            VARY,
+        ] {
+            let values = answer.headers().get_all(&name).iter();
+            cors.extend(values.map(|value| (name.clone(), detached(value))));
+        }
+        cors
+    }
+
+    /// Lists a session until its client is gone. While it polls, it counts as the connection that
+    /// opened it.
+    fn register(
+        self: Arc<Self>,
+        connection: &Connection,
+        id: String,
+        poller: Poller,
+        mut ended: oneshot::Receiver<()>,
+    ) {
+        let poller = Arc::new(poller);
+        let permit = connection.permit.clone();
+        self.clients.lock().insert(id.clone(), Listed::Polling(poller.clone()));
+        tokio::spawn(async move {
+            poller.handle.closed().await;
+            drop((poller, permit));
+            if ended.try_recv() == Err(TryRecvError::Empty) {
+                self.clients.lock().insert(id.clone(), Listed::Upgraded);
+                let _ = ended.await;
+            }
+            self.clients.lock().remove(&id);
+        });
+    }
+
+    async fn post(&self, connection: &Connection, poller: &Poller, body: Body) -> Response<Body> {
+        const TOO_LARGE: PeerEvent = PeerEvent::Failed(Reason::MessageTooLarge);
+        let limit = self.settings.get().rules.limits.message;
+        let permit = poller.posting.try_acquire();
+        let reading = async {
+            permit.as_ref().map_err(|_| PeerEvent::Failed(Reason::Malformed))?;
+            match Payload::read(body, limit, connection).await {
+                Ok(Payload::Whole(whole)) => Ok(whole),
+                Ok(Payload::Streamed(_)) => Err(TOO_LARGE),
+                Err(problem) if problem.status.is_client_error() => Err(polling::GONE),
+                Err(_) => Err(PeerEvent::Failed(Reason::Overloaded)),
+            }
+        };
+        let body = tokio::select! {
+            body = reading => body,
+            () = poller.handle.closed() => return last(error(UNKNOWN_SESSION)),
+        };
+        match body {
+            Ok(whole) => {
+                payload(poller.handle.post(whole.bytes.clone()).await.map(|()| "ok".into()))
+            }
+            Err(end) => {
+                let mut response = last(error(BAD_REQUEST));
+                if end == TOO_LARGE {
+                    *response.status_mut() = StatusCode::PAYLOAD_TOO_LARGE;
+                }
+                poller.handle.end(end).await;
+                response
+            }
+        }
+    }
+
+    fn upgrade(&self, listed: Listed, request: Request<Body>) -> Response<Body> {
+        let Some((_, offer)) = Offer::read(request) else { return last(error(BAD_REQUEST)) };
+        let extensions = match &listed {
+            Listed::Polling(poller) => poller.extensions.clone(),
+            Listed::Upgraded => None,
+        };
+        let extensions = extensions.map(|agreed| (SEC_WEBSOCKET_EXTENSIONS, agreed));
+        let (response, switch) = offer.accept(HeaderMap::from_iter(extensions));
+        let settings = self.settings.get();
+        let limit = settings.rules.limits.message;
+        let upgrade = async move {
+            let socket = switch.peer(limit).await.ok()?;
+            let mut unwanted = match listed {
+                Listed::Polling(poller) => poller.handle.upgrade(socket).await.err()?,
+                Listed::Upgraded => socket,
+            };
+            unwanted.send(Frame::Close(Close::Plain));
+            poll_fn(|cx| unwanted.poll_flush(cx)).await;
+            Some(())
+        };
+        tokio::spawn(tokio::time::timeout(settings.limits.handshake, upgrade));
+        response.map(|()| Body::default())
+    }
 }
 
 /// Whether this is a polling request, or the upgrade of a polling session. A preflight is the
 /// server's to answer.
-pub(super) fn claims(service: &Service, request: &Request<Body>) -> bool {
-    if !service.settings().rules.protocol.is_engine_io() {
-        return false;
-    }
+pub(super) fn is_for_polling(request: &Request<Body>) -> bool {
     let has = |name, wanted| values(request.uri(), name).any(|value| value == wanted);
     let upgrades = has("transport", "websocket") && session_id(request.uri()).is_some();
     request.method() != Method::OPTIONS && (has("transport", "polling") || upgrades)
 }
 
-pub(super) async fn respond(
-    connection: Arc<Connection>,
-    address: IpAddr,
-    request: Request<Body>,
-) -> Response<Body> {
-    if !values(request.uri(), "EIO").any(|version| version == "4") {
-        return error(UNSUPPORTED_VERSION);
-    }
-    let Some(id) = session_id(request.uri()) else {
-        return handshake(connection, address, request).await;
-    };
-    let Some(listed) = connection.service.pollers.0.lock().get(&*id).cloned() else {
-        return error(UNKNOWN_SESSION);
-    };
-    connection.is_playing.store(true, Relaxed);
-    if websocket::is_offer(request.headers()) {
-        return upgrade(&connection, listed, request);
-    }
-    let Listed::Polling(poller) = listed else { return error(BAD_REQUEST) };
-    let mut response = match *request.method() {
-        Method::GET => payload(poller.door.poll().await),
-        Method::POST => post(&connection, &poller, request.into_body()).await,
-        _ => error(BAD_REQUEST),
-    };
-    response.headers_mut().extend(poller.cors.clone());
-    response
-}
-
-async fn handshake(
-    connection: Arc<Connection>,
-    address: IpAddr,
-    request: Request<Body>,
-) -> Response<Body> {
-    let Some(upgrade) = as_upgrade(&request) else { return error(BAD_REQUEST) };
-    let service = &connection.service;
-    let opening = relay::open(service, Opening::WebSocket(upgrade), connection.client);
-    let (opened, cors) = tokio::join!(opening, ask_cors(connection.clone(), address, request));
-    let mut response = match opened {
-        Ok((mut acceptance, opened)) => {
-            let extensions = acceptance.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
-            let id = format!("{:032x}", rand::random::<u128>());
-            let limit = service.settings().rules.limits.message;
-            let (peer, door, ended) = polling::open(id.clone(), limit);
-            service.tasks.spawn(opened.run(peer));
-            let poller = Poller {
-                door: door.clone(),
-                cors: cors.clone(),
-                extensions,
-                posting: Semaphore::new(1),
-            };
-            enlist(&connection, id, poller, ended);
-
-            let mut response = payload(door.poll().await);
-            let own = std::mem::replace(response.headers_mut(), acceptance.headers);
-            response.headers_mut().extend(own);
-            // Or else one connection could open any number of sessions.
-            let is_capped = service.settings().limits.connections_per_address.is_some();
-            if is_capped { last(response) } else { response }
-        }
-        Err(refusal) => {
-            if refusal.status == StatusCode::BAD_REQUEST {
-                tracing::warn!("a polling client was refused: does the server allow WebSockets?");
-            }
-            refuse(refusal)
-        }
-    };
-    response.headers_mut().extend(cors);
-    response
-}
-
-/// The request that the client would have made had it started on a WebSocket.
+/// Builds the request that the client would have made had it started on a WebSocket.
 fn as_upgrade(request: &Request<Body>) -> Option<Upgrade> {
-    let uri = Some(request.uri()).filter(|_| request.method() == Method::GET)?;
+    if request.method() != Method::GET {
+        return None;
+    }
+    let uri = request.uri();
     let is_transport = |pair: &str| pairs(pair).any(|(name, _)| name == "transport");
     let query = uri.query()?.split('&');
     let query: Vec<_> =
@@ -155,101 +285,6 @@ fn as_upgrade(request: &Request<Body>) -> Option<Upgrade> {
     let mut headers = request.headers().clone();
     headers.insert(SEC_WEBSOCKET_EXTENSIONS, BROWSER_OFFER);
     Some(Upgrade { target, headers })
-}
-
-/// Which pages may poll is for the server to say, so it is asked as a browser would ask.
-async fn ask_cors(
-    connection: Arc<Connection>,
-    address: IpAddr,
-    mut request: Request<Body>,
-) -> HeaderMap {
-    if !request.headers().contains_key(ORIGIN) {
-        return HeaderMap::new();
-    }
-    *request.method_mut() = Method::OPTIONS;
-    request.headers_mut().insert(ACCESS_CONTROL_REQUEST_METHOD, HeaderValue::from_static("GET"));
-    let answer = plain::start(connection, address, request).await;
-    let mut cors = HeaderMap::new();
-    for name in [
-        ACCESS_CONTROL_ALLOW_ORIGIN,
-        ACCESS_CONTROL_ALLOW_CREDENTIALS,
-        ACCESS_CONTROL_EXPOSE_HEADERS,
-        VARY,
-    ] {
-        let values = answer.headers().get_all(&name).iter();
-        cors.extend(values.map(|value| (name.clone(), detached(value))));
-    }
-    cors
-}
-
-/// Lists a session until its client is gone. While it polls, it counts as the connection that opened it.
-fn enlist(connection: &Connection, id: String, poller: Poller, mut ended: oneshot::Receiver<()>) {
-    let (service, poller) = (connection.service.clone(), Arc::new(poller));
-    let permit = connection.permit.clone();
-    service.pollers.0.lock().insert(id.clone(), Listed::Polling(poller.clone()));
-    tokio::spawn(async move {
-        poller.door.closed().await;
-        drop((poller, permit));
-        if ended.try_recv() == Err(TryRecvError::Empty) {
-            service.pollers.0.lock().insert(id.clone(), Listed::Upgraded);
-            let _ = ended.await;
-        }
-        service.pollers.0.lock().remove(&id);
-    });
-}
-
-async fn post(connection: &Connection, poller: &Poller, body: Body) -> Response<Body> {
-    const TOO_LARGE: PeerEvent = PeerEvent::Failed(Reason::MessageTooLarge);
-    let limit = connection.service.settings().rules.limits.message;
-    let permit = poller.posting.try_acquire();
-    let reading = async {
-        permit.as_ref().map_err(|_| PeerEvent::Failed(Reason::Malformed))?;
-        match Payload::read(body, limit, connection).await {
-            Ok(Payload::Whole(whole)) => Ok(whole),
-            Ok(Payload::Streamed(_)) => Err(TOO_LARGE),
-            Err(problem) if problem.status.is_client_error() => Err(polling::GONE),
-            Err(_) => Err(PeerEvent::Failed(Reason::Overloaded)),
-        }
-    };
-    let body = tokio::select! {
-        body = reading => body,
-        () = poller.door.closed() => return last(error(UNKNOWN_SESSION)),
-    };
-    match body {
-        Ok(whole) => payload(poller.door.post(whole.bytes.clone()).await.map(|()| "ok".into())),
-        Err(end) => {
-            let mut response = last(error(BAD_REQUEST));
-            if end == TOO_LARGE {
-                *response.status_mut() = StatusCode::PAYLOAD_TOO_LARGE;
-            }
-            poller.door.end(end).await;
-            response
-        }
-    }
-}
-
-fn upgrade(connection: &Connection, listed: Listed, request: Request<Body>) -> Response<Body> {
-    let Some((_, offer)) = Offer::read(request) else { return last(error(BAD_REQUEST)) };
-    let extensions = match &listed {
-        Listed::Polling(poller) => poller.extensions.clone(),
-        Listed::Upgraded => None,
-    };
-    let extensions = extensions.map(|agreed| (SEC_WEBSOCKET_EXTENSIONS, agreed));
-    let (response, switch) = offer.accept(HeaderMap::from_iter(extensions));
-    let settings = connection.service.settings();
-    let limit = settings.rules.limits.message;
-    let upgrade = async move {
-        let socket = switch.peer(limit).await.ok()?;
-        let mut unwanted = match listed {
-            Listed::Polling(poller) => poller.door.upgrade(socket).await.err()?,
-            Listed::Upgraded => socket,
-        };
-        unwanted.send(Frame::Close(Close::Plain));
-        poll_fn(|cx| unwanted.poll_flush(cx)).await;
-        Some(())
-    };
-    tokio::spawn(tokio::time::timeout(settings.limits.handshake, upgrade));
-    response.map(|()| Body::default())
 }
 
 /// `None` is the answer of a session that has left polling.

@@ -10,9 +10,13 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::{Body, body, exchange::Exchange};
+use super::{body, exchange::Exchange};
 use crate::{
-    limits::Charge, message::Settlement, net::http::head, rules::http::did_not_happen, telemetry,
+    limits::Charge,
+    message::Settlement,
+    net::http::{Body, full, head, holding},
+    rules::http::did_not_happen,
+    telemetry,
 };
 
 const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
@@ -22,7 +26,7 @@ pub(super) struct Recording {
     headers: HeaderMap,
     copy: Vec<u8>,
     source: Body,
-    /// Holds no more than the copy does.
+    /// This channel holds no more than the copy does.
     client: mpsc::UnboundedSender<Body>,
     is_passed_on: bool,
 }
@@ -56,7 +60,7 @@ impl Recording {
         let (start, mut charge) = (self.copy.len(), exchange.connection.charge(0));
         let is_whole = self.read(exchange.settings.rules.limits.cache, deadline, &mut charge).await;
         // A slow client's backlog counts until it has been taken.
-        let _ = self.client.send(body::keeping(charge));
+        let _ = self.client.send(holding(Body::default(), charge));
         let body = is_whole.then(|| &self.copy[start..]);
         let is_released = did_not_happen(exchange.route(), self.status, &self.headers, body)
             .inspect_err(|&gap| telemetry::unprotected(gap));
@@ -95,5 +99,5 @@ impl Recording {
 pub(super) fn replay(copy: Bytes) -> Option<Response<Body>> {
     let mut response = head::read(copy)?;
     response.headers_mut().insert(REPLAYED, HeaderValue::from_static("true"));
-    Some(response.map(body::full))
+    Some(response.map(full))
 }

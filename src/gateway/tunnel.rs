@@ -1,16 +1,19 @@
 //! Carries a connection that the server has switched to a protocol other than WebSocket.
 
 use http::{
-    HeaderMap, HeaderValue, Method,
+    HeaderMap, HeaderValue, Method, Response, StatusCode,
     header::{CONNECTION, UPGRADE},
 };
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncWriteExt, copy_bidirectional};
 
-use crate::net::{
-    close_gently,
-    http::{Wire, has_token, tokens},
+use crate::{
+    limits::Charge,
+    net::{
+        close_gently,
+        http::{Body, Wire, has_token, tokens},
+    },
 };
 
 /// A tunnel's two buffers and its two streams take this much.
@@ -37,8 +40,21 @@ pub(super) fn pass_request(from: &HeaderMap, to: &mut HeaderMap) {
     to.append(CONNECTION, HeaderValue::from_static("Upgrade"));
 }
 
+/// Starts to copy if `response` is the server's 101. `charge` is kept until the tunnel ends.
+pub(super) fn start_if_switched(
+    client: OnUpgrade,
+    mut response: Response<Body>,
+    charge: Charge,
+) -> Response<Body> {
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        let server = hyper::upgrade::on(&mut response);
+        tokio::spawn(run(client, server, charge));
+    }
+    response
+}
+
 /// Copies bytes in both directions until both have ended or one fails.
-pub(super) async fn run(client: OnUpgrade, server: OnUpgrade) {
+async fn run(client: OnUpgrade, server: OnUpgrade, _charge: Charge) {
     let (Ok(client), Ok(server)) = tokio::join!(client, server) else { return };
     let ((mut client, early), mut server) = (Wire::take_back(client), TokioIo::new(server));
     let copy = async {

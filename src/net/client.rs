@@ -1,4 +1,4 @@
-//! Who is at the other end, and how the server is told.
+//! Works out a client's address, and passes it on to the server.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -39,13 +39,13 @@ impl Networks {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Client {
-    /// From the socket, or from a trusted balancer's PROXY header.
+    /// This comes from the socket, or from a trusted balancer's PROXY header.
     pub address: SocketAddr,
-    /// The address that it connected to.
+    /// The client connected to this address.
     pub dialled: SocketAddr,
-    /// It spoke TLS to this process.
+    /// The client spoke TLS to this process.
     pub secure: bool,
-    /// It came through an edge.
+    /// The client came through an edge.
     pub linked: bool,
     /// Holds the address from which its edge's link was first made. `address` follows a roaming edge.
     pub first_address: Option<IpAddr>,
@@ -55,17 +55,17 @@ pub struct Client {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct ForwardedClient {
     pub client: Client,
-    /// It is an edge with a client certificate.
+    /// The client is an edge with a client certificate.
     pub is_certified: bool,
-    /// It is a link over UDP, so packets can be lost before they reach the replica in between.
+    /// The link runs over UDP, so packets can be lost before they reach the replica in between.
     pub lossy: bool,
 }
 
 impl Client {
-    /// The nearest address that is not a trusted proxy's. Whatever stands further back in
+    /// Returns the nearest address that is not a trusted proxy's. Anything further back in
     /// `X-Forwarded-For` could have been made up there.
     pub(crate) fn behind_proxies(&self, headers: &HeaderMap, trusted: &Networks) -> IpAddr {
-        if !self.is_believed(trusted) {
+        if !self.is_trusted(trusted) {
             return self.address.ip();
         }
         let mut hops = tokens(headers, X_FORWARDED_FOR).rev().map_while(parse_hop);
@@ -80,7 +80,7 @@ impl Client {
 
     /// Returns the address by which a client with no `player` is kept on one server.
     pub(crate) fn affinity_address(&self, headers: &HeaderMap, trusted: &Networks) -> IpAddr {
-        if self.is_believed(trusted) {
+        if self.is_trusted(trusted) {
             return self.behind_proxies(headers, trusted);
         }
         // With no `trusted`, all the players of a balancer would share one server. A client that
@@ -95,11 +95,11 @@ impl Client {
 
     /// Appends this client to `X-Forwarded-For`. Once some networks are trusted, what the others
     /// claim about earlier hops is dropped.
-    pub(crate) fn introduce(&self, headers: &mut HeaderMap, trusted: &Networks) {
-        let believed = self.is_believed(trusted);
+    pub(crate) fn add_forwarded_headers(&self, headers: &mut HeaderMap, trusted: &Networks) {
+        let trusted_peer = self.is_trusted(trusted);
         // A link is encrypted. An edge can only claim less, which a client could by dialling `http`.
         let is_plain = headers.get(X_FORWARDED_PROTO).is_some_and(|scheme| scheme == "http");
-        if !believed && !trusted.is_empty() {
+        if !trusted_peer && !trusted.is_empty() {
             for name in [
                 FORWARDED,
                 X_FORWARDED_FOR,
@@ -119,21 +119,21 @@ impl Client {
         if self.linked {
             let scheme = if is_plain { "http" } else { "https" };
             headers.insert(X_FORWARDED_PROTO, HeaderValue::from_static(scheme));
-        } else if self.secure && !(believed && headers.contains_key(X_FORWARDED_PROTO)) {
+        } else if self.secure && !(trusted_peer && headers.contains_key(X_FORWARDED_PROTO)) {
             headers.insert(X_FORWARDED_PROTO, HeaderValue::from_static("https"));
         }
     }
 
-    /// Whether it spoke TLS to this process, or to a trusted balancer in front of it.
+    /// Whether the client spoke TLS to this process, or to a trusted balancer in front of it.
     pub(crate) fn used_https(&self, headers: &HeaderMap, trusted: &Networks) -> bool {
         match headers.get(X_FORWARDED_PROTO) {
-            Some(scheme) if self.is_believed(trusted) => scheme == "https",
+            Some(scheme) if self.is_trusted(trusted) => scheme == "https",
             _ => self.secure,
         }
     }
 
     /// A balancer cannot see into a link, so the headers there are the player's own.
-    fn is_believed(&self, trusted: &Networks) -> bool {
+    fn is_trusted(&self, trusted: &Networks) -> bool {
         !self.linked && trusted.contains(self.address.ip())
     }
 }

@@ -116,7 +116,9 @@ impl AsyncWrite for PeerStream {
 
 impl Drop for PeerStream {
     fn drop(&mut self) {
-        if let Some(mut peer) = self.peer.take().filter(|_| self.shut) {
+        if self.shut
+            && let Some(mut peer) = self.peer.take()
+        {
             peer.send(Frame::Close(Close::Plain));
             finish_in_background(poll_fn(move |cx| peer.poll_flush(cx)));
         }

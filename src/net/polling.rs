@@ -1,7 +1,7 @@
 //! The server's end of Engine.IO's HTTP long-polling, as one peer that speaks in WebSocket-style
 //! messages before, during and after the client's upgrade.
 
-mod door;
+mod handle;
 pub mod payload;
 mod requests;
 
@@ -9,23 +9,24 @@ use std::task::{Context, Poll};
 
 use tokio::sync::{mpsc, oneshot};
 
-pub use self::door::Door;
+pub use self::handle::{GONE, PollingHandle};
 use self::requests::Polling;
 use super::Peer;
-use crate::message::{Close, Frame, PeerEvent};
+use crate::message::{Frame, PeerEvent};
 
-/// How a client's end looks when it gives no reason.
-pub const GONE: PeerEvent = PeerEvent::Frame(Frame::Close(Close::Abrupt));
 /// A client has one poll, one post and one upgrade under way at most.
-const VISITS: usize = 3;
+const MAX_REQUESTS: usize = 3;
 
 /// Returns the session's peer, the handle by which the client's requests reach it, and a channel
 /// that closes when the client is gone, upgraded or not.
-pub fn open(id: String, largest_payload: usize) -> (Box<dyn Peer>, Door, oneshot::Receiver<()>) {
-    let (door, visits) = mpsc::channel(VISITS);
+pub fn open(
+    id: String,
+    largest_payload: usize,
+) -> (Box<dyn Peer>, PollingHandle, oneshot::Receiver<()>) {
+    let (handle, requests) = mpsc::channel(MAX_REQUESTS);
     let (alive, ended) = oneshot::channel();
-    let polling = Polling::new(id, largest_payload, visits, alive);
-    (Box::new(Transport::Polling(Box::new(polling))), Door::new(door), ended)
+    let polling = Polling::new(id, largest_payload, requests, alive);
+    (Box::new(Transport::Polling(Box::new(polling))), PollingHandle::new(handle), ended)
 }
 
 enum Transport {
@@ -34,10 +35,10 @@ enum Transport {
 }
 
 impl Transport {
-    /// Attends to the client's requests, and returns the peer that now speaks for it.
-    fn attend(&mut self, cx: &mut Context<'_>) -> &mut dyn Peer {
+    /// Serves the client's requests, and returns the peer that now speaks for it.
+    fn serve_requests(&mut self, cx: &mut Context<'_>) -> &mut dyn Peer {
         if let Self::Polling(polling) = self
-            && let Some(socket) = polling.attend(cx)
+            && let Some(socket) = polling.serve_requests(cx)
         {
             *self = Self::WebSocket { socket, _alive: polling.alive.take() };
             // Whatever the session was waiting for, it must now ask the socket.
@@ -56,7 +57,7 @@ impl Transport {
 
 impl Peer for Transport {
     fn poll_event(&mut self, cx: &mut Context<'_>, reading: bool) -> Poll<PeerEvent> {
-        self.attend(cx).poll_event(cx, reading)
+        self.serve_requests(cx).poll_event(cx, reading)
     }
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<()> {
@@ -68,7 +69,7 @@ impl Peer for Transport {
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.attend(cx).poll_flush(cx)
+        self.serve_requests(cx).poll_flush(cx)
     }
 
     fn set_message_limit(&mut self, limit: usize) {

@@ -10,7 +10,8 @@ use futures_util::FutureExt;
 use tracing::field::display;
 
 use super::{
-    forward::{self, ReplicaConnection},
+    context::SessionContext,
+    forward::ReplicaConnection,
     inspection::Inspection,
     jobs::{Completion, Jobs},
     mailbox::{Command, Mail, Mailbox, ResumeSlot, Returning},
@@ -20,7 +21,6 @@ use super::{
     resume::Resumable,
 };
 use crate::{
-    app::Service,
     host::{Effect, Event, SessionIo},
     limits::Account,
     message::{Digest, Frame, Message, Opening, PeerEvent, PerSide, Side},
@@ -30,7 +30,7 @@ use crate::{
 };
 
 pub(super) struct Io {
-    pub service: Arc<Service>,
+    pub context: Arc<SessionContext>,
     pub inspection: Inspection,
     pub mailbox: Arc<Mailbox>,
     pub meters: Arc<Meters>,
@@ -66,20 +66,20 @@ pub(super) struct Forwarded {
 
 impl Io {
     pub fn new(
-        service: &Arc<Service>,
+        context: &Arc<SessionContext>,
         rules: &Arc<Rules>,
         client: Client,
         permit: SessionPermit,
     ) -> Self {
-        let (number, mailbox) = service.sessions.register();
-        if service.draining.is_cancelled() {
+        let (number, mailbox) = context.sessions.register();
+        if context.shutdown.draining.is_cancelled() {
             mailbox.post(Mail::Command(Command::Drain));
         }
         Self {
-            service: service.clone(),
+            context: context.clone(),
             inspection: Inspection::new(number, &client),
             mailbox,
-            meters: service.sessions.meters(rules),
+            meters: context.sessions.meters(rules),
             resume: None,
             opening: None,
             returning: None,
@@ -129,16 +129,18 @@ impl Io {
     }
 
     fn carry_out(&mut self, action: Action, session: &Session) {
-        let (service, player) = (&self.service, session.player_id());
+        let (context, player) = (&self.context, session.player_id());
         let account = || Account::new(self.permit.address, player);
         match action {
             Action::Report(report) => {
                 self.meters.count(&report);
-                service.dead_letters.consider(account(), &report);
-                self.inspection.record(&service.journal, player, &report);
+                context.reporter.dead_letters.consider(account(), &report);
+                self.inspection.record(&context.reporter.journal, player, &report);
             }
             Action::Resent => metrics::retries("request").increment(1),
-            Action::Undelivered(lost) => service.dead_letters.undelivered(account(), &lost),
+            Action::Undelivered(lost) => {
+                context.reporter.dead_letters.undelivered(account(), &lost)
+            }
             Action::Unprotected(reason) => telemetry::unprotected(reason),
             Action::Outbox(change) => self.change_outbox(*change, player),
             Action::Dial => self.dial(session),
@@ -166,7 +168,11 @@ impl Io {
             }
             Completion::Searched(slot) => slot.map(Found::Here),
             Completion::FoundElsewhere(holder) => self.opening.as_ref().and_then(|opening| {
-                let permit = SessionPermit::take(&self.service, opening, &self.inspection.client);
+                let permit = self.context.limiter.admit(
+                    &self.context.settings.get(),
+                    opening,
+                    &self.inspection.client,
+                );
                 Some(Found::Elsewhere(holder, permit.ok()?))
             }),
         };
@@ -190,21 +196,22 @@ impl Io {
 
     fn dial(&mut self, session: &Session) {
         let Some(opening) = self.opening.clone() else { return };
-        let (service, client) = (self.service.clone(), self.inspection.client);
+        let (context, client) = (self.context.clone(), self.inspection.client);
         let player = session.claimed_player();
         self.jobs(session.player_id()).start(async move {
-            let opened = service.upstream.open(&opening, &client, player).await;
+            let opened = context.upstream.open(&opening, &client, player).await;
             Completion::Dialled(opened.map(|(_, server)| server).map_err(|refusal| refusal.status))
         });
     }
 
     fn find_session(&mut self, key: Digest) {
-        let (service, client) = (self.service.clone(), self.inspection.client);
+        let (context, client) = (self.context.clone(), self.inspection.client);
         self.jobs(None).start(async move {
-            if let Some(slot) = service.sessions.resumable.find(key).await {
+            if let Some(slot) = context.sessions.resumable.find(key).await {
                 return Completion::Searched(Some(slot));
             }
-            match forward::find(&service, key, client, true).await {
+            let Some(replicas) = &context.replicas else { return Completion::Searched(None) };
+            match replicas.find(key, client, true).await {
                 Some((_, holder)) => Completion::FoundElsewhere(holder),
                 None => Completion::Searched(None),
             }
@@ -216,7 +223,7 @@ impl Io {
             (OutboxChange::Open(key), _) => {
                 let (address, mailbox) = (self.permit.address, self.mailbox.clone());
                 self.outbox =
-                    player.map(|player| outbox::open(&self.service, key, player, address, mailbox));
+                    player.map(|player| self.context.outboxes.open(key, player, address, mailbox));
             }
             (change, Some(outbox)) => drop(outbox.send(change)),
             (_, None) => {}
@@ -226,14 +233,16 @@ impl Io {
     /// Lets a returning client find this session by this key, here and from other replicas.
     fn list(&mut self, key: Option<Digest>) {
         if let Some(own) = &mut self.resume {
-            let index = &self.service.sessions.resumable;
+            let index = &self.context.sessions.resumable;
             own.move_to(key, index, self.inspection.number, &self.mailbox);
-            own.registration = key.and_then(|key| forward::list(&self.service, key));
+            own.registration =
+                self.context.replicas.as_ref().zip(key).map(|(replicas, key)| replicas.list(key));
         }
     }
 
     fn jobs(&mut self, player: Option<Digest>) -> &mut Jobs {
-        let jobs = self.jobs.get_or_insert_with(|| Box::new(Jobs::new(self.service.store.clone())));
+        let jobs =
+            self.jobs.get_or_insert_with(|| Box::new(Jobs::new(self.context.rules.store.clone())));
         jobs.charge_to(Account::new(self.permit.address, player));
         jobs
     }
@@ -242,7 +251,7 @@ impl Io {
 impl Drop for Io {
     fn drop(&mut self) {
         self.list(None);
-        self.service.sessions.unregister(self.inspection.number);
+        self.context.sessions.unregister(self.inspection.number);
     }
 }
 
@@ -259,7 +268,12 @@ impl SessionIo for Polled<'_, '_> {
         if event == PeerEvent::Back {
             metrics::resumes().increment(1);
         }
-        self.io.inspection.trace(&self.io.service.journal, session.player_id(), from, &event);
+        self.io.inspection.trace(
+            &self.io.context.reporter.journal,
+            session.player_id(),
+            from,
+            &event,
+        );
         Some(event)
     }
 
@@ -287,7 +301,7 @@ impl SessionIo for Polled<'_, '_> {
             Effect::Action(action) => io.carry_out(action, session),
             Effect::DryRun(Action::Report(report), player) => count_observed(&report, player),
             Effect::DryRun(action, _) => {
-                let new = || Box::new(Jobs::new(io.service.observed.clone()));
+                let new = || Box::new(Jobs::new(io.context.rules.dry_run_store.clone()));
                 io.dry_run_jobs.get_or_insert_with(new).ask_store(action);
             }
             Effect::AttachClient => {
@@ -299,7 +313,7 @@ impl SessionIo for Polled<'_, '_> {
             }
             Effect::HandOverClient { sent, player } => io.hand_over(sent, player),
             Effect::Reloaded => {
-                io.meters = io.service.sessions.meters(session.rules());
+                io.meters = io.context.sessions.meters(session.rules());
                 io.message_limit = session.rules().limits.message;
                 for peer in [&mut io.peers.client, &mut io.peers.server].into_iter().flatten() {
                     peer.set_message_limit(io.message_limit);
@@ -319,7 +333,7 @@ impl SessionIo for Polled<'_, '_> {
     }
 
     fn has_spare_memory(&self) -> bool {
-        self.io.service.memory.has_spare()
+        self.io.context.limiter.has_spare_memory()
     }
 }
 

@@ -12,22 +12,29 @@ use std::{
 
 use bytes::Bytes;
 use data_encoding::BASE64;
+use futures_util::{FutureExt, StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
+use tokio_util::task::TaskTracker;
 
-use self::reminders::Reminder;
-pub use self::reminders::follow as file_expired_messages;
-use super::mailbox::{Mail, Mailbox};
+use self::reminders::{Reminder, Reminders};
+use super::{
+    mailbox::{Mail, Mailbox},
+    rule_state::RuleState,
+};
 use crate::{
-    app::Service,
-    limits::{Account, Charge},
+    config::{self, Live},
+    limits::{Account, Charge, Memory},
     message::{Digest, Outcome},
+    net::Shutdown,
     protocol::Codec,
     session::{DurableMessage, OutboxChange},
     store::{Store, StoreError, Swap, json},
-    telemetry::dead_letters::DeadLetter,
+    telemetry::dead_letters::{DeadLetter, DeadLetters},
 };
 
+const LOOK_EVERY: Duration = Duration::from_secs(5);
+const LISTS_AT_ONCE: usize = 32;
 const RETRY: Duration = Duration::from_millis(500);
 /// How long an ended session's changes wait for a store that is away.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -51,7 +58,7 @@ struct Stored {
 }
 
 struct Mirror {
-    service: Arc<Service>,
+    outboxes: Arc<Outboxes>,
     key: Digest,
     player: Digest,
     store: Store,
@@ -67,31 +74,79 @@ struct Mirror {
     removed: BTreeSet<u64>,
 }
 
-/// Loads an outbox for the session behind `mailbox`, and then takes its changes.
-pub(super) fn open(
-    service: &Arc<Service>,
-    key: Digest,
-    player: Digest,
-    address: SocketAddr,
-    mailbox: Arc<Mailbox>,
-) -> Changes {
-    let (changes, queue) = mpsc::unbounded_channel();
-    let mirror = Mirror {
-        store: service.store.charged_to(Account::new(address, Some(player))),
-        address: Some(address),
-        charge: service.memory.charge(address.ip(), 0),
-        ..Mirror::new(service, key, player)
-    };
-    service.tasks.spawn(mirror.run(queue, mailbox));
-    changes
+/// The durable outboxes of one proxy.
+pub(super) struct Outboxes {
+    store: Store,
+    reminders: Reminders,
+    dead_letters: Arc<DeadLetters>,
+    memory: Arc<Memory>,
+    tasks: TaskTracker,
+}
+
+impl Outboxes {
+    /// Also starts a task that files expired messages until the result is dropped.
+    pub fn start(
+        settings: &Live<config::Proxy>,
+        rules: &RuleState,
+        dead_letters: Arc<DeadLetters>,
+        memory: &Arc<Memory>,
+        shutdown: &Shutdown,
+    ) -> Arc<Self> {
+        let (store, tasks) = (rules.store.clone(), shutdown.tasks.clone());
+        let reminders = Reminders { store: store.clone(), scope: rules.shared.scope };
+        let outboxes =
+            Arc::new(Self { store, reminders, dead_letters, memory: memory.clone(), tasks });
+        let (weak, settings) = (Arc::downgrade(&outboxes), settings.clone());
+        tokio::spawn(async move {
+            while let Some(outboxes) = weak.upgrade() {
+                if settings.get().rules.has_durable_route() {
+                    // What the store fails at now is still due next time.
+                    let file = |list| outboxes.clone().file_expired(list).map(drop);
+                    stream::iter(0..=u8::MAX).for_each_concurrent(LISTS_AT_ONCE, file).await;
+                }
+                drop(outboxes);
+                tokio::time::sleep(LOOK_EVERY).await;
+            }
+        });
+        outboxes
+    }
+
+    /// Loads an outbox for the session behind `mailbox`, and then takes its changes.
+    pub fn open(
+        self: &Arc<Self>,
+        key: Digest,
+        player: Digest,
+        address: SocketAddr,
+        mailbox: Arc<Mailbox>,
+    ) -> Changes {
+        let (changes, queue) = mpsc::unbounded_channel();
+        let mirror = Mirror {
+            store: self.store.charged_to(Account::new(address, Some(player))),
+            address: Some(address),
+            charge: self.memory.charge(address.ip(), 0),
+            ..Mirror::new(self, key, player)
+        };
+        self.tasks.spawn(mirror.run(queue, mailbox));
+        changes
+    }
+
+    async fn file_expired(self: Arc<Self>, list: u8) -> Result<(), StoreError> {
+        let mut done = Vec::new();
+        for reminder in self.reminders.due(list).await? {
+            if let Ok(live) = Mirror::new(&self, reminder.outbox, reminder.player).write().await {
+                done.push((reminder, live.iter().map(|stored| stored.expires).min()));
+            }
+        }
+        if done.is_empty() { Ok(()) } else { self.reminders.advance(list, &done).await }
+    }
 }
 
 impl Mirror {
-    fn new(service: &Arc<Service>, key: Digest, player: Digest) -> Self {
+    fn new(outboxes: &Arc<Outboxes>, key: Digest, player: Digest) -> Self {
         let (reminded, last_seen, added, tried, removed) = Default::default();
-        let (store, charge) = (service.store.clone(), service.memory.charge_shared(0));
+        let (store, charge) = (outboxes.store.clone(), outboxes.memory.charge_shared(0));
         Self {
-            service: service.clone(),
+            outboxes: outboxes.clone(),
             key,
             player,
             store,
@@ -180,7 +235,10 @@ impl Mirror {
     async fn write(&mut self) -> Result<Vec<Stored>, StoreError> {
         if !self.added.is_empty() && self.reminded.is_none_or(|at| at.elapsed() > FIRST_LOOK / 2) {
             let (now, due) = (Instant::now(), SystemTime::now() + FIRST_LOOK);
-            Reminder { outbox: self.key, player: self.player, due }.set(&self.service).await?;
+            self.outboxes
+                .reminders
+                .set(Reminder { outbox: self.key, player: self.player, due })
+                .await?;
             self.reminded = Some(now);
         }
         self.tried = self.added.len();
@@ -214,7 +272,7 @@ impl Mirror {
 
     fn give_up(&self, stored: &Stored, reason: &str) {
         let saved = BASE64.decode(stored.base64.as_bytes()).unwrap_or_default();
-        self.service.dead_letters.file(DeadLetter {
+        self.outboxes.dead_letters.file(DeadLetter {
             player: Some(self.player),
             address: self.address,
             http_label: None,

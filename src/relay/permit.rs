@@ -2,12 +2,14 @@
 
 use std::{net::SocketAddr, sync::Arc, time::Instant};
 
+use tokio_util::sync::CancellationToken;
+
 use super::mailbox::{Command, Mail, Mailbox};
 use crate::{
-    app::Service,
-    limits::{Charge, ConnectionPermit, Seniority},
+    config,
+    limits::{Charge, ConnectionLimiter, ConnectionPermit, Memory, Seniority},
     message::{Opening, Reason},
-    net::Client,
+    net::{Client, Shutdown},
     telemetry::metrics,
 };
 
@@ -26,33 +28,55 @@ pub(super) struct SessionPermit {
     held_since: Option<Instant>,
 }
 
-impl SessionPermit {
-    pub fn take(service: &Service, opening: &Opening, client: &Client) -> Result<Self, Reason> {
+/// Admits new sessions within `limits.sessions` and `memory`, until a drain starts.
+pub(super) struct SessionLimiter {
+    counts: Arc<ConnectionLimiter>,
+    memory: Arc<Memory>,
+    draining: CancellationToken,
+}
+
+impl SessionLimiter {
+    pub fn new(memory: &Arc<Memory>, shutdown: &Shutdown) -> Self {
+        Self { counts: Arc::default(), memory: memory.clone(), draining: shutdown.draining.clone() }
+    }
+
+    pub fn has_spare_memory(&self) -> bool {
+        self.memory.has_spare()
+    }
+
+    pub fn admit(
+        &self,
+        settings: &config::Proxy,
+        opening: &Opening,
+        client: &Client,
+    ) -> Result<SessionPermit, Reason> {
         let refuse = |cause: &'static str, reason| {
             metrics::refused_connections(cause).increment(1);
             Err(reason)
         };
-        let (settings, mut address, mut opening_bytes) = (service.settings(), client.address, 0);
+        let (mut address, mut opening_bytes) = (client.address, 0);
         if let Opening::WebSocket(upgrade) = opening {
             address.set_ip(client.behind_proxies(&upgrade.headers, &settings.trusted));
             opening_bytes = upgrade.head_size();
         }
-        if service.draining.is_cancelled() {
+        if self.draining.is_cancelled() {
             return refuse("draining", Reason::ShuttingDown);
         }
-        if !service.memory.make_room(address.ip(), Seniority::Newcomer) {
+        if !self.memory.make_room(address.ip(), Seniority::Newcomer) {
             return refuse("memory", Reason::Overloaded);
         }
         let is_balancer = settings.trusted.contains(address.ip());
-        let permit = match service.session_limiter.admit(settings.limits.sessions) {
+        let permit = match self.counts.admit(settings.limits.sessions) {
             Some(permit) if is_balancer || permit.assign(address.ip(), None) => permit,
             _ => return refuse("sessions", Reason::Overloaded),
         };
         // The request is copied on its way to the server.
-        let charge = service.memory.charge(address.ip(), IDLE + 2 * opening_bytes / STEP * STEP);
-        Ok(Self { _permit: permit, address, opening_bytes, charge, held_since: None })
+        let charge = self.memory.charge(address.ip(), IDLE + 2 * opening_bytes / STEP * STEP);
+        Ok(SessionPermit { _permit: permit, address, opening_bytes, charge, held_since: None })
     }
+}
 
+impl SessionPermit {
     /// A session that has to go finds [`Command::Shed`] in its mailbox. This returns false if that
     /// has happened just now.
     pub fn update(

@@ -15,33 +15,16 @@ use super::{
     meters::Meters,
     resume::ResumeIndex,
 };
-use crate::{
-    message::Digest,
-    session::{Rules, Shared},
-};
+use crate::session::Rules;
 
+#[derive(Default)]
 pub struct Sessions {
     pub(super) resumable: ResumeIndex,
-    shared: Arc<Shared>,
     mailboxes: Mutex<BTreeMap<u64, Arc<Mailbox>>>,
     meters: Mutex<Option<Arc<Meters>>>,
 }
 
 impl Sessions {
-    /// `scope` keeps this proxy's records apart from those of others in the same store.
-    pub fn new(scope: Digest) -> Self {
-        Self {
-            resumable: ResumeIndex::default(),
-            shared: Arc::new(Shared::new(scope)),
-            mailboxes: Mutex::default(),
-            meters: Mutex::default(),
-        }
-    }
-
-    pub fn shared(&self) -> &Arc<Shared> {
-        &self.shared
-    }
-
     pub fn count(&self) -> usize {
         self.mailboxes.lock().len()
     }

@@ -11,6 +11,7 @@ use std::{
 use tokio::time::{Sleep, sleep};
 
 use super::{
+    context::SessionContext,
     forward::ReplicaConnection,
     io::{Forwarded, Io},
     mailbox::{Command, Mail},
@@ -18,7 +19,6 @@ use super::{
     permit::SessionPermit,
 };
 use crate::{
-    app::Service,
     host::{Event, Next, SessionHost, StoreReply},
     limits::network,
     message::{Frame, Opening, PeerEvent, Side, Terms},
@@ -39,14 +39,14 @@ pub(super) struct Task {
 
 impl Task {
     pub fn new(
-        service: &Arc<Service>,
+        context: &Arc<SessionContext>,
         (opening, client, permit): (&Opening, Client, SessionPermit),
         (rules, terms): (Arc<Rules>, Option<Terms>),
         prepare: impl FnOnce(&mut Session),
     ) -> Box<Self> {
         let setup = Setup {
             rules,
-            shared: service.sessions.shared().clone(),
+            shared: context.rules.shared.clone(),
             opening,
             address: network(permit.address.ip()),
             linked: client.linked,
@@ -54,26 +54,26 @@ impl Task {
             seed: rand::random(),
         };
         let prepare = |session: &mut Session| {
-            if service.dead_letters.has_payloads {
+            if context.reporter.dead_letters.has_payloads {
                 session.report_payloads();
             }
             prepare(session);
         };
         let host = SessionHost::new(setup, prepare, Instant::now());
-        let io = Io::new(service, host.session().rules(), client, permit);
+        let io = Io::new(context, host.session().rules(), client, permit);
         let timer = Box::pin(sleep(Duration::ZERO));
         Box::new(Self { host, io, follows_reloads: true, timer, armed: None, share: Share::new() })
     }
 
     /// A session in front of one that another replica holds.
     pub fn relay_session(
-        service: &Arc<Service>,
+        context: &Arc<SessionContext>,
         arrival: (&Opening, Client, SessionPermit),
         holder: ReplicaConnection,
         prepare: impl FnOnce(&mut Session),
     ) -> Box<Self> {
-        let rules = crate::host::relay_rules(&service.settings().rules);
-        let mut task = Self::new(service, arrival, rules, prepare);
+        let rules = crate::host::relay_rules(&context.settings.get().rules);
+        let mut task = Self::new(context, arrival, rules, prepare);
         task.follows_reloads = false;
         task.io.attach_holder(holder);
         task
@@ -126,7 +126,7 @@ impl Task {
             Mail::Command(Command::Shed) => Event::Shed,
             Mail::Command(Command::Reload) if !self.follows_reloads => return None,
             Mail::Command(Command::Reload) => {
-                Event::Reload(self.io.service.settings().rules.clone())
+                Event::Reload(self.io.context.settings.get().rules.clone())
             }
             Mail::Command(Command::Describe { requests, reply }) => {
                 let now = self.host.read_clock(now);
@@ -148,14 +148,14 @@ impl Task {
     }
 
     fn forward(&self, Forwarded { holder, permit, peer, sent, player }: Forwarded, now: Instant) {
-        let Io { service, opening: Some(opening), inspection, .. } = &self.io else { return };
+        let Io { context, opening: Some(opening), inspection, .. } = &self.io else { return };
         let prepare = |session: &mut Session| {
             session.set_player_id(player);
             session.handle_event(Side::Client, PeerEvent::Frame(Frame::Data(sent)), now);
         };
         let task =
-            Self::relay_session(service, (opening, inspection.client, permit), holder, prepare);
-        service.tasks.spawn(task.run(peer));
+            Self::relay_session(context, (opening, inspection.client, permit), holder, prepare);
+        context.shutdown.tasks.spawn(task.run(peer));
     }
 
     fn arm(&mut self, cx: &mut Context<'_>, time: Instant) {

@@ -28,13 +28,13 @@ pub(crate) struct Server {
     healthy: AtomicBool,
 }
 
-/// From worst to best.
+/// The variants are ordered from worst to best.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Condition {
     Unreachable,
-    /// It takes connections, and fails its health check.
-    Sick,
-    Well,
+    /// The server takes connections, and fails its health check.
+    Unhealthy,
+    Healthy,
 }
 
 impl Server {
@@ -48,7 +48,7 @@ impl Server {
             endpoint: endpoint.clone(),
             address,
             pool,
-            tls: tls.clone().filter(|_| endpoint.scheme.is_tls()),
+            tls: if endpoint.scheme.is_tls() { tls.clone() } else { None },
             reachable: AtomicBool::new(true),
             healthy: AtomicBool::new(true),
         }
@@ -57,8 +57,8 @@ impl Server {
     pub(super) fn condition(&self) -> Condition {
         match (self.reachable.load(Relaxed), self.healthy.load(Relaxed)) {
             (false, _) => Condition::Unreachable,
-            (true, false) => Condition::Sick,
-            (true, true) => Condition::Well,
+            (true, false) => Condition::Unhealthy,
+            (true, true) => Condition::Healthy,
         }
     }
 
@@ -69,15 +69,15 @@ impl Server {
             .map(|name| Digest::of([player.as_ref(), name.as_bytes()]))
     }
 
-    /// Connects, writes `preamble` and shakes hands. Nothing of the game's is sent.
+    /// Connects, writes the PROXY header and does the TLS handshake. Nothing of the game's is sent.
     pub(super) async fn connect(
         &self,
-        preamble: &[u8],
+        proxy_header: &[u8],
         deadline: tokio::time::Instant,
     ) -> io::Result<Stream> {
         let connect = async {
             let mut socket = tcp::connect_within_quota(self.address).await?;
-            socket.write_all(preamble).await?;
+            socket.write_all(proxy_header).await?;
             Ok::<Stream, io::Error>(match self.tls.clone() {
                 Some(config) => Box::new(tls::connect(config, &self.endpoint.host, socket).await?),
                 None => Box::new(socket),

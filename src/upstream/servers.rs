@@ -1,4 +1,4 @@
-//! The addresses behind `upstream`: which one a player gets, and what happens when it is down.
+//! Chooses among the addresses behind `upstream`, and fails over when one is down.
 
 use std::{
     io,
@@ -18,32 +18,34 @@ use tokio::{
 };
 
 use super::{
-    Lease, Pool, health,
+    Lease, Pool,
     server::{Condition, Server},
 };
 use crate::{
-    app::StartError,
     config::{self, Endpoint, ProxyVersion},
     limits::{Memory, network},
     message::{Cause, Digest, Failure},
-    net::{Client, Stream, proxy_header, tls},
+    net::{
+        Client, Stream, proxy_header,
+        tls::{self, TlsError},
+    },
     policy::RetryBudget,
     telemetry::metrics,
 };
 
-/// How long one of several servers may take to connect: room for one lost SYN.
-const FAILOVER: Duration = Duration::from_secs(2);
+/// One of several servers may take this long to connect, which leaves time for one lost SYN.
+const FAILOVER_TIMEOUT: Duration = Duration::from_secs(2);
 /// A server that has just come up needs at least this long to be found.
-const SHORTEST_TRY: Duration = Duration::from_millis(500);
+const MIN_CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub(crate) struct Servers {
     pub settings: Arc<config::Proxy>,
     budget: Arc<RetryBudget>,
     memory: Arc<Memory>,
     tls: Option<Arc<ClientConfig>>,
-    /// `None` until the names have been looked up.
+    /// This is `None` until the names have been looked up.
     list: watch::Sender<Option<Arc<[Arc<Server>]>>>,
-    /// For each name in `upstream`, whether its last look-up failed.
+    /// Says for each name in `upstream` whether its last look-up failed.
     unresolved: Vec<AtomicBool>,
     turns: AtomicUsize,
 }
@@ -56,14 +58,14 @@ pub(super) struct Affinity {
 }
 
 impl Servers {
-    pub(super) fn start(
+    pub(super) fn new(
         settings: &Arc<config::Proxy>,
         budget: &Arc<RetryBudget>,
         memory: &Arc<Memory>,
-    ) -> Result<Arc<Self>, StartError> {
+    ) -> Result<Self, TlsError> {
         let secure = settings.upstream.iter().any(|endpoint| endpoint.scheme.is_tls());
         let tls = secure.then(|| tls::client_config(settings.tls.trust.as_deref(), None));
-        let servers = Arc::new(Self {
+        Ok(Self {
             settings: settings.clone(),
             budget: budget.clone(),
             memory: memory.clone(),
@@ -71,9 +73,7 @@ impl Servers {
             list: watch::Sender::new(None),
             unresolved: settings.upstream.iter().map(|_| false.into()).collect(),
             turns: AtomicUsize::new(0),
-        });
-        health::watch(&servers);
-        Ok(servers)
+        })
     }
 
     pub(super) fn speak_http(&self) -> bool {
@@ -112,13 +112,13 @@ impl Servers {
     ) -> Result<(Arc<Server>, Stream), Failure> {
         let config::Proxy { limits, rules, connect_tries, .. } = &*self.settings;
         let deadline = Instant::now() + limits.connect;
-        let preamble = self.preamble(Some(client));
+        let proxy_header = self.proxy_header(Some(client));
         let _ = timeout(limits.connect, self.resolved()).await;
         self.budget.record_first_try();
         let (mut next, mut retries) = (self.pick(affinity), 0);
         loop {
             if let Some(server) = &next {
-                match server.connect(&preamble, self.try_until(deadline)).await {
+                match server.connect(&proxy_header, self.try_deadline(deadline)).await {
                     Ok(stream) => return Ok((server.clone(), stream)),
                     Err(error) if error.kind() == io::ErrorKind::QuotaExceeded => {
                         return Err(Failure::not_executed(Cause::Overloaded));
@@ -137,7 +137,7 @@ impl Servers {
                 let wait = rules.retry.backoff.full_jitter(retries, &mut rand::rng());
                 sleep_until(deadline.min(Instant::now() + wait)).await;
                 (retries, affinity.turn) = (retries + 1, affinity.turn.wrapping_add(1));
-                next = self.pick(affinity).filter(|server| self.may_retry(server));
+                next = self.pick(affinity).filter(|server| self.take_retry(server));
             }
             if next.is_some() {
                 metrics::retries("connect").increment(1);
@@ -156,7 +156,7 @@ impl Servers {
             self.budget.record_first_try();
             return Ok(lease);
         }
-        // Boxed, or every request would have room for a TLS handshake.
+        // The future is boxed, or every request would reserve space for a TLS handshake.
         let (server, stream) = Box::pin(self.dial(affinity, client)).await?;
         // A PROXY header ties its connection to one client.
         let pool = self.settings.proxy_protocol.send.is_none().then_some(&server.pool);
@@ -172,8 +172,8 @@ impl Servers {
         let _ = self.list.subscribe().wait_for(Option::is_some).await;
     }
 
-    /// The PROXY header, if the servers expect one.
-    pub(super) fn preamble(&self, client: Option<&Client>) -> Vec<u8> {
+    /// Returns the PROXY header, if the servers expect one.
+    pub(super) fn proxy_header(&self, client: Option<&Client>) -> Vec<u8> {
         let addresses = client.map(|client| (client.address, client.dialled));
         match self.settings.proxy_protocol.send {
             Some(ProxyVersion::V1) => proxy_header::text(addresses),
@@ -220,22 +220,25 @@ impl Servers {
         let mut best: Vec<_> = list.iter().map(|server| (server.condition(), server)).collect();
         let top = best.iter().map(|(condition, _)| *condition).max()?;
         best.retain(|(condition, _)| *condition == top);
-        let chosen = match player.filter(|_| top > Condition::Unreachable) {
-            Some(player) => best.iter().max_by_key(|(_, server)| server.score(player))?,
-            None => &best[turn % best.len()],
+        let chosen = match player {
+            Some(player) if top > Condition::Unreachable => {
+                best.iter().max_by_key(|(_, server)| server.score(player))?
+            }
+            _ => &best[turn % best.len()],
         };
         Some(chosen.1.clone())
     }
 
-    /// The budget shields a server that is down. Once another client has found it back, dialling it
-    /// is no gamble.
-    fn may_retry(&self, server: &Server) -> bool {
+    /// Spends from the budget that protects a server which is down. Once another client has
+    /// reached the server again, a retry is free.
+    fn take_retry(&self, server: &Server) -> bool {
         server.condition() > Condition::Unreachable || self.budget.spend(Instant::now().into_std())
     }
 
-    fn try_until(&self, deadline: Instant) -> Instant {
+    fn try_deadline(&self, deadline: Instant) -> Instant {
         let now = Instant::now();
-        let latest = if self.list().len() > 1 { deadline.min(now + FAILOVER) } else { deadline };
-        latest.max(now + SHORTEST_TRY)
+        let latest =
+            if self.list().len() > 1 { deadline.min(now + FAILOVER_TIMEOUT) } else { deadline };
+        latest.max(now + MIN_CONNECT_TIMEOUT)
     }
 }

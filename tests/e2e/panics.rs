@@ -3,12 +3,11 @@
 use std::{
     io,
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll, ready},
 };
 
 use tideover::{
-    app::{self, Service},
+    app::{self, Proxy},
     config::Config,
     net::Client,
 };
@@ -51,18 +50,18 @@ impl AsyncWrite for Mined {
     }
 }
 
-fn connect(service: &Arc<Service>) -> DuplexStream {
+fn connect(proxy: &Proxy) -> DuplexStream {
     let (near, far) = tokio::io::duplex(4096);
     let address = ([127, 0, 0, 1], 1).into();
     let client =
         Client { address, dialled: address, secure: false, linked: false, first_address: None };
-    tokio::spawn(tideover::gateway::serve(service.clone(), Box::new(Mined(far)), client));
+    tokio::spawn(proxy.gateway().clone().serve(Box::new(Mined(far)), client, None));
     near
 }
 
-async fn join(service: &Arc<Service>, server: &Server) -> (Socket, Socket) {
+async fn join(proxy: &Proxy, server: &Server) -> (Socket, Socket) {
     let accept = async { Socket::accept(server.accept().await).await };
-    let (client, server) = tokio::join!(Socket::connect(connect(service), "ws://game/"), accept);
+    let (client, server) = tokio::join!(Socket::connect(connect(proxy), "ws://game/"), accept);
     (client.unwrap().0, server)
 }
 
@@ -75,21 +74,21 @@ async fn a_panic_ends_only_its_own_session_or_connection() {
         game.address()
     );
     let running = app::start(Config::parse(&config, "test.toml").unwrap()).await.unwrap();
-    let service = &running.services()[0];
-    let bystander = join(service, &game).await;
+    let proxy = &running.proxies()[0];
+    let bystander = join(proxy, &game).await;
 
-    let (mut client, mut server) = join(service, &game).await;
+    let (mut client, mut server) = join(proxy, &game).await;
     client.send(json!({"jsonrpc": "2.0", "id": 1, "method": "buy"})).await;
     server.recv().await;
     client.stream.get_mut().write_all(b"boom").await.unwrap();
     assert_eq!((client.recv_message().await, server.recv_message().await), (None, None));
-    eventually(async || service.sessions.count() == 1).await;
+    eventually(async || proxy.sessions().count() == 1).await;
 
-    let mut plain = connect(service);
+    let mut plain = connect(proxy);
     plain.write_all(b"boom").await.unwrap();
     assert_eq!(soon(plain.read(&mut [0])).await.unwrap(), 0);
 
-    for (mut client, mut server) in [bystander, join(service, &game).await] {
+    for (mut client, mut server) in [bystander, join(proxy, &game).await] {
         let request = json!({"jsonrpc": "2.0", "id": 1, "method": "buy"});
         assert_runs(&mut client, &mut server, request, "bought").await;
     }

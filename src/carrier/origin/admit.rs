@@ -15,7 +15,7 @@ use super::{
     task::{self, Arrival, Command, Place},
 };
 use crate::{
-    accept::{Rejection, identify},
+    accept::Rejection,
     carrier::{PACKET_LIMIT, limits},
     limits::{ConnectionPermit, Seniority},
     link::{self, Carrier, Hello, LinkParams, Secret},
@@ -32,13 +32,12 @@ pub async fn over_tcp(
     address: SocketAddr,
     permit: Arc<ConnectionPermit>,
 ) -> Result<Arrival, Rejection> {
-    let (address, dialled) =
-        identify(&hub.service.settings(), &mut socket, address, &permit).await?;
+    let (address, dialled) = hub.context.acceptor.identify(&mut socket, address, &permit).await?;
     // A dial that its edge gave up while it waited is not worth a handshake.
     if socket.ready(Interest::READABLE).await.ok().is_none_or(|ready| ready.is_read_closed()) {
         return Err(Rejection::Gone);
     }
-    let stream = tls::accept(super::tls(&hub.service), socket).await.map_err(|_| Rejection::Tls)?;
+    let stream = tls::accept(hub.context.tls.get(), socket).await.map_err(|_| Rejection::Tls)?;
     let is_certified = stream.get_ref().1.peer_certificates().is_some();
     let upgraded = websocket::accept(Box::new(stream), PACKET_LIMIT).await;
     let (_, peer) = upgraded.map_err(|_| Rejection::Gone)?;
@@ -59,7 +58,7 @@ pub async fn over_udp(
 ) -> Result<Arrival, Rejection> {
     let address = incoming.address();
     let datagrams = incoming.accept(acceptor).await.map_err(|_| Rejection::Tls)?;
-    let settings = hub.service.settings();
+    let settings = hub.context.settings.get();
     let is_counted = !settings.trusted.contains(address.ip());
     if is_counted && !permit.assign(address.ip(), settings.limits.connections_per_address) {
         return Err(Rejection::ConnectionsPerAddress);
@@ -76,7 +75,7 @@ pub async fn serve(
     handshake: impl Future<Output = Result<Arrival, Rejection>>,
 ) {
     let admitted = async { greet(&hub, handshake.await?).await };
-    let admitted = timeout(hub.service.settings().limits.handshake, admitted).await;
+    let admitted = timeout(hub.context.settings.get().limits.handshake, admitted).await;
     if let Err(rejection) = admitted.unwrap_or(Err(Rejection::HandshakeTime)) {
         rejection.count(address);
     }
@@ -135,18 +134,18 @@ async fn find_link(
         let _ = timeout(ABANDON_TIME, link.closed()).await;
     }
 
-    let settings = hub.service.settings();
+    let settings = hub.context.settings.get();
     let mut directory = hub.directory.lock();
     if let Some(link) = directory.find(hello) {
         return Ok(link.clone());
     }
     // It may have lived on a replica that is gone, so nothing that was sent on it counts as unseen.
-    if let Some(secret) = hello.resume.filter(|_| hub.service.cluster.is_some()) {
+    if let Some(secret) = hello.resume.filter(|_| hub.context.cluster.is_some()) {
         directory.remove(Instant::now(), secret.digest());
     }
     // A link that is worth keeping has a connection or a session.
     let most = settings.limits.connections.saturating_add(settings.limits.sessions);
-    if directory.count() >= most || !hub.service.memory.make_room(address, Seniority::Newcomer) {
+    if directory.count() >= most || !hub.context.memory.make_room(address, Seniority::Newcomer) {
         return Err(link::Rejection::Full);
     }
     let mut secret = Secret([0; 16]);

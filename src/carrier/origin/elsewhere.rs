@@ -25,7 +25,7 @@ const PACKETS_PER_TURN: usize = 64;
 
 /// Lets the other replicas find a link. `None` if there are none.
 pub fn list(hub: &Arc<Hub>, link: Digest) -> Option<Registration> {
-    let (cluster, hub) = (hub.service.cluster.as_ref()?, hub.clone());
+    let (cluster, hub) = (hub.context.cluster.as_ref()?, hub.clone());
     Some(cluster.register(link, move |stream, forwarded: ForwardedClient| {
         let handshake = receive(hub.clone(), stream, forwarded);
         tokio::spawn(admit::serve(hub.clone(), forwarded.client.address, handshake));
@@ -37,7 +37,7 @@ async fn receive(
     stream: Stream,
     forwarded: ForwardedClient,
 ) -> Result<Arrival, Rejection> {
-    let permit = hub.permit(forwarded.client.address).ok_or(Rejection::Gone)?;
+    let permit = hub.context.acceptor.admit(forwarded.client.address).ok_or(Rejection::Gone)?;
     let (_, peer) = websocket::accept(stream, PACKET_LIMIT).await.map_err(|_| Rejection::Gone)?;
     let carrier = if forwarded.lossy { Carrier::Udp } else { Carrier::Tcp };
     Ok(Arrival {
@@ -59,7 +59,7 @@ pub async fn greet(
 ) -> Result<Option<Box<dyn Peer>>, Rejection> {
     let name =
         link.map(|secret| secret.digest()).filter(|name| hub.directory.lock().get(name).is_none());
-    let Some((cluster, name)) = hub.service.cluster.as_ref().zip(name) else { return Ok(None) };
+    let Some((cluster, name)) = hub.context.cluster.as_ref().zip(name) else { return Ok(None) };
     let forwarded = ForwardedClient {
         client: place.client,
         is_certified: place.is_certified,

@@ -8,24 +8,20 @@ use std::{
     time::{Duration, Instant},
 };
 
-use http::StatusCode;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::{Hub, elsewhere};
+use super::{Hub, context::NewChannel, elsewhere};
 use crate::{
-    app::Service,
     carrier::{
         pump::Pump,
         shared::{Channel, Shared},
     },
     cluster::Registration,
-    gateway,
     limits::{Charge, ConnectionPermit},
     link::{Carrier, End, Hello, OriginLink},
-    message::{Acceptance, Digest, Opening, Problem, Reason},
-    net::{Client, Peer, PeerStream, quic::RemoteAddr},
-    relay,
+    message::{Digest, Reason},
+    net::{Client, Peer, quic::RemoteAddr},
 };
 
 /// By now QUIC has gone back to the old address if the new one did not answer.
@@ -89,7 +85,7 @@ pub fn spawn(hub: &Arc<Hub>, end: OriginLink, address: IpAddr) -> mpsc::Sender<C
     let (hub, name, link) = (hub.clone(), end.name(), Shared::new(end));
     let mut task = Task {
         registration: elsewhere::list(&hub, name),
-        charge: hub.service.memory.charge(address, LINK_MEMORY),
+        charge: hub.context.memory.charge(address, LINK_MEMORY),
         hub,
         link,
         name,
@@ -157,7 +153,7 @@ impl Task {
                 Some(address) => Client { address, ..place.client },
                 None => Client { first_address, ..place.client },
             };
-            tokio::spawn(open(self.hub.service.clone(), channel, opening, client));
+            (self.hub.context.on_channel)(NewChannel(channel), opening, client);
         }
         if !self.count_memory(cx, unowned) && !is_over {
             tracing::warn!(link = %self.name, "a link is closed to free its memory");
@@ -194,7 +190,7 @@ impl Task {
         if self.link.drive(|end| end.handle_hello(Instant::now(), &hello, carrier)) {
             let (link, address) = (self.name, place.client.address);
             tracing::debug!(%link, %address, carrier = carrier.label(), "an edge is linked");
-            let limits = self.hub.service.settings().limits;
+            let limits = self.hub.context.settings.get().limits;
             let most = if place.is_certified { limits.sessions } else { limits.sessions_per_link };
             self.link.drive(|end| end.channels().limits.sessions = most);
             self.pump.attach(carrier, peer);
@@ -218,32 +214,5 @@ impl Task {
 impl Drop for Task {
     fn drop(&mut self) {
         self.end(Reason::Internal);
-    }
-}
-
-async fn open(
-    service: Arc<Service>,
-    channel: Channel<OriginLink>,
-    opening: Opening,
-    client: Client,
-) {
-    let answer = |verdict| channel.link.prompt(|end| end.answer(channel.id, verdict));
-    match opening {
-        Opening::Http => {
-            let terms = Some(service.settings().http.terms());
-            answer(Ok(Acceptance { terms, ..Acceptance::default() }));
-            gateway::serve(service, Box::new(PeerStream::new(Box::new(channel))), client).await;
-        }
-        Opening::WebSocket(upgrade) if upgrade.head_size() > service.settings().limits.headers => {
-            let status = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
-            answer(Err(Problem::refused(status, "malformed", "The headers are too large.").into()));
-        }
-        opening => match relay::open(&service, opening, client).await {
-            Ok((acceptance, opened)) => {
-                answer(Ok(acceptance));
-                service.tasks.spawn(opened.run(Box::new(channel)));
-            }
-            Err(refusal) => answer(Err(refusal)),
-        },
     }
 }

@@ -15,8 +15,7 @@ use tokio::{
 };
 
 use super::{
-    GONE,
-    door::Visit,
+    handle::{GONE, PollRequest},
     payload::{self, CLOSE, NOOP, Open},
 };
 use crate::{
@@ -24,33 +23,33 @@ use crate::{
     net::Peer,
 };
 
-/// Bytes that wait for the next poll. Beyond that the session keeps its frames, within its limits.
+/// This many bytes may wait for the next poll. Beyond that the session keeps its frames, within its limits.
 const BATCH: usize = 256 << 10;
-/// Engine.IO's default `pingTimeout`, for a server that names none.
-const PATIENCE: Duration = Duration::from_secs(20);
+/// This is Engine.IO's default `pingTimeout`, for a server that names none.
+const PING_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(super) struct Polling {
     /// Dropping it says that the session is over. After an upgrade, it lives on with the socket.
     pub alive: Option<oneshot::Sender<()>>,
-    /// Kept until the server's first packet, which is to carry it.
+    /// The session id is kept until the server's first packet, which is to carry it.
     id: Option<String>,
     largest_payload: usize,
-    visits: mpsc::Receiver<Visit>,
+    requests: mpsc::Receiver<PollRequest>,
     poll: Option<oneshot::Sender<Bytes>>,
     post: Option<(Bytes, oneshot::Sender<()>)>,
     upgrade: Option<oneshot::Receiver<Box<dyn Peer>>>,
-    outbox: Vec<Message>,
-    outbox_bytes: usize,
-    /// The session's close, which follows the outbox.
+    queue: Vec<Message>,
+    queued_bytes: usize,
+    /// The session's close goes out behind the queue.
     close: Option<Close>,
     /// Polling has no WebSocket pings, so the latest is answered here.
     pong: Option<Bytes>,
-    /// Wakes the session for that answer.
+    /// This wakes the session for that answer.
     reader: Waker,
-    patience: Duration,
-    /// Runs while no poll is waiting.
+    ping_timeout: Duration,
+    /// This timer runs while no poll is waiting.
     absence: Option<Pin<Box<Sleep>>>,
-    /// Set once the client is gone or has been told that it is over.
+    /// This is set once the client is gone or has been told that it is over.
     end: Option<PeerEvent>,
 }
 
@@ -58,23 +57,23 @@ impl Polling {
     pub fn new(
         id: String,
         largest_payload: usize,
-        visits: mpsc::Receiver<Visit>,
+        requests: mpsc::Receiver<PollRequest>,
         alive: oneshot::Sender<()>,
     ) -> Self {
         Self {
             alive: Some(alive),
             id: Some(id),
             largest_payload,
-            visits,
+            requests,
             poll: None,
             post: None,
             upgrade: None,
-            outbox: Vec::new(),
-            outbox_bytes: 0,
+            queue: Vec::new(),
+            queued_bytes: 0,
             close: None,
             pong: None,
             reader: Waker::noop().clone(),
-            patience: PATIENCE,
+            ping_timeout: PING_TIMEOUT,
             absence: None,
             end: None,
         }
@@ -82,14 +81,14 @@ impl Polling {
 
     /// Takes in new requests and notices a client that is gone. When the client has upgraded,
     /// returns its socket, with all that no poll fetched.
-    pub fn attend(&mut self, cx: &mut Context<'_>) -> Option<Box<dyn Peer>> {
+    pub fn serve_requests(&mut self, cx: &mut Context<'_>) -> Option<Box<dyn Peer>> {
         while self.end.is_none()
-            && let Poll::Ready(Some(visit)) = self.visits.poll_recv(cx)
+            && let Poll::Ready(Some(request)) = self.requests.poll_recv(cx)
         {
-            self.receive(visit);
+            self.receive(request);
             cx.waker().wake_by_ref();
         }
-        if self.end.is_none() && self.is_gone(cx) {
+        if self.end.is_none() && self.poll_gone(cx).is_ready() {
             self.finish(GONE);
             cx.waker().wake_by_ref();
         }
@@ -100,36 +99,43 @@ impl Polling {
             let _ = taken.send(());
         }
 
-        let upgrade = self.upgrade.as_mut().filter(|_| self.post.is_none())?;
-        let Poll::Ready(socket) = upgrade.poll_unpin(cx) else { return None };
+        if self.post.is_some() {
+            return None;
+        }
+        let Poll::Ready(socket) = self.upgrade.as_mut()?.poll_unpin(cx) else { return None };
         self.upgrade = None;
         let mut socket = socket.ok()?;
-        let unfetched = self.outbox.drain(..).map(Frame::Data);
-        unfetched.chain(self.close.take().map(Frame::Close)).for_each(|frame| socket.send(frame));
+        for frame in
+            self.queue.drain(..).map(Frame::Data).chain(self.close.take().map(Frame::Close))
+        {
+            socket.send(frame);
+        }
         Some(socket)
     }
 
-    fn receive(&mut self, visit: Visit) {
-        match visit {
-            Visit::Poll(poll) if self.poll.is_none() => {
+    fn receive(&mut self, request: PollRequest) {
+        match request {
+            PollRequest::Poll(poll) if self.poll.is_none() => {
                 (self.poll, self.absence) = (Some(poll), None);
             }
-            Visit::Post(payload, taken) if self.post.is_none() => {
+            PollRequest::Post(payload, taken) if self.post.is_none() => {
                 self.post = Some((payload, taken))
             }
-            Visit::Upgrade(upgrade) => _ = self.upgrade.get_or_insert(upgrade),
+            PollRequest::Upgrade(upgrade) => _ = self.upgrade.get_or_insert(upgrade),
             // Requests that overlap have no order.
-            Visit::Poll(_) | Visit::Post(..) => self.finish(PeerEvent::Failed(Reason::Malformed)),
-            Visit::End(how) => self.finish(how),
+            PollRequest::Poll(_) | PollRequest::Post(..) => {
+                self.finish(PeerEvent::Failed(Reason::Malformed))
+            }
+            PollRequest::End(how) => self.finish(how),
         }
     }
 
-    fn is_gone(&mut self, cx: &mut Context<'_>) -> bool {
+    fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if let Some(poll) = &mut self.poll {
-            return poll.poll_closed(cx).is_ready();
+            return poll.poll_closed(cx);
         }
-        let absence = self.absence.get_or_insert_with(|| Box::pin(sleep(self.patience)));
-        absence.poll_unpin(cx).is_ready()
+        let absence = self.absence.get_or_insert_with(|| Box::pin(sleep(self.ping_timeout)));
+        absence.poll_unpin(cx)
     }
 
     fn finish(&mut self, event: PeerEvent) {
@@ -137,8 +143,8 @@ impl Polling {
             let _ = poll.send(CLOSE.into());
         }
         self.alive = None;
-        self.visits.close();
-        while self.visits.try_recv().is_ok() {}
+        self.requests.close();
+        while self.requests.try_recv().is_ok() {}
         (self.post, self.upgrade, self.end) = (None, None, Some(event));
     }
 
@@ -152,15 +158,15 @@ impl Polling {
         Some(message)
     }
 
-    fn queue(&mut self, mut message: Message) {
+    fn enqueue(&mut self, mut message: Message) {
         if let Some(id) = self.id.take()
             && let Some(open) = Open::parse(&message)
         {
-            self.patience = open.ping_timeout().unwrap_or(PATIENCE);
+            self.ping_timeout = open.ping_timeout().unwrap_or(PING_TIMEOUT);
             message = open.for_polling(&id, self.largest_payload);
         }
-        self.outbox_bytes += size_of::<Message>() + message.bytes.len();
-        self.outbox.push(message);
+        self.queued_bytes += size_of::<Message>() + message.bytes.len();
+        self.queue.push(message);
     }
 }
 
@@ -188,7 +194,7 @@ impl Peer for Polling {
     }
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<()> {
-        if self.outbox_bytes < BATCH || self.end.is_some() {
+        if self.queued_bytes < BATCH || self.end.is_some() {
             Poll::Ready(())
         } else {
             Poll::Pending
@@ -198,7 +204,7 @@ impl Peer for Polling {
     fn send(&mut self, frame: Frame) {
         match frame {
             _ if self.end.is_some() => (),
-            Frame::Data(message) => self.queue(message),
+            Frame::Data(message) => self.enqueue(message),
             Frame::Ping(payload) => {
                 self.pong = Some(payload);
                 self.reader.wake_by_ref();
@@ -209,13 +215,15 @@ impl Peer for Polling {
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let has_news = !self.outbox.is_empty() || self.close.is_some();
+        let has_output = !self.queue.is_empty() || self.close.is_some();
         // A client finishes its upgrade only once its poll has returned.
-        if let Some(poll) = self.poll.take_if(|_| has_news || self.upgrade.is_some()) {
+        if (has_output || self.upgrade.is_some())
+            && let Some(poll) = self.poll.take()
+        {
             let closes = self.close.is_some();
-            let last = if closes { Some(CLOSE) } else { (!has_news).then_some(NOOP) };
-            let packets = mem::take(&mut self.outbox).into_iter().chain(last.map(Message::text));
-            self.outbox_bytes = 0;
+            let last = if closes { Some(CLOSE) } else { (!has_output).then_some(NOOP) };
+            let packets = mem::take(&mut self.queue).into_iter().chain(last.map(Message::text));
+            self.queued_bytes = 0;
             if poll.send(payload::join(packets)).is_err() || closes {
                 self.finish(GONE);
             }
@@ -223,10 +231,10 @@ impl Peer for Polling {
             cx.waker().wake_by_ref();
             return Poll::Ready(());
         }
-        if has_news && self.end.is_none() { Poll::Pending } else { Poll::Ready(()) }
+        if has_output && self.end.is_none() { Poll::Pending } else { Poll::Ready(()) }
     }
 
     fn buffered_bytes(&self) -> usize {
-        self.outbox_bytes + self.post.as_ref().map_or(0, |(body, _)| body.len())
+        self.queued_bytes + self.post.as_ref().map_or(0, |(body, _)| body.len())
     }
 }

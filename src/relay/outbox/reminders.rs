@@ -1,19 +1,15 @@
 //! Says when to look at each outbox again, so that expired messages are filed even if their player
 //! never returns. The reminders are in the store, where any replica or a later run finds them.
 
-use std::{
-    sync::{Arc, Weak},
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
 use bytes::{Buf, BufMut, Bytes};
-use futures_util::{StreamExt, stream};
 
-use super::Mirror;
-use crate::{app::Service, message::Digest, store::StoreError};
+use crate::{
+    message::Digest,
+    store::{Store, StoreError},
+};
 
-const LOOK_EVERY: Duration = Duration::from_secs(5);
-const LISTS_AT_ONCE: usize = 32;
 /// Reminders are struck when they are done, so a list needs no expiry of its own.
 const LIFETIME: Duration = Duration::MAX;
 const ENCODED: usize = 32 + 32 + 8;
@@ -26,68 +22,55 @@ pub(super) struct Reminder {
     pub due: SystemTime,
 }
 
-/// Goes on until the service is dropped.
-pub async fn follow(service: Weak<Service>) {
-    while let Some(service) = service.upgrade() {
-        if service.settings().rules.has_durable_route() {
-            // What the store fails at now is still due next time.
-            let look = |list| {
-                let service = service.clone();
-                async move { drop(look_through(&service, list).await) }
-            };
-            stream::iter(0..=u8::MAX).for_each_concurrent(LISTS_AT_ONCE, look).await;
-        }
-        drop(service);
-        tokio::time::sleep(LOOK_EVERY).await;
-    }
+/// One proxy's reminders. They are spread over 256 lists, since each change rewrites one.
+pub(super) struct Reminders {
+    pub store: Store,
+    pub scope: Digest,
 }
 
-impl Reminder {
-    /// Takes the place of any other for the same outbox.
-    pub async fn set(self, service: &Service) -> Result<(), StoreError> {
-        change(service, self.outbox.0[0], |reminders| {
-            reminders.retain(|other| other.outbox != self.outbox);
-            reminders.push(self);
-        })
-        .await
+impl Reminders {
+    /// Replaces any other reminder for the same outbox.
+    pub async fn set(&self, reminder: Reminder) -> Result<(), StoreError> {
+        let replace = |reminders: &mut Vec<Reminder>| {
+            reminders.retain(|other| other.outbox != reminder.outbox);
+            reminders.push(reminder);
+        };
+        self.change(reminder.outbox.0[0], replace).await
     }
-}
 
-async fn look_through(service: &Arc<Service>, list: u8) -> Result<(), StoreError> {
-    let (stored, now) = (service.store.load(key(service, list)).await?, SystemTime::now());
-    let mut done = Vec::new();
-    for reminder in decode(stored).into_iter().filter(|reminder| reminder.due <= now) {
-        if let Ok(live) = Mirror::new(service, reminder.outbox, reminder.player).write().await {
-            done.push((reminder, live.iter().map(|stored| stored.expires).min()));
-        }
+    pub async fn due(&self, list: u8) -> Result<Vec<Reminder>, StoreError> {
+        let (mut reminders, now) =
+            (decode(self.store.load(self.key(list)).await?), SystemTime::now());
+        reminders.retain(|reminder| reminder.due <= now);
+        Ok(reminders)
     }
-    if done.is_empty() {
-        return Ok(());
+
+    /// Moves each reminder that is `done` to its next time, or removes it if it has none.
+    pub async fn advance(
+        &self,
+        list: u8,
+        done: &[(Reminder, Option<SystemTime>)],
+    ) -> Result<(), StoreError> {
+        // One that a session has set anew meanwhile stays as it is.
+        let advance = |reminder: Reminder| match done.iter().find(|(seen, _)| *seen == reminder) {
+            Some(&(_, next)) => next.map(|due| Reminder { due, ..reminder }),
+            None => Some(reminder),
+        };
+        self.change(list, |all| *all = all.iter().copied().filter_map(advance).collect()).await
     }
-    // One that a session has set anew meanwhile stays as it is.
-    let advance = |reminder: Reminder| match done.iter().find(|(seen, _)| *seen == reminder) {
-        Some(&(_, next)) => next.map(|due| Reminder { due, ..reminder }),
-        None => Some(reminder),
-    };
-    change(service, list, |all| *all = all.iter().copied().filter_map(advance).collect()).await
-}
 
-async fn change(
-    service: &Service,
-    list: u8,
-    edit: impl Fn(&mut Vec<Reminder>),
-) -> Result<(), StoreError> {
-    let edit = |stored| {
-        let mut reminders = decode(stored);
-        edit(&mut reminders);
-        ((!reminders.is_empty()).then(|| encode(&reminders)), ())
-    };
-    service.store.update(key(service, list), LIFETIME, edit).await
-}
+    async fn change(&self, list: u8, edit: impl Fn(&mut Vec<Reminder>)) -> Result<(), StoreError> {
+        let edit = |stored| {
+            let mut reminders = decode(stored);
+            edit(&mut reminders);
+            ((!reminders.is_empty()).then(|| encode(&reminders)), ())
+        };
+        self.store.update(self.key(list), LIFETIME, edit).await
+    }
 
-/// Outboxes are spread over many lists, since each change rewrites one.
-fn key(service: &Service, list: u8) -> Digest {
-    Digest::of([b"reminders", service.sessions.shared().scope.as_ref(), &[list]])
+    fn key(&self, list: u8) -> Digest {
+        Digest::of([b"reminders", self.scope.as_ref(), &[list]])
+    }
 }
 
 fn encode(reminders: &[Reminder]) -> Bytes {

@@ -1,29 +1,31 @@
-//! What all the proxies of a process rest on: the store, the memory budget, the dead letters and
+//! What all the proxies of a process share: the store, the memory budget, the dead letters and
 //! the cluster.
 
 use std::sync::Arc;
 
-use super::StartError;
+use super::error::StartError;
 use crate::{
     cluster::Cluster,
     config::{Config, Proxy, State},
     limits::Memory,
+    net::Shutdown,
     store::Store,
     telemetry::dead_letters::DeadLetters,
 };
 
-pub(super) struct Backing {
+pub(super) struct Resources {
     pub store: Store,
-    /// The records of `mode = "observe"`, which must not meet real ones should the mode change.
-    pub observed: Store,
+    /// Holds the records of `mode = "observe"`, which must not meet real ones should the mode change.
+    pub dry_run_store: Store,
     pub memory: Arc<Memory>,
     pub dead_letters: Arc<DeadLetters>,
     pub cluster: Option<Arc<Cluster>>,
-    /// Without its proxies.
+    pub shutdown: Shutdown,
+    /// This is the configuration at the start, without its proxies.
     pub config: Config,
 }
 
-impl Backing {
+impl Resources {
     pub async fn open(config: &Config) -> Result<Self, StartError> {
         let store = match &config.state {
             #[cfg(feature = "server")]
@@ -45,8 +47,9 @@ impl Backing {
         Ok(Self {
             dead_letters: Arc::new(DeadLetters::start(&config.reports, &memory)?),
             cluster,
+            shutdown: Shutdown::default(),
             store,
-            observed: Store::memory(config.memory as u64 / 8).within(&memory),
+            dry_run_store: Store::memory(config.memory as u64 / 8).within(&memory),
             memory,
             config: Config { proxies: Vec::new(), ..config.clone() },
         })
@@ -68,7 +71,7 @@ impl Backing {
     pub fn resize(&self, config: &Config) {
         self.memory.set_limit(config.memory);
         self.store.resize(config.state_limit);
-        self.observed.resize(config.memory as u64 / 8);
+        self.dry_run_store.resize(config.memory as u64 / 8);
     }
 
     pub async fn flush(&self) {

@@ -4,32 +4,37 @@ use std::pin::pin;
 
 use http::{HeaderName, Response};
 
-use super::{Body, exchange::Exchange};
-use crate::message::{Cause, Outcome, Problem, Terms};
+use super::{exchange::Exchange, forward};
+use crate::{
+    message::{Cause, Outcome, Problem, Terms},
+    net::http::Body,
+};
 
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
 pub(super) async fn relay(exchange: &Exchange, body: Body) -> Result<Response<Body>, Problem> {
-    send(exchange, body).await.map_err(|problem| match may_be_duplicate(exchange) {
-        true => Problem { outcome: Outcome::Unknown, ..problem },
-        false => problem,
+    send(exchange, body).await.map_err(|problem| {
+        if may_be_duplicate(exchange) {
+            Problem { outcome: Outcome::Unknown, ..problem }
+        } else {
+            problem
+        }
     })
 }
 
 async fn send(exchange: &Exchange, body: Body) -> Result<Response<Body>, Problem> {
-    if let Some(reason) = exchange.connection.objection() {
-        return Err(reason.into());
-    }
+    exchange.admit()?;
     // A new connection may bring newer terms, so the timeout is looked up again once there is one.
     let timeout = || {
-        let rules = exchange.service().upstream.origin_http_rules()?;
+        let rules = exchange.context.upstream.origin_http_rules()?;
         let timeout = rules.timeout(&exchange.head.method, exchange.head.uri.path())?;
         Some(timeout.saturating_add(Terms::EDGE_MARGIN))
     };
     let failure = |cause| exchange.failure(cause);
-    let lease = exchange.patience.bound_awake(timeout(), pin!(exchange.lease())).await;
-    let sending = pin!(exchange.send(lease.map_err(failure)??, exchange.request(body)));
-    let response = exchange.patience.bound_awake(timeout(), sending).await.map_err(failure)?;
+    let lease = exchange.timer.run_while_awake(timeout(), pin!(forward::lease(exchange))).await;
+    let sending =
+        pin!(forward::send(exchange, lease.map_err(failure)??, forward::outgoing(exchange, body)));
+    let response = exchange.timer.run_while_awake(timeout(), sending).await.map_err(failure)?;
     response.map_err(|_| failure(Cause::UpstreamUnavailable))
 }
 
@@ -39,7 +44,7 @@ fn may_be_duplicate(exchange: &Exchange) -> bool {
     let head = &exchange.head;
     let is_keyed = head.headers.contains_key(IDEMPOTENCY_KEY) && !head.method.is_safe();
     is_keyed
-        || match exchange.service().upstream.origin_http_rules() {
+        || match exchange.context.upstream.origin_http_rules() {
             Some(rules) => rules.get(rules.find(&head.method, head.uri.path())).1.dedup.is_some(),
             None => !head.method.is_safe(),
         }

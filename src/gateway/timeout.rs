@@ -7,30 +7,30 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::Body;
-use crate::{host::clock, message::Cause};
+use crate::{host::clock, message::Cause, net::http::Body};
 
-pub(super) struct Patience {
+pub(super) struct RequestTimeout {
     progress: Arc<Mutex<Instant>>,
     stopping: CancellationToken,
 }
 
-impl Patience {
+impl RequestTimeout {
     pub(super) fn watch(body: Body, stopping: CancellationToken) -> (Self, Body) {
         let progress = Arc::new(Mutex::new(Instant::now()));
-        let patience = Self { progress: progress.clone(), stopping };
-        (patience, body.inspect_frame(move |_| *progress.lock() = Instant::now()).boxed_unsync())
+        let timer = Self { progress: progress.clone(), stopping };
+        (timer, body.inspect_frame(move |_| *progress.lock() = Instant::now()).boxed_unsync())
     }
 
-    /// The work's result, unless the time of the request or of the process runs out first. The work
+    /// Returns the work's result, unless the request times out or the drain runs out of time first.
+    /// The work
     /// is borrowed, since each future that took it by value would double its size.
-    pub(super) async fn bound<T>(
+    pub(super) async fn run<T>(
         &self,
         timeout: Option<Duration>,
         work: Pin<&mut impl Future<Output = T>>,
     ) -> Result<T, Cause> {
         let overdue = async {
-            while let Some(left) = self.left_of(timeout.unwrap_or(Duration::MAX)) {
+            while let Some(left) = self.remaining(timeout.unwrap_or(Duration::MAX)) {
                 sleep(left).await;
             }
         };
@@ -42,15 +42,15 @@ impl Patience {
         }
     }
 
-    /// As [`Patience::bound`], but time for which the device was suspended does not count.
-    pub(super) async fn bound_awake<T>(
+    /// Works as [`RequestTimeout::run`] does, but time for which the device was suspended does not count.
+    pub(super) async fn run_while_awake<T>(
         &self,
         timeout: Option<Duration>,
         work: Pin<&mut impl Future<Output = T>>,
     ) -> Result<T, Cause> {
         let overdue = async {
             let Some(timeout) = timeout else { return std::future::pending().await };
-            while let Some(left) = self.left_of(timeout) {
+            while let Some(left) = self.remaining(timeout) {
                 let before = Instant::now();
                 sleep(left.min(clock::TICK)).await;
                 let mut progress = self.progress.lock();
@@ -59,12 +59,12 @@ impl Patience {
         };
         tokio::select! {
             biased;
-            result = self.bound(None, work) => result,
+            result = self.run(None, work) => result,
             () = overdue => Err(Cause::Timeout),
         }
     }
 
-    fn left_of(&self, timeout: Duration) -> Option<Duration> {
+    fn remaining(&self, timeout: Duration) -> Option<Duration> {
         timeout.checked_sub(self.progress.lock().elapsed())
     }
 }

@@ -1,4 +1,4 @@
-//! What a polling client can ask of its session. `None` means that the session has left polling.
+//! Takes a polling client's requests to its session. `None` means that the session has left polling.
 
 use std::future::poll_fn;
 
@@ -6,44 +6,47 @@ use bytes::Bytes;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
-    message::{Frame, Message, PeerEvent},
+    message::{Close, Frame, Message, PeerEvent},
     net::Peer,
 };
 
-pub(super) enum Visit {
-    /// Wants the next payload.
+/// A session gets this event when its client leaves without giving a reason.
+pub const GONE: PeerEvent = PeerEvent::Frame(Frame::Close(Close::Abrupt));
+
+pub(super) enum PollRequest {
+    /// The client wants the next payload.
     Poll(oneshot::Sender<Bytes>),
-    /// Brings a payload, and is told when the session has taken all of it.
+    /// The client brings a payload, and is told when the session has taken all of it.
     Post(Bytes, oneshot::Sender<()>),
-    /// Brings the WebSocket once the client has left polling, or nothing if it stays.
+    /// The channel yields the WebSocket once the client has left polling, or closes if it stays.
     Upgrade(oneshot::Receiver<Box<dyn Peer>>),
     End(PeerEvent),
 }
 
 #[derive(Clone)]
-pub struct Door(mpsc::Sender<Visit>);
+pub struct PollingHandle(mpsc::Sender<PollRequest>);
 
-impl Door {
-    pub(super) fn new(visits: mpsc::Sender<Visit>) -> Self {
-        Self(visits)
+impl PollingHandle {
+    pub(super) fn new(requests: mpsc::Sender<PollRequest>) -> Self {
+        Self(requests)
     }
 
     /// Dropping the future is how the session learns that the client has hung up.
     pub async fn poll(&self) -> Option<Bytes> {
         let (answer, payload) = oneshot::channel();
-        self.0.send(Visit::Poll(answer)).await.ok()?;
+        self.0.send(PollRequest::Poll(answer)).await.ok()?;
         payload.await.ok()
     }
 
     pub async fn post(&self, payload: Bytes) -> Option<()> {
         let (answer, taken) = oneshot::channel();
-        self.0.send(Visit::Post(payload, answer)).await.ok()?;
+        self.0.send(PollRequest::Post(payload, answer)).await.ok()?;
         taken.await.ok()
     }
 
     /// Ends the session, since a payload of the client's cannot be delivered.
     pub async fn end(&self, how: PeerEvent) {
-        let _ = self.0.send(Visit::End(how)).await;
+        let _ = self.0.send(PollRequest::End(how)).await;
     }
 
     /// Answers the client's probe, and moves the session to the socket when the client says so.
@@ -52,7 +55,7 @@ impl Door {
         let (handover, upgrade) = oneshot::channel();
         let probe = async {
             expect(&mut *socket, "2probe").await?;
-            self.0.send(Visit::Upgrade(upgrade)).await.ok()?;
+            self.0.send(PollRequest::Upgrade(upgrade)).await.ok()?;
             socket.send(Frame::Data(Message::text("3probe")));
             poll_fn(|cx| socket.poll_flush(cx)).await;
             expect(&mut *socket, "5").await

@@ -1,0 +1,44 @@
+//! What an origin needs from its proxy.
+
+use std::sync::Arc;
+
+use rustls::ServerConfig;
+
+use crate::{
+    accept::Acceptor,
+    carrier::shared::Channel,
+    cluster::Cluster,
+    config::{self, Live},
+    limits::Memory,
+    link::OriginLink,
+    message::{Acceptance, Opening, Refusal},
+    net::{Client, Peer},
+};
+
+pub struct OriginContext {
+    pub settings: Live<config::Proxy>,
+    pub acceptor: Acceptor,
+    pub tls: Live<ServerConfig>,
+    pub memory: Arc<Memory>,
+    pub cluster: Option<Arc<Cluster>>,
+    /// This is called for each connection that an edge opens.
+    pub on_channel: Box<dyn Fn(NewChannel, Opening, Client) + Send + Sync>,
+}
+
+/// A channel whose edge is waiting to hear whether it is accepted.
+pub struct NewChannel(pub(super) Channel<OriginLink>);
+
+impl NewChannel {
+    pub fn accept(self, acceptance: Acceptance) -> Box<dyn Peer> {
+        self.answer(Ok(acceptance));
+        Box::new(self.0)
+    }
+
+    pub fn refuse(self, refusal: Refusal) {
+        self.answer(Err(refusal));
+    }
+
+    fn answer(&self, verdict: Result<Acceptance, Refusal>) {
+        self.0.link.prompt(|end| end.answer(self.0.id, verdict));
+    }
+}
