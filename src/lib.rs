@@ -1,30 +1,46 @@
 //! A sidecar that tides an online game over a bad network, with no change to its client or server.
 //!
-//! `docs/architecture.md` describes the modules and what each may import.
+//! `docs/architecture.md` describes the modules and what each may import. For a browser, only
+//! the pure ones are compiled.
 
+pub mod compression;
+pub mod host;
+pub mod link;
+pub mod message;
+pub mod policy;
+pub mod protocol;
+pub mod rules;
+pub mod session;
+
+#[cfg(not(target_family = "wasm"))]
 mod accept;
 #[cfg(feature = "server")]
 pub mod admin;
+#[cfg(not(target_family = "wasm"))]
 pub mod app;
+#[cfg(not(target_family = "wasm"))]
 mod carrier;
 #[cfg(feature = "server")]
 pub mod cli;
+#[cfg(not(target_family = "wasm"))]
 pub mod cluster;
-pub mod compression;
+#[cfg(not(target_family = "wasm"))]
 pub mod config;
+#[cfg(not(target_family = "wasm"))]
 pub mod edge;
+#[cfg(not(target_family = "wasm"))]
 pub mod gateway;
-pub mod host;
+#[cfg(not(target_family = "wasm"))]
 pub mod limits;
-pub mod link;
-pub mod message;
+#[cfg(not(target_family = "wasm"))]
 pub mod net;
-pub mod policy;
+#[cfg(not(target_family = "wasm"))]
 mod private_file;
-pub mod protocol;
+#[cfg(not(target_family = "wasm"))]
 pub mod relay;
-pub mod rules;
-pub mod session;
+#[cfg(not(target_family = "wasm"))]
 pub mod store;
+#[cfg(not(target_family = "wasm"))]
 pub mod telemetry;
+#[cfg(not(target_family = "wasm"))]
 pub mod upstream;

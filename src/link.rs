@@ -18,8 +18,6 @@ mod origin;
 mod path;
 mod wire;
 
-use std::time::Instant;
-
 use bytes::Bytes;
 pub use channels::{ChannelId, Channels, Limits};
 pub use directory::{Directory, LinkParams};
@@ -28,6 +26,7 @@ pub use envelope::SMALLEST_PACKET;
 pub use greeting::{Features, Hello, Rejection, Secret};
 pub use origin::OriginLink;
 pub use path::{Counts, Report};
+use web_time::Instant;
 
 /// What carries a link's packets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -39,9 +39,10 @@ mod side;
 mod testing;
 mod undelivered;
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use rand::RngExt;
+use web_time::Instant;
 
 pub use self::{
     acks::EnvelopeFormat,

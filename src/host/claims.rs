@@ -1,7 +1,9 @@
 //! Gives a session the store's replies to its claims in the order that it made them, so that rate
 //! limits and guards meet requests as the client sent them.
 
-use std::{collections::VecDeque, time::Instant};
+use std::collections::VecDeque;
+
+use web_time::Instant;
 
 use crate::{
     message::{Claim, ClaimResult, Digest},

@@ -4,7 +4,9 @@
 //! others it runs on, and the only sign is a turn that comes late. So whoever waits for a timeout on
 //! a device takes a turn at every [`TICK`].
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use web_time::Instant;
 
 pub const TICK: Duration = Duration::from_millis(250);
 

@@ -1,7 +1,9 @@
 //! `mode = "observe"`: a second session gets a copy of the traffic and applies the rules to it. What
 //! it would send is thrown away, and its actions tell what it would have done.
 
-use std::{collections::VecDeque, sync::Arc, time::Instant};
+use std::{collections::VecDeque, sync::Arc};
+
+use web_time::Instant;
 
 use super::claims::{ClaimOrder, StoreReply};
 use crate::{

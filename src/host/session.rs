@@ -1,9 +1,8 @@
 //! One turn of a session: what is read, when its timer fires, what is written, and when it is over.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
+
+use web_time::Instant;
 
 use super::{
     claims::{ClaimOrder, StoreReply},

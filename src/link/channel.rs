@@ -3,7 +3,9 @@
 mod inbox;
 mod outbox;
 
-use std::{net::SocketAddr, num::NonZeroU32, time::Instant};
+use std::{net::SocketAddr, num::NonZeroU32};
+
+use web_time::Instant;
 
 pub use inbox::Arrival;
 use inbox::Inbox;

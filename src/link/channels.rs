@@ -2,13 +2,11 @@
 
 mod seen;
 
-use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    time::Instant,
-};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use http::StatusCode;
 use seen::SeenChannelIds;
+use web_time::Instant;
 
 use super::{
     Features,

@@ -1,10 +1,11 @@
 //! What both ends of a link do alike: keep the channels on one path after another, check that a
 //! quiet peer is still there, and tell how long it has been away.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
+use web_time::Instant;
 
 use super::{
     Carrier, Channels, Features, Report,

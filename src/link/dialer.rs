@@ -2,12 +2,10 @@
 //! now and then while it is on TCP. Dials overlap, since a lost one would retry too slowly. One
 //! that has been answered is left to finish, since each handshake costs a busy origin time.
 
-use std::{
-    collections::VecDeque,
-    time::{Duration, Instant},
-};
+use std::{collections::VecDeque, time::Duration};
 
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
+use web_time::Instant;
 
 use super::{Carrier, Command};
 use crate::policy::{Backoff, earliest};

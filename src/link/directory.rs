@@ -1,9 +1,8 @@
 //! Where a new carrier finds its link at the origin.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, time::Duration};
+
+use web_time::Instant;
 
 use super::{Features, Hello, Limits, OriginLink, Secret, greeting::Welcome};
 use crate::message::Digest;

@@ -3,10 +3,11 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     net::SocketAddr,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use bytes::Bytes;
+use web_time::Instant;
 
 use super::{
     Carrier, ChannelId, Channels, End, Features, Hello, Limits, Rejection, Report, Secret,

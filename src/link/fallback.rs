@@ -4,7 +4,9 @@
 //! slow tries TCP and compares. It stays there unless TCP is behind too and no faster, and each
 //! outcome lasts longer each time that it repeats, so that the link does not move back and forth.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use web_time::Instant;
 
 use super::{Carrier, envelope::LARGEST_PACKET, path::Progress};
 use crate::policy::Backoff;

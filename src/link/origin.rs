@@ -1,8 +1,9 @@
 //! The origin's end of a link.
 
-use std::{net::SocketAddr, time::Instant};
+use std::net::SocketAddr;
 
 use bytes::Bytes;
+use web_time::Instant;
 
 use super::{
     Carrier, ChannelId, Channels, End, Features, Hello, Limits, Report,

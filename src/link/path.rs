@@ -14,7 +14,7 @@ mod recovery;
 mod redundancy;
 mod rtt;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use acks::AckTracker;
 use bottleneck::BottleneckMeter;
@@ -25,6 +25,7 @@ use lag::Lag;
 use parity::ParityDecoder;
 use recovery::{Evidence, Haste, Recovery};
 use redundancy::{Cause, Extra, Original, Redundancy};
+use web_time::Instant;
 
 use super::{
     Carrier, Channels, Features,

@@ -1,6 +1,6 @@
 //! Picks the deadline that a machine has to be woken for.
 
-use std::time::Instant;
+use web_time::Instant;
 
 pub fn earliest(deadlines: impl IntoIterator<Item = Option<Instant>>) -> Option<Instant> {
     deadlines.into_iter().flatten().min()

@@ -1,6 +1,8 @@
 //! Rate limits, as token buckets.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use web_time::Instant;
 
 /// `count` messages in each `period`, all of which may come at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,10 +2,11 @@
 
 use std::{
     sync::atomic::{AtomicU32, Ordering::Relaxed},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use parking_lot::Mutex;
+use web_time::Instant;
 
 use super::{Bucket, Rate};
 

@@ -4,12 +4,10 @@
 //! So a duplicate costs no token, and a refusal writes nothing to the store. Where a token is at
 //! hand and there is no guard, the claim itself is the look-up, which saves a round trip.
 
-use std::{
-    collections::VecDeque,
-    time::{Duration, Instant},
-};
+use std::{collections::VecDeque, time::Duration};
 
 use bytes::Bytes;
+use web_time::Instant;
 
 use super::{rate::RateCheck, route::Window, spend::Spend};
 use crate::{

@@ -3,10 +3,9 @@
 //! A write proves nothing, since the connection may be dead already. The evidence is what the
 //! connection does next: the client sends more on it, closes it in order, or it fails.
 
-use std::{
-    collections::VecDeque,
-    time::{Duration, Instant},
-};
+use std::{collections::VecDeque, time::Duration};
+
+use web_time::Instant;
 
 use crate::message::{CLIENT_TIMEOUT, Claim, DOUBLE_TAP, Delivery, DeliveryEvent};
 

@@ -1,11 +1,9 @@
 //! Applies a route's rate to one player.
 
-use std::{
-    net::IpAddr,
-    time::{Duration, Instant},
-};
+use std::{net::IpAddr, time::Duration};
 
 use http::StatusCode;
+use web_time::Instant;
 
 use super::{
     identity::Presented,

@@ -1,8 +1,9 @@
 //! What a session tells its host, besides the frames that it sends.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
+use web_time::Instant;
 
 use super::{rules::Matched, sequence_record::SequenceUpdate};
 use crate::{

@@ -12,7 +12,9 @@ mod records;
 mod responder;
 mod table;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use web_time::Instant;
 
 pub(super) use self::{batches::BatchKey, responder::Incoming};
 use self::{

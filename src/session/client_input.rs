@@ -1,6 +1,6 @@
 //! The client's messages that have been received and not yet admitted.
 
-use std::time::Instant;
+use web_time::Instant;
 
 use super::{context::Context, undelivered};
 use crate::{

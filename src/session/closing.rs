@@ -1,6 +1,8 @@
 //! Why a session is ending, and the timers that make sure that it does.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use web_time::Instant;
 
 use crate::{
     message::{Cause, Close, Reason, Side},

@@ -1,8 +1,9 @@
 //! What every part of a session is handed: the rules, the codec, the time and the outputs.
 
-use std::{collections::VecDeque, sync::Arc, time::Instant};
+use std::{collections::VecDeque, sync::Arc};
 
 use rand::{SeedableRng, rngs::SmallRng};
+use web_time::Instant;
 
 use super::{
     action::{Action, LONGEST_PAYLOAD},

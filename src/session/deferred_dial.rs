@@ -1,7 +1,9 @@
 //! The first dial of a session that starts with no server, since its client's login may show that
 //! it belongs to another session or another server.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use web_time::Instant;
 
 use super::{action::Action, context::Context};
 

@@ -3,12 +3,10 @@
 //! Heartbeats pass end to end while they can. WebSocket pings and the game's own heartbeats are
 //! tracked alike, with one `Sender` for each of the two layers and each side.
 
-use std::{
-    collections::VecDeque,
-    time::{Duration, Instant},
-};
+use std::{collections::VecDeque, time::Duration};
 
 use bytes::Bytes;
+use web_time::Instant;
 
 use super::context::Context;
 use crate::{

@@ -1,7 +1,9 @@
 //! Solo hold: keeps the server's connection for a client that dropped, and gives it to the same
 //! player's next connection. The returning client's handshake is answered from the log.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use web_time::Instant;
 
 use super::{
     action::Action,

@@ -5,7 +5,9 @@
 
 mod namespaces;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use web_time::Instant;
 
 use self::namespaces::Namespaces;
 use super::{action::CallKey, calls::Calls, context::Context, rules::Matched};

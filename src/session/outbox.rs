@@ -1,12 +1,10 @@
 //! The durable outbox. A message on a `durable` route is stored until the server confirms it, and
 //! is sent again when the player or the server is back.
 
-use std::{
-    collections::VecDeque,
-    time::{Duration, Instant},
-};
+use std::{collections::VecDeque, time::Duration};
 
 use rand::RngExt;
+use web_time::Instant;
 
 use super::{
     action::{Action, CallKey, DurableMessage, OutboxChange},

@@ -1,6 +1,8 @@
 //! The player that a session counts as, and so whose rate buckets and balances it uses.
 
-use std::{net::IpAddr, time::Instant};
+use std::net::IpAddr;
+
+use web_time::Instant;
 
 use crate::{
     message::Digest,

@@ -6,7 +6,9 @@
 
 mod log;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use web_time::Instant;
 
 use self::log::RestartLog;
 use super::{

@@ -1,7 +1,9 @@
 //! The client's messages, in order, until the server's transport takes them. Whatever is still here
 //! has not reached the server, so a request here can be withdrawn as `not_executed`.
 
-use std::{collections::VecDeque, slice, time::Instant};
+use std::{collections::VecDeque, slice};
+
+use web_time::Instant;
 
 use super::{
     action::CallKey,

@@ -1,6 +1,8 @@
 //! The frames on their way to one side, and how far that side has got with closing.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use web_time::Instant;
 
 use super::{
     packets::frames_of,

@@ -1,6 +1,8 @@
 //! What the unit tests of a session's parts share.
 
-use std::{iter, net::Ipv4Addr, sync::Arc, time::Instant};
+use std::{iter, net::Ipv4Addr, sync::Arc};
+
+use web_time::Instant;
 
 use super::{
     context::Context,

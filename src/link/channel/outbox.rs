@@ -1,11 +1,9 @@
 //! Cuts a channel's items into fragments, numbers them, and keeps them until they are acked.
 
-use std::{
-    collections::{BTreeSet, VecDeque},
-    time::Instant,
-};
+use std::collections::{BTreeSet, VecDeque};
 
 use bytes::Bytes;
+use web_time::Instant;
 
 use super::WINDOW;
 use crate::{

@@ -1,6 +1,8 @@
 //! Remembers which of the peer's packets have arrived, and decides when to say so.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use web_time::Instant;
 
 use crate::link::{
     channel::Arrival,

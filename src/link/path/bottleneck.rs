@@ -1,7 +1,7 @@
 //! Measures the rate of the narrowest link on the way here. Packets that were sent back to back
 //! leave that link one transmission time apart, however little of it the sender uses.
 
-use std::time::Instant;
+use web_time::Instant;
 
 /// The estimate is the third highest of this many samples. Other traffic and jitter widen a gap
 /// more often than they narrow it.

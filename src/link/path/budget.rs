@@ -5,7 +5,9 @@
 //! it has carried a little more than before without a queue. Any sign that it is full takes the
 //! whole share away, and each such sign makes the next try later and slower.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use web_time::Instant;
 
 use super::{loss::MOST_REDUNDANCY, queue::Queue};
 

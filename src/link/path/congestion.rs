@@ -8,7 +8,9 @@
 //! Loss alone does not slow it, since a radio loses packets at any rate. Loss behind a queue does,
 //! which leaves room for senders that go by loss.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use web_time::Instant;
 
 use super::rtt::Rtt;
 use crate::link::{

@@ -1,9 +1,8 @@
 //! The packets that have been sent and whose fate is not yet settled.
 
-use std::{
-    collections::VecDeque,
-    time::{Duration, Instant},
-};
+use std::{collections::VecDeque, time::Duration};
+
+use web_time::Instant;
 
 use super::congestion::Stamp;
 use crate::link::{channels::PieceId, envelope::Urgency, give_back};

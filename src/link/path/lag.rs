@@ -1,6 +1,8 @@
 //! Tells when a carrier is behind: it has data that it cannot get through.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use web_time::Instant;
 
 use crate::link::channels::Class;
 

@@ -3,7 +3,9 @@
 //! Samples close together in time tell little more than one, so most of this goes by ticks: one
 //! sample in each half of a round trip.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use web_time::Instant;
 
 use super::rtt::blend;
 

@@ -1,8 +1,9 @@
 //! Decides which packets are lost, and whether the peer answers at all.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
+use web_time::Instant;
 
 use super::{
     flight::{Flight, Packet, State},

@@ -1,12 +1,10 @@
 //! The packets that hide loss: copies of a packet that is sent alone, and parity for a burst.
 //! [`Loss`] says how many would help, and the [`Budget`] how many the path has room for.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
+use web_time::Instant;
 
 use super::{
     budget::{Budget, Change},

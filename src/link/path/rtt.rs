@@ -1,6 +1,8 @@
 //! Measures a path's round trip, and from it how long to wait for an ack.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use web_time::Instant;
 
 use super::queue::Queue;
 

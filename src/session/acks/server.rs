@@ -3,10 +3,11 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use rand::RngExt;
+use web_time::Instant;
 
 use super::envelope::{Envelope, EnvelopeId, EnvelopeIds};
 use crate::{

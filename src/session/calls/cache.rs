@@ -1,11 +1,9 @@
 //! A session's own records: which requests are running, and how recent ones ended.
 
-use std::{
-    collections::BTreeSet,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, time::Duration};
 
 use foldhash::HashMap;
+use web_time::Instant;
 
 use crate::{
     message::{Claim, ClaimResult, Delivery, Digest, RepeatPeriod, Settlement},

@@ -1,6 +1,8 @@
 //! A call, which is one run of a request on the server, and the callers that wait for it.
 
-use std::{collections::VecDeque, time::Instant};
+use std::collections::VecDeque;
+
+use web_time::Instant;
 
 use super::{batches::BatchKey, order::Turn};
 use crate::{

@@ -1,8 +1,7 @@
 //! Keeps the records of a session's calls up to date, in its own cache or in the store.
 
-use std::time::Instant;
-
 use rand::RngExt;
+use web_time::Instant;
 
 use super::{
     cache::{ReplyCache, State},

@@ -1,12 +1,10 @@
 //! The calls of a session, found by key, by the id that the server sees, and by deadline.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, btree_map::Entry},
-    time::Instant,
-};
+use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
+use web_time::Instant;
 
 use super::call::Call;
 use crate::{
