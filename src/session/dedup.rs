@@ -3,7 +3,7 @@
 use super::{action::Action, context::Context, packets::is_request};
 use crate::{
     message::{DOUBLE_TAP, Digest, Unprotected},
-    protocol::{Kind, Packet},
+    protocol::{Kind, Packet, Value},
     rules::{DedupBy, RecordName, Route, Window},
 };
 
@@ -45,6 +45,7 @@ pub(super) fn by_route(
         DedupBy::Id => (packet.id.as_ref())
             .map(|id| [Digest::of([b"id", &id.to_bytes()[..], content.as_ref()]); 2]),
         DedupBy::Field(path) => (cx.codec.field(packet, path))
+            .filter(|value| *value != Value::Text("".into()))
             .map(|value| [Digest::of([b"field", packet.route(), &value.to_bytes()]); 2]),
     };
     let Some([key, former_key]) = keys else {

@@ -55,3 +55,16 @@ async fn a_retry_on_a_new_connection_gets_the_reply_that_was_lost(mode: Mode) {
         assert_runs(&mut client, &mut server, buy(3), "another sword").await;
     }
 }
+
+#[tokio::test]
+async fn a_message_that_dedup_cannot_protect_runs_and_is_counted() {
+    let rules = "protocol = 'json-rpc'
+        route = [{ match = 'pay', dedup = { by = 'field', field = '/params/key' } }]";
+    let rig = Rig::start(Mode::Solo, rules).await;
+    let (mut client, mut server) = rig.connect().await;
+    for (key, reason) in [("", "key_missing"), ("", "key_missing"), ("k", "no_player")] {
+        let pay = request_with(1, "pay", json!({ "key": key }));
+        assert_runs(&mut client, &mut server, pay, "paid").await;
+        rig.sidecar.wait_for_log(reason).await;
+    }
+}

@@ -49,3 +49,26 @@ pub fn did_not_happen(
     });
     if is_unreadable.get() { Err(Unprotected::ReplyUnreadable) } else { Ok(holds) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::Condition;
+
+    #[test]
+    fn release_reads_a_reply_as_it_reads_a_message_and_says_when_it_cannot() {
+        let table =
+            toml::toml! { status = 200 "/error" = { present = true } "/code" = { not = 0 } };
+        let route = Route { release: Condition::try_from(table).ok(), ..Route::default() };
+        let released = |body: Option<&str>| {
+            did_not_happen(&route, StatusCode::OK, &HeaderMap::new(), body.map(str::as_bytes))
+        };
+        assert_eq!(released(Some(r#"{"error":"busy","code":7}"#)), Ok(true));
+        assert_eq!(released(Some(r#"{"error":null,"code":7}"#)), Ok(false));
+        assert_eq!(released(Some("")), Ok(false));
+        assert_eq!(
+            [released(Some("<html>")), released(None)],
+            [Err(Unprotected::ReplyUnreadable); 2]
+        );
+    }
+}

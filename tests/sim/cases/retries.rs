@@ -104,3 +104,15 @@ fn ignored_fields_and_the_order_of_keys_make_no_difference_in_a_large_request() 
     case.client_says(r#"{"id":2,"method":"buy","params":{"try":2}}"#);
     case.server_got(&[&note, "try"]);
 }
+
+#[test]
+fn requests_over_their_rate_claim_nothing_in_the_store() {
+    let route = "route = [{ match = 'buy*', rate = '1/h', dedup = { by = 'content' } }]";
+    let mut case = Case::new(&format!("{JSON_RPC}player = {{ query = 'token' }}\n{route}"));
+    for id in 0..100 {
+        case.client_says(&request(id, &format!("buy{id}")));
+    }
+    case.server_got(&["buy0"]);
+    case.client_got(&[r#""reason":"rate_limited","outcome":"not_executed""#; 99]);
+    assert_eq!(case.claims, 1);
+}
