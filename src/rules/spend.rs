@@ -12,6 +12,9 @@ use crate::{message::Cause, protocol::Value};
 /// Longer values are no balances.
 const LONGEST_VALUE: usize = 256;
 
+/// Named values for the template of an error.
+pub(super) type Details = Vec<(&'static str, Value)>;
+
 /// One player's balances, by resource. Clones share them.
 #[derive(Clone, Debug, Default)]
 pub struct Balances(Arc<Mutex<BTreeMap<String, Balance>>>);
@@ -51,7 +54,7 @@ impl Spend {
     }
 
     /// Fails with the cause, and the details for its error.
-    pub(super) fn begin(&mut self) -> Result<(), (Cause, Vec<(&'static str, Value)>)> {
+    pub(super) fn begin(&mut self) -> Result<(), (Cause, Details)> {
         if self.is_begun {
             return Ok(());
         }
