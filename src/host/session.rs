@@ -194,8 +194,9 @@ impl SessionHost {
                 self.cutoff = Some((at, Reason::ShuttingDown));
             }
             Event::Shed => {
-                // Waiting for a peer that takes nothing would keep the memory that is needed.
-                self.fail_both(Reason::Overloaded, now);
+                // The client gets those of its answers that it takes in this turn. Waiting for more
+                // would keep the memory that is needed.
+                self.fail(Side::Server, Reason::Overloaded, now);
                 self.cutoff = Some((now, Reason::Overloaded));
             }
             Event::Reload(rules) => {
@@ -319,7 +320,9 @@ impl SessionHost {
     /// Ends the session without waiting for its peers. What they never got becomes dead letters.
     fn cut_off(&mut self, reason: Reason, io: &mut impl SessionIo, now: Instant) {
         if !self.is_done() {
-            self.fail_both(reason, now);
+            for side in Side::BOTH {
+                self.fail(side, reason, now);
+            }
         }
         for side in Side::BOTH {
             // Only the close is left. A link still delivers it if it comes back.
@@ -336,12 +339,6 @@ impl SessionHost {
 
     fn fail(&mut self, side: Side, reason: Reason, now: Instant) {
         self.session.handle_event(side, PeerEvent::Failed(reason), now);
-    }
-
-    fn fail_both(&mut self, reason: Reason, now: Instant) {
-        for side in Side::BOTH {
-            self.fail(side, reason, now);
-        }
     }
 
     fn is_done(&self) -> bool {
