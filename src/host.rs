@@ -4,9 +4,17 @@
 mod claims;
 pub mod clock;
 mod dry_run;
+mod edge;
+mod link;
+mod next;
+mod origin;
 mod session;
 mod start;
 
 pub use claims::StoreReply;
-pub use session::{Effect, Event, Next, SessionHost, SessionIo};
+pub use edge::{Dial, EdgeHost, EdgeIo};
+pub use link::{CarrierIo, Received};
+pub use next::Next;
+pub use origin::{EdgeInfo, LINK_MEMORY, LinkedClient, OriginHost, OriginIo, find_link};
+pub use session::{Effect, Event, SessionHost, SessionIo};
 pub use start::{FirstDial, failed_dial, relay_rules};

@@ -4,8 +4,8 @@ mod dial;
 mod last_run;
 
 use std::{
+    fmt::Display,
     future::poll_fn,
-    io,
     sync::{Arc, Weak},
     task::{Context, Poll},
     time::{Duration, Instant, SystemTime},
@@ -15,14 +15,19 @@ use parking_lot::Mutex;
 use rustls::ClientConfig;
 use tokio::task::JoinSet;
 
-use self::{dial::Origins, last_run::LastRun};
+use self::{
+    dial::{Dialled, Origins},
+    last_run::LastRun,
+};
 use super::{
-    pump::Pump,
+    limits::link_limits,
+    pump::{Polled, Pump},
     shared::{Channel, Interest, Shared},
 };
 use crate::{
     config::{self, Endpoint, State},
-    link::{Carrier, Command, ConnectTimeouts, EdgeLink, End, Limits},
+    host::{CarrierIo, Dial, EdgeHost, EdgeIo},
+    link::{Carrier, ConnectTimeouts, EdgeLink, End, Limits, Secret},
     message::{Acceptance, Opening, Reason, Refusal},
     net::{
         Client, Peer,
@@ -30,8 +35,6 @@ use crate::{
     },
     rules::http::HttpRules,
 };
-
-const COMPLAINT_GAP: Duration = Duration::from_secs(60);
 
 /// A link under one version of the settings. It stays up until every version has been dropped and
 /// its last session has ended.
@@ -55,8 +58,11 @@ impl Drop for Handle {
 
 impl Edge {
     pub fn start(settings: &config::Proxy, state: &State) -> Result<Self, TlsError> {
-        let (tls, limits) = (client_tls(settings)?, super::limits(settings));
-        let origins = Arc::new(Origins::new(settings.upstream.clone(), tls.clone()));
+        let (tls, limits) = (client_tls(settings)?, link_limits(settings));
+        let origins = Arc::new(Origins {
+            endpoints: settings.upstream.clone(),
+            tls: Mutex::new(tls.clone()),
+        });
         let (last_run, secret) = LastRun::open(state, settings);
         let connect_timeouts = connect_timeouts(settings);
         let mut end = EdgeLink::new(Instant::now(), limits, secret, rand::random());
@@ -70,7 +76,7 @@ impl Edge {
             last_run,
             pump: Pump::new(),
             dials: Default::default(),
-            complained_at: None,
+            host: EdgeHost::new(settings.upstream.len()),
         };
         tokio::spawn(task.run());
         Ok(Self { handle, origins, http_rules: Arc::default(), tls, limits, connect_timeouts })
@@ -80,14 +86,14 @@ impl Edge {
     pub fn prepare(self, settings: &config::Proxy) -> Result<Self, TlsError> {
         Ok(Self {
             tls: client_tls(settings)?,
-            limits: super::limits(settings),
+            limits: link_limits(settings),
             connect_timeouts: connect_timeouts(settings),
             ..self
         })
     }
 
     pub fn apply(&self) {
-        self.origins.set_tls(self.tls.clone());
+        *self.origins.tls.lock() = self.tls.clone();
         self.handle.0.prompt(|end| {
             end.channels().limits = self.limits;
             end.connect_timeouts = self.connect_timeouts;
@@ -124,7 +130,7 @@ impl Edge {
 
     pub fn is_up(&self) -> bool {
         self.handle.0.prompt(|end| {
-            read_clocks(end);
+            end.handle_clocks(Instant::now(), wall_clock());
             end.is_up()
         })
     }
@@ -134,17 +140,12 @@ impl Edge {
     }
 }
 
-fn read_clocks(end: &mut EdgeLink) {
-    end.handle_clocks(Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+fn wall_clock() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
 fn connect_timeouts(settings: &config::Proxy) -> ConnectTimeouts {
     ConnectTimeouts { refused: settings.limits.connect, silent: settings.limits.connect_in_outage }
-}
-
-fn is_silence(error: &io::Error) -> bool {
-    use io::ErrorKind::{HostUnreachable, NetworkUnreachable, TimedOut};
-    matches!(error.kind(), TimedOut | NetworkUnreachable | HostUnreachable)
 }
 
 fn client_tls(settings: &config::Proxy) -> Result<Arc<ClientConfig>, TlsError> {
@@ -157,10 +158,12 @@ struct Task {
     origins: Arc<Origins>,
     last_run: LastRun,
     pump: Pump,
-    /// By carrier.
-    dials: [JoinSet<io::Result<Box<dyn Peer>>>; 2],
-    complained_at: Option<Instant>,
+    dials: Dials,
+    host: EdgeHost,
 }
+
+/// The dials that are under way, by carrier.
+type Dials = [JoinSet<(Dial, Dialled)>; 2];
 
 impl Task {
     async fn run(mut self) {
@@ -169,65 +172,70 @@ impl Task {
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.link.drive(read_clocks);
-        for carrier in [Carrier::Udp, Carrier::Tcp] {
-            while let Poll::Ready(Some(dial)) = self.dials[carrier as usize].poll_join_next(cx) {
-                self.handle_dialled(carrier, dial.unwrap_or_else(|panic| Err(panic.into())));
-            }
-        }
-        self.pump.turn(cx, &self.link);
-        let (command, is_unused) = self.link.drive(|end| {
-            (end.poll_command(), self.handle.strong_count() == 0 && end.channels().is_empty())
-        });
-        if let Some(command) = command {
-            self.execute(command);
-            cx.waker().wake_by_ref();
-        }
-        if is_unused { Poll::Ready(()) } else { Poll::Pending }
+        let Self { link, origins, last_run, pump, dials, host, handle } = self;
+        let mut io = Io { carrier: Polled { pump, cx }, link, origins, last_run, dials };
+        let (next, report, is_empty) =
+            link.drive(|end| (host.turn(end, &mut io), end.report(), end.channels().is_empty()));
+        pump.finish(cx, next, report);
+        if is_empty && handle.strong_count() == 0 { Poll::Ready(()) } else { Poll::Pending }
+    }
+}
+
+struct Io<'a, 'b> {
+    carrier: Polled<'a, 'b>,
+    link: &'a Arc<Shared<EdgeLink>>,
+    origins: &'a Arc<Origins>,
+    last_run: &'a mut LastRun,
+    dials: &'a mut Dials,
+}
+
+impl EdgeIo for Io<'_, '_> {
+    type Connection = Box<dyn Peer>;
+
+    fn carrier(&mut self) -> &mut impl CarrierIo {
+        &mut self.carrier
     }
 
-    fn handle_dialled(&mut self, carrier: Carrier, dial: io::Result<Box<dyn Peer>>) {
-        match &dial {
-            Err(error) if carrier == Carrier::Tcp && !is_silence(error) => {
-                self.link.drive(EdgeLink::handle_dial_refused);
-            }
-            Err(_) => self.link.drive(|end| end.handle_dial_failed(carrier)),
-            Ok(_) => {}
-        }
-        match dial {
-            Ok(peer) if self.link.drive(|end| end.handle_connected(Instant::now(), carrier)) => {
-                tracing::info!("linked to {} over {}", self.origins.current(), carrier.label());
-                self.pump.attach(carrier, peer);
-            }
-            Ok(_) => {}
-            // TCP is dialled only while no carrier works, and its errors say more.
-            Err(error) if carrier == Carrier::Tcp => self.complain(error),
-            Err(error) => {
-                tracing::debug!("cannot reach {} over udp: {error}", self.origins.current())
-            }
-        }
+    fn wall_clock(&self) -> Duration {
+        wall_clock()
     }
 
-    fn execute(&mut self, command: Command) {
-        match command {
-            Command::Dial(carrier) => {
-                let dial = self.origins.clone().dial(carrier, self.link.clone());
-                self.dials[carrier as usize].spawn(dial);
-            }
-            Command::Cancel(carrier) => self.dials[carrier as usize] = JoinSet::new(),
-            Command::HangUp(rejection) => {
-                self.pump.detach();
-                rejection.into_iter().for_each(|rejection| self.complain(rejection));
-            }
-            Command::Remember(secret) => self.last_run.save(secret),
-        }
+    fn dial(&mut self, dial: Dial) {
+        let (origins, link) = (self.origins.clone(), self.link.clone());
+        self.dials[dial.carrier as usize]
+            .spawn(async move { (dial, origins.dial(dial, &link).await) });
     }
 
-    fn complain(&mut self, cause: impl std::fmt::Display) {
-        if self.complained_at.is_none_or(|at| at.elapsed() >= COMPLAINT_GAP) {
-            self.complained_at = Some(Instant::now());
-            tracing::warn!("cannot link to {}: {cause}", self.origins.current());
+    fn cancel_dials(&mut self, carrier: Carrier) {
+        self.dials[carrier as usize] = JoinSet::new();
+    }
+
+    fn poll_dial(&mut self) -> Option<(Dial, Dialled)> {
+        for dials in self.dials.iter_mut() {
+            // A dial that panicked is like one that got no answer: the next follows by itself.
+            while let Poll::Ready(Some(joined)) = dials.poll_join_next(self.carrier.cx) {
+                let Ok((dial, result)) = joined else { continue };
+                if let Err(error) = &result {
+                    let (origin, carrier) = (&self.origins.endpoints[dial.origin], dial.carrier);
+                    tracing::debug!("cannot reach {origin} over {}: {error}", carrier.label());
+                }
+                return Some((dial, result));
+            }
         }
+        None
+    }
+
+    fn attach(&mut self, Dial { carrier, origin, .. }: Dial, peer: Box<dyn Peer>) {
+        tracing::info!("linked to {} over {}", self.origins.endpoints[origin], carrier.label());
+        self.carrier.pump.attach(carrier, peer);
+    }
+
+    fn remember(&mut self, secret: Secret) {
+        self.last_run.save(secret);
+    }
+
+    fn warn(&mut self, origin: usize, cause: &dyn Display) {
+        tracing::warn!("cannot link to {}: {cause}", self.origins.endpoints[origin]);
     }
 }
 

@@ -2,19 +2,20 @@
 
 mod admit;
 mod context;
-mod elsewhere;
-mod lobby;
+mod forward;
+mod handshakes;
+mod state;
 mod task;
 
 use std::{io, net::SocketAddr, sync::Arc, time::Instant};
 
 use parking_lot::Mutex;
-use tokio::{net::TcpListener, sync::mpsc};
+use tokio::net::TcpListener;
 
 pub use self::context::{NewChannel, OriginContext};
 use self::{
-    lobby::Lobby,
-    task::{Arrival, Command},
+    handshakes::HandshakeLimiter,
+    state::{Arrival, OriginState},
 };
 use crate::{
     accept::Rejection,
@@ -31,16 +32,9 @@ const PORT_TRIES: usize = 16;
 
 /// Dropping it closes its sockets and ends its links.
 pub struct Origin {
-    hub: Arc<Hub>,
+    state: Arc<OriginState>,
     tcp: TcpListener,
     udp: quic::Listener,
-}
-
-/// What an origin's tasks share.
-struct Hub {
-    context: OriginContext,
-    address: SocketAddr,
-    directory: Mutex<Directory<mpsc::Sender<Command>>>,
 }
 
 impl Origin {
@@ -48,12 +42,12 @@ impl Origin {
         let acceptor = quic::Acceptor::new(&context.tls.get());
         let (tcp, udp) = bind_both(endpoint, &acceptor).await?;
         let directory = Mutex::new(Directory::new(Instant::now()));
-        let hub = Arc::new(Hub { context, address: tcp.local_addr()?, directory });
-        Ok(Self { hub, tcp, udp })
+        let state = Arc::new(OriginState { context, address: tcp.local_addr()?, directory });
+        Ok(Self { state, tcp, udp })
     }
 
     pub fn address(&self) -> SocketAddr {
-        self.hub.address
+        self.state.address
     }
 
     pub async fn serve(self) {
@@ -61,49 +55,50 @@ impl Origin {
     }
 
     async fn accept_tcp(&self) {
-        let lobby = Lobby::new();
+        let limiter = HandshakeLimiter::new();
         loop {
             let (socket, address) = tcp::accept(&self.tcp).await;
-            if let Some(permit) = self.hub.context.acceptor.admit_tcp(&socket, address) {
-                let handshake = admit::over_tcp(self.hub.clone(), socket, address, permit);
-                self.let_in(&lobby, address, handshake).await;
+            if let Some(permit) = self.state.context.acceptor.admit_tcp(&socket, address) {
+                let handshake = admit::over_tcp(self.state.clone(), socket, address, permit);
+                self.start_handshake(&limiter, address, handshake).await;
             }
         }
     }
 
     async fn accept_udp(&self) {
-        let lobby = Lobby::new();
-        let mut loaded = self.hub.context.tls.get();
+        let limiter = HandshakeLimiter::new();
+        let mut loaded = self.state.context.tls.get();
         let mut acceptor = quic::Acceptor::new(&loaded);
         while let Some(incoming) = self.udp.accept().await {
-            let latest = self.hub.context.tls.get();
+            let latest = self.state.context.tls.get();
             if !Arc::ptr_eq(&loaded, &latest) {
                 (acceptor, loaded) = (quic::Acceptor::new(&latest), latest);
             }
-            let (address, is_busy) = (incoming.address(), lobby.guests() >= UNPROVEN_HANDSHAKES);
+            let (address, is_busy) =
+                (incoming.address(), limiter.in_progress() >= UNPROVEN_HANDSHAKES);
             let incoming = if is_busy { incoming.validate() } else { Some(incoming) };
             if let Some(incoming) = incoming
-                && let Some(permit) = self.hub.context.acceptor.admit(address)
+                && let Some(permit) = self.state.context.acceptor.admit(address)
             {
                 let handshake =
-                    admit::over_udp(self.hub.clone(), incoming, acceptor.clone(), permit);
-                self.let_in(&lobby, address, handshake).await;
+                    admit::over_udp(self.state.clone(), incoming, acceptor.clone(), permit);
+                self.start_handshake(&limiter, address, handshake).await;
             }
         }
-        tracing::error!("the link's UDP socket on {} has failed", self.hub.address);
+        tracing::error!("the link's UDP socket on {} has failed", self.state.address);
     }
 
-    async fn let_in(
+    async fn start_handshake(
         &self,
-        lobby: &Lobby,
+        limiter: &HandshakeLimiter,
         address: SocketAddr,
         handshake: impl Future<Output = Result<Arrival, Rejection>> + Send + 'static,
     ) {
         // Each future that is handed another keeps room for it twice.
-        let admission = Box::pin(admit::serve(self.hub.clone(), address, Box::pin(handshake)));
-        let guest = lobby.enter().await;
+        let admission = Box::pin(admit::serve(self.state.clone(), address, Box::pin(handshake)));
+        let permit = limiter.acquire().await;
         tokio::spawn(async move {
-            if guest.stay_for(admission).await.is_none() {
+            if permit.run(admission).await.is_none() {
                 Rejection::HandshakeTime.count(address);
             }
         });
@@ -113,7 +108,7 @@ impl Origin {
 impl Drop for Origin {
     /// A link ends when nothing can reach it any more.
     fn drop(&mut self) {
-        *self.hub.directory.lock() = Directory::new(Instant::now());
+        *self.state.directory.lock() = Directory::new(Instant::now());
     }
 }
 

@@ -1,4 +1,4 @@
-//! Moves packets between a link's end and its present carrier, and keeps the end's one timer.
+//! A link's present carrier and its one timer.
 
 use std::{
     pin::Pin,
@@ -7,24 +7,19 @@ use std::{
 };
 
 use ::metrics::{Counter, Gauge};
+use bytes::Bytes;
 use tokio::time::Sleep;
 
-use super::shared::Shared;
 use crate::{
-    link::{Carrier, Counts, End, Report},
+    host::{CarrierIo, Next, Received},
+    link::{Carrier, Counts, Report},
     message::{Frame, Message, PeerEvent},
     net::Peer,
     telemetry::metrics,
 };
 
-/// What one turn takes in and sends out before other tasks get theirs. An ack covers twice as many
-/// packets.
-const PACKETS_IN: usize = 64;
-const BYTES_OUT: usize = 64 * 1024;
 /// Tokio's timers tick each millisecond. A deadline nearer than this is met by yielding instead.
 const IMMINENT: Duration = Duration::from_micros(50);
-/// How often timeouts are looked at while the carrier takes nothing.
-const BLOCKED_TICK: Duration = Duration::from_millis(10);
 const RTT_SAMPLING: Duration = Duration::from_secs(1);
 
 pub struct Pump {
@@ -59,54 +54,24 @@ impl Pump {
         self.wire = Some(Wire { peer, connections, counters, counted, sampled_at });
     }
 
-    pub fn detach(&mut self) {
-        self.wire = None;
-    }
-
     pub fn is_attached(&self) -> bool {
         self.wire.is_some()
     }
 
-    /// Takes one turn, and gives the time of it. The task is woken for the next.
-    pub fn turn<E: End>(&mut self, cx: &mut Context<'_>, link: &Shared<E>) -> Instant {
-        self.receive(cx, link);
-        let is_blocked = self.wire.as_mut().is_some_and(|w| w.peer.poll_ready(cx).is_pending());
-        let (now, deadline) = link.drive(|end| {
-            let now = Instant::now();
-            end.handle_timeout(now);
-            if let Some(wire) = self.wire.as_mut().filter(|_| !is_blocked) {
-                wire.transmit(cx, now, end);
-            }
-            (now, end.poll_timeout())
-        });
+    /// Ends a turn: writes what it sent, counts that, and sets the task up for the next.
+    pub fn finish(&mut self, cx: &mut Context<'_>, next: Next, report: Option<Report>) {
         if let Some(wire) = &mut self.wire {
             let _ = wire.peer.poll_flush(cx);
         }
-        match deadline {
-            Some(deadline) if is_blocked => self.arm(cx, deadline.max(now + BLOCKED_TICK)),
-            Some(deadline) if deadline < now + IMMINENT => cx.waker().wake_by_ref(),
-            Some(deadline) => self.arm(cx, deadline),
-            None => {}
+        let now = Instant::now();
+        if let (Some(wire), Some(report)) = (&mut self.wire, report) {
+            wire.count(now, report);
         }
-        now
-    }
-
-    fn receive<E: End>(&mut self, cx: &mut Context<'_>, link: &Shared<E>) {
-        for _ in 0..PACKETS_IN {
-            let Some(wire) = &mut self.wire else { return };
-            match wire.peer.poll_event(cx, true) {
-                Poll::Pending => return,
-                Poll::Ready(PeerEvent::Frame(Frame::Data(packet))) => {
-                    link.drive(|end| end.handle_packet(Instant::now(), &packet.bytes));
-                }
-                Poll::Ready(PeerEvent::Frame(Frame::Close(_)) | PeerEvent::Failed(_)) => {
-                    self.detach();
-                    link.drive(|end| end.handle_hangup(Instant::now()));
-                }
-                Poll::Ready(_) => {}
-            }
+        match next {
+            Next::At(deadline) if deadline >= now + IMMINENT => self.arm(cx, deadline),
+            Next::At(_) | Next::Now => cx.waker().wake_by_ref(),
+            Next::Idle | Next::Never => {}
         }
-        cx.waker().wake_by_ref();
     }
 
     /// Most deadlines move later before they come, so a timer that is set too early is left alone.
@@ -120,25 +85,47 @@ impl Pump {
     }
 }
 
-impl Wire {
-    fn transmit(&mut self, cx: &Context<'_>, now: Instant, end: &mut impl End) {
-        if let Some(size) = self.peer.datagram_size() {
-            end.set_packet_size(size);
-        }
-        let mut sent = 0;
-        while let Some(packet) = end.poll_transmit(now) {
-            sent += packet.len();
-            self.peer.send(Frame::Data(Message::binary(packet)));
-            if sent >= BYTES_OUT {
-                cx.waker().wake_by_ref();
-                break;
-            }
-        }
-        if let Some(report) = end.report().filter(|_| sent > 0) {
-            self.count(now, report);
+/// A [`Pump`] during one poll of its task.
+pub struct Polled<'a, 'b> {
+    pub pump: &'a mut Pump,
+    pub cx: &'a mut Context<'b>,
+}
+
+impl CarrierIo for Polled<'_, '_> {
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    fn receive(&mut self) -> Option<Received> {
+        let wire = self.pump.wire.as_mut()?;
+        let Poll::Ready(event) = wire.peer.poll_event(self.cx, true) else { return None };
+        Some(match event {
+            PeerEvent::Frame(Frame::Data(packet)) => Received::Packet(packet.bytes),
+            PeerEvent::Frame(Frame::Close(_)) | PeerEvent::Failed(_) => Received::Closed,
+            _ => Received::Other,
+        })
+    }
+
+    fn is_blocked(&mut self) -> bool {
+        self.pump.wire.as_mut().is_some_and(|wire| wire.peer.poll_ready(self.cx).is_pending())
+    }
+
+    fn datagram_size(&mut self) -> Option<usize> {
+        self.pump.wire.as_mut()?.peer.datagram_size()
+    }
+
+    fn send(&mut self, packet: Bytes) {
+        if let Some(wire) = &mut self.pump.wire {
+            wire.peer.send(Frame::Data(Message::binary(packet)));
         }
     }
 
+    fn hang_up(&mut self) {
+        self.pump.wire = None;
+    }
+}
+
+impl Wire {
     fn count(&mut self, now: Instant, report: Report) {
         let listed = |Counts { packets, lost, copies, resends }| [packets, lost, copies, resends];
         let changes = listed(report.counts).into_iter().zip(listed(self.counted));

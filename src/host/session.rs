@@ -8,6 +8,7 @@ use super::{
     claims::{ClaimOrder, StoreReply},
     clock::AwakeClock,
     dry_run::DryRun,
+    next::Next,
 };
 use crate::{
     message::{Digest, Frame, Message, PeerEvent, PerSide, Reason, Side},
@@ -88,16 +89,6 @@ pub enum Event {
     /// These two answer an [`Action::FindSession`].
     SessionFound,
     SessionNotFound,
-}
-
-/// When a session needs its next turn, besides when its [`SessionIo`] has something.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Next {
-    Now,
-    At(Instant),
-    Idle,
-    /// It has closed its connections.
-    Never,
 }
 
 pub struct SessionHost {

@@ -1,25 +1,31 @@
-//! Edges and one origin on a shared network, in virtual time. It plays the part of the link's
-//! tasks: it dials, carries packets and keeps the timers. A test plays the sessions.
+//! Edges and one origin on a shared network, in virtual time. It runs their hosts, carries their
+//! packets and keeps their timers. A test plays the sessions.
+
+mod hosts;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     time::{Duration, Instant},
 };
 
 use bytes::Bytes;
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 use tideover::{
+    host::{self, Dial, EdgeHost, EdgeInfo, Next, OriginHost},
     link::*,
     message::{Acceptance, Opening, Reason, Refusal},
     policy::earliest,
 };
 
+use self::hosts::Io;
 use crate::network::{Conditions, Network};
 
 /// IP, UDP and QUIC around an envelope, with the QUIC ack that usually rides along.
 const UDP_OVERHEAD: usize = 58;
 const TCP_OVERHEAD: usize = 76;
 const TCP_RESEND: Duration = Duration::from_millis(250);
+const ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 1);
 const UP: usize = 0;
 const DOWN: usize = 1;
 
@@ -50,6 +56,8 @@ struct Connection {
     is_severed: bool,
     /// What TCP has yet to deliver in each direction.
     streams: [VecDeque<(Instant, Option<Bytes>)>; 2],
+    /// What has arrived in each direction, for its reader's next turn.
+    arrived: [VecDeque<Option<Bytes>>; 2],
 }
 
 pub struct World {
@@ -68,12 +76,20 @@ pub struct World {
     pub limits: Limits,
     /// The foreign packets that have reached the edges' side.
     pub foreign: Vec<u64>,
-    edges: Vec<(EdgeLink, Option<Secret>)>,
-    links: Vec<OriginLink>,
+    /// The origin's host answers every dial with a refusal.
+    pub refuses_dials: bool,
+    /// How far the edges' wall clocks are ahead of `now`, which stands still while a device sleeps.
+    pub slept: Duration,
+    began: Instant,
+    /// Each is taken out for its turn.
+    edges: Vec<Option<Box<(EdgeLink, EdgeHost)>>>,
+    links: Vec<Option<Box<(OriginLink, OriginHost)>>>,
+    /// What each edge has kept for its next run.
+    secrets: BTreeMap<Host, Secret>,
     directory: Directory<usize>,
     connections: Vec<Connection>,
     carriers: BTreeMap<Host, usize>,
-    dials: Vec<(Instant, usize, Carrier)>,
+    dials: Vec<(Instant, Host, Dial)>,
     deadlines: Vec<(Host, Instant)>,
     touched: BTreeSet<Host>,
     woken: BTreeSet<Port>,
@@ -96,6 +112,10 @@ impl World {
             hold: Duration::from_secs(60),
             limits: Limits { message: 4 << 20, sessions: 64 },
             foreign: Vec::new(),
+            refuses_dials: false,
+            slept: Duration::ZERO,
+            began: now,
+            secrets: BTreeMap::new(),
             edges: Vec::new(),
             links: Vec::new(),
             directory: Directory::new(now),
@@ -112,14 +132,14 @@ impl World {
     }
 
     pub fn add_edge(&mut self) -> usize {
-        self.edges.push((EdgeLink::new(self.now, self.limits, None, self.rng.random()), None));
-        self.touched.insert(Host::Edge(self.edges.len() - 1));
+        self.edges.push(None);
+        self.restart_edge(self.edges.len() - 1);
         self.edges.len() - 1
     }
 
     pub fn edge(&mut self, edge: usize) -> &mut EdgeLink {
         self.touched.insert(Host::Edge(edge));
-        &mut self.edges[edge].0
+        &mut self.edges[edge].as_mut().unwrap().0
     }
 
     pub fn end(&mut self, host: Host) -> &mut dyn End {
@@ -129,8 +149,8 @@ impl World {
 
     fn untouched(&mut self, host: Host) -> &mut dyn End {
         match host {
-            Host::Edge(edge) => &mut self.edges[edge].0,
-            Host::Origin(link) => &mut self.links[link],
+            Host::Edge(edge) => &mut self.edges[edge].as_mut().unwrap().0,
+            Host::Origin(link) => &mut self.links[link].as_mut().unwrap().0,
         }
     }
 
@@ -141,7 +161,7 @@ impl World {
     pub fn answer(&mut self, (host, id): Port, verdict: Result<Acceptance, Refusal>) {
         let Host::Origin(link) = host else { panic!("only an origin answers") };
         self.touched.insert(host);
-        self.links[link].answer(id, verdict);
+        self.links[link].as_mut().unwrap().0.answer(id, verdict);
     }
 
     pub fn poll_woken(&mut self) -> Option<Port> {
@@ -172,10 +192,12 @@ impl World {
         if let Some(connection) = self.carriers.remove(&Host::Edge(edge)) {
             self.connections[connection].is_severed = true;
         }
-        self.dials.retain(|&(_, dialler, _)| dialler != edge);
+        self.dials.retain(|&(_, dialler, _)| dialler != Host::Edge(edge));
         self.woken.retain(|&(host, _)| host != Host::Edge(edge));
-        let last_run = self.edges[edge].1;
-        *self.edge(edge) = EdgeLink::new(self.now, self.limits, last_run, self.rng.random());
+        let last_run = self.secrets.get(&Host::Edge(edge)).copied();
+        let link = EdgeLink::new(self.now, self.limits, last_run, self.rng.random());
+        self.edges[edge] = Some(Box::new((link, EdgeHost::new(1))));
+        self.touched.insert(Host::Edge(edge));
     }
 
     /// Runs to the next thing that happens, or to `until`. Sessions then have their turn.
@@ -201,7 +223,7 @@ impl World {
 
         let due = self.deadlines.iter().filter(|(_, deadline)| *deadline <= self.now);
         self.touched.extend(due.map(|(host, _)| *host));
-        self.finish_dials();
+        self.touched.extend(self.dials.iter().filter(|dial| dial.0 <= self.now).map(|dial| dial.1));
         for direction in [UP, DOWN] {
             self.deliver_datagrams(direction);
             if on_streams.is_some() {
@@ -212,108 +234,76 @@ impl World {
     }
 
     fn settle(&mut self) {
-        while let Some(&host) = self.touched.first() {
-            let now = self.now;
-            self.untouched(host).handle_timeout(now);
-            match host {
-                Host::Edge(edge) => self.execute(edge),
-                Host::Origin(link) => self.tend(link),
-            }
-            if self
-                .carriers
-                .get(&host)
-                .is_some_and(|&id| self.connections[id].carrier == Carrier::Udp)
-            {
-                let size = self.datagram_size;
-                self.untouched(host).set_packet_size(size);
-            }
-            while let Some(packet) = self.untouched(host).poll_transmit(now) {
-                self.transmit(host, Some(packet));
-            }
+        while let Some(host) = self.touched.pop_first() {
+            let (now, next) = (self.now, self.turn(host));
             while let Some(id) = self.untouched(host).channels().poll_woken() {
                 self.woken.insert((host, id));
             }
             self.deadlines.retain(|(other, _)| *other != host);
-            if let Some(deadline) = self.untouched(host).poll_timeout() {
-                assert!(deadline > now, "{host:?} would spin");
-                // A real timer is up to a tick late, and a nearer deadline is met by yielding.
-                let is_imminent = deadline < now + Duration::from_micros(50);
-                let late = if is_imminent { 0 } else { self.rng.random_range(0..1000) };
-                self.deadlines.push((host, deadline + Duration::from_micros(late)));
-            }
-            self.touched.remove(&host);
-        }
-    }
-
-    fn execute(&mut self, edge: usize) {
-        while let Some(command) = self.edges[edge].0.poll_command() {
-            match command {
-                Command::Dial(carrier) if self.can_pass(carrier) => {
-                    let trips = if carrier == Carrier::Udp { 1 } else { 3 };
-                    let done = self.now + self.networks[UP].conditions.delay * 2 * trips;
-                    self.dials.push((done, edge, carrier));
+            match next {
+                Next::Now => _ = self.touched.insert(host),
+                Next::At(deadline) => {
+                    assert!(deadline > now, "{host:?} would spin");
+                    // A real timer is up to a tick late, and a nearer deadline is met by yielding.
+                    let is_imminent = deadline < now + Duration::from_micros(50);
+                    let late = if is_imminent { 0 } else { self.rng.random_range(0..1000) };
+                    self.deadlines.push((host, deadline + Duration::from_micros(late)));
                 }
-                Command::Dial(_) => {}
-                Command::Cancel(carrier) => {
-                    self.dials.retain(|dial| (dial.1, dial.2) != (edge, carrier))
-                }
-                Command::HangUp(_) => self.hang_up(Host::Edge(edge)),
-                Command::Remember(secret) => self.edges[edge].1 = Some(secret),
+                Next::Idle | Next::Never => {}
             }
         }
     }
 
-    fn tend(&mut self, link: usize) {
-        while let Some((id, opening)) = self.links[link].poll_opening() {
-            self.openings.push_back(((Host::Origin(link), id), opening));
-        }
-        if self.links[link].is_over() && self.is_listed(link) {
-            self.end_link(link, Reason::HoldExpired);
+    fn turn(&mut self, host: Host) -> Next {
+        match host {
+            Host::Edge(edge) => {
+                let mut taken = self.edges[edge].take().unwrap();
+                let next = taken.1.turn(&mut taken.0, &mut Io { world: self, host, name: None });
+                self.edges[edge] = Some(taken);
+                next
+            }
+            Host::Origin(link) => self.with_link(link, |end, host, io| host.turn(end, io)),
         }
     }
 
-    fn is_listed(&self, link: usize) -> bool {
-        self.directory.get(&self.links[link].name()).is_some()
+    fn with_link<T>(
+        &mut self,
+        link: usize,
+        act: impl FnOnce(&mut OriginLink, &mut OriginHost, &mut Io) -> T,
+    ) -> T {
+        let mut taken = self.links[link].take().unwrap();
+        let mut io = Io { name: Some(taken.0.name()), world: self, host: Host::Origin(link) };
+        let result = act(&mut taken.0, &mut taken.1, &mut io);
+        self.links[link] = Some(taken);
+        result
     }
 
     fn end_link(&mut self, link: usize, reason: Reason) {
         self.touched.insert(Host::Origin(link));
-        self.links[link].end(self.now, reason);
-        self.hang_up(Host::Origin(link));
-        self.directory.remove(self.now, self.links[link].name());
-    }
-
-    fn finish_dials(&mut self) {
-        let now = self.now;
-        for (_, edge, carrier) in Vec::from_iter(self.dials.extract_if(.., |dial| dial.0 <= now)) {
-            if self.can_pass(carrier) && self.edge(edge).handle_connected(now, carrier) {
-                self.connections.push(Connection {
-                    carrier,
-                    readers: [None; 2],
-                    is_listening: true,
-                    is_severed: false,
-                    streams: Default::default(),
-                });
-                self.attach(Host::Edge(edge), self.connections.len() - 1);
-            }
-        }
+        self.with_link(link, |end, host, io| host.end(end, reason, io));
     }
 
     fn greet(&mut self, connection: usize, hello: &Hello) {
         if let Some(&link) = self.directory.abandoned(hello) {
             self.end_link(link, Reason::SessionLost);
         }
-        let link = self.directory.find(hello).copied().unwrap_or_else(|| {
+        let (now, limits, hold) = (self.now, self.limits, self.hold);
+        let new_link = |_| {
             let (secret, seed) = (Secret(self.rng.random()), self.rng.random());
-            let params = LinkParams { secret, seed, limits: self.limits, hold: self.hold };
-            *self.directory.create(self.now, hello, params, |link| {
-                self.links.push(link);
-                self.links.len() - 1
-            })
-        });
+            Some(LinkParams { secret, seed, limits, hold })
+        };
+        let keep = |link| {
+            self.links.push(Some(Box::new((link, OriginHost::default()))));
+            self.links.len() - 1
+        };
+        let link =
+            host::find_link(&mut self.directory, (hello, now), false, new_link, keep).unwrap();
         self.touched.insert(Host::Origin(link));
         self.connections[connection].is_listening = false;
-        if self.links[link].handle_hello(self.now, hello, self.connections[connection].carrier) {
+        let greeting = (hello, self.connections[connection].carrier);
+        let edge =
+            EdgeInfo { address: ADDRESS, is_certified: false, max_sessions: limits.sessions };
+        if self.with_link(link, |end, host, _| host.greet(end, greeting, edge, now)) {
             self.attach(Host::Origin(link), connection);
         }
     }
@@ -381,13 +371,12 @@ impl World {
     }
 
     fn deliver(&mut self, id: usize, direction: usize, packet: Option<Bytes>) {
-        let (now, connection) = (self.now, &self.connections[id]);
+        let connection = &mut self.connections[id];
         match (connection.readers[direction], packet) {
             _ if connection.is_severed => {}
-            (Some(host), Some(packet)) => self.end(host).handle_packet(now, &packet),
-            (Some(host), None) => {
-                self.hang_up(host);
-                self.end(host).handle_hangup(now);
+            (Some(host), packet) => {
+                connection.arrived[direction].push_back(packet);
+                self.touched.insert(host);
             }
             (None, Some(packet)) if direction == UP && connection.is_listening => {
                 self.greet(

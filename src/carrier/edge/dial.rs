@@ -14,8 +14,9 @@ use rustls::ClientConfig;
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    carrier::{PACKET_LIMIT, shared::Shared},
+    carrier::{limits::PACKET_LIMIT, shared::Shared},
     config::Endpoint,
+    host::Dial,
     link::{Carrier, EdgeLink},
     message::Upgrade,
     net::{Peer, quic, tcp, tls, websocket},
@@ -25,80 +26,36 @@ use crate::{
 const DIAL_TIME: Duration = Duration::from_secs(8);
 /// Between the addresses of one name, as in RFC 8305.
 const STAGGER: Duration = Duration::from_millis(250);
-const MOST_ADDRESSES: usize = 8;
+const MAX_ADDRESSES: usize = 8;
 
-/// The origins that an edge may use. It keeps to one for as long as it can.
+/// The origins that an edge may use.
 pub struct Origins {
     pub endpoints: Vec<Endpoint>,
-    choice: Mutex<Choice>,
+    /// A reload replaces it.
+    pub tls: Mutex<Arc<ClientConfig>>,
 }
 
-#[derive(Clone)]
-struct Choice {
-    tls: Arc<ClientConfig>,
-    endpoint: usize,
-    /// The one that answered last.
-    address: Option<SocketAddr>,
-}
+pub type Dialled = io::Result<(SocketAddr, Box<dyn Peer>)>;
 
 impl Origins {
-    pub fn new(endpoints: Vec<Endpoint>, tls: Arc<ClientConfig>) -> Self {
-        Self { endpoints, choice: Mutex::new(Choice { tls, endpoint: 0, address: None }) }
+    pub async fn dial(&self, dial: Dial, link: &Shared<EdgeLink>) -> Dialled {
+        timeout(DIAL_TIME, self.race(dial, link)).await?
     }
 
-    pub fn set_tls(&self, tls: Arc<ClientConfig>) {
-        self.choice.lock().tls = tls;
-    }
-
-    pub fn current(&self) -> &Endpoint {
-        &self.endpoints[self.choice.lock().endpoint]
-    }
-
-    /// While an edge has sessions at its origin, silence is more likely its own network than the
-    /// origin, so it moves on only if it is refused.
-    pub async fn dial(
-        self: Arc<Self>,
-        carrier: Carrier,
-        link: Arc<Shared<EdgeLink>>,
-    ) -> io::Result<Box<dyn Peer>> {
-        let is_bound = link.drive(|end| end.is_bound());
-        let choice = self.choice.lock().clone();
-        let dial = timeout(DIAL_TIME, self.race(carrier, &choice, &link)).await;
-        match dial.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-            Ok((address, peer)) => {
-                let mut kept = self.choice.lock();
-                (kept.endpoint, kept.address) = (choice.endpoint, Some(address));
-                Ok(peer)
-            }
-            Err(error) => {
-                let is_refused = error.kind() == io::ErrorKind::ConnectionRefused;
-                if carrier == Carrier::Tcp && (is_refused || !is_bound) {
-                    self.choice.lock().endpoint = (choice.endpoint + 1) % self.endpoints.len();
-                }
-                Err(error)
-            }
-        }
-    }
-
-    async fn race(
-        &self,
-        carrier: Carrier,
-        choice: &Choice,
-        link: &Shared<EdgeLink>,
-    ) -> io::Result<(SocketAddr, Box<dyn Peer>)> {
-        let endpoint = &self.endpoints[choice.endpoint];
+    async fn race(&self, dial: Dial, link: &Shared<EdgeLink>) -> Dialled {
+        let (endpoint, tls) = (&self.endpoints[dial.origin], &self.tls.lock().clone());
         let found = tokio::net::lookup_host((endpoint.host.as_str(), endpoint.port)).await?;
         let mut addresses: Vec<_> = found.collect();
-        addresses.sort_by_key(|&address| Some(address) != choice.address);
+        addresses.sort_by_key(|&address| Some(address) != dial.preferred);
         if addresses.is_empty() {
             return Err(io::ErrorKind::AddrNotAvailable.into());
         }
-        let dials = addresses.into_iter().take(MOST_ADDRESSES).zip(0..).map(|(address, place)| {
+        let dials = addresses.into_iter().take(MAX_ADDRESSES).zip(0..).map(|(address, place)| {
             Box::pin(async move {
                 if place > 0 {
                     sleep(STAGGER * place).await;
                 }
-                let peer = connect(carrier, &choice.tls, endpoint, address, link).await?;
+                let peer = connect(dial.carrier, tls, endpoint, address, link).await?;
                 io::Result::Ok((address, peer))
             })
         });

@@ -11,33 +11,36 @@ use rand::{TryRng, rngs::SysRng};
 use tokio::{io::Interest, net::TcpStream, sync::mpsc, time::timeout};
 
 use super::{
-    Hub, elsewhere,
-    task::{self, Arrival, Command, Place},
+    forward,
+    state::{Arrival, Command, OriginState, Remote, next_packet},
+    task,
 };
 use crate::{
     accept::Rejection,
-    carrier::{PACKET_LIMIT, limits},
+    carrier::limits::{PACKET_LIMIT, link_limits},
+    cluster::Registration,
+    host,
     limits::{ConnectionPermit, Seniority},
-    link::{self, Carrier, Hello, LinkParams, Secret},
-    message::{Frame, Message, PeerEvent},
-    net::{Client, Peer, quic, tls, websocket},
+    link::{self, Carrier, Hello, LinkParams, OriginLink, Secret},
+    message::{Digest, Frame, Message},
+    net::{Client, ForwardedClient, Stream, quic, tls, websocket},
 };
 
 /// How long a restarted edge waits for the server to be told that its last sessions are over.
 const ABANDON_TIME: Duration = Duration::from_secs(1);
 
 pub async fn over_tcp(
-    hub: Arc<Hub>,
+    state: Arc<OriginState>,
     mut socket: TcpStream,
     address: SocketAddr,
     permit: Arc<ConnectionPermit>,
 ) -> Result<Arrival, Rejection> {
-    let (address, dialled) = hub.context.acceptor.identify(&mut socket, address, &permit).await?;
+    let (address, dialled) = state.context.acceptor.identify(&mut socket, address, &permit).await?;
     // A dial that its edge gave up while it waited is not worth a handshake.
     if socket.ready(Interest::READABLE).await.ok().is_none_or(|ready| ready.is_read_closed()) {
         return Err(Rejection::Gone);
     }
-    let stream = tls::accept(hub.context.tls.get(), socket).await.map_err(|_| Rejection::Tls)?;
+    let stream = tls::accept(state.context.tls.get(), socket).await.map_err(|_| Rejection::Tls)?;
     let is_certified = stream.get_ref().1.peer_certificates().is_some();
     let upgraded = websocket::accept(Box::new(stream), PACKET_LIMIT).await;
     let (_, peer) = upgraded.map_err(|_| Rejection::Gone)?;
@@ -45,58 +48,67 @@ pub async fn over_tcp(
     Ok(Arrival {
         carrier: Carrier::Tcp,
         peer,
-        place: Place::new(client, is_certified, None),
+        remote: Remote { client, is_certified, address: None },
         permit,
     })
 }
 
 pub async fn over_udp(
-    hub: Arc<Hub>,
+    state: Arc<OriginState>,
     incoming: quic::Incoming,
     acceptor: quic::Acceptor,
     permit: Arc<ConnectionPermit>,
 ) -> Result<Arrival, Rejection> {
     let address = incoming.address();
     let datagrams = incoming.accept(acceptor).await.map_err(|_| Rejection::Tls)?;
-    let settings = hub.context.settings.get();
+    let settings = state.context.settings.get();
     let is_counted = !settings.trusted.contains(address.ip());
     if is_counted && !permit.assign(address.ip(), settings.limits.connections_per_address) {
         return Err(Rejection::ConnectionsPerAddress);
     }
-    let client =
-        Client { address, dialled: hub.address, secure: false, linked: true, first_address: None };
-    let place = Place::new(client, datagrams.is_certified(), Some(datagrams.remote_addr()));
-    Ok(Arrival { carrier: Carrier::Udp, peer: Box::new(datagrams), place, permit })
+    let client = Client {
+        address,
+        dialled: state.address,
+        secure: false,
+        linked: true,
+        first_address: None,
+    };
+    let remote = Remote {
+        client,
+        is_certified: datagrams.is_certified(),
+        address: Some(datagrams.remote_addr()),
+    };
+    Ok(Arrival { carrier: Carrier::Udp, peer: Box::new(datagrams), remote, permit })
 }
 
 pub async fn serve(
-    hub: Arc<Hub>,
+    state: Arc<OriginState>,
     address: SocketAddr,
     handshake: impl Future<Output = Result<Arrival, Rejection>>,
 ) {
-    let admitted = async { greet(&hub, handshake.await?).await };
-    let admitted = timeout(hub.context.settings.get().limits.handshake, admitted).await;
+    let admitted = async { greet(&state, handshake.await?).await };
+    let admitted = timeout(state.context.settings.get().limits.handshake, admitted).await;
     if let Err(rejection) = admitted.unwrap_or(Err(Rejection::HandshakeTime)) {
         rejection.count(address);
     }
 }
 
 /// A rejection may be lost, so each hello gets one until the edge hangs up.
-async fn greet(hub: &Arc<Hub>, mut arrival: Arrival) -> Result<(), Rejection> {
+async fn greet(state: &Arc<OriginState>, mut arrival: Arrival) -> Result<(), Rejection> {
     loop {
         let packet = next_packet(&mut *arrival.peer).await.ok_or(Rejection::Gone)?;
         let found = match Hello::decode(&packet.bytes) {
             Ok(hello) => {
-                let _ = timeout(ABANDON_TIME * 2, elsewhere::abandon(hub, &hello, &arrival.place))
+                let _ = timeout(ABANDON_TIME * 2, forward::abandon(state, &hello, &arrival.remote))
                     .await;
                 if let Some(holder) =
-                    elsewhere::greet(hub, hello.resume, &hello, &arrival.place, arrival.carrier)
+                    forward::greet(state, hello.resume, &hello, &arrival.remote, arrival.carrier)
                         .await?
                 {
-                    tokio::spawn(elsewhere::relay(arrival, holder));
+                    tokio::spawn(forward::relay(arrival, holder));
                     return Ok(());
                 }
-                find_link(hub, &hello, arrival.place.client.address.ip())
+                find_link(state, &hello, arrival.remote.client.address.ip())
                     .await
                     .map(|link| (link, hello))
             }
@@ -115,44 +127,60 @@ async fn greet(hub: &Arc<Hub>, mut arrival: Arrival) -> Result<(), Rejection> {
     }
 }
 
-pub async fn next_packet(peer: &mut dyn Peer) -> Option<Message> {
-    match poll_fn(|cx| peer.poll_event(cx, true)).await {
-        PeerEvent::Frame(Frame::Data(packet)) => Some(packet),
-        _ => None,
-    }
-}
-
 async fn find_link(
-    hub: &Arc<Hub>,
+    state: &Arc<OriginState>,
     hello: &Hello,
     address: IpAddr,
 ) -> Result<mpsc::Sender<Command>, link::Rejection> {
-    let abandoned = hub.directory.lock().abandoned(hello).cloned();
+    let abandoned = state.directory.lock().abandoned(hello).cloned();
     if let Some(link) = abandoned
         && link.send(Command::Abandon).await.is_ok()
     {
         let _ = timeout(ABANDON_TIME, link.closed()).await;
     }
 
-    let settings = hub.context.settings.get();
-    let mut directory = hub.directory.lock();
-    if let Some(link) = directory.find(hello) {
-        return Ok(link.clone());
-    }
-    // It may have lived on a replica that is gone, so nothing that was sent on it counts as unseen.
-    if let Some(secret) = hello.resume.filter(|_| hub.context.cluster.is_some()) {
-        directory.remove(Instant::now(), secret.digest());
-    }
-    // A link that is worth keeping has a connection or a session.
-    let most = settings.limits.connections.saturating_add(settings.limits.sessions);
-    if directory.count() >= most || !hub.context.memory.make_room(address, Seniority::Newcomer) {
-        return Err(link::Rejection::Full);
-    }
-    let mut secret = Secret([0; 16]);
-    SysRng.try_fill_bytes(&mut secret.0).map_err(|_| link::Rejection::Full)?;
-    let (limits, hold) = (limits(&settings), settings.rules.hold);
-    let params = LinkParams { secret, seed: rand::random(), limits, hold };
-    Ok(directory
-        .create(Instant::now(), hello, params, |end| task::spawn(hub, end, address))
-        .clone())
+    let settings = state.context.settings.get();
+    let new_link = |count| {
+        // A link that is worth keeping has a connection or a session.
+        let most = settings.limits.connections.saturating_add(settings.limits.sessions);
+        if count >= most || !state.context.memory.make_room(address, Seniority::Newcomer) {
+            return None;
+        }
+        let mut secret = Secret([0; 16]);
+        SysRng.try_fill_bytes(&mut secret.0).ok()?;
+        let (limits, hold) = (link_limits(&settings), settings.rules.hold);
+        Some(LinkParams { secret, seed: rand::random(), limits, hold })
+    };
+    let (directory, is_replica) = (&mut *state.directory.lock(), state.context.cluster.is_some());
+    let keep = |end: OriginLink| task::spawn(state, register(state, end.name()), end, address);
+    host::find_link(directory, (hello, Instant::now()), is_replica, new_link, keep)
+}
+
+/// Lets the other replicas find a link. `None` if there are none.
+fn register(state: &Arc<OriginState>, link: Digest) -> Option<Registration> {
+    let (cluster, state) = (state.context.cluster.as_ref()?, state.clone());
+    Some(cluster.register(link, move |stream, forwarded: ForwardedClient| {
+        let handshake = receive(state.clone(), stream, forwarded);
+        tokio::spawn(serve(state.clone(), forwarded.client.address, handshake));
+    }))
+}
+
+async fn receive(
+    state: Arc<OriginState>,
+    stream: Stream,
+    forwarded: ForwardedClient,
+) -> Result<Arrival, Rejection> {
+    let permit = state.context.acceptor.admit(forwarded.client.address).ok_or(Rejection::Gone)?;
+    let (_, peer) = websocket::accept(stream, PACKET_LIMIT).await.map_err(|_| Rejection::Gone)?;
+    let carrier = if forwarded.lossy { Carrier::Udp } else { Carrier::Tcp };
+    Ok(Arrival {
+        carrier,
+        peer,
+        remote: Remote {
+            client: forwarded.client,
+            is_certified: forwarded.is_certified,
+            address: None,
+        },
+        permit,
+    })
 }

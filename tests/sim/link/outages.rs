@@ -93,9 +93,9 @@ fn an_opening_waits_for_a_link_that_is_down() {
 
 #[test]
 fn an_opening_waits_only_briefly_for_an_origin_that_refuses() {
-    let mut table = Table::new(1, Conditions { is_blacked_out: true, ..clean() });
+    let mut table = Table::new(1, clean());
+    table.world.refuses_dials = true;
     let opening = table.open(0);
-    table.world.edge(0).handle_dial_refused();
     let waited = table.run_until(secs(90), |it| it.sessions[opening].client.refusal.is_some());
     assert_eq!(waited.as_secs(), 5);
 }
@@ -104,12 +104,9 @@ fn an_opening_waits_only_briefly_for_an_origin_that_refuses() {
 #[test]
 fn the_first_opening_after_a_sleep_is_not_sent_on_the_old_carrier() {
     let mut table = seated(clean());
-    let now = table.world.now;
-    table.world.edge(0).handle_clocks(now, secs(1000));
     table.world.restart_origin();
+    table.world.slept += secs(300);
     let first = table.open(0);
-    table.world.edge(0).handle_clocks(now, secs(1300));
-    assert!(!table.world.edge(0).is_up());
     table.run(ms(500));
     assert!(table.sessions[first].client.is_open);
 }

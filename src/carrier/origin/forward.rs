@@ -1,68 +1,39 @@
-//! Passes a carrier to the replica that holds its link, and takes those that others pass here.
+//! Passes a carrier to the replica that holds its link.
 
 use std::{
     future::poll_fn,
-    sync::Arc,
     task::{Context, Poll},
 };
 
-use super::{
-    Hub,
-    admit::{self, next_packet},
-    task::{Arrival, Place},
-};
+use super::state::{Arrival, OriginState, Remote, next_packet};
 use crate::{
     accept::Rejection,
-    carrier::PACKET_LIMIT,
-    cluster::{self, Holder, Registration},
+    carrier::limits::PACKET_LIMIT,
+    cluster::{self, Holder},
     link::{Carrier, Hello, Secret},
-    message::{Digest, Frame, Message, PeerEvent},
-    net::{ForwardedClient, Peer, Stream, websocket},
+    message::{Frame, Message, PeerEvent},
+    net::{ForwardedClient, Peer},
 };
 
 /// Packets moved in one direction before other tasks get their turn.
 const PACKETS_PER_TURN: usize = 64;
 
-/// Lets the other replicas find a link. `None` if there are none.
-pub fn list(hub: &Arc<Hub>, link: Digest) -> Option<Registration> {
-    let (cluster, hub) = (hub.context.cluster.as_ref()?, hub.clone());
-    Some(cluster.register(link, move |stream, forwarded: ForwardedClient| {
-        let handshake = receive(hub.clone(), stream, forwarded);
-        tokio::spawn(admit::serve(hub.clone(), forwarded.client.address, handshake));
-    }))
-}
-
-async fn receive(
-    hub: Arc<Hub>,
-    stream: Stream,
-    forwarded: ForwardedClient,
-) -> Result<Arrival, Rejection> {
-    let permit = hub.context.acceptor.admit(forwarded.client.address).ok_or(Rejection::Gone)?;
-    let (_, peer) = websocket::accept(stream, PACKET_LIMIT).await.map_err(|_| Rejection::Gone)?;
-    let carrier = if forwarded.lossy { Carrier::Udp } else { Carrier::Tcp };
-    Ok(Arrival {
-        carrier,
-        peer,
-        place: Place::new(forwarded.client, forwarded.is_certified, None),
-        permit,
-    })
-}
-
 /// Says `hello` to the other replica that holds a link, if one does. While that cannot be told, the
 /// edge is made to dial again, since a new link here would cost it its sessions.
 pub async fn greet(
-    hub: &Hub,
+    state: &OriginState,
     link: Option<Secret>,
     hello: &Hello,
-    place: &Place,
+    remote: &Remote,
     carrier: Carrier,
 ) -> Result<Option<Box<dyn Peer>>, Rejection> {
-    let name =
-        link.map(|secret| secret.digest()).filter(|name| hub.directory.lock().get(name).is_none());
-    let Some((cluster, name)) = hub.context.cluster.as_ref().zip(name) else { return Ok(None) };
+    let name = link
+        .map(|secret| secret.digest())
+        .filter(|name| state.directory.lock().get(name).is_none());
+    let Some((cluster, name)) = state.context.cluster.as_ref().zip(name) else { return Ok(None) };
     let forwarded = ForwardedClient {
-        client: place.client,
-        is_certified: place.is_certified,
+        client: remote.client,
+        is_certified: remote.is_certified,
         lossy: carrier == Carrier::Udp,
     };
     let stream = match cluster.forward(name, forwarded).await {
@@ -77,9 +48,10 @@ pub async fn greet(
 }
 
 /// Has another replica end the link that `hello` gives up, and waits until it has.
-pub async fn abandon(hub: &Hub, hello: &Hello, place: &Place) {
+pub async fn abandon(state: &OriginState, hello: &Hello, remote: &Remote) {
     let farewell = Hello { resume: None, ..*hello };
-    if let Ok(Some(mut holder)) = greet(hub, hello.abandon, &farewell, place, Carrier::Tcp).await {
+    if let Ok(Some(mut holder)) = greet(state, hello.abandon, &farewell, remote, Carrier::Tcp).await
+    {
         next_packet(&mut *holder).await;
     }
 }

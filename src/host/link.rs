@@ -1,0 +1,78 @@
+//! One turn of either end of a link: packets in, timeouts, packets out.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use web_time::Instant;
+
+use super::next::Next;
+use crate::link::End;
+
+/// What one turn takes in and sends out before other tasks get theirs. An ack covers twice as many
+/// packets.
+const PACKETS_IN: usize = 64;
+const BYTES_OUT: usize = 64 * 1024;
+/// How often timeouts are looked at while the carrier takes nothing.
+const BLOCKED_TICK: Duration = Duration::from_millis(10);
+
+/// A link's present carrier, if it has one, and its clock. A method that has nothing to give sees to
+/// it that the link gets another turn once it has.
+pub trait CarrierIo {
+    /// It is read for each packet, since the link measures its path by it.
+    fn now(&self) -> Instant;
+
+    fn receive(&mut self) -> Option<Received>;
+
+    /// Whether there is a carrier that takes nothing at the moment.
+    fn is_blocked(&mut self) -> bool;
+
+    /// The largest packet, if the carrier is one of datagrams.
+    fn datagram_size(&mut self) -> Option<usize>;
+
+    fn send(&mut self, packet: Bytes);
+
+    /// Drops the carrier.
+    fn hang_up(&mut self);
+}
+
+pub enum Received {
+    Packet(Bytes),
+    /// Something that means nothing to the link, such as a WebSocket ping.
+    Other,
+    Closed,
+}
+
+/// Says whether more may be waiting.
+pub(super) fn receive(end: &mut impl End, io: &mut impl CarrierIo) -> bool {
+    for _ in 0..PACKETS_IN {
+        match io.receive() {
+            None => return false,
+            Some(Received::Packet(packet)) => end.handle_packet(io.now(), &packet),
+            Some(Received::Other) => {}
+            Some(Received::Closed) => {
+                io.hang_up();
+                end.handle_hangup(io.now());
+            }
+        }
+    }
+    true
+}
+
+/// Sends what is due, and says when more will be.
+pub(super) fn transmit(end: &mut impl End, io: &mut impl CarrierIo, now: Instant) -> Next {
+    if io.is_blocked() {
+        return end.poll_timeout().map_or(Next::Idle, |due| Next::At(due.max(now + BLOCKED_TICK)));
+    }
+    if let Some(size) = io.datagram_size() {
+        end.set_packet_size(size);
+    }
+    let mut sent = 0;
+    while let Some(packet) = end.poll_transmit(now) {
+        sent += packet.len();
+        io.send(packet);
+        if sent >= BYTES_OUT {
+            return Next::Now;
+        }
+    }
+    end.poll_timeout().map_or(Next::Idle, Next::At)
+}
