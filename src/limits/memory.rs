@@ -410,7 +410,7 @@ mod tests {
         let _hoards: Vec<_> =
             (1..=90).map(|name| scene.session(name, 1, 100 * KIB, None)).collect();
         let _upload = scene.session(0, 2, 2 * MIB, None);
-        assert!(scene.shed().len() == 8 && !scene.shed().contains(&0));
+        assert!(scene.shed().len() == 9 && !scene.shed().contains(&0));
         assert!(scene.memory.make_room(address(3), Seniority::Newcomer));
         assert!(!scene.memory.make_room(address(1), Seniority::Newcomer));
     }

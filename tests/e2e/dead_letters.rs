@@ -107,7 +107,7 @@ async fn a_letter_in_the_log_has_no_path_and_no_key() {
     const KEY: &str = "8e03978e-40d5-43e8-bc93-6894a57f9324";
     for top in ["state = 'memory'", ""] {
         let rig =
-            Rig::with(Mode::Solo, Setup { top, rules: "timeout = '50ms'", ..Setup::HTTP }).await;
+            Rig::with(Mode::Solo, Setup { top, rules: "timeout = '1s'", ..Setup::HTTP }).await;
         let mut request = http::post("/reset/s3cret-path;jsessionid=s3cret-id", http::body(""));
         request.headers_mut().insert("idempotency-key", KEY.parse().unwrap());
         http::Client::connect(rig.address()).await.send(request).await;

@@ -52,10 +52,14 @@ impl Fleet {
     }
 
     async fn listed(&self) {
+        eventually(async || self.is_listed().await).await;
+    }
+
+    async fn is_listed(&self) -> bool {
         let script = "for _, key in ipairs(redis.call('KEYS', '*')) do
             if redis.call('GET', key):find('^.{\"owner') then return 'listed' end
         end";
-        eventually(async || self.redis.run(&["EVAL", script, "0"]).await.trim() == "listed").await;
+        self.redis.run(&["EVAL", script, "0"]).await.trim() == "listed"
     }
 
     /// Drops the player's connection, and has the next one land at `replica`.
@@ -226,6 +230,14 @@ async fn a_solo_client_hears_that_its_holder_has_vanished() {
     assert_failure(&client.recv().await, 1, "upstream_unavailable", "unknown");
     assert_eq!(client.recv_close().await, (1012, "tideover: session_lost".into()));
     assert_filed_under_alice(&fleet.twin).await;
+}
+
+#[tokio::test]
+async fn a_session_that_has_ended_leaves_no_registration() {
+    let rules = format!("solo_hold = true\nhold = '100ms'\n{RULES}");
+    let fleet = Fleet::start(Mode::Solo, Setup { rules: &rules, ..Setup::WS }).await;
+    drop(fleet.connect().await);
+    eventually(async || !fleet.is_listed().await).await;
 }
 
 async fn assert_filed_under_alice(replica: &Sidecar) {

@@ -67,7 +67,7 @@ async fn a_half_sent_message_on_a_byte_stream_counts_too() {
 async fn join_from(rig: &Rig, host: u8) -> Option<(Socket, Socket)> {
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, host], 0).into()).unwrap();
-    let stream = socket.connect(rig.address()).await.unwrap();
+    let stream = socket.connect(rig.sidecar.address("ws")).await.unwrap();
     let mut client = pin!(Socket::connect(stream, "ws://game/"));
     tokio::select! {
         refused = &mut client => refused.ok().map(|_| unreachable!("the server has not answered")),
@@ -89,7 +89,9 @@ async fn one_address_cannot_take_the_last_memory_sessions_or_connections() {
             crowd.push(session);
         }
         assert!(crowd.len() >= 60, "{top}{rules}: only {} joined", crowd.len());
-        assert!(join_from(&rig, 3).await.is_some(), "{top}{rules}");
+        // The connection that was refused counts until it has closed.
+        eventually(async || join_from(&rig, 3).await.is_some()).await;
+        assert!(join_from(&rig, 2).await.is_none(), "{top}{rules}");
     }
 }
 

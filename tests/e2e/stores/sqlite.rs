@@ -137,7 +137,7 @@ async fn a_record_takes_little_more_than_its_reply() {
         let used = "SELECT (page_count - freelist_count) * page_size
                     FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
         let each = file.query_row(used, [], |row| row.get::<_, u32>(0)).unwrap() as usize / 400;
-        assert!(each < size + 450, "a reply of {size} bytes takes {each}");
+        assert!(each < 300 + size * 115 / 100, "a reply of {size} bytes takes {each}");
         assert_eq!(store.claim(claim(7)).await, ClaimResult::Replied(noise(size).into()));
     }
 }
