@@ -72,6 +72,7 @@ pub struct Protocol {
     hold: Option<Safety>,
     reconnect: Option<Safety>,
     on_restart: OnRestart,
+    replayed_routes: Vec<String>,
     retry_code: Option<u16>,
     over_http: Vec<HttpTransport>,
     engine_io: bool,
@@ -109,6 +110,8 @@ impl Protocol {
             engine_io: description.engine_io.unwrap_or(false),
             ..Self::default()
         };
+        protocol.replayed_routes =
+            description.replay.iter().map(|route| protocol.route_pattern(route)).collect();
         for side in Side::BOTH {
             protocol.framing[side] = Framing::new(&description, side)?;
             for (position, message) in description.messages.iter().enumerate() {
@@ -201,7 +204,7 @@ impl Protocol {
         }
     }
 
-    /// What `reconnect` does about a client's message whose route and shape do not say.
+    /// What `reconnect` does about a client's message whose route does not say.
     pub fn on_restart(&self) -> OnRestart {
         self.on_restart
     }

@@ -197,7 +197,12 @@ impl Codec {
 
     /// What `reconnect` does about this message of the client's, unless its route says otherwise.
     pub fn on_restart(&self, packet: &Packet) -> OnRestart {
-        self.shape(packet).and_then(|shape| shape.on_restart).unwrap_or(self.protocol().on_restart)
+        let protocol = self.protocol();
+        if protocol.replayed_routes.iter().any(|route| route.as_bytes() == packet.route()) {
+            OnRestart::Replay
+        } else {
+            protocol.on_restart
+        }
     }
 
     /// A digest of the fields that the client keeps from this handshake of the server's.

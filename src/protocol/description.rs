@@ -65,8 +65,10 @@ pub struct Description {
     pub(super) hold: Option<Safety>,
     /// Whether `reconnect` is safe, in the same form.
     pub(super) reconnect: Option<Safety>,
-    /// What `reconnect` does about a client's message whose route and shape do not say.
+    /// What `reconnect` does about a client's message whose route does not say.
     pub(super) on_restart: Option<OnRestart>,
+    /// The routes for which that is "replay" instead.
+    pub(super) replay: Vec<String>,
     /// The close code on which the client reconnects, if it does not on 1012 and 1013.
     pub(super) retry_code: Option<u16>,
     /// The HTTP requests by which a client may send messages without its WebSocket.
@@ -107,8 +109,6 @@ pub(super) struct MessageDescription {
     pub stable: Option<Paths>,
     /// False for a server's handshake after which `solo_hold` and `reconnect` are not safe.
     pub replayable: Option<bool>,
-    /// What `reconnect` does about this message of the client's.
-    pub on_restart: Option<OnRestart>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -166,6 +166,7 @@ impl Description {
             hold: self.hold.or(base.hold),
             reconnect: self.reconnect.or(base.reconnect),
             on_restart: self.on_restart.or(base.on_restart),
+            replay: self.replay.into_iter().chain(base.replay).collect(),
             retry_code: self.retry_code.or(base.retry_code),
             over_http: self.over_http.into_iter().chain(base.over_http).collect(),
             engine_io: self.engine_io.or(base.engine_io),

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Condition, Description, DescriptionError, FieldPath, Kind, OnRestart, Template,
+    Condition, Description, DescriptionError, FieldPath, Kind, Template,
     body::Body,
     description::MessageDescription,
     layout::Layout,
@@ -41,7 +41,6 @@ pub struct Shape {
     pub is_answered: bool,
     pub stable: Vec<FieldPath>,
     pub is_replayable: bool,
-    pub on_restart: Option<OnRestart>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -99,7 +98,6 @@ impl Shape {
             is_answered: message.answered.unwrap_or(true),
             stable: message.stable.clone().unwrap_or_default().0,
             is_replayable: message.replayable.unwrap_or(true),
-            on_restart: message.on_restart,
         };
         shape.address_fields = shape.list_address_fields(layout);
         shape.register_keys(layout);
