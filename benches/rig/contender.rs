@@ -106,9 +106,11 @@ impl Launcher {
         Process::start(self.scratch(), Path::new(program), arguments, &[], config)
     }
 
-    fn kcptun(&self, role: &str, arguments: &str) -> Result<Process> {
-        let (program, env) = (PathBuf::from(format!("kcptun-{role}")), [("GOMAXPROCS", "1")]);
-        let process = Process::start(self.scratch(), &program, arguments, &env, "")?;
+    /// A trial has a client for each player, so they are made to idle cheaply. The one server keeps
+    /// its defaults, since its processor time is measured.
+    fn kcptun_client(&self, arguments: &str) -> Result<Process> {
+        let (program, env) = (Path::new("kcptun-client"), [("GOMAXPROCS", "1")]);
+        let process = Process::start(self.scratch(), program, arguments, &env, "")?;
         process.set_timer_slack(KCPTUN_TIMER_SLACK)?;
         Ok(process)
     }
@@ -128,7 +130,7 @@ impl Launcher {
         let address = SocketAddr::new(game.ip(), port);
         let process = match (contender, contender.kcptun_flags(compress)) {
             (_, Some(flags)) => {
-                self.kcptun("server", &format!("-l {address} -t {game} {flags}"))?
+                self.start("kcptun-server", &format!("-l {address} -t {game} {flags}"), "")?
             }
             (Contender::Solo, _) => self.tideover(&solo_config(address, game))?,
             (Contender::Paired, _) => self.tideover(&origin_config(address, game, compress))?,
@@ -147,7 +149,7 @@ impl Launcher {
     ) -> Result<Door> {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
         let process = match (contender, contender.kcptun_flags(compress)) {
-            (_, Some(flags)) => self.kcptun("client", &format!("-l {address} -r {far} {flags}"))?,
+            (_, Some(flags)) => self.kcptun_client(&format!("-l {address} -r {far} {flags}"))?,
             (Contender::Paired, _) => self.tideover(&edge_config(address, far))?,
             _ => return Ok(Door { address: far, process: None }),
         };
