@@ -1,6 +1,7 @@
 //! WebSocket handshakes. The peers that they give answer neither pings nor closes by themselves.
 
 mod framing;
+mod headers;
 mod offer;
 
 use std::{future::poll_fn, sync::mpsc};
@@ -10,8 +11,7 @@ use futures_util::FutureExt;
 use http::{
     HeaderMap, HeaderValue, Request, Response, StatusCode,
     header::{
-        CONNECTION, CONTENT_LENGTH, HOST, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY,
-        SEC_WEBSOCKET_VERSION, UPGRADE,
+        CONNECTION, HOST, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION, UPGRADE,
     },
 };
 use http_body_util::{BodyExt, Empty, Limited};
@@ -22,11 +22,11 @@ use tokio_tungstenite::tungstenite::{
     protocol::Role,
 };
 
-use self::framing::WebSocket;
 pub use self::offer::{Offer, Switch, is_offer};
+use self::{framing::WebSocket, headers::end_to_end};
 use super::{
     Peer, Stream,
-    http::{Body, Inbound, Wire, client, detached, has_token, strip_hop_headers},
+    http::{Body, Inbound, Wire, client, has_token, strip_hop_headers},
     socket::Socket,
 };
 use crate::{
@@ -161,15 +161,4 @@ async fn refusal(response: Response<Incoming>, limit: usize) -> UpgradeError {
         })),
         Err(error) => UpgradeError::Failed(error),
     }
-}
-
-/// Keeps `Sec-WebSocket-Extensions`, so that each hop compresses as the game's own ends agree to.
-fn end_to_end(mut headers: HeaderMap) -> HeaderMap {
-    strip_hop_headers(&mut headers);
-    for name in [CONTENT_LENGTH, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION] {
-        headers.remove(name);
-    }
-    // A session may keep these for its whole life.
-    headers.values_mut().for_each(|value| *value = detached(value));
-    headers
 }

@@ -11,7 +11,7 @@ use http::{
 use hyper::{body::Body as _, upgrade::OnUpgrade};
 use tokio_tungstenite::tungstenite::{handshake::derive_accept_key, protocol::Role};
 
-use super::{WebSocket, end_to_end};
+use super::{framing::WebSocket, headers::end_to_end};
 use crate::{
     compression::{Agreement, keep_known_offers},
     message::Upgrade,
