@@ -50,7 +50,8 @@ async fn a_clients_envelope_is_stripped_acked_and_run_once(mode: Mode) {
 
 #[tokio::test]
 async fn unacked_pushes_are_sent_again_after_a_reconnect() {
-    let rules = "player = { query = 'token' }\nsolo_hold = true
+    let rules = "protocol = { preset = 'opaque', hold = true }
+        player = { query = 'token' }\nsolo_hold = true
         client_envelopes = { wrap_pushes = true, fields = { type = 't', id = 'n', payload = 'body' } }";
     let rig = Rig::start(Mode::Solo, rules).await;
     let (mut client, mut server) = rig.connect_to("/?token=ann").await;
