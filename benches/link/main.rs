@@ -32,6 +32,15 @@ struct Options {
     /// A recorded network to play as the profile `trace`; may be repeated
     #[arg(long = "trace", value_name = "FILE")]
     traces: Vec<PathBuf>,
+    /// How many networks and loads to draw for the profile `drawn`
+    #[arg(long, default_value_t = 60)]
+    draws: u64,
+    /// The seed of the first of those; the others count up from it [default: a fresh one]
+    #[arg(long)]
+    first_draw: Option<u64>,
+    /// Run only the profiles and contenders that some target needs
+    #[arg(long)]
+    targets_only: bool,
     /// Alters the chosen profiles, such as 'rtt_ms = 150, loss_percent = 5, hz = 30'
     #[arg(long, value_name = "KEYS")]
     set: Option<String>,

@@ -88,6 +88,7 @@ fn weight(scenario: &Scenario, contender: Contender) -> u32 {
         Play::Idle => 0.0,
         Play::Download | Play::DownloadBesideCubic => 300.0,
         Play::ConnectCold | Play::ConnectWarm => 100.0,
+        Play::Pushes => players * scenario.hz * (1.0 + scenario.size as f64 / 2400.0) / 2.0,
         Play::Requests => players * scenario.hz * (1.0 + scenario.size as f64 / 2400.0),
     };
     (players * each_player + packets * each_packet).ceil() as u32

@@ -12,6 +12,8 @@ use crate::rig::trace::Trace;
 
 /// The profile that is played once for each trace.
 const TRACE: &str = "trace";
+/// The profile that is played once for each drawn network.
+const DRAWN: &str = "drawn";
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -45,6 +47,10 @@ pub fn select(options: &Options) -> Result<Vec<Profile>> {
     let all = toml::from_str::<File>(include_str!("profiles.toml"))?.profile;
     let mut selected = Vec::new();
     for profile in crate::rig::pick(all, &options.profiles, |profile| &profile.name)? {
+        if profile.name == DRAWN {
+            selected.extend(draw(&profile, options));
+            continue;
+        }
         if profile.name != TRACE {
             selected.push(profile);
             continue;
@@ -60,8 +66,35 @@ pub fn select(options: &Options) -> Result<Vec<Profile>> {
             selected.push(profile);
         }
     }
+    if options.targets_only {
+        keep_what_targets_need(&mut selected);
+    }
     ensure!(!selected.is_empty(), "there is nothing to run");
     selected.into_iter().map(|profile| alter(profile, options)).collect()
+}
+
+fn draw(template: &Profile, options: &Options) -> impl Iterator<Item = Profile> {
+    let first = options.first_draw.unwrap_or_else(|| rand::random_range(0..1_000_000_000));
+    eprintln!("To draw these networks again: --first-draw {first} --draws {}", options.draws);
+    (first..first + options.draws).map(|seed| Profile {
+        name: format!("{DRAWN}-{seed}"),
+        scenario: Scenario::drawn(seed),
+        ..template.clone()
+    })
+}
+
+fn keep_what_targets_need(profiles: &mut Vec<Profile>) {
+    let mut needed = Vec::new();
+    for Profile { name, targets, .. } in profiles.iter() {
+        for target in targets {
+            needed.push((name.clone(), Contender::Paired));
+            needed.extend(target.rival(name).map(|(name, rival)| (name.to_owned(), rival)));
+        }
+    }
+    for Profile { name, contenders, .. } in profiles.iter_mut() {
+        contenders.retain(|&contender| needed.contains(&(name.clone(), contender)));
+    }
+    profiles.retain(|profile| !profile.contenders.is_empty());
 }
 
 fn alter(mut profile: Profile, options: &Options) -> Result<Profile> {

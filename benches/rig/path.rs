@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
+use super::drawn::Network;
 use super::scenario::{BLACKOUT_AT, Scenario, WARM_UP};
 
 const IP_PROTOCOL_OFFSET: usize = 9;
@@ -14,6 +15,10 @@ const UDP: u8 = 17;
 
 pub struct Path {
     scenario: Scenario,
+    /// 0 for the uplink, and 1 for the downlink.
+    direction: usize,
+    /// As it was when the last packet was sent.
+    network: Network,
     jitter_seed: u64,
     packet_dice: SmallRng,
     fade_dice: SmallRng,
@@ -28,7 +33,9 @@ impl Path {
     pub fn pair(scenario: &Scenario, seed: u64) -> [Self; 2] {
         let mut seeds = SmallRng::seed_from_u64(seed);
         let fade_seed = seeds.random();
-        std::array::from_fn(|_| Self {
+        std::array::from_fn(|direction| Self {
+            direction,
+            network: scenario.network(0.0),
             scenario: scenario.clone(),
             jitter_seed: seeds.random(),
             packet_dice: SmallRng::from_rng(&mut seeds),
@@ -41,6 +48,7 @@ impl Path {
 
     /// When a packet sent at `now` arrives, or `None` if it is dropped.
     pub fn arrival(&mut self, now: Instant, clock: f64, packet: &[u8]) -> Option<Instant> {
+        self.network = self.scenario.network(clock);
         let blocked = self.scenario.block_udp && packet.get(IP_PROTOCOL_OFFSET) == Some(&UDP);
         if blocked || self.is_dark(clock) || self.loses(clock) {
             return None;
@@ -55,7 +63,7 @@ impl Path {
     }
 
     fn is_dark(&mut self, clock: f64) -> bool {
-        while let Some(fades) = self.scenario.fades.filter(|_| self.fade.end <= clock) {
+        while let Some(fades) = self.network.fades.filter(|_| self.fade.end <= clock) {
             let mut exponential = |ms: f64| -(1.0 - self.fade_dice.random::<f64>()).ln() * ms / 1e3;
             let start = self.fade.end + exponential(fades.every_ms);
             self.fade = start..start + exponential(fades.for_ms);
@@ -66,13 +74,14 @@ impl Path {
 
     fn loses(&mut self, clock: f64) -> bool {
         let spared = self.scenario.clean_warm_up && clock < WARM_UP.as_secs_f64();
-        !spared && self.packet_dice.random::<f64>() * 100.0 < self.scenario.loss_percent
+        !spared
+            && self.packet_dice.random::<f64>() * 100.0 < self.network.loss_percent[self.direction]
     }
 
     fn pass_bottleneck(&mut self, now: Instant, bytes: usize) -> Option<Instant> {
-        let Some(rate_kbit) = self.scenario.rate_kbit else { return Some(now) };
+        let Some(rate_kbit) = self.network.rate_kbit[self.direction] else { return Some(now) };
         let turn = self.busy_until.max(now);
-        if (turn - now).as_secs_f64() > self.scenario.queue_ms / 1e3 {
+        if (turn - now).as_secs_f64() > self.network.queue_ms / 1e3 {
             return None;
         }
         self.busy_until = turn + Duration::from_secs_f64(bytes as f64 * 8.0 / (rate_kbit * 1e3));
@@ -82,7 +91,7 @@ impl Path {
     fn delay(&mut self, clock: f64) -> Duration {
         let rtt = match &self.scenario.trace {
             Some(trace) => trace.rtt(clock - WARM_UP.as_secs_f64()),
-            None => self.scenario.rtt_ms / 1e3,
+            None => self.network.rtt_ms / 1e3,
         };
         Duration::from_secs_f64((rtt / 2.0 + self.jitter(clock)).max(0.0))
     }
@@ -90,7 +99,7 @@ impl Path {
     /// A line through random points, spaced so that delay never falls faster than time passes.
     /// Drawing for each packet and keeping order would slow whoever sends the most packets.
     fn jitter(&mut self, clock: f64) -> f64 {
-        let reach = self.scenario.jitter_ms / 1e3;
+        let reach = self.network.jitter_ms / 1e3;
         if self.scenario.reorder || reach == 0.0 {
             return reach * self.packet_dice.random_range(-1.0..1.0);
         }

@@ -46,8 +46,13 @@ impl Schedule {
         }
     }
 
+    /// Where in its beat a player sends, from 0 to 1.
+    pub fn phase(&self, player: u32) -> f64 {
+        self.phases[player as usize]
+    }
+
     pub fn due(&self, call: Call) -> Instant {
-        let turn = f64::from(call.id) + self.phases[call.player as usize];
+        let turn = f64::from(call.id) + self.phase(call.player);
         self.start + Duration::from_secs_f64(turn / self.scenario.hz)
     }
 
@@ -62,15 +67,21 @@ impl Schedule {
 #[derive(Default)]
 pub struct Diary {
     pub player: u32,
-    replies: Vec<(u32, Instant)>,
+    pub replies: Vec<(u32, Instant)>,
     lateness: Samples,
-    dropped: bool,
+    pub dropped: bool,
+}
+
+impl Diary {
+    pub fn new(player: u32) -> Self {
+        Self { player, ..Self::default() }
+    }
 }
 
 /// Plays to the end of the schedule, then waits for the replies that are still out. The socket is
 /// handed back, so that closing it does not disturb those who still wait.
 pub async fn play(socket: Socket, player: u32, plan: Arc<Schedule>) -> Result<(Diary, Socket)> {
-    let mut diary = Diary { player, ..Diary::default() };
+    let mut diary = Diary::new(player);
     let mut alarm = Alarm::new()?;
     let (mut requests, mut replies) = socket.split();
     let (heard, mut answered) = tokio::sync::watch::channel(0);

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::drawn::{self, Change, Drawn, Fades, Network};
 use super::payload::Payload;
 use super::trace::Trace;
 
@@ -28,8 +29,12 @@ pub struct Scenario {
     pub fades: Option<Fades>,
     /// For each direction, shared by all players.
     pub rate_kbit: Option<f64>,
+    /// These replace `loss_percent` and `rate_kbit` on the way from the players.
+    pub uplink_loss_percent: Option<f64>,
+    pub uplink_kbit: Option<f64>,
     /// A packet that would wait longer for its turn at `rate_kbit` is dropped.
     pub queue_ms: f64,
+    pub change: Option<Change>,
     /// Added to `seconds`.
     pub blackout_s: f64,
     /// The players' address changes in the middle of the blackout.
@@ -53,18 +58,12 @@ pub struct Scenario {
     pub seconds: f64,
 }
 
-/// Outages in both directions. The lengths of gaps and of outages are exponential.
-#[derive(Clone, Copy, Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
-pub struct Fades {
-    pub every_ms: f64,
-    pub for_ms: f64,
-}
-
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Play {
     Requests,
+    /// The server pushes, and each push is timed one way. Each player sends one request a second.
+    Pushes,
     /// Requests, for as long as a download lasts in another session of the first player.
     Download,
     /// The same, beside a Cubic flow that crosses the wire directly.
@@ -87,7 +86,10 @@ impl Default for Scenario {
             clean_warm_up: false,
             fades: None,
             rate_kbit: None,
+            uplink_loss_percent: None,
+            uplink_kbit: None,
             queue_ms: 200.0,
+            change: None,
             blackout_s: 0.0,
             new_address: false,
             block_udp: false,
@@ -104,12 +106,56 @@ impl Default for Scenario {
 }
 
 impl Scenario {
+    pub fn drawn(seed: u64) -> Self {
+        let Drawn { network, change, load } = Drawn::from_seed(seed);
+        Self {
+            rtt_ms: network.rtt_ms,
+            jitter_ms: network.jitter_ms,
+            uplink_loss_percent: Some(network.loss_percent[0]),
+            loss_percent: network.loss_percent[1],
+            fades: network.fades,
+            uplink_kbit: network.rate_kbit[0],
+            rate_kbit: network.rate_kbit[1],
+            queue_ms: network.queue_ms,
+            change,
+            play: if load.is_pushed { Play::Pushes } else { Play::Requests },
+            players: load.players,
+            hz: load.hz,
+            size: load.size,
+            seconds: drawn::SECONDS,
+            ..Self::default()
+        }
+    }
+
+    /// The network at `clock` seconds from the start of the warm-up.
+    pub fn network(&self, clock: f64) -> Network {
+        let measured = clock - WARM_UP.as_secs_f64();
+        match self.change {
+            Some(change) if (change.from_s..change.until_s).contains(&measured) => change.network,
+            _ => Network {
+                rtt_ms: self.rtt_ms,
+                jitter_ms: self.jitter_ms,
+                loss_percent: [
+                    self.uplink_loss_percent.unwrap_or(self.loss_percent),
+                    self.loss_percent,
+                ],
+                fades: self.fades,
+                rate_kbit: [self.uplink_kbit.or(self.rate_kbit), self.rate_kbit],
+                queue_ms: self.queue_ms,
+            },
+        }
+    }
+
     pub fn check(&self) -> Result<()> {
         let fade_gap = self.fades.map(|fades| fades.every_ms);
         let positive = [self.hz, self.seconds, self.players.into()].into_iter();
         ensure!(
-            positive.chain(self.rate_kbit).chain(fade_gap).all(|value| value > 0.0),
-            "hz, seconds, players, rate_kbit and fades.every_ms must be above zero"
+            positive
+                .chain(self.rate_kbit)
+                .chain(self.uplink_kbit)
+                .chain(fade_gap)
+                .all(|value| value > 0.0),
+            "hz, seconds, players, the rates and fades.every_ms must be above zero"
         );
         let fade = self.fades.map(|fades| fades.for_ms);
         let times = [self.rtt_ms, self.jitter_ms, self.queue_ms, self.blackout_s].into_iter();

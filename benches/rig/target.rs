@@ -14,6 +14,9 @@ pub struct Target<Contender> {
     bound: Bound,
     times: Option<Contender>,
     on: Option<String>,
+    /// Allowed on top of the multiple.
+    #[serde(default)]
+    plus: f64,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -29,12 +32,17 @@ pub struct Verdict {
     pub case: String,
     pub target: String,
     pub value: f64,
-    /// To the figure that the target is a multiple of.
+    /// Of the value, less any allowance, to the figure that the target is a multiple of.
     pub ratio: Option<f64>,
     pub met: bool,
 }
 
 impl<Contender: Copy + Display> Target<Contender> {
+    /// The case and the contender that it compares with, where `case` is its own.
+    pub fn rival<'a>(&'a self, case: &'a str) -> Option<(&'a str, Contender)> {
+        Some((self.on.as_deref().unwrap_or(case), self.times?))
+    }
+
     /// There is no verdict if a figure that it needs was not measured.
     pub fn judge(
         &self,
@@ -44,9 +52,10 @@ impl<Contender: Copy + Display> Target<Contender> {
     ) -> Option<Verdict> {
         let value = look_up(case, ours, self.figure)?;
         let ratio = match self.times {
-            Some(other) => {
-                Some(value / look_up(self.on.as_deref().unwrap_or(case), other, self.figure)?)
-            }
+            Some(other) => Some(
+                (value - self.plus)
+                    / look_up(self.on.as_deref().unwrap_or(case), other, self.figure)?,
+            ),
             None => None,
         };
         let (met, sign, bound) = match (self.bound, ratio.unwrap_or(value)) {
@@ -55,6 +64,9 @@ impl<Contender: Copy + Display> Target<Contender> {
         };
         let mut target = format!("{} {sign} {}", self.figure.label(), number(bound));
         target.extend(self.times.map(|other| format!(" × {other}")));
+        if self.plus != 0.0 {
+            target += &format!(" + {}", number(self.plus));
+        }
         target.extend(self.on.as_ref().map(|case| format!(" on {case}")));
         Some(Verdict { case: case.into(), target, value, ratio, met })
     }

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -17,6 +17,7 @@ use super::game::{self, Call, Socket};
 use super::host::run_ahead;
 use super::players::{self, PATIENCE, Schedule, Tally};
 use super::process::Process;
+use super::pushes;
 use super::scenario::{BLACKOUT_AT, Play, Scenario, WARM_UP};
 use super::wire::{SERVER, Wire};
 
@@ -65,6 +66,8 @@ struct Trial<'a> {
     front: SocketAddr,
     processes: Vec<Process>,
     ran: Arc<Mutex<Vec<Call>>>,
+    /// Set when play begins, for a server that pushes.
+    schedule: Arc<OnceLock<Arc<Schedule>>>,
     figures: Figures,
 }
 
@@ -79,16 +82,21 @@ impl<'a> Trial<'a> {
         let ran = Arc::new(Mutex::new(Vec::new()));
         let ledger = ran.clone();
         let listener = wire.server.within(|| game::listen(game))?;
-        tokio::spawn(game::serve(listener, move |request| {
-            ledger.lock().unwrap().push(Call::read(&request)?);
-            Some(game::reply(request))
-        }));
+        let schedule = Arc::new(OnceLock::new());
+        if scenario.play == Play::Pushes {
+            tokio::spawn(pushes::serve(listener, schedule.clone(), ledger));
+        } else {
+            tokio::spawn(game::serve(listener, move |request| {
+                ledger.lock().unwrap().push(Call::read(&request)?);
+                Some(game::reply(request))
+            }));
+        }
         let Door { address: front, process } = wire
             .server
             .within(|| launcher.server_side(contender, scenario.compress, game, FRONT_PORT))?;
         let processes = Vec::from_iter(process);
         let figures = Figures::new();
-        Ok(Self { launcher, scenario, contender, wire, front, processes, ran, figures })
+        Ok(Self { launcher, scenario, contender, wire, front, processes, ran, schedule, figures })
     }
 
     async fn play(&mut self) -> Result<Tally> {
@@ -123,9 +131,13 @@ impl<'a> Trial<'a> {
     async fn send_requests(&mut self, sockets: Vec<Socket>, door: SocketAddr) -> Result<Tally> {
         let schedule = Arc::new(Schedule::new(self.scenario, self.wire.start(), self.wire.seed));
         let from = schedule.start + WARM_UP;
-        let play = |(socket, player)| tokio::spawn(players::play(socket, player, schedule.clone()));
+        self.schedule.get_or_init(|| schedule.clone());
+        let play = |(socket, player)| match self.scenario.play {
+            Play::Pushes => tokio::spawn(pushes::play(socket, player, schedule.clone())),
+            _ => tokio::spawn(players::play(socket, player, schedule.clone())),
+        };
         let playing = try_join_all(sockets.into_iter().zip(0..).map(play));
-        let end = if self.scenario.play == Play::Requests {
+        let end = if matches!(self.scenario.play, Play::Requests | Play::Pushes) {
             let end = *schedule.end.get_or_init(|| from + self.scenario.measured());
             self.watch_requests(schedule.start, end).await?;
             end

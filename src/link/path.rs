@@ -165,7 +165,7 @@ impl Path {
         if let Some(rate) = header.bottleneck {
             let rate = rate.max(SLOWEST_BOTTLENECK) as f64;
             self.congestion.set_bottleneck(rate);
-            self.redundancy.set_bottleneck(rate);
+            self.redundancy.budget.set_bottleneck(rate);
         }
         if let Some(ack) = header.ack.filter(|ack| ack.largest < self.next_number) {
             self.handle_ack(now, &ack, channels);

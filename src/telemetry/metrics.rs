@@ -51,7 +51,7 @@ declare! {
     Counter link_packets() = "tideover_link_packets_total", "Packets sent on links";
     Counter link_lost_packets() = "tideover_link_lost_packets_total",
         "Packets sent on links and lost";
-    Counter link_copies() = "tideover_link_copies_total", "Copies sent to hide loss";
+    Counter link_copies() = "tideover_link_copies_total", "Copies and parity packets sent to hide loss";
     Counter link_resends() = "tideover_link_resends_total", "Fragments sent again after a loss";
     Histogram store_seconds() = "tideover_store_seconds", "Time of one store operation";
     Counter store_errors(cause) = "tideover_store_errors_total",

@@ -1,18 +1,24 @@
 //! How much redundancy a path has room for.
 //!
-//! Each essential byte earns a share of a redundant one. That share starts at nothing, and the path
-//! has two ways to show that it can take more: its bottleneck is far faster than this link sends, or
-//! it has carried a little more than before without a queue. Any sign that it is full takes the
-//! whole share away, and each such sign makes the next try later and slower.
+//! Each essential byte earns a share of a redundant one. The share has two parts. The free part is
+//! what keeps the link far below the measured rate of the bottleneck. The tried part grows slowly on
+//! top of that while the path shows no queue. Any sign that the path is full takes both away, and
+//! each such setback makes the next try later and slower.
 
 use std::time::Duration;
 
 use web_time::Instant;
 
-use super::{loss::MOST_REDUNDANCY, queue::Queue};
+use super::{
+    loss::{LossRise, MOST_REDUNDANCY, Verdict},
+    queue::Queue,
+};
 
-/// A link may fill this part of the bottleneck at once. Twenty that share it then fill half.
-const FREE_PART: f64 = 1.0 / 40.0;
+/// A link may fill this part of the bottleneck at once. Twenty that share it then fill under half,
+/// even though the measured rate errs high.
+const FREE_PART: f64 = 1.0 / 60.0;
+/// A link that needs no more than this part barely matters to the bottleneck.
+const SMALL_PART: f64 = 1.0 / 80.0;
 /// Twenty links that each need this part would still fit if the rate fell tenfold.
 const TINY_PART: f64 = 1.0 / 600.0;
 /// A link counts as that small for this long, since jitter makes the measured rate dip.
@@ -39,27 +45,21 @@ const ACK_SHARE: f64 = 0.25;
 /// the second figure. So the queue from one step too many is short by the time that it is seen.
 const GROWTH_PER_ACK: f64 = 0.005;
 const GROWTH_PER_ROUND_TRIP: f64 = 0.04;
-/// The growth for each ack while the share is below what the bottleneck allows at once.
-const REGROWTH_PER_ACK: f64 = 0.1;
+/// After a setback, each such ack gives back this much of the free share.
+const REGROWTH_PER_ACK: f64 = 0.06;
+const SHORTAGE_ACKS: u8 = 8;
 /// A rise in the essential rate by more than this factor is taken out of the share.
 const LOAD_TOLERANCE: f64 = 1.25;
 /// In seconds: how far back the essential rate, and its peak, look.
 const LOAD_SPAN: f64 = 1.0;
 const PEAK_SPAN: f64 = 10.0;
+/// A measured rate that is this many times lower than the last means another network.
 const STEEP_FALL: f64 = 3.0;
 /// The wait after the first setback. Each further one doubles it, and halves the growth.
 const FIRST_WAIT: Duration = Duration::from_millis(500);
 const MOST_SETBACKS: u32 = 6;
 /// One setback is forgotten after each such time without another.
 const CALM: Duration = Duration::from_secs(15);
-
-/// What a new measurement says of the bottleneck's rate.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Change {
-    /// It fell by more than `STEEP_FALL` times.
-    Fell,
-    Other,
-}
 
 #[derive(Debug)]
 pub struct Budget {
@@ -69,20 +69,24 @@ pub struct Budget {
     load: f64,
     peak_load: f64,
     loaded_at: Instant,
-    /// The redundant bytes for each essential one that the path has carried without a queue.
+    /// What the path has carried beyond the free share, without a queue.
     tried_share: f64,
     grown_at: Instant,
-    /// The last purchase got less than it wanted.
-    is_short: bool,
+    /// How many more acks may raise the share, since a purchase got less than it wanted.
+    shortage: u8,
     credit: f64,
     /// The last round trip was long, so nothing is spent until one is not.
     is_paused: bool,
-    /// The path has been full, so its measured rate may be out of date. The share grows back to what
-    /// that allows, and its packets measure it again.
-    is_recovering: bool,
+    /// How much of the free share is in use, from 0 to 1. It grows back after a setback.
+    recovery: f64,
+    /// The measured rate may be out of date.
+    is_in_doubt: bool,
+    rise: LossRise,
     /// What the ceiling is multiplied by.
     trust: f64,
+    /// Until this time, the link counts as needing no more than `TINY_PART`.
     tiny_until: Instant,
+    is_tiny: bool,
     setbacks: u32,
     /// Nothing is earned before this time.
     resumes_at: Instant,
@@ -101,12 +105,15 @@ impl Budget {
             loaded_at: now,
             tried_share: 0.0,
             grown_at: now,
-            is_short: false,
+            shortage: 0,
             credit: 0.0,
             is_paused: false,
-            is_recovering: false,
+            recovery: 1.0,
+            is_in_doubt: false,
+            rise: LossRise::default(),
             trust: 1.0,
             tiny_until: now,
+            is_tiny: false,
             setbacks: 0,
             resumes_at: now,
             calm_since: now,
@@ -115,13 +122,21 @@ impl Budget {
         }
     }
 
-    pub fn set_bottleneck(&mut self, rate: f64) -> Change {
-        if self.bottleneck.replace(rate).is_none_or(|last| rate * STEEP_FALL >= last) {
-            return Change::Other;
+    pub fn set_bottleneck(&mut self, rate: f64) {
+        if self.bottleneck.replace(rate).is_some_and(|last| rate * STEEP_FALL < last) {
+            // What the path carried at its old rate proves nothing now. The new rate may be a stray one.
+            (self.tried_share, self.trust) = (0.0, self.trust.min(1.0));
+            self.is_in_doubt = !self.is_roomy();
         }
-        // What the path carried at its old rate proves nothing now.
-        self.tried_share = 0.0;
-        Change::Fell
+    }
+
+    pub fn is_measured(&self) -> bool {
+        self.bottleneck.is_some()
+    }
+
+    /// Says once that the bottleneck should be measured afresh.
+    pub fn take_doubt(&mut self) -> bool {
+        std::mem::take(&mut self.is_in_doubt)
     }
 
     /// The rate of essential bytes, in bytes a second.
@@ -139,6 +154,10 @@ impl Budget {
             let peak = self.load / LOAD_TOLERANCE;
             self.tried_share = ((1.0 + self.tried_share) * self.peak_load / peak - 1.0).max(0.0);
             self.peak_load = peak;
+            self.is_tiny &= self.fills_at_most(TINY_PART);
+            if !self.is_tiny {
+                self.tiny_until = now;
+            }
         }
     }
 
@@ -147,11 +166,11 @@ impl Budget {
         if self.fills_at_most(TINY_PART) {
             self.tiny_until = now + TINY_SPAN;
         }
-        let is_tiny = now < self.tiny_until;
+        self.is_tiny = now < self.tiny_until;
         // A link that sends so little is unlikely to be the cause, and sits out a spike of delay.
-        self.is_paused = if is_tiny { queue.is_long() } else { queue.is_possible() };
+        self.is_paused = if self.is_tiny { queue.is_long() } else { queue.is_possible() };
         let is_full =
-            if is_tiny || self.is_roomy() { queue.is_standing() } else { queue.is_likely() };
+            if self.is_tiny || self.is_roomy() { queue.is_standing() } else { queue.is_likely() };
         if is_full {
             self.handle_full(now);
         }
@@ -161,17 +180,26 @@ impl Budget {
         }
         let elapsed = now.saturating_duration_since(self.grown_at.max(self.resumes_at));
         self.grown_at = now;
-        if self.is_short && !self.is_paused {
+        if self.shortage > 0 && !self.is_paused {
+            self.shortage -= 1;
             let round_trips = elapsed.as_secs_f64() / queue.base().as_secs_f64().max(0.1);
-            let share = self.proven_share();
-            let step = if share < self.free_share() {
-                REGROWTH_PER_ACK.min(REGROWTH_PER_ACK * 2.0 * round_trips)
-            } else {
-                GROWTH_PER_ACK.min(GROWTH_PER_ROUND_TRIP * round_trips)
-            };
-            let step = step / f64::from(1 << self.setbacks.saturating_sub(1));
-            self.tried_share = (share + (1.0 + share) * step).min(LARGEST_SHARE);
-            self.is_recovering &= self.tried_share < 1.0;
+            let caution = f64::from(1 << self.setbacks.saturating_sub(1));
+            let regrowth = REGROWTH_PER_ACK * (2.0 * round_trips).min(1.0);
+            self.recovery = (self.recovery + regrowth / caution).min(1.0);
+            let growth = GROWTH_PER_ACK.min(GROWTH_PER_ROUND_TRIP * round_trips) / caution;
+            let tried = self.tried_share + (1.0 + self.proven_share()) * growth;
+            self.tried_share = tried.min(self.ceiling());
+        }
+    }
+
+    /// Takes the fate of each packet. Loss that rises along with the share is the share's doing.
+    pub fn handle_fate(&mut self, now: Instant, has_arrived: bool) {
+        let share = if self.is_spending(now) { self.share(now) } else { 0.0 };
+        if share <= self.free_share() + FIRST_CEILING {
+            self.rise.record_baseline(has_arrived);
+        } else if self.rise.record(has_arrived) == Verdict::Risen {
+            self.trust = self.trust.min(1.0);
+            self.handle_full(now);
         }
     }
 
@@ -188,9 +216,11 @@ impl Budget {
         self.handle_full(now);
     }
 
+    /// The path is full. That is a setback if redundancy may be the cause.
     fn handle_full(&mut self, now: Instant) {
         if now >= self.resumes_at && self.is_spending(now) {
             self.setbacks = (self.setbacks + 1).min(MOST_SETBACKS);
+            self.is_in_doubt |= self.share_within(FREE_PART) > Some(0.0);
             self.suspend(now + FIRST_WAIT * (1 << (self.setbacks - 1)));
         } else {
             self.suspend(now + FIRST_WAIT);
@@ -199,7 +229,7 @@ impl Budget {
 
     /// Takes the share away, and lets nothing be earned before `until`.
     pub fn suspend(&mut self, until: Instant) {
-        (self.tried_share, self.credit, self.is_recovering) = (0.0, 0.0, true);
+        (self.tried_share, self.recovery, self.credit) = (0.0, 0.0, 0.0);
         self.resumes_at = self.resumes_at.max(until);
         self.calm_since = self.resumes_at;
     }
@@ -214,7 +244,9 @@ impl Budget {
     pub fn buy(&mut self, now: Instant, wanted: usize, size: usize) -> usize {
         let bought = if self.is_paused { 0 } else { wanted.min(self.credit as usize / size) };
         self.credit -= (bought * size) as f64;
-        self.is_short = bought < wanted;
+        if bought < wanted {
+            self.shortage = SHORTAGE_ACKS;
+        }
         if bought > 0 {
             self.spent_at = Some(now);
         }
@@ -248,15 +280,22 @@ impl Budget {
     }
 
     fn proven_share(&self) -> f64 {
-        let part = self.bottleneck.unwrap_or(0.0) * FIRST_CEILING_PART / self.load.max(1.0);
-        let ceiling = self.free_share() + self.trust * FIRST_CEILING.max(part.min(1.0));
         let largest = self.share_within(LARGEST_PART).unwrap_or(LARGEST_SHARE);
-        let tried = self.tried_share.min(ceiling).min(largest);
-        if self.is_recovering { tried } else { tried.max(self.free_share()) }
+        (self.free_share() * self.recovery + self.tried_share.min(self.ceiling())).min(largest)
     }
 
     fn free_share(&self) -> f64 {
-        if self.is_policed { 0.0 } else { self.share_within(FREE_PART).unwrap_or(0.0) }
+        if self.is_tiny && self.setbacks == 0 {
+            return LARGEST_SHARE;
+        }
+        let part = FREE_PART / f64::from(1 << self.setbacks.min(2));
+        if self.is_policed { 0.0 } else { self.share_within(part).unwrap_or(0.0) }
+    }
+
+    /// The most that the tried share may be.
+    fn ceiling(&self) -> f64 {
+        let part = self.bottleneck.unwrap_or(0.0) * FIRST_CEILING_PART / self.load.max(1.0);
+        (self.trust * part.clamp(FIRST_CEILING, 1.0)).min(LARGEST_SHARE)
     }
 
     /// The share with which the link would fill this part of the bottleneck.
@@ -266,7 +305,7 @@ impl Budget {
 
     /// Whether the bottleneck is so fast that this link barely matters to it.
     pub fn is_roomy(&self) -> bool {
-        self.fills_at_most(FREE_PART / 2.0)
+        self.fills_at_most(SMALL_PART)
     }
 
     fn fills_at_most(&self, part: f64) -> bool {
@@ -275,7 +314,7 @@ impl Budget {
 
     /// Whether the path is worth measuring with every copy.
     pub fn is_watchful(&self) -> bool {
-        self.is_recovering || !self.fills_at_most(TINY_PART)
+        self.recovery < 1.0 && self.shortage > 0 || !self.fills_at_most(TINY_PART)
     }
 
     /// Whether what was bought earlier should stay unsent.
@@ -286,5 +325,67 @@ impl Budget {
     /// Whether a queue that is seen now may be made of redundancy.
     pub fn is_spending(&self, now: Instant) -> bool {
         self.spent_at.is_some_and(|at| now < at + Duration::from_secs(1))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PACKET: usize = 200;
+
+    /// A link that sends ten packets a second, and wants two copies of each.
+    struct Link {
+        budget: Budget,
+        queue: Queue,
+        now: Instant,
+    }
+
+    impl Link {
+        fn behind(bottleneck: f64) -> Self {
+            let now = Instant::now();
+            let mut budget = Budget::new(now);
+            budget.set_bottleneck(bottleneck);
+            Self { budget, queue: Queue::new(now, Duration::ZERO), now }
+        }
+
+        /// Gives the copies that `packets` get at this round trip.
+        fn send(&mut self, packets: usize, rtt_ms: u64) -> usize {
+            let send_one = |_| {
+                self.now += Duration::from_millis(100);
+                self.queue.handle_sample(self.now, Duration::from_millis(rtt_ms));
+                self.budget.handle_round_trip(self.now, &self.queue);
+                self.budget.handle_essential(self.now, PACKET);
+                self.budget.earn(self.now, PACKET);
+                self.budget.buy(self.now, 2, PACKET)
+            };
+            (0..packets).map(send_one).sum()
+        }
+    }
+
+    #[test]
+    fn a_wide_path_gets_all_at_once_and_loses_all_to_a_queue() {
+        let mut link = Link::behind(2_000_000.0);
+        assert_eq!(link.send(50, 60), 100);
+        assert_eq!(link.send(10, 200), 0);
+        assert_eq!(link.send(4, 60), 0);
+        link.send(30, 60);
+        assert_eq!(link.send(10, 60), 20);
+    }
+
+    #[test]
+    fn a_narrow_path_gets_more_only_once_copies_have_helped() {
+        let mut link = Link::behind(20_000.0);
+        assert!(link.send(500, 60) <= 25);
+        (0..4).for_each(|_| link.budget.handle_pair(false));
+        link.send(300, 60);
+        assert!(link.send(100, 60) >= 195);
+    }
+
+    #[test]
+    fn redundancy_never_fills_more_than_half_of_the_bottleneck() {
+        let mut link = Link::behind(4_000.0);
+        (0..9).for_each(|_| link.budget.handle_pair(false));
+        assert!(link.send(1000, 60) <= 25);
     }
 }

@@ -177,7 +177,8 @@ impl Congestion {
 
     pub fn handle_lost(&mut self, packets: i32, rtt: &Rtt) {
         self.burst_gain = (self.burst_gain * BURST_CUT.powi(packets)).max(LEAST_BURST_GAIN);
-        self.has_overflowed |= rtt.queue.is_likely();
+        // This link's own window allows a short queue, and a random loss may fall behind that.
+        self.has_overflowed |= rtt.queue.is_likely() && rtt.queue.is_deep();
     }
 
     /// When a packet of this class may go. `None` means after an ack.

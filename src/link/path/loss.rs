@@ -81,6 +81,40 @@ impl Loss {
     }
 }
 
+/// Tells whether loss has risen above a baseline, by a cumulative sum of log-odds.
+#[derive(Debug, Default)]
+pub struct LossRise {
+    baseline: Estimate,
+    evidence: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Unchanged,
+    Risen,
+}
+
+impl LossRise {
+    /// Chance reaches this sum about once in several thousand packets.
+    const ENOUGH: f64 = 4.5;
+
+    pub fn record_baseline(&mut self, has_arrived: bool) {
+        self.baseline.record(!has_arrived);
+    }
+
+    pub fn record(&mut self, has_arrived: bool) -> Verdict {
+        let usual = self.baseline.expected().clamp(0.01, 0.3);
+        let risen = usual * 1.7 + 0.04;
+        let odds = if has_arrived { (1.0 - risen) / (1.0 - usual) } else { risen / usual };
+        self.evidence = (self.evidence + odds.ln()).max(0.0);
+        if self.evidence < Self::ENOUGH {
+            return Verdict::Unchanged;
+        }
+        self.evidence = 0.0;
+        Verdict::Risen
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 struct Estimate {
     steady: f64,
@@ -124,6 +158,14 @@ mod tests {
         let mut loss = Loss::default();
         (1..3000).for_each(|number| loss.handle_outbound(number % period != 0));
         loss
+    }
+
+    #[test]
+    fn a_rise_is_told_from_the_baseline() {
+        let mut rise = LossRise::default();
+        (1..500).for_each(|number| rise.record_baseline(number % 20 != 0));
+        assert!((1..5000).all(|number| rise.record(number % 18 != 0) == Verdict::Unchanged));
+        assert!((1..100).any(|number| rise.record(number % 5 != 0) == Verdict::Risen));
     }
 
     #[test]

@@ -110,6 +110,11 @@ impl Queue {
         self.height > 1.0
     }
 
+    /// The latest sample is above what a full window of this link's would cause.
+    pub fn is_deep(&self) -> bool {
+        self.height > 3.0
+    }
+
     /// The latest sample is far beyond what jitter explains.
     pub fn is_long(&self) -> bool {
         self.height > 5.0

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use web_time::Instant;
 
 use super::{
-    budget::{Budget, Change},
+    budget::Budget,
     loss::Loss,
     parity::{self, Group, LARGEST_GROUP, LONGEST_BODY, WIDEST_GROUP},
 };
@@ -22,6 +22,8 @@ const PAIR_GAP: Duration = Duration::from_micros(20);
 const COPY_GAP: Duration = Duration::from_millis(3);
 /// A train is this many empty packets behind another.
 const TRAIN: u32 = 3;
+/// Enough to outvote the measurements that the peer has.
+const LONG_TRAIN: u32 = 6;
 /// A new path sends up to this many trains, this far apart, until it hears a result.
 const FIRST_TRAINS: u8 = 8;
 const TRAIN_GAP: Duration = Duration::from_millis(700);
@@ -94,7 +96,7 @@ pub struct Redundancy {
     /// Carries fractions of a packet over to later ones.
     owed: f64,
     copied: u64,
-    trains_left: u8,
+    first_trains: u8,
     next_train: Instant,
     /// The log-odds that losses come from overflow.
     overflow: f64,
@@ -113,32 +115,36 @@ impl Redundancy {
             planned: 0,
             owed: 0.0,
             copied: 0,
-            trains_left: if is_lossy { FIRST_TRAINS } else { 0 },
+            first_trains: if is_lossy { FIRST_TRAINS } else { 0 },
             next_train: now,
             overflow: 0.0,
             has_last_arrived: true,
         }
     }
 
-    /// Takes the peer's measurement. A steep fall may be a stray one, so it is checked.
-    pub fn set_bottleneck(&mut self, rate: f64) {
-        let change = self.budget.set_bottleneck(rate);
-        self.trains_left = u8::from(change == Change::Fell && !self.budget.is_roomy());
-    }
-
-    /// Counts a packet that has to be sent. While the bottleneck is in doubt, a train of empty
-    /// packets follows it, by which the peer measures that.
+    /// Counts a packet that has to be sent. While the bottleneck is unknown or in doubt, a train of
+    /// empty packets follows it, by which the peer measures that.
     pub fn handle_essential(&mut self, now: Instant, size: usize) {
         self.budget.handle_essential(now, size);
-        if self.trains_left > 0 && now >= self.next_train {
-            (self.trains_left, self.next_train) = (self.trains_left - 1, now + TRAIN_GAP);
-            (1..=TRAIN).for_each(|place| self.plan(now + PAIR_GAP * place, Extra::Empty));
+        if now < self.next_train || self.budget.is_withheld(now) {
+            return;
         }
+        let length = if self.budget.take_doubt() {
+            LONG_TRAIN
+        } else if !self.budget.is_measured() && self.first_trains > 0 {
+            self.first_trains -= 1;
+            TRAIN
+        } else {
+            return;
+        };
+        self.next_train = now + TRAIN_GAP;
+        (1..=length).for_each(|place| self.plan(now + PAIR_GAP * place, Extra::Empty));
     }
 
     /// Takes the fate of each packet, in the order sent.
     pub fn handle_fate(&mut self, now: Instant, has_arrived: bool, is_paired: bool) {
         self.loss.handle_outbound(has_arrived);
+        self.budget.handle_fate(now, has_arrived);
         if std::mem::replace(&mut self.has_last_arrived, has_arrived) != has_arrived && is_paired {
             let evidence = if has_arrived { FIRST_LOST } else { SECOND_LOST };
             self.overflow = (self.overflow + evidence).max(0.0);

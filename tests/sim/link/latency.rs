@@ -35,6 +35,27 @@ fn copies_hide_loss() {
 }
 
 #[test]
+fn parity_hides_loss_from_large_messages_on_half_the_bytes_of_copies() {
+    let figures = Play { players: 4, size: 8000, ..PLAY }.on(1, lossy(0.1));
+    assert!(figures.p99 <= ms(85) && figures.bytes <= 31_000, "{figures:?}");
+}
+
+/// The last figure of each case is the 99th percentile that real TCP had on it, in ms.
+#[test]
+fn a_narrow_path_does_not_collapse() {
+    let cases = [
+        (90, narrow(520.0, ms(400), 0.0), PLAY, 111),
+        (60, narrow(480.0, ms(200), 0.02), PLAY, 280),
+        (200, narrow(56.0, ms(1000), 0.03), Play { players: 1, hz: 20, ..PLAY }, 736),
+        (120, narrow(384.0, ms(800), 0.03), Play { players: 1, hz: 30, size: 1000, ..PLAY }, 674),
+    ];
+    for (rtt, conditions, play, tcp) in cases {
+        let figures = play.on(1, Conditions { delay: ms(rtt / 2), ..conditions });
+        assert!(figures.p99 <= ms(tcp * 6 / 5 + 20), "{figures:?} against {tcp}");
+    }
+}
+
+#[test]
 fn fades_cost_one_resend() {
     let fades = Some(Fades { every: ms(800), lasting: ms(40) });
     check(Conditions { fades, ..lossy(0.02) }, 200, 1080);
@@ -42,8 +63,8 @@ fn fades_cost_one_resend() {
 
 #[test]
 fn copies_give_way_to_a_queue_or_a_policer() {
-    check(narrow(640.0, ms(200), 0.02), 240, 800);
-    check(narrow(640.0, ms(5), 0.02), 300, 700);
+    check(narrow(640.0, ms(200), 0.02), 220, 600);
+    check(narrow(640.0, ms(5), 0.02), 300, 600);
 }
 
 #[test]
