@@ -20,8 +20,6 @@ use crate::{
     message::{Acceptance, Close, Frame, Message, Opening, PeerEvent, Reason, Side},
 };
 
-/// The credit, in fragments, that a reader who keeps up grants: 1 MB of full ones.
-const WINDOW: u64 = 1024;
 /// A byte stream is cut into items of this size, since its receiver gains nothing by waiting.
 const STREAM_ITEM: usize = 16 * FRAGMENT;
 /// The cap on an opening, a verdict or an item of a byte stream.

@@ -11,7 +11,7 @@ use web_time::Instant;
 use super::{
     Features,
     channel::{Arrival, Channel, Owner},
-    envelope::{FRAGMENT, Fragment, Piece, piece_size},
+    envelope::{ChannelId, FRAGMENT, Fragment, Piece, piece_size},
     item::Item,
 };
 use crate::message::{Acceptance, Frame, Message, Opening, PeerEvent, Reason, Refusal};
@@ -48,10 +48,6 @@ pub struct Outgoing {
     /// The fragments of its channel that would wait if it were lost.
     pub held_up: usize,
 }
-
-/// Names a session within its link. The edge counts them up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ChannelId(pub(super) u64);
 
 /// What one end takes from the other.
 #[derive(Clone, Copy, Debug)]

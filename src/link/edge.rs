@@ -10,7 +10,7 @@ use bytes::Bytes;
 use web_time::Instant;
 
 use super::{
-    Carrier, ChannelId, Channels, End, Features, Hello, Limits, Rejection, Report, Secret,
+    Carrier, ChannelId, Channels, Command, End, Features, Hello, Limits, Rejection, Report, Secret,
     channel::Channel,
     channels::unavailable,
     core::{LinkCore, Role},
@@ -31,20 +31,6 @@ const HELLOS: Backoff =
     Backoff { first: Duration::from_millis(10), cap: Duration::from_millis(400) };
 /// After this long without an answer, other carriers are dialled too.
 const GREETING_WAIT: Duration = Duration::from_secs(2);
-
-/// What the edge's end asks of the world.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Command {
-    /// Start another dial, and report how it goes to [`EdgeLink::handle_tcp_answered`], and then
-    /// [`EdgeLink::handle_connected`] or [`EdgeLink::handle_dial_failed`].
-    Dial(Carrier),
-    /// Drop the dials of this kind.
-    Cancel(Carrier),
-    /// Drop the present carrier.
-    HangUp(Option<Rejection>),
-    /// Keep this secret for the next run, which closes the sessions that this one leaves behind.
-    Remember(Secret),
-}
 
 #[derive(Clone, Copy, Debug)]
 enum Stage {

@@ -5,7 +5,6 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::{
-    ChannelId,
     item::Kind,
     wire::{Reader, Writer, width},
 };
@@ -17,6 +16,8 @@ pub const LARGEST_PACKET: usize = 16_000;
 /// A fragment and its headers fit the smallest packet, so it can be resent on any later carrier.
 pub const FRAGMENT: usize = 1000;
 
+/// The credit, in fragments, that a reader who keeps up grants: 1 MB of full ones.
+pub const WINDOW: u64 = 1024;
 /// About what IP, UDP, QUIC and an envelope's header add to its body on the wire.
 pub const OVERHEAD: usize = 64;
 /// The most by which a parity packet is longer than the longest body in its group.
@@ -42,6 +43,10 @@ const PARITY: u8 = CONTROL + 1;
 /// These two belong to the header, and come before any other piece.
 const REBUILT: u8 = CONTROL + 2;
 const BOTTLENECK: u8 = CONTROL + 3;
+
+/// Names a session within its link. The edge counts them up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ChannelId(pub(super) u64);
 
 /// How soon the sender wants to hear that a packet arrived.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

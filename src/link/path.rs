@@ -324,7 +324,7 @@ impl Path {
         }
         self.probed_at = now;
         let mut load = Load { urgency: Urgency::Immediate, ..Load::default() };
-        if self.redundancy.budget.is_roomy()
+        if self.redundancy.budget.is_tiny()
             && let Some(id) = channels.first_lost()
             && let Some(Piece::Fragment { channel, sequence, fragment }) = channels.piece(id)
             && fragment.bytes.len() <= PROBE_PAYLOAD

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::source::Source;
 
 /// The files of these modules share types in both directions.
-const MAY_HAVE_CIRCLES: &[&str] = &["link", "protocol"];
+const MAY_HAVE_CIRCLES: &[&str] = &["protocol"];
 
 /// The position of the file that defines what an absolute path names. Re-exports are followed.
 fn definition(sources: &[Source], path: &[String]) -> Option<usize> {

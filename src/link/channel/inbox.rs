@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 
-use super::WINDOW;
 use crate::{
     compression::largest_payload,
-    link::{envelope::Fragment, item::Kind},
+    link::{
+        envelope::{Fragment, WINDOW},
+        item::Kind,
+    },
     message::Reason,
 };
 

@@ -5,10 +5,9 @@ use std::collections::{BTreeSet, VecDeque};
 use bytes::Bytes;
 use web_time::Instant;
 
-use super::WINDOW;
 use crate::{
     link::{
-        envelope::{FRAGMENT, Fragment},
+        envelope::{FRAGMENT, Fragment, WINDOW},
         give_back,
         item::Kind,
     },

@@ -308,6 +308,11 @@ impl Budget {
         self.fills_at_most(SMALL_PART)
     }
 
+    /// Whether it would still barely matter if the rate had just fallen tenfold.
+    pub fn is_tiny(&self) -> bool {
+        self.is_tiny
+    }
+
     fn fills_at_most(&self, part: f64) -> bool {
         !self.is_policed && self.bottleneck.is_some_and(|rate| self.load <= rate * part)
     }

@@ -7,8 +7,6 @@ use std::time::Duration;
 
 use web_time::Instant;
 
-use super::rtt::blend;
-
 /// The lowest values are those of this period and the last. So a longer route, or a queue that
 /// others keep standing, soon becomes the new normal.
 const PERIOD: Duration = Duration::from_secs(5);
@@ -144,4 +142,9 @@ impl Queue {
     pub fn jitter(&self) -> Duration {
         self.jitter
     }
+}
+
+/// Moves a mean of `weight` samples on by one.
+pub fn blend(mean: Duration, new: Duration, weight: u32) -> Duration {
+    (mean * (weight - 1) + new) / weight
 }

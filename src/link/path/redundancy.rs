@@ -223,7 +223,10 @@ impl Redundancy {
     /// Plans the copies of a packet that is in no group.
     pub fn handle_single(&mut self, now: Instant, original: Original) {
         let size = original.body.len();
-        self.budget.earn(now, size + OVERHEAD);
+        // A timeout may be the first sign that the rate has fallen.
+        if original.cause != Cause::TimedOut || self.budget.is_tiny() {
+            self.budget.earn(now, size + OVERHEAD);
+        }
         if !self.features.contains(Features::COPIES) {
             return;
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use web_time::Instant;
 
-use super::queue::Queue;
+use super::queue::{Queue, blend};
 
 /// Assumed until the first sample.
 const GUESS: Duration = Duration::from_millis(150);
@@ -76,9 +76,4 @@ impl Rtt {
         let margin = (self.smoothed / 16).max(self.deviation * 4).max(self.lateness);
         self.smoothed.max(self.latest) + margin + TIMER_SLACK
     }
-}
-
-/// Moves a mean of `weight` samples on by one.
-pub fn blend(mean: Duration, new: Duration, weight: u32) -> Duration {
-    (mean * (weight - 1) + new) / weight
 }
