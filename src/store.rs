@@ -110,6 +110,14 @@ impl Store {
         self.claims.start_upkeep();
     }
 
+    /// Waits until a folder has been made for the first record. Other stores exist from the start.
+    pub async fn created(&self) {
+        #[cfg(feature = "server")]
+        if let Backend::Sqlite(sqlite) = self.values.backend() {
+            sqlite.created.wait().await;
+        }
+    }
+
     /// Whether sidecars on other machines can see these records.
     pub fn is_shared(&self) -> bool {
         self.values.backend().is_shared()

@@ -5,7 +5,9 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
+use tokio::task::JoinSet;
 
 use crate::{
     config::{self, Endpoint},
@@ -18,18 +20,26 @@ const MAX_KNOWN: usize = 1024;
 /// A start waits this long for the store.
 const STORE_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Returns one name for each proxy, all different.
-pub(super) async fn resolve(proxies: &[config::Proxy], store: &Store) -> Vec<String> {
+/// Returns one name for each proxy, all different. It may leave a write to `background`.
+pub(super) async fn resolve(
+    proxies: &[config::Proxy],
+    store: &Store,
+    background: &mut JoinSet<()>,
+) -> Vec<String> {
     let file: Vec<_> = proxies.iter().map(Description::of).collect();
     if !proxies.iter().any(config::Proxy::may_store) {
         return assign(&file, &mut None);
     }
-    let update = store.update(Digest::of(["proxy names"]), Duration::MAX, |stored| {
-        let mut history = stored.and_then(|bytes| json::decode(&bytes));
-        let names = assign(&file, &mut history);
-        (Some(json::encode(&history)), names)
-    });
-    if let Ok(Ok(names)) = tokio::time::timeout(STORE_TIMEOUT, update).await {
+    // A folder is not made for the names alone, so they go in with its first record.
+    if store.created().now_or_never().is_none() {
+        let (names, store) = (assign(&file, &mut None), store.clone());
+        background.spawn(async move {
+            store.created().await;
+            assign_in(&store, &file).await;
+        });
+        return names;
+    }
+    if let Some(names) = assign_in(store, &file).await {
         return names;
     }
     if file.len() == 1 {
@@ -46,6 +56,16 @@ pub(super) async fn resolve(proxies: &[config::Proxy], store: &Store) -> Vec<Str
         })
     };
     file.into_iter().map(name).collect()
+}
+
+/// Names the proxies by the store's history, and updates it. Returns `None` if the store fails.
+async fn assign_in(store: &Store, file: &[Description]) -> Option<Vec<String>> {
+    let update = store.update(Digest::of(["proxy names"]), Duration::MAX, |stored| {
+        let mut history = stored.and_then(|bytes| json::decode(&bytes));
+        let names = assign(file, &mut history);
+        (Some(json::encode(&history)), names)
+    });
+    tokio::time::timeout(STORE_TIMEOUT, update).await.ok()?.ok()
 }
 
 /// Finds the running proxy that each proxy of a reloaded file stands for. Both must have the same

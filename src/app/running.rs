@@ -24,7 +24,7 @@ pub struct Running {
     proxies: Arc<[Proxy]>,
     addresses: Vec<Endpoint>,
     resources: Resources,
-    _listeners: JoinSet<()>,
+    _tasks: JoinSet<()>,
 }
 
 /// What the admin port shows of a running configuration.
@@ -38,19 +38,19 @@ pub struct Status {
 /// Binds every listener and starts to serve.
 pub async fn start(config: Config) -> Result<Running, StartError> {
     let resources = Resources::open(&config).await?;
-    let names = names::resolve(&config.proxies, &resources.store).await;
-    let (mut proxies, mut addresses, mut listeners) = (Vec::new(), Vec::new(), JoinSet::new());
+    let (mut proxies, mut addresses, mut tasks) = (Vec::new(), Vec::new(), JoinSet::new());
+    let names = names::resolve(&config.proxies, &resources.store, &mut tasks).await;
     for (name, settings) in names.iter().zip(config.proxies) {
         let proxy = Proxy::new(name, settings, &resources)?;
         for endpoint in &proxy.settings().listen {
-            let bound = proxy.listen(endpoint, &resources, &mut listeners).await;
+            let bound = proxy.listen(endpoint, &resources, &mut tasks).await;
             addresses.push(
                 bound.map_err(|cause| StartError::Listen { endpoint: endpoint.clone(), cause })?,
             );
         }
         proxies.push(proxy);
     }
-    Ok(Running { proxies: proxies.into(), addresses, resources, _listeners: listeners })
+    Ok(Running { proxies: proxies.into(), addresses, resources, _tasks: tasks })
 }
 
 /// Loads every certificate that [`start`] would, and binds nothing.

@@ -12,7 +12,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{SetOnce, mpsc, oneshot};
 
 use self::{error::FileError, file::Database, table::Table};
 use super::{
@@ -28,6 +28,8 @@ const CALLS_PER_COMMIT: usize = 1024;
 
 pub struct Sqlite {
     pub space: Arc<Space>,
+    /// This is set once the file exists.
+    pub created: Arc<SetOnce<()>>,
     folder: PathBuf,
     /// The file was there at the start, and could not be opened for writing.
     failed_to_open: bool,
@@ -48,6 +50,7 @@ struct Writer {
     path: PathBuf,
     limit: u64,
     space: Arc<Space>,
+    created: Arc<SetOnce<()>>,
     database: Option<Database>,
     /// Once the file proves damaged or not ours, nothing more is written to it.
     refusal: Option<StoreError>,
@@ -58,8 +61,15 @@ impl Sqlite {
     pub fn open(folder: &Path, limit: u64) -> Result<Self, StoreError> {
         let (path, space) = (folder.join(FILE_NAME), Arc::new(Space::default()));
         space.set(0, limit_for_new_keys(limit));
-        let mut writer =
-            Writer { path, limit, space: space.clone(), database: None, refusal: None };
+        let created = Arc::new(SetOnce::new_with(path.exists().then_some(())));
+        let mut writer = Writer {
+            path,
+            limit,
+            created: created.clone(),
+            space: space.clone(),
+            database: None,
+            refusal: None,
+        };
         // A disk that is full or read-only may be mended, so only a refusal stops the start.
         let failed_to_open = writer.path.exists() && writer.commit(&[]).is_err();
         if let Some(refusal) = writer.refusal {
@@ -72,6 +82,7 @@ impl Sqlite {
             .map_err(StoreError::unavailable)?;
         Ok(Self {
             space,
+            created,
             folder: std::path::absolute(folder).unwrap_or_default(),
             failed_to_open,
             jobs,
@@ -132,6 +143,7 @@ impl Writer {
             Some(database) => database,
             none => none.insert(Database::open(&self.path)?),
         };
+        let _ = self.created.set(());
         let limit = self.limit.saturating_sub(database.checkpoints.excess_log());
         let mut table = Table::begin(&database.connection, limit)?;
         let results = jobs.iter().map(|job| match &job.call {
