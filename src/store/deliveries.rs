@@ -20,7 +20,9 @@ use crate::message::{Claim, Delivery, Digest, RepeatPeriod, Settlement};
 
 /// A key's channel closes once all of its deliveries are written.
 #[derive(Default)]
-pub struct UnwrittenDeliveries(Mutex<HashMap<Digest, (Vec<Timed>, watch::Sender<()>)>>);
+pub struct UnwrittenDeliveries(Mutex<HashMap<Digest, Queue>>);
+
+type Queue = (Vec<Timed>, watch::Sender<()>);
 
 /// A delivery and its Unix time.
 type Timed = (Delivery, Duration);
