@@ -142,7 +142,9 @@ impl Upstream {
     ) -> Result<Lease, Failure> {
         match self.kind() {
             UpstreamKind::Direct(servers) if servers.speak_http() => {
-                servers.lease(servers.web_affinity(player, client, headers), client).await
+                own.note_request(headers);
+                let private = own.is_authenticated().then_some(own);
+                servers.lease(servers.web_affinity(player, client, headers), client, private).await
             }
             UpstreamKind::Direct(_) => Err(Failure::not_executed(Cause::UpstreamUnavailable)),
             UpstreamKind::Link(edge) => {

@@ -35,6 +35,22 @@ pub(super) fn check_unambiguous(text: &str) -> Result<(), String> {
     }
 }
 
+/// Refuses the ways in which web frameworks write a route, which would match nothing here.
+pub(super) fn check_not_foreign(text: &str) -> Result<(), String> {
+    let Some((methods, path)) = split(text) else { return Ok(()) };
+    let is_method = |word: &str| METHODS.iter().any(|it| it.eq_ignore_ascii_case(word));
+    let is_list = methods.contains([',', '|']) && methods.split([',', '|']).all(is_method);
+    if path.starts_with('/') && (is_list || ["ANY", "ALL"].contains(&methods)) {
+        Err("`match` takes one method, or `*` for all".into())
+    } else if is_method(methods) && (path.starts_with("http://") || path.starts_with("https://")) {
+        Err("an HTTP route matches the path, without the scheme and the host".into())
+    } else if pattern(text).is_some() && ["/{", "/:", "/<"].iter().any(|it| path.contains(it)) {
+        Err("write `*` for a part of the path that varies, as in \"POST /shop/*\"".into())
+    } else {
+        Ok(())
+    }
+}
+
 fn split(text: &str) -> Option<(&str, &str)> {
     let (method, path) = text.trim().split_once(char::is_whitespace)?;
     Some((method, path.trim_start()))
@@ -66,6 +82,16 @@ pub(super) fn release(table: &toml::Table) -> Result<Condition, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_route_in_a_web_frameworks_notation_is_refused() {
+        for text in ["POST /{id}", "PUT /a/:id", "ANY /buy", "POST,PUT /buy", "POST http://a/buy"] {
+            assert!(check_not_foreign(text).is_err(), "{text}");
+        }
+        for text in ["POST /v1/item:buy", "* /shop/*", "chat :wave", "buy"] {
+            assert_eq!(check_not_foreign(text), Ok(()), "{text}");
+        }
+    }
 
     #[test]
     fn only_a_method_and_a_path_are_for_http() {

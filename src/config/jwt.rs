@@ -11,7 +11,11 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::Secret;
-use crate::{message::Unprotected, rules::TokenVerifier, telemetry};
+use crate::{
+    message::{Digest, Unprotected},
+    rules::TokenVerifier,
+    telemetry,
+};
 
 /// The secret is a JSON Web Token, and one of its claims names the player.
 #[derive(Deserialize, JsonSchema)]
@@ -32,18 +36,30 @@ pub(super) struct JwtTable {
 #[derive(Debug)]
 struct Verifier {
     claim: String,
+    issuer: Option<Digest>,
     /// There are several while the game's keys are being rotated.
     keys: Vec<(DecodingKey, Validation)>,
 }
 
 impl JwtTable {
-    pub fn build(&self, folder: &Path) -> Result<Arc<dyn TokenVerifier>, String> {
+    /// `first` is the first `jwt` table of the proxy, which may be this one.
+    pub fn build(&self, first: &Self, folder: &Path) -> Result<Arc<dyn TokenVerifier>, String> {
         let keys = self.keys(folder)?.into_iter().map(|key| {
             let validation = self.validation(&key);
             (key, validation)
         });
-        let claim = self.claim.as_deref().unwrap_or("sub").trim().to_owned();
-        Ok(Arc::new(Verifier { claim, keys: keys.collect() }))
+        let issuer = (self.issuer() != first.issuer()).then(|| self.issuer());
+        Ok(Arc::new(Verifier { claim: self.claim().to_owned(), issuer, keys: keys.collect() }))
+    }
+
+    fn claim(&self) -> &str {
+        self.claim.as_deref().unwrap_or("sub").trim()
+    }
+
+    /// Stands for whoever chooses the players' names. With no `issuer`, the key tells who that is.
+    fn issuer(&self) -> Digest {
+        let key = self.key.as_deref().or(self.secret.as_ref().map(|secret| secret.expose()));
+        Digest::of([self.claim(), self.issuer.as_deref().or(key).unwrap_or_default()])
     }
 
     fn validation(&self, key: &DecodingKey) -> Validation {
@@ -144,6 +160,10 @@ impl Verifier {
 }
 
 impl TokenVerifier for Verifier {
+    fn issuer(&self) -> Option<Digest> {
+        self.issuer
+    }
+
     fn subject(&self, token: &str) -> Option<String> {
         self.verify(token).map_err(telemetry::unprotected).ok()
     }

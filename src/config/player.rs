@@ -42,12 +42,22 @@ pub(super) fn build(
         Ok(PlayerSource {
             place: table.place(protocol).map_err(|cause| tables.mistake(cause))?,
             verifier: cfg_select! {
-                feature = "server" => optional(&table.jwt, |jwt| jwt.build(folder))?,
+                feature = "server" => optional(&table.jwt, |jwt| {
+                    let first = tables.0.iter().find_map(|table| table.jwt.as_deref());
+                    jwt.build(first.unwrap_or(jwt), folder)
+                })?,
                 _ => None,
             },
         })
     };
-    Ok(Identity { sources: tables.0.iter().map(source).collect::<Result<_, Mistake>>()? })
+    let sources: Vec<_> = tables.0.iter().map(source).collect::<Result<_, Mistake>>()?;
+    for (position, source) in sources.iter().enumerate() {
+        if sources[..position].iter().any(|earlier| earlier.place == source.place) {
+            let cause = "`player` names one place twice, and only the first entry would ever count";
+            return Err(tables.mistake(cause));
+        }
+    }
+    Ok(Identity { sources })
 }
 
 impl PlayerTable {

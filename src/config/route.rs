@@ -199,6 +199,7 @@ impl RouteTable {
         protocol: &Protocol,
         fallback: &Route,
     ) -> Result<Route, Mistake> {
+        self.pattern.build(|text| http::check_not_foreign(text))?;
         match traffic {
             Traffic::Messages => self.check_for_messages(protocol)?,
             Traffic::Http => self.check_for_http(protocol)?,

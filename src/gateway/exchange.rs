@@ -12,7 +12,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{Request, Response, StatusCode, request::Parts};
+use http::{HeaderValue, Request, Response, StatusCode, request::Parts};
 
 use super::{
     body::{Payload, metered},
@@ -27,7 +27,7 @@ use crate::{
     net::{Shutdown, http::Body},
     relay::{Reporter, RuleState},
     rules::{
-        OverRate, RateCheck, Route,
+        OverRate, RateCheck, Route, Window,
         http::{HttpRequest, RecentKeys, Records},
     },
     telemetry::{self, dead_letters::DeadLetter, journal::Entry, metrics},
@@ -134,7 +134,8 @@ impl Exchange {
     /// Returns the request as the rules see it.
     pub(super) fn rules(&self) -> HttpRequest<'_> {
         let scope = self.context.rules.shared.scope;
-        HttpRequest { scope, route: self.route(), head: &self.head, player: self.player }
+        let identity = self.settings.rules.player.as_ref();
+        HttpRequest { scope, route: self.route(), head: &self.head, player: self.player, identity }
     }
 
     /// Names the request's records, and counts each rule that cannot protect it.
@@ -191,7 +192,7 @@ impl Exchange {
         }
         let closes = self.route().rate.is_some_and(|limit| limit.over == OverRate::Close);
         let failed = answer.as_ref().err().map(|problem| problem.outcome);
-        let (outcome, response) = match answer {
+        let (outcome, mut response) = match answer {
             Ok(Answer::Replied(response)) => ("replied", response),
             Ok(Answer::Replayed(response)) => ("replayed", response),
             Err(problem) if closes && problem.status == StatusCode::TOO_MANY_REQUESTS => {
@@ -199,6 +200,11 @@ impl Exchange {
             }
             Err(problem) => (problem.reason, refuse(problem)),
         };
+        // A pool's idle connection looks like one that lost the reply. A client that follows this
+        // hint closes it at once, which shows that the reply arrived.
+        if self.route().dedup.as_ref().is_some_and(|dedup| dedup.window == Window::UntilSeen) {
+            response.headers_mut().insert("keep-alive", HeaderValue::from_static("timeout=1"));
+        }
         metrics::request_seconds(self.label().to_owned()).record(self.started.elapsed());
         metrics::requests(self.label().to_owned(), outcome).increment(1);
         self.write_journal(outcome, failed);

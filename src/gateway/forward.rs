@@ -127,7 +127,12 @@ pub(super) async fn send(
         }
         Ok(mut response) => {
             *response.version_mut() = Version::HTTP_11;
+            let hint = response.headers().get("keep-alive").cloned();
             strip_response_headers(response.headers_mut());
+            // An origin's `Keep-Alive` is meant for the client, whose connection ends at the edge.
+            if let (Some(hint), true) = (hint, exchange.settings.is_edge()) {
+                response.headers_mut().insert("keep-alive", hint);
+            }
             Ok(response.map(|body| metered(body.boxed_unsync(), &exchange.connection)))
         }
         Err(error) => {

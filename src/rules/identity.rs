@@ -22,7 +22,7 @@ pub struct PlayerSource {
     pub verifier: Option<Arc<dyn TokenVerifier>>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum SecretPlace {
     Query(String),
     Header(HeaderName),
@@ -35,6 +35,10 @@ pub enum SecretPlace {
 pub trait TokenVerifier: Debug + Send + Sync {
     /// Whom a valid token names.
     fn subject(&self, token: &str) -> Option<String>;
+
+    /// Who issues the tokens, if a proxy has several issuers and this is not the first. Two issuers
+    /// may give one name to different players.
+    fn issuer(&self) -> Option<Digest>;
 }
 
 /// The secret in an HTTP request or an upgrade.
@@ -140,20 +144,41 @@ impl PlayerSource {
         let token = token_in(secret);
         match &self.verifier {
             Some(verifier) => {
-                Some(Digest::of(["subject", &verifier.subject(str::from_utf8(token).ok()?)?]))
+                let name = Digest::of(["subject", &verifier.subject(str::from_utf8(token).ok()?)?]);
+                Some(verifier.issuer().map_or(name, |issuer| Digest::of([issuer, name])))
             }
             None => Some(Digest::of([b"player", token])),
         }
     }
 }
 
-/// What clients send when they have no token yet. All of them would be one player.
-const BLANKS: [&str; 5] = ["", "null", "undefined", "none", "bearer"];
+/// What clients send when they have no token yet, as their languages print a missing value. All of
+/// them would be one player. `Og==` is an empty name and password in `Basic` authorization.
+const BLANKS: &[&str] = &[
+    "",
+    "null",
+    "(null)",
+    "<null>",
+    "nil",
+    "<nil>",
+    "undefined",
+    "none",
+    "false",
+    "[object object]",
+    "og==",
+    "basic",
+    "bearer",
+    "jwt",
+    "token",
+];
 /// Shorter raw values are empty containers and the like, not secrets.
 const SHORTEST_RAW: usize = 8;
 
+/// Whether a secret is only a placeholder, by itself or behind a scheme such as `Token`.
 pub(super) fn is_blank(secret: &[u8]) -> bool {
-    BLANKS.iter().any(|blank| token_in(secret).eq_ignore_ascii_case(blank.as_bytes()))
+    let behind_scheme = memchr::memchr(b' ', secret).map(|space| secret[space..].trim_ascii());
+    let is_listed = |text: &[u8]| BLANKS.iter().any(|it| text.eq_ignore_ascii_case(it.as_bytes()));
+    is_listed(secret) || behind_scheme.is_some_and(is_listed)
 }
 
 fn token_in(secret: &[u8]) -> &[u8] {
@@ -200,6 +225,16 @@ mod tests {
         assert_eq!(by_query(&["token"]), player([Cookie("sid".into())]));
         assert_eq!(by_query(&["token"]), player([Header(AUTHORIZATION)]));
         assert_eq!(["twice", "empty", "unset", "absent"].map(|it| by_query(&[it])), [None; 4]);
+    }
+
+    #[test]
+    fn a_placeholder_behind_any_scheme_is_no_secret() {
+        for blank in
+            ["Token undefined", "Bearer (null)", "Basic Og==", "JWT [object Object]", "nil"]
+        {
+            assert!(is_blank(blank.as_bytes()), "{blank}");
+        }
+        assert!(!is_blank(b"Token null7"));
     }
 
     #[test]

@@ -2,11 +2,17 @@
 
 use std::{
     collections::VecDeque,
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
-use http::{HeaderValue, Request, Response, header::HOST};
+use http::{
+    HeaderMap, HeaderValue, Request, Response,
+    header::{AUTHORIZATION, HOST},
+};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 
@@ -29,6 +35,8 @@ pub(crate) struct Pool {
     /// The oldest connection comes first.
     idle: Mutex<VecDeque<Idle>>,
     memory: Arc<Memory>,
+    /// In a client's own pool, whether the server may have authenticated the connections.
+    is_authenticated: AtomicBool,
 }
 
 struct Idle {
@@ -47,7 +55,27 @@ pub(crate) struct Lease {
 
 impl Pool {
     pub(crate) fn new(memory: &Arc<Memory>) -> Arc<Self> {
-        Arc::new(Self { idle: Mutex::default(), memory: memory.clone() })
+        Arc::new(Self {
+            idle: Mutex::default(),
+            memory: memory.clone(),
+            is_authenticated: false.into(),
+        })
+    }
+
+    /// Notes a request of the pool's client. NTLM and Negotiate authenticate a connection and not
+    /// a request, so from then on the client shares no connection with another.
+    pub(super) fn note_request(&self, headers: &HeaderMap) {
+        let is_for_connection = |line: &HeaderValue| {
+            let scheme = line.as_bytes().split(|&byte| byte == b' ').next().unwrap_or_default();
+            scheme.eq_ignore_ascii_case(b"ntlm") || scheme.eq_ignore_ascii_case(b"negotiate")
+        };
+        if headers.get_all(AUTHORIZATION).iter().any(is_for_connection) {
+            self.is_authenticated.store(true, Relaxed);
+        }
+    }
+
+    pub(super) fn is_authenticated(&self) -> bool {
+        self.is_authenticated.load(Relaxed)
     }
 
     pub(super) fn take(&self) -> Option<Lease> {

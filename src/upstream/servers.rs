@@ -149,18 +149,21 @@ impl Servers {
         &self,
         affinity: Affinity,
         client: &Client,
+        private: Option<&Arc<Pool>>,
     ) -> Result<Lease, Failure> {
-        if let Some(server) = self.pick(affinity)
-            && let Some(lease) = server.pool.take()
-        {
+        let kept = match private {
+            Some(pool) => pool.take(),
+            None => self.pick(affinity).and_then(|server| server.pool.take()),
+        };
+        if let Some(lease) = kept {
             self.budget.record_first_try();
             return Ok(lease);
         }
         // The future is boxed, or every request would reserve space for a TLS handshake.
         let (server, stream) = Box::pin(self.dial(affinity, client)).await?;
         // A PROXY header ties its connection to one client.
-        let pool = self.settings.proxy_protocol.send.is_none().then_some(&server.pool);
-        Lease::over(stream, &server.endpoint, pool).await
+        let shared = self.settings.proxy_protocol.send.is_none().then_some(&server.pool);
+        Lease::over(stream, &server.endpoint, private.or(shared)).await
     }
 
     pub(super) fn list(&self) -> Arc<[Arc<Server>]> {

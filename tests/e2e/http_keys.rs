@@ -9,6 +9,7 @@ use crate::support::{http::*, *};
 every_mode!(
     a_repeat_gets_the_stored_reply,
     a_request_outlives_its_client,
+    a_connection_that_the_server_has_authenticated_is_not_shared,
     equal_purchases_that_were_answered_all_run,
     a_retry_by_content_gets_the_reply_that_was_lost,
 );
@@ -280,6 +281,47 @@ async fn a_players_key_with_another_query_or_spelling_neither_runs_nor_replays()
     }
 }
 
+#[tokio::test]
+async fn a_players_secret_is_no_part_of_the_content() {
+    let mut shop =
+        Shop::start("player = [{ header = 'Authorization' }, { query = 'token' }]").await;
+    let key = ("idempotency-key", "1");
+    shop.assert_runs(buy_at("/buy", "sword", &[key, ("authorization", "ann")]), 200, "one").await;
+    assert_replayed(&shop.answered(buy_at("/buy?token=ann", "sword", &[key])).await, 200, "one");
+}
+
+#[tokio::test]
+async fn equal_names_from_two_token_issuers_are_two_players() {
+    let secrets = ["a".repeat(32), "b".repeat(32)];
+    let rules = format!(
+        "player = [{{ header = 'X-Steam', jwt.secret = '{}' }}, \
+         {{ header = 'X-Guest', jwt.secret = '{}' }}]",
+        secrets[0], secrets[1]
+    );
+    let mut shop = Shop::start(&rules).await;
+    for (header, secret) in ["x-steam", "x-guest"].into_iter().zip(secrets) {
+        let key = jsonwebtoken::EncodingKey::from_secret(secret.as_bytes()).unwrap();
+        let token =
+            jsonwebtoken::encode(&Default::default(), &json!({ "sub": "7" }), &key).unwrap();
+        let buy = || buy_at("/buy", "sword", &[("idempotency-key", "1"), (header, &token)]);
+        shop.assert_runs(buy(), 200, header).await;
+        assert_replayed(&shop.answered(buy()).await, 200, header);
+    }
+}
+
+async fn a_connection_that_the_server_has_authenticated_is_not_shared(mode: Mode) {
+    let mut shop = Shop::in_mode(mode, "").await;
+    let mut ann = Client::connect(shop.rig.address()).await;
+    let answer = ann.start(buy_at("/login", "", &[("authorization", "NTLM ann")])).await;
+    shop.arrival().await.respond(response(200, body("welcome")));
+    whole(answer.await.unwrap()).await;
+    shop.assert_runs(buy_at("/me", "", &[]), 401, "stranger").await;
+
+    let answer = ann.start(buy_at("/me", "", &[])).await;
+    shop.connections[0].next().await.unwrap().respond(response(200, body("ann")));
+    assert_eq!(whole(answer.await.unwrap()).await.body(), "ann");
+}
+
 /// A purchase with no key, in bytes, for a test that ends its connections in its own way.
 fn potion(item: &str, connection: &str) -> String {
     format!(
@@ -310,7 +352,8 @@ async fn equal_purchases_that_were_answered_all_run(mode: Mode) {
             let request = potion(&format!("{connection}-{reconnects}"), connection);
             stream.write_all(request.as_bytes()).await.unwrap();
             shop.arrival().await.respond(closing(200, body("potion!")));
-            read_response(&mut stream).await;
+            let response = read_response(&mut stream).await.to_lowercase();
+            assert!(response.contains("keep-alive: timeout=1"), "{response}");
             kept = (!reconnects).then_some(stream);
             pause(wait).await;
         }

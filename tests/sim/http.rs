@@ -228,9 +228,9 @@ impl World {
     fn rules<'a>(&'a self, head: &'a Parts) -> HttpRequest<'a> {
         let route = self.proxy.http.get(self.proxy.http.find(&head.method, head.uri.path())).1;
         let target = head.uri.path_and_query().unwrap();
-        let player =
-            self.proxy.rules.player.as_ref().and_then(|it| it.identify(target, &head.headers));
-        HttpRequest { scope: Digest::of(["sim"]), route, head, player }
+        let identity = self.proxy.rules.player.as_ref();
+        let player = identity.and_then(|it| it.identify(target, &head.headers));
+        HttpRequest { scope: Digest::of(["sim"]), route, head, player, identity }
     }
 
     fn send(&mut self, purchase: usize) {

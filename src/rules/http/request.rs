@@ -18,6 +18,7 @@ use crate::{
     protocol::Value,
     rules::{
         admission::RecordName,
+        identity::Identity,
         route::{Dedup, DedupBy, Ignored, KeyRule, Route, Window},
     },
 };
@@ -32,6 +33,7 @@ pub struct HttpRequest<'a> {
     pub route: &'a Route,
     pub head: &'a Parts,
     pub player: Option<Digest>,
+    pub identity: Option<&'a Identity>,
 }
 
 /// Why a route that requires a key refuses a request.
@@ -195,7 +197,12 @@ impl<'a> HttpRequest<'a> {
             gaps.push(Unprotected::BodyUnreadable);
             Digest::of([body])
         });
-        let canonical_query = digest_of_query(query, ignored);
+        // A player's secret is no part of what it asks for, and may be renewed between two tries.
+        let mut ignored = ignored.clone();
+        if let (Some(identity), Some(_)) = (self.identity, self.player) {
+            ignored.parameters.extend(identity.query_parameters().map(str::to_owned));
+        }
+        let canonical_query = digest_of_query(query, &ignored);
         Fingerprints {
             canonical: Digest::of([b"http", path.as_bytes(), &canonical_query.0, &content.0]),
             former: Digest::of([path.as_bytes(), query.as_bytes(), body]),
