@@ -17,6 +17,9 @@ use crate::link::{Carrier, Command, EdgeLink, End, Secret};
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
+/// A connection, with the address that answered.
+type DialResult<C> = io::Result<(SocketAddr, C)>;
+
 pub trait EdgeIo {
     type Connection;
 
@@ -29,8 +32,8 @@ pub trait EdgeIo {
 
     fn cancel_dials(&mut self, carrier: Carrier);
 
-    /// A dial that has ended, with the address that answered it.
-    fn poll_dial(&mut self) -> Option<(Dial, io::Result<(SocketAddr, Self::Connection)>)>;
+    /// A dial that has ended.
+    fn poll_dial(&mut self) -> Option<(Dial, DialResult<Self::Connection>)>;
 
     /// Makes a connection the carrier, in place of any other.
     fn attach(&mut self, dial: Dial, connection: Self::Connection);
