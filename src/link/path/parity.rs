@@ -24,6 +24,9 @@ const LENGTH: usize = size_of::<u16>();
 const MOST_KEPT: usize = 24;
 const OLDEST_KEPT: u64 = 64;
 
+/// A parity symbol, after its index.
+type Symbol = (usize, Vec<u8>);
+
 /// The packets of a group: bit `n` of `members` stands for packet `first + n`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Group {
@@ -62,8 +65,8 @@ fn layout(symbols: usize, size: usize) -> ObjectTransmissionInformation {
 #[derive(Debug, Default)]
 pub struct ParityDecoder {
     bodies: VecDeque<(u64, Box<[u8]>)>,
-    /// The newest group that parity has come for, with each symbol and its index.
-    waiting: Option<(Group, Vec<(usize, Vec<u8>)>)>,
+    /// The newest group that parity has come for, with its symbols.
+    waiting: Option<(Group, Vec<Symbol>)>,
     /// The groups of the packets below this number are done with.
     floor: u64,
 }
@@ -116,7 +119,7 @@ impl ParityDecoder {
         rebuilt.unwrap_or_default()
     }
 
-    fn decode(&self, group: Group, parity: &[(usize, Vec<u8>)]) -> Option<Vec<(u64, Vec<u8>)>> {
+    fn decode(&self, group: Group, parity: &[Symbol]) -> Option<Vec<(u64, Vec<u8>)>> {
         let (count, size) = (group.numbers().count(), parity.first()?.1.len());
         let sources = group.numbers().enumerate();
         let sources =
