@@ -1,4 +1,4 @@
-# tideover before a game server. From the repository's root:
+# tideover in front of a game server. From the repository's root:
 #   GAME_IMAGE=your/server docker compose -f deploy/compose.yaml up --build
 services:
   tideover:

@@ -7,7 +7,7 @@ metadata:
   name: tideover
 data:
   tideover.toml: |
-    memory = "512MiB"  # for buffers: half of the container's limit
+    memory = "512MiB"  # half of the container's limit
 
     [admin]
     listen = "0.0.0.0:9901"
