@@ -21,6 +21,8 @@ use crate::{
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = r#"a table, such as { claim = "sub", secret = "…" }"#)]
 pub(super) struct JwtTable {
+    /// Tells this issuer's players from those of the proxy's other issuers.
+    name: Option<String>,
     /// The claim that names the player. The default is "sub".
     claim: Option<String>,
     /// The shared secret, for HS256, HS384 and HS512.
@@ -36,20 +38,28 @@ pub(super) struct JwtTable {
 #[derive(Debug)]
 struct Verifier {
     claim: String,
-    issuer: Option<Digest>,
+    name: Option<String>,
     /// There are several while the game's keys are being rotated.
     keys: Vec<(DecodingKey, Validation)>,
 }
 
 impl JwtTable {
-    /// `first` is the first `jwt` table of the proxy, which may be this one.
-    pub fn build(&self, first: &Self, folder: &Path) -> Result<Arc<dyn TokenVerifier>, String> {
+    pub fn build(&self, folder: &Path) -> Result<Arc<dyn TokenVerifier>, String> {
         let keys = self.keys(folder)?.into_iter().map(|key| {
             let validation = self.validation(&key);
             (key, validation)
         });
-        let issuer = (self.issuer() != first.issuer()).then(|| self.issuer());
-        Ok(Arc::new(Verifier { claim: self.claim().to_owned(), issuer, keys: keys.collect() }))
+        let (claim, name) = (self.claim().to_owned(), self.name().map(str::to_owned));
+        Ok(Arc::new(Verifier { claim, name, keys: keys.collect() }))
+    }
+
+    /// Whether the players of two issuers would share records, since neither table has a `name`.
+    pub fn is_confusable_with(&self, other: &Self) -> bool {
+        self.name().is_none() && other.name().is_none() && self.issuer() != other.issuer()
+    }
+
+    fn name(&self) -> Option<&str> {
+        self.name.as_deref().map(str::trim)
     }
 
     fn claim(&self) -> &str {
@@ -160,8 +170,8 @@ impl Verifier {
 }
 
 impl TokenVerifier for Verifier {
-    fn issuer(&self) -> Option<Digest> {
-        self.issuer
+    fn issuer_name(&self) -> Option<&str> {
+        self.name.as_deref()
     }
 
     fn subject(&self, token: &str) -> Option<String> {

@@ -43,8 +43,14 @@ pub(super) fn build(
             place: table.place(protocol).map_err(|cause| tables.mistake(cause))?,
             verifier: cfg_select! {
                 feature = "server" => optional(&table.jwt, |jwt| {
-                    let first = tables.0.iter().find_map(|table| table.jwt.as_deref());
-                    jwt.build(first.unwrap_or(jwt), folder)
+                    let mut others = tables.0.iter().filter_map(|table| table.jwt.as_deref());
+                    if others.any(|other| jwt.is_confusable_with(other)) {
+                        return Err(
+                            "two token issuers may give one id to different players: give each \
+                             `jwt` a `name`, except one that already has records".into(),
+                        );
+                    }
+                    jwt.build(folder)
                 })?,
                 _ => None,
             },

@@ -141,6 +141,33 @@ fn a_token_key_of_the_wrong_kind_is_refused() {
 }
 
 #[test]
+fn a_token_names_the_same_player_however_the_list_of_issuers_changes() {
+    let (old, new) = ("a".repeat(32), "b".repeat(32));
+    let entry = |query, secret: &str, name| {
+        format!("{{ query = '{query}', jwt = {{ secret = '{secret}' {name} }} }}")
+    };
+    let player = |entries: &[&String], query, secret: &str| {
+        let entries: Vec<_> = entries.iter().map(|entry| entry.as_str()).collect();
+        let proxy = proxy(&format!("player = [{}]", entries.join(","))).unwrap();
+        let key = jsonwebtoken::EncodingKey::from_secret(secret.as_bytes()).unwrap();
+        let claims = serde_json::json!({ "sub": "7" });
+        let token = jsonwebtoken::encode(&Default::default(), &claims, &key).unwrap();
+        let target = format!("/?{query}={token}").parse().unwrap();
+        proxy.rules.player.as_ref().unwrap().identify(&target, &Default::default()).unwrap()
+    };
+    let (own, guest) = (&entry("own", &old, ""), &entry("guest", &new, ", name = 'guest'"));
+    let of_release_0_1 = crate::message::Digest::of(["subject", "7"]);
+    for list in [&[own][..], &[own, guest], &[guest, own], &[&entry("also", &old, ""), own]] {
+        assert_eq!(player(list, "own", &old), of_release_0_1);
+    }
+    let visitor = player(&[own, guest], "guest", &new);
+    assert_ne!(visitor, of_release_0_1);
+    assert_eq!(player(&[guest], "guest", &new), visitor);
+    assert_eq!(player(&[&entry("guest", &old, ", name = 'guest'")], "guest", &old), visitor);
+    refused(proxy(&format!("player = [{own}, {}]", entry("guest", &new, ""))), 4, "a `name`");
+}
+
+#[test]
 fn case_and_spacing_of_values_do_not_matter() {
     let text = |[state, listen, protocol, timeout, size, rate, by]: [&str; 7]| {
         format!(

@@ -36,9 +36,8 @@ pub trait TokenVerifier: Debug + Send + Sync {
     /// Whom a valid token names.
     fn subject(&self, token: &str) -> Option<String>;
 
-    /// Who issues the tokens, if a proxy has several issuers and this is not the first. Two issuers
-    /// may give one name to different players.
-    fn issuer(&self) -> Option<Digest>;
+    /// The operator's name for the tokens' issuer. Two issuers may give one id to different players.
+    fn issuer_name(&self) -> Option<&str>;
 }
 
 /// The secret in an HTTP request or an upgrade.
@@ -144,8 +143,8 @@ impl PlayerSource {
         let token = token_in(secret);
         match &self.verifier {
             Some(verifier) => {
-                let name = Digest::of(["subject", &verifier.subject(str::from_utf8(token).ok()?)?]);
-                Some(verifier.issuer().map_or(name, |issuer| Digest::of([issuer, name])))
+                let subject = verifier.subject(str::from_utf8(token).ok()?)?;
+                Some(Digest::of(["subject", &subject].into_iter().chain(verifier.issuer_name())))
             }
             None => Some(Digest::of([b"player", token])),
         }

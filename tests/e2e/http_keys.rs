@@ -295,7 +295,7 @@ async fn equal_names_from_two_token_issuers_are_two_players() {
     let secrets = ["a".repeat(32), "b".repeat(32)];
     let rules = format!(
         "player = [{{ header = 'X-Steam', jwt.secret = '{}' }}, \
-         {{ header = 'X-Guest', jwt.secret = '{}' }}]",
+         {{ header = 'X-Guest', jwt.secret = '{}', jwt.name = 'guest' }}]",
         secrets[0], secrets[1]
     );
     let mut shop = Shop::start(&rules).await;
