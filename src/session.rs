@@ -780,7 +780,10 @@ impl Session {
         if let Some(acks) = &mut self.server_acks {
             acks.handle_reply(key);
         }
-        self.outbox.handle_reply(key, &mut self.cx);
+        // Other replies are spared a search of the outbox.
+        if self.outbox.is_open() && self.calls.is_durable(key) {
+            self.outbox.handle_reply(key, &mut self.cx);
+        }
         if reply.kind == Kind::Reply {
             if let Some(reconnect) = &mut self.reconnect {
                 reconnect.note_reply(key, &reply, &self.cx);

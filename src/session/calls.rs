@@ -787,6 +787,10 @@ impl Calls {
         self.table.get(key).is_some_and(|call| !call.callers.is_empty())
     }
 
+    pub fn is_durable(&self, key: CallKey) -> bool {
+        self.table.get(key).is_some_and(|call| call.route.durable.is_some())
+    }
+
     pub fn has_open_claims(&self) -> bool {
         self.records.has_open_claims()
     }

@@ -41,7 +41,7 @@ impl ReceivedBatch {
     }
 
     pub fn bytes(&self) -> usize {
-        self.whole.bytes.len() + self.members.len() * size_of::<Packet>()
+        self.whole.bytes.len() + self.members.len() * size_of::<Message>()
     }
 
     /// The batch to pass on. It keeps its bytes if its members are unchanged.

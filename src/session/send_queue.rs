@@ -75,7 +75,7 @@ impl SendQueue {
     }
 
     pub fn push_batch(&mut self, batch: ReceivedBatch, entries: Vec<Entry>) {
-        let bytes = batch.bytes();
+        let bytes = batch.bytes() + entries.capacity() * size_of::<Entry>();
         self.push(Item::Batch(batch, entries), bytes);
     }
 
@@ -148,5 +148,20 @@ impl SendQueue {
 
     pub fn is_empty(&self) -> bool {
         self.items.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::Message;
+
+    #[test]
+    fn a_batch_of_tiny_members_counts_for_its_entries() {
+        let members = vec![Packet::unknown(Message::text("1")); 1000];
+        let batch = ReceivedBatch::new(Message::text("[]"), &members);
+        let mut queue = SendQueue::default();
+        queue.push_batch(batch, members.into_iter().map(|it| Entry::new(it, None)).collect());
+        assert!(queue.bytes() >= 1000 * (size_of::<Entry>() + size_of::<Message>()));
     }
 }

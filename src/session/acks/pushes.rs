@@ -33,7 +33,8 @@ impl PushEnvelopes {
         retention: Retention,
         cx: &mut Context,
     ) {
-        if !self.keeps_unacked {
+        // A closing session has no later connection either.
+        if !self.keeps_unacked || cx.closing.has_begun() {
             let wrapped = frames.into_iter().map(|frame| match self.wrap(&frame) {
                 Some((_, wrapped)) => Frame::Data(wrapped),
                 None => frame,
@@ -85,5 +86,26 @@ impl PushEnvelopes {
         let Frame::Data(message) = frame else { return None };
         let (serial, id) = self.ids.next();
         Some((serial, self.format.data(&id, message)?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        message::{Close, Side},
+        session::testing::{context, sent_to},
+    };
+
+    #[test]
+    fn a_closing_session_keeps_no_push_for_a_later_connection() {
+        let cx = &mut context("json-rpc", |_| {});
+        let mut envelopes = PushEnvelopes::new(EnvelopeFormat::default(), 0, true);
+        let push = |text| [Frame::Data(Message::text(text))];
+        envelopes.send(push("[1]"), Retention::Keep, cx);
+        cx.closing.begin(Side::Client, &Close::Plain, None, cx.rules.hold, cx.now);
+        envelopes.send(push("[2]"), Retention::Keep, cx);
+        assert_eq!(envelopes.unacked(), push("[1]"));
+        assert_eq!(sent_to(Side::Client, cx).len(), 2);
     }
 }
