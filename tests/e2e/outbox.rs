@@ -25,10 +25,13 @@ async fn stored(rig: &Rig, count: usize) {
             flags,
         )
         .ok()?;
-        let sql = "SELECT coalesce(group_concat(cast(value AS TEXT)), '') FROM records
-                   WHERE instr(value, cast('request_id' AS BLOB))";
-        let values: String = file.query_row(sql, [], |row| row.get(0)).ok()?;
-        Some(values.matches("request_id").count())
+        // A value of medium size is stored in parts.
+        let sql = "SELECT 0, id, value FROM records UNION ALL SELECT 1, id, bytes FROM parts
+                   ORDER BY 1, 2";
+        let mut select = file.prepare(sql).ok()?;
+        let pieces = select.query_map([], |row| row.get::<_, Vec<u8>>(2)).ok()?;
+        let values = pieces.collect::<Result<Vec<_>, _>>().ok()?.concat();
+        Some(String::from_utf8_lossy(&values).matches("request_id").count())
     };
     eventually(async || held() == Some(count)).await;
 }

@@ -7,8 +7,9 @@ use std::{
     time::Duration,
 };
 
-use crate::telemetry::metrics;
 use parking_lot::{Condvar, Mutex};
+
+use crate::telemetry::metrics;
 
 /// Lines are dropped while this many bytes wait.
 const CAPACITY: usize = 4 << 20;
@@ -80,13 +81,18 @@ impl Write for &LineQueue {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Read;
+
     use super::*;
 
     #[test]
     fn lines_are_dropped_whole_and_counted_while_nobody_reads() {
-        let (_unread, pipe) = io::pipe().unwrap();
+        let (mut reader, pipe) = io::pipe().unwrap();
         let (queue, line) = (LineQueue::start(pipe).unwrap(), [b'x'; 1000]);
-        for _ in 0..3 * CAPACITY / line.len() {
+        // Once a byte of this has come, the thread is stuck in a write that the pipe cannot hold.
+        (&*queue).write_all(&vec![b'x'; CAPACITY]).unwrap();
+        reader.read_exact(&mut [0]).unwrap();
+        for _ in 0..2 * CAPACITY / line.len() {
             (&*queue).write_all(&line).unwrap();
         }
         queue.flush_within(Duration::from_millis(1));
