@@ -16,7 +16,7 @@ use dialects::{DIALECTS, Dialect, Wrap};
 use serde_json::value::RawValue;
 use tideover::{
     message::{Message, Opening, Side, Upgrade},
-    protocol::{Kind, Piece, Protocol},
+    protocol::{Codec, Kind, Piece, Protocol},
 };
 
 const ROUNDS: usize = 25;
@@ -28,7 +28,7 @@ fn main() {
     for Dialect { name, preset, request, .. } in DIALECTS {
         let upgrade = Upgrade { target: "/".parse().unwrap(), headers: Default::default() };
         let protocol = Arc::new(Protocol::preset(preset).unwrap());
-        let mut codec = protocol.codec(&Opening::WebSocket(upgrade), 1 << 20);
+        let mut codec = Codec::new(protocol.clone(), &Opening::WebSocket(upgrade), 1 << 20);
         row(name, request, |message| {
             codec.feed(Side::Client, message.clone());
             let piece = codec.next(Side::Client);

@@ -10,12 +10,14 @@ mod deflater;
 mod history;
 mod inflater;
 mod negotiation;
+mod whole;
 mod window;
 
 pub use contexts::Contexts;
 pub use deflater::Deflater;
 pub use inflater::{Inflater, largest_payload};
 pub use negotiation::{Agreement, BROWSER_OFFER, InvalidAnswer, keep_known_offers};
+pub use whole::{Wrapper, inflate_whole};
 pub use window::Window;
 
 #[cfg(test)]

@@ -27,6 +27,8 @@ pub mod cluster;
 #[cfg(not(target_family = "wasm"))]
 pub mod config;
 #[cfg(not(target_family = "wasm"))]
+mod dead_letters;
+#[cfg(not(target_family = "wasm"))]
 pub mod edge;
 #[cfg(not(target_family = "wasm"))]
 pub mod gateway;

@@ -7,7 +7,6 @@
 mod address;
 mod batch;
 mod body;
-mod check;
 mod codec;
 mod condition;
 mod content;
@@ -35,8 +34,6 @@ mod value;
 mod view;
 mod writer;
 
-use std::sync::Arc;
-
 pub use address::{Address, MAX_FIELD_BYTES};
 pub use codec::Codec;
 pub use condition::Condition;
@@ -56,7 +53,7 @@ use self::{
     dictionary::LastDictionary, framer::Framing, http_transport::HttpTransport, layout::Layout,
     recovery::Safety, routes::Routes, shape::Shape, view::View,
 };
-use crate::message::{Close, Format, Message, Opening, PerSide, Reason, Side};
+use crate::message::{Close, Format, Message, PerSide, Reason, Side};
 
 /// A compiled [`Description`].
 #[derive(Debug, Default, PartialEq)]
@@ -121,30 +118,26 @@ impl Protocol {
                 }
             }
         }
-        check::description(&protocol, &description)?;
+        protocol.check_description(&description)?;
         Ok(protocol)
-    }
-
-    pub fn codec(self: &Arc<Self>, opening: &Opening, message_limit: usize) -> Codec {
-        Codec::new(self.clone(), opening, message_limit)
     }
 
     /// Parses a path such as `/params/key`, or the name that the description gives to a field.
     pub fn field(&self, text: &str) -> Result<FieldPath, DescriptionError> {
         let path = text.parse()?;
-        check::field(self, &path)?;
+        self.check_field(&path)?;
         Ok(path)
     }
 
     pub fn condition(&self, table: &toml::Table) -> Result<Condition, DescriptionError> {
         let condition = Condition::try_from(table.clone())?;
-        condition.paths().try_for_each(|path| check::field(self, path))?;
+        condition.paths().try_for_each(|path| self.check_field(path))?;
         Ok(condition)
     }
 
     /// Returns the template if an error can be written from it.
     pub fn error_template(&self, template: &Template) -> Result<Template, DescriptionError> {
-        check::error_template(self, template)?;
+        self.check_error_template(template)?;
         Ok(template.clone())
     }
 
@@ -281,6 +274,83 @@ impl Protocol {
 
     fn shapes(&self, from: Side, kind: Kind) -> impl Iterator<Item = &Shape> {
         self.shapes.iter().filter(move |shape| shape.from == from && shape.kind == kind)
+    }
+
+    /// Checks a protocol against the description that it was compiled from.
+    fn check_description(&self, description: &Description) -> Result<(), DescriptionError> {
+        self.check_templates(description)?;
+        if self.has_requests() && !self.has_replies() {
+            return Err("`messages` has a `request`, but has no `reply` from the server".into());
+        }
+        if let Some(code) = description.retry_code
+            && !matches!(code, 1000 | 1001 | 1011..=1013 | 3000..=4999)
+        {
+            let cause = "expected 1000, 1001, 1011 to 1013, or 3000 to 4999";
+            return Err(DescriptionError::from(cause).under(["retry_code".into()]));
+        }
+        let has_layout = description.header.is_some() || description.body.is_some();
+        if self.is_opaque() && (has_layout || self.is_framed()) {
+            return Err("a description needs `messages`, or a `preset` that has them".into());
+        }
+        for path in description.echo.iter().flat_map(|paths| &paths.0) {
+            self.check_field(path).map_err(|error| error.under(["echo".into()]))?;
+        }
+        for (name, path) in &description.fields {
+            self.check_field(path).map_err(|error| error.under(["fields".into(), name.clone()]))?;
+        }
+        Ok(())
+    }
+
+    /// Checks that a message of some shape can have this field.
+    fn check_field(&self, path: &FieldPath) -> Result<(), DescriptionError> {
+        if self.shapes.iter().any(|shape| shape.can_have(path, &self.layouts[shape.layout])) {
+            return Ok(());
+        }
+        Err(path.unknown())
+    }
+
+    /// Checks that an error can be written from the template, in at least one shape of reply.
+    fn check_error_template(&self, error: &Template) -> Result<(), DescriptionError> {
+        let mut first_fault = None;
+        for reply in self.shapes(Side::Server, Kind::Reply) {
+            match self.check_template(error, reply) {
+                Ok(()) => return Ok(()),
+                Err(fault) => first_fault = first_fault.or(Some(fault)),
+            }
+        }
+        Err(first_fault
+            .unwrap_or_else(|| "this protocol has no replies to write an error in".into()))
+    }
+
+    fn has_replies(&self) -> bool {
+        self.shapes(Side::Server, Kind::Reply).next().is_some()
+    }
+
+    fn check_templates(&self, description: &Description) -> Result<(), DescriptionError> {
+        // A reply shape whose header lacks a field of the error has no template, so the loop skips it.
+        if let Some(error) = &description.error
+            && self.has_replies()
+        {
+            self.check_error_template(error).map_err(|fault| fault.under(["error".into()]))?;
+        }
+        for shape in &self.shapes {
+            let Some(text) = &shape.template else { continue };
+            let is_own = description.messages[shape.position].template.is_some();
+            let key = if is_own { shape.key("template") } else { vec!["error".into()] };
+            self.check_template(text, shape).map_err(|error| error.under(key))?;
+        }
+        Ok(())
+    }
+
+    fn check_template(&self, template: &Template, shape: &Shape) -> Result<(), DescriptionError> {
+        let is_field = |name: &str| self.check_field(&FieldPath::named(name)).is_ok();
+        template.check(&self.layouts[shape.layout], is_field)?;
+        if self.engine_io && shape.kind == Kind::Reply && !template.is_list() {
+            return Err("a Socket.IO client hangs up on an ack that is not a list of arguments: \
+                    put the template in square brackets"
+                .into());
+        }
+        Ok(())
     }
 }
 

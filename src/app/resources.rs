@@ -7,10 +7,10 @@ use super::error::StartError;
 use crate::{
     cluster::Cluster,
     config::{Config, Proxy, State},
+    dead_letters::DeadLetters,
     limits::Memory,
     net::Shutdown,
     store::Store,
-    telemetry::dead_letters::DeadLetters,
 };
 
 pub(super) struct Resources {

@@ -58,7 +58,8 @@ impl Inspect {
         };
         let mut out = BufWriter::new(io::stdout().lock());
         for connection in connections {
-            let codec = proxy.rules.protocol.codec(&opening, proxy.rules.limits.message);
+            let codec =
+                Codec::new(proxy.rules.protocol.clone(), &opening, proxy.rules.limits.message);
             match (Table { out: &mut out, rules: &proxy.rules, codec }).write(connection) {
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
                 written => written?,

@@ -22,6 +22,7 @@ use super::{
 };
 use crate::{
     config::{self, Live},
+    dead_letters::DeadLetter,
     limits::{Account, network},
     message::{Cause, Digest, Failure, Outcome, Problem, Reason},
     net::{Shutdown, http::Body},
@@ -30,7 +31,7 @@ use crate::{
         OverRate, RateCheck, Route, Window,
         http::{HttpRequest, RecentKeys, Records},
     },
-    telemetry::{self, dead_letters::DeadLetter, journal::Entry, metrics},
+    telemetry::{self, journal::Entry, metrics},
     upstream::Upstream,
 };
 

@@ -6,14 +6,14 @@
 //! server another.
 
 pub mod json;
+mod member;
 mod msgpack;
 mod protobuf;
-
-use std::{borrow::Cow, ops::Range};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub use self::member::{Key, Member, splice};
 use super::{path::Segment, value::Scalar};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -28,33 +28,6 @@ pub enum Body {
     CaselessJson,
     Msgpack,
     Protobuf,
-}
-
-/// One entry of an object, a list or a protobuf message.
-pub struct Member<'a> {
-    pub key: Key<'a>,
-    /// Where the entry begins, key included.
-    pub start: usize,
-    pub value: Range<usize>,
-}
-
-#[derive(PartialEq)]
-pub enum Key<'a> {
-    Name(Cow<'a, [u8]>),
-    /// A protobuf field's number, or a MessagePack key that is a number.
-    Number(u64),
-    /// An index in a list.
-    Position(u64),
-}
-
-impl Key<'_> {
-    #[inline]
-    pub fn is(&self, segment: &Segment) -> bool {
-        match self {
-            Key::Name(name) => segment.is_named(name),
-            Key::Number(number) | Key::Position(number) => segment.number == Some(*number),
-        }
-    }
 }
 
 impl Body {
@@ -220,8 +193,4 @@ impl Body {
         out.extend(&container[copied..]);
         if self == Self::Msgpack { msgpack::recount(&out, -removed) } else { Some(out) }
     }
-}
-
-pub fn splice(bytes: &[u8], range: Range<usize>, new: &[u8]) -> Vec<u8> {
-    [&bytes[..range.start], new, &bytes[range.end..]].concat()
 }

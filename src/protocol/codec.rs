@@ -30,7 +30,7 @@ pub struct Codec {
 }
 
 impl Codec {
-    pub(super) fn new(protocol: Arc<Protocol>, opening: &Opening, message_limit: usize) -> Self {
+    pub fn new(protocol: Arc<Protocol>, opening: &Opening, message_limit: usize) -> Self {
         Self {
             parser: Parser::new(protocol, opening),
             inputs: PerSide::default(),

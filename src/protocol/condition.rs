@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{
-    DescriptionError, FieldPath, Value, description::one_or_many, value::Scalar, view::View,
-};
+use super::{DescriptionError, FieldPath, Value, value::Scalar};
 
 /// For each field: a value, a list of values, `{ not = ... }` or `{ present = true }`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
@@ -23,8 +21,19 @@ enum Test {
     Present(bool),
 }
 
+/// The fields of a message, as a condition reads them.
+pub(super) trait Fields {
+    fn get(&self, path: &FieldPath) -> Option<Scalar<'_>>;
+
+    /// Whether the field's absence means zero, as it does in protobuf.
+    fn omits_zero(&self, path: &FieldPath) -> bool;
+
+    /// Whether the field is there and not null.
+    fn has(&self, path: &FieldPath) -> bool;
+}
+
 impl Condition {
-    pub(super) fn matches(&self, view: &View) -> bool {
+    pub(super) fn matches(&self, view: &impl Fields) -> bool {
         let is_among = |path, values: &[Value]| match view.get(path) {
             Some(found) => contains(values, &found),
             None => view.omits_zero(path) && contains(values, &Scalar::Int(0)),
@@ -98,4 +107,8 @@ fn values(list: &toml::Value) -> Result<Vec<Value>, DescriptionError> {
         _ => Err(format!("expected text, a whole number or a boolean, not {value}").into()),
     };
     one_or_many(list).iter().map(convert).collect()
+}
+
+pub(super) fn one_or_many(value: &toml::Value) -> &[toml::Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }

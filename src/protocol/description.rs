@@ -1,13 +1,13 @@
 //! A protocol as users write it in TOML. `docs/protocols.md` is the manual.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Condition, DescriptionError, FieldPath, Kind, OnRestart, Template, body::Body, header::Header,
-    http_transport::HttpTransport, recovery::Safety, shape::Interval,
+    Condition, DescriptionError, FieldPath, Kind, OnRestart, Template, body::Body,
+    condition::one_or_many, header::Header, http_transport::HttpTransport, recovery::Safety,
 };
 use crate::message::{Format, Side};
 
@@ -131,6 +131,18 @@ pub(super) enum MessageFormat {
 #[schemars(with = "serde_json::Value", !try_from)]
 pub(super) struct Paths(pub Vec<FieldPath>);
 
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(with = "String", !try_from)]
+pub enum Interval {
+    Fixed(Duration),
+    /// The server's handshake gives the number of `unit`s in this field.
+    Announced {
+        field: FieldPath,
+        unit: Duration,
+    },
+}
+
 impl Description {
     pub fn of_preset(name: &str) -> Self {
         Self { preset: Some(name.into()), ..Self::default() }
@@ -225,6 +237,19 @@ impl TryFrom<toml::Value> for Paths {
     }
 }
 
-pub(super) fn one_or_many(value: &toml::Value) -> &[toml::Value] {
-    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+impl TryFrom<String> for Interval {
+    type Error = DescriptionError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let announced = || {
+            let (field, unit) = text.trim().rsplit_once(' ')?;
+            let unit = humantime::parse_duration(&format!("1{unit}")).ok()?;
+            Some(Self::Announced { field: field.parse().ok()?, unit })
+        };
+        let fixed = humantime::parse_duration(&text).ok().filter(|every| !every.is_zero());
+        fixed.map(Self::Fixed).or_else(announced).ok_or_else(|| {
+            "expected a time such as \"25s\", or a field and its unit, as in \"/interval ms\""
+                .into()
+        })
+    }
 }

@@ -6,10 +6,8 @@
 use std::time::Duration;
 
 use super::{
-    Address, FieldPath, Kind, Packet, Protocol, Template, Value,
-    parser::Parser,
-    shape::{Interval, Shape},
-    writer::Writer,
+    Address, FieldPath, Kind, Packet, Protocol, Template, Value, description::Interval,
+    parser::Parser, shape::Shape, writer::Writer,
 };
 use crate::message::{Format, PerSide, Side};
 

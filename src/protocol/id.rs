@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use bytes::Bytes;
 
-use super::{packet::ShortBytes, value::Scalar};
+use super::value::{Scalar, ShortBytes};
 
 /// No text holds this byte, so the scope's end is never in doubt.
 const END_OF_SCOPE: u8 = 0xff;

@@ -2,13 +2,9 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use smallvec::SmallVec;
 
-use super::{Id, layout::Spans};
+use super::{Id, layout::Spans, value::ShortBytes};
 use crate::message::Message;
-
-/// A route or an id, which nearly always fits on the stack.
-pub(super) type ShortBytes = SmallVec<[u8; 32]>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]

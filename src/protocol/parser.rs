@@ -3,18 +3,19 @@
 
 use std::sync::Arc;
 
-use miniz_oxide::inflate::decompress_to_vec_zlib_with_limit;
-
 use super::{
     FieldPath, Id, Kind, Packet, Protocol,
     body::splice,
     dictionary::{self, Dictionary},
-    packet::{Parsed, ShortBytes},
+    packet::Parsed,
     shape::Shape,
-    value::Scalar,
+    value::{Scalar, ShortBytes},
     view::View,
 };
-use crate::message::{Format, Message, Opening, Side};
+use crate::{
+    compression::{Wrapper, inflate_whole},
+    message::{Format, Message, Opening, Side},
+};
 
 #[derive(Debug)]
 pub struct Parser {
@@ -158,7 +159,7 @@ impl Parser {
     pub fn inflate(&self, handshake: &Packet, limit: usize) -> Option<Packet> {
         self.protocol.dictionary.as_ref()?;
         let view = self.protocol.view(handshake)?;
-        let body = decompress_to_vec_zlib_with_limit(view.body(), limit).ok()?;
+        let body = inflate_whole(Wrapper::Zlib, view.body(), limit)?;
         let bytes = splice(view.message, view.spans.body.range(), &body);
         self.read_as(handshake.parsed.as_ref()?.shape, Message::binary(bytes))
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Description, packet::ShortBytes, path::number, view::View};
+use super::{Description, path::number, value::ShortBytes, view::View};
 
 pub type Table = BTreeMap<Box<[u8]>, String>;
 

@@ -1,14 +1,9 @@
 //! One entry of a description's `messages`, compiled for one side.
 
-use std::time::Duration;
-
-use schemars::JsonSchema;
-use serde::Deserialize;
-
 use super::{
     Condition, Description, DescriptionError, FieldPath, Kind, Template,
     body::Body,
-    description::MessageDescription,
+    description::{Interval, MessageDescription},
     layout::Layout,
     path::{Location, Segment, number},
 };
@@ -41,18 +36,6 @@ pub struct Shape {
     pub is_answered: bool,
     pub stable: Vec<FieldPath>,
     pub is_replayable: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
-#[schemars(with = "String", !try_from)]
-pub enum Interval {
-    Fixed(Duration),
-    /// The server's handshake gives the number of `unit`s in this field.
-    Announced {
-        field: FieldPath,
-        unit: Duration,
-    },
 }
 
 impl Shape {
@@ -245,21 +228,4 @@ fn find_or_add_layout(
         });
         layouts.len() - 1
     })
-}
-
-impl TryFrom<String> for Interval {
-    type Error = DescriptionError;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let announced = || {
-            let (field, unit) = text.trim().rsplit_once(' ')?;
-            let unit = humantime::parse_duration(&format!("1{unit}")).ok()?;
-            Some(Self::Announced { field: field.parse().ok()?, unit })
-        };
-        let fixed = humantime::parse_duration(&text).ok().filter(|every| !every.is_zero());
-        fixed.map(Self::Fixed).or_else(announced).ok_or_else(|| {
-            "expected a time such as \"25s\", or a field and its unit, as in \"/interval ms\""
-                .into()
-        })
-    }
 }

@@ -9,7 +9,7 @@ use std::{sync::Arc, time::Duration};
 use http::uri::PathAndQuery;
 
 use super::*;
-use crate::message::{Cause, Failure, Message, Reason, Upgrade};
+use crate::message::{Cause, Failure, Message, Opening, Reason, Upgrade};
 
 const LIMIT: usize = 1 << 20;
 
@@ -21,7 +21,7 @@ impl Protocol {
 
 fn codec_for(description: &str, opening: &Opening) -> Codec {
     let protocol = Protocol::new(toml::from_str(description).unwrap()).unwrap();
-    Arc::new(protocol).codec(opening, LIMIT)
+    Codec::new(Arc::new(protocol), opening, LIMIT)
 }
 
 fn upgrade() -> Opening {

@@ -3,6 +3,10 @@
 use std::{borrow::Cow, io::Write};
 
 use bytes::Bytes;
+use smallvec::SmallVec;
+
+/// A route or an id, which nearly always fits on the stack.
+pub(super) type ShortBytes = SmallVec<[u8; 32]>;
 
 /// A value that outlives its message.
 pub type Value = Scalar<'static>;

@@ -3,6 +3,7 @@
 use super::{
     FieldPath,
     body::{Body, splice},
+    condition::Fields,
     layout::{Layout, Spans},
     path::Location,
     shape::Shape,
@@ -38,21 +39,6 @@ impl<'a> View<'a> {
     #[inline]
     pub fn scope(&self) -> Option<Scalar<'a>> {
         self.get(self.shape.scope.as_ref()?)
-    }
-
-    /// Whether the field's absence means zero, as it does in protobuf.
-    pub fn omits_zero(&self, path: &FieldPath) -> bool {
-        self.layout.body == Body::Protobuf
-            && matches!(self.shape.resolve(path).0, Location::Body(_))
-    }
-
-    /// Whether the field is there and not null. A large value is not decoded to find out.
-    pub fn has(&self, path: &FieldPath) -> bool {
-        self.raw(path).is_some_and(|raw| {
-            raw.len() > "null".len()
-                || decode(self.shape, self.layout, path, raw)
-                    .is_some_and(|value| value != Scalar::Null)
-        })
     }
 
     /// The field's bytes in the message.
@@ -111,6 +97,26 @@ impl<'a> View<'a> {
             }
             Location::Body(_) | Location::KeyName => None,
         }
+    }
+}
+
+impl Fields for View<'_> {
+    fn get(&self, path: &FieldPath) -> Option<Scalar<'_>> {
+        View::get(self, path)
+    }
+
+    fn omits_zero(&self, path: &FieldPath) -> bool {
+        self.layout.body == Body::Protobuf
+            && matches!(self.shape.resolve(path).0, Location::Body(_))
+    }
+
+    /// A large value is not decoded to find out.
+    fn has(&self, path: &FieldPath) -> bool {
+        self.raw(path).is_some_and(|raw| {
+            raw.len() > "null".len()
+                || decode(self.shape, self.layout, path, raw)
+                    .is_some_and(|value| value != Scalar::Null)
+        })
     }
 }
 

@@ -24,13 +24,13 @@ use super::{
 };
 use crate::{
     config::{self, Live},
+    dead_letters::{DeadLetter, DeadLetters},
     limits::{Account, Charge, Memory},
     message::{Digest, Outcome},
     net::Shutdown,
     protocol::Codec,
     session::{DurableMessage, OutboxChange},
     store::{Store, StoreError, Swap, json},
-    telemetry::dead_letters::{DeadLetter, DeadLetters},
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(5);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::telemetry::{dead_letters::DeadLetters, journal::Journal};
+use crate::{dead_letters::DeadLetters, telemetry::journal::Journal};
 
 pub(crate) struct Reporter {
     /// All the proxies of a process share these.

@@ -52,7 +52,7 @@ impl Context {
             Opening::Stream | Opening::Http => None,
         };
         Self {
-            codec: rules.protocol.codec(opening, rules.limits.message),
+            codec: Codec::new(rules.protocol.clone(), opening, rules.limits.message),
             rules,
             shared,
             rng: SmallRng::seed_from_u64(seed),

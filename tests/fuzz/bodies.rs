@@ -22,7 +22,8 @@ fn described(keys: &str) -> Arc<Protocol> {
 }
 
 fn read_one(protocol: &Arc<Protocol>, bytes: Vec<u8>) -> (Codec, Packet) {
-    let (mut codec, mut pieces) = (protocol.codec(&websocket(), usize::MAX), Vec::new());
+    let (mut codec, mut pieces) =
+        (Codec::new(protocol.clone(), &websocket(), usize::MAX), Vec::new());
     read(&mut codec, Side::Client, Message::binary(bytes), &mut pieces).unwrap();
     (codec, pieces[0].1.packets()[0].clone())
 }

@@ -6,7 +6,7 @@ use tideover::{
     cli::inspect::capture,
     config::Config,
     message::{Opening, Side},
-    protocol::Protocol,
+    protocol::{Codec, Protocol},
 };
 
 use crate::{
@@ -53,7 +53,8 @@ fn configure(input: &[u8]) {
     };
     for rules in config.proxies.iter().map(|proxy| &proxy.rules) {
         for opening in [websocket(), Opening::Stream] {
-            let (mut codec, mut pieces) = (rules.protocol.codec(&opening, LIMIT), Vec::new());
+            let (mut codec, mut pieces) =
+                (Codec::new(rules.protocol.clone(), &opening, LIMIT), Vec::new());
             let _ = conversation::messages(&input[text.len()..])
                 .try_for_each(|(from, message)| read(&mut codec, from, message, &mut pieces));
             packets(&pieces).for_each(|(from, packet)| edit(&codec, from, packet));

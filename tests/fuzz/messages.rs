@@ -50,7 +50,7 @@ fn choose(input: &[u8]) -> (&'static Rules, &[u8]) {
 /// No byte is lost, and whatever answers a request carries its id.
 fn converse(input: &[u8]) {
     let (rules, input) = choose(input);
-    let mut codec = rules.protocol.codec(&websocket(), LIMIT);
+    let mut codec = Codec::new(rules.protocol.clone(), &websocket(), LIMIT);
     let (mut fed, mut pieces) = (0, Vec::new());
     for (from, message) in conversation::messages(input) {
         fed += message.bytes.len();
@@ -92,7 +92,8 @@ fn split_anywhere(input: &[u8]) {
     }
     for (from, stream) in conversation::messages(input) {
         let read_by = |step: usize| {
-            let (mut codec, mut pieces) = (rules.protocol.codec(&Opening::Stream, LIMIT), vec![]);
+            let (mut codec, mut pieces) =
+                (Codec::new(rules.protocol.clone(), &Opening::Stream, LIMIT), vec![]);
             let mut chunks = stream.bytes.chunks(step).map(|chunk| Message::binary(chunk.to_vec()));
             let end = chunks.try_for_each(|chunk| read(&mut codec, from, chunk, &mut pieces));
             let packets = pieces.iter().flat_map(|(_, piece)| piece.packets());

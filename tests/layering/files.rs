@@ -5,9 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::source::Source;
 
-/// The files of these modules share types in both directions.
-const MAY_HAVE_CIRCLES: &[&str] = &["protocol"];
-
 /// The position of the file that defines what an absolute path names. Re-exports are followed.
 fn definition(sources: &[Source], path: &[String]) -> Option<usize> {
     let (position, source) = sources
@@ -16,12 +13,12 @@ fn definition(sources: &[Source], path: &[String]) -> Option<usize> {
         .filter(|(_, source)| path.starts_with(&source.module))
         .max_by_key(|(_, source)| source.module.len())?;
     let Some(name) = path.get(source.module.len()) else { return Some(position) };
-    if source.defines(name) {
+    if source.definitions.contains(name) {
         return Some(position);
     }
     let suffix = format!("::{name}");
-    let import = source.paths().into_iter().find(|import| import.ends_with(&suffix))?;
-    let import = source.absolute(&import);
+    let import = source.paths.iter().find(|import| import.ends_with(&suffix))?;
+    let import = source.absolute(import);
     if path.starts_with(&import) { None } else { definition(sources, &import) }
 }
 
@@ -72,7 +69,7 @@ fn stray_methods(sources: &[Source]) -> Vec<String> {
     let mut strays = Vec::new();
     for source in sources {
         for name in source.implemented_types() {
-            if !source.defines(name) {
+            if !source.definitions.contains(name) {
                 strays.push(format!("{} adds methods to {name}", source.file.display()));
             }
         }
@@ -82,9 +79,7 @@ fn stray_methods(sources: &[Source]) -> Vec<String> {
 
 #[test]
 fn no_files_import_each_other_in_a_circle() {
-    let mut sources = Source::all();
-    sources.retain(|source| !MAY_HAVE_CIRCLES.contains(&source.module[0].as_str()));
-    let circles = circles(&sources);
+    let circles = circles(&Source::all());
     assert!(circles.is_empty(), "\n{}", circles.join("\n"));
 }
 

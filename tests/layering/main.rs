@@ -3,12 +3,13 @@
 mod files;
 mod source;
 
+use std::collections::BTreeSet;
+
 use source::{Source, words};
 
 const PURE: &[&str] =
     &["message", "compression", "protocol", "policy", "rules", "session", "link", "host"];
-const RIM: &[&str] = &["cluster", "config", "limits", "store", "telemetry", "net"];
-/// Each of these may import those that are listed ahead of it.
+const RIM: &[&str] = &["cluster", "config", "dead_letters", "limits", "store", "telemetry", "net"];
 /// Each of these may import those in front of it.
 const PROXY: &[&str] = &["accept", "carrier", "upstream", "relay", "gateway", "app"];
 
@@ -43,14 +44,18 @@ const IMPURE: &[&str] = &[
 fn allowed_imports(module: &str) -> Vec<&'static str> {
     match module {
         "message" => vec![],
-        "compression" | "protocol" | "policy" => vec!["message"],
+        "compression" | "policy" => vec!["message"],
+        "protocol" => vec!["message", "compression"],
         "private_file" => vec![],
         "limits" => vec!["message", "net"],
-        "telemetry" => [PURE, &["config", "limits", "private_file", "net"]].concat(),
+        "telemetry" => [PURE, &["limits", "net"]].concat(),
+        "dead_letters" => {
+            [PURE, &["config", "limits", "private_file", "net", "telemetry"]].concat()
+        }
         "store" => vec!["message", "limits", "private_file", "telemetry"],
         "cluster" => vec!["message", "config", "store", "telemetry", "net"],
         "net" => vec!["message", "compression"],
-        "rules" => vec!["message", "protocol", "policy"],
+        "rules" => vec!["message", "compression", "protocol", "policy"],
         "session" => vec!["message", "protocol", "policy", "rules"],
         "link" => vec!["message", "compression", "policy"],
         "config" => [PURE, &["net", "telemetry"]].concat(),
@@ -68,18 +73,18 @@ fn allowed_imports(module: &str) -> Vec<&'static str> {
 /// The imports and the calls that a file's layer does not allow.
 fn faults(source: &Source) -> Vec<String> {
     let module = source.module[0].as_str();
-    let paths = source.paths();
     let mut faults = Vec::new();
-    for path in &paths {
+    for path in &source.paths {
         let import = source.absolute(path).into_iter().next().unwrap_or_default();
         if import != module && !allowed_imports(module).contains(&import.as_str()) {
             faults.push(import);
         }
     }
+    let words: BTreeSet<_> = words(&source.code).collect();
     let is_used = |name: &&&str| {
         let in_path = |path: &String| format!("::{path}::").contains(&format!("::{name}::"));
         let is_called = name.starts_with('.') && source.code.contains(**name);
-        paths.iter().any(in_path) || is_called || words(&source.code).any(|word| word == **name)
+        source.paths.iter().any(in_path) || is_called || words.contains(**name)
     };
     if PURE.contains(&module) {
         faults.extend(IMPURE.iter().filter(is_used).map(ToString::to_string));

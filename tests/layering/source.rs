@@ -16,6 +16,9 @@ pub struct Source {
     pub module: Vec<String>,
     /// The text, less comments and tests.
     pub code: String,
+    pub paths: Vec<String>,
+    /// The names that the file itself declares, as opposed to re-exporting them.
+    pub definitions: BTreeSet<String>,
 }
 
 impl Source {
@@ -27,7 +30,8 @@ impl Source {
         let lines: Vec<_> =
             text.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
         // A visibility such as `pub(in crate::session)` imports nothing.
-        Self { file, module, code: lines.join("\n").replace("pub(in crate::", "pub(in ") }
+        let code = lines.join("\n").replace("pub(in crate::", "pub(in ");
+        Self { file, module, paths: paths(&code), definitions: definitions(&code), code }
     }
 
     /// Every file of the product.
@@ -49,38 +53,16 @@ impl Source {
         sources
     }
 
-    /// Every `a::b` path, with `a::{b, c}` spelt out as `a::b` and `a::c`.
-    pub fn paths(&self) -> Vec<String> {
-        let mut prefixes = vec![String::new()];
-        let mut paths = Vec::new();
-        let ends_path = |letter: char| !letter.is_alphanumeric() && !"_:".contains(letter);
-        for piece in self.code.split_inclusive(ends_path) {
-            let word = piece.trim_end_matches(ends_path);
-            let path = format!("{}{word}", prefixes.last().map_or("", String::as_str));
-            if piece.ends_with("::{") {
-                prefixes.push(path);
-                continue;
-            }
-            if path.contains("::") && !word.is_empty() {
-                paths.push(path);
-            }
-            if piece.ends_with('}') {
-                prefixes.pop();
-            }
-        }
-        paths
-    }
-
     /// The paths that the file depends on, which leaves out what it only re-exports.
-    pub fn used_paths(&self) -> Vec<String> {
+    pub fn used_paths(&self) -> Vec<&String> {
         let is_reexport = |statement: &str| {
             let line = statement.lines().find(|line| !line.is_empty()).unwrap_or_default();
             line.starts_with("pub") && words(line).take(3).any(|word| word == "use")
         };
         let rest = self.code.split_inclusive(';').filter(|statement| !is_reexport(statement));
         let used: BTreeSet<_> = rest.flat_map(words).collect();
-        let is_used = |path: &String| path.rsplit("::").next().is_some_and(|it| used.contains(it));
-        self.paths().into_iter().filter(is_used).collect()
+        let is_used = |path: &&String| path.rsplit("::").next().is_some_and(|it| used.contains(it));
+        self.paths.iter().filter(is_used).collect()
     }
 
     /// A path as seen from the crate's root. One that names another crate leads nowhere in ours.
@@ -97,14 +79,6 @@ impl Source {
         absolute
     }
 
-    /// Whether the file itself declares this name, as opposed to re-exporting it.
-    pub fn defines(&self, name: &str) -> bool {
-        self.code.lines().filter(|line| !line.starts_with(' ')).any(|line| {
-            let words: Vec<_> = words(line).take(6).collect();
-            words.windows(2).any(|pair| ITEM_KEYWORDS.contains(&pair[0]) && pair[1] == name)
-        })
-    }
-
     /// The types that get inherent methods in this file.
     pub fn implemented_types(&self) -> BTreeSet<&str> {
         let headers = self.code.lines().filter_map(|line| line.strip_prefix("impl"));
@@ -117,6 +91,38 @@ impl Source {
             })
             .collect()
     }
+}
+
+/// Every `a::b` path, with `a::{b, c}` spelt out as `a::b` and `a::c`.
+fn paths(code: &str) -> Vec<String> {
+    let mut prefixes = vec![String::new()];
+    let mut paths = Vec::new();
+    let ends_path = |letter: char| !letter.is_alphanumeric() && !"_:".contains(letter);
+    for piece in code.split_inclusive(ends_path) {
+        let word = piece.trim_end_matches(ends_path);
+        let path = format!("{}{word}", prefixes.last().map_or("", String::as_str));
+        if piece.ends_with("::{") {
+            prefixes.push(path);
+            continue;
+        }
+        if path.contains("::") && !word.is_empty() {
+            paths.push(path);
+        }
+        if piece.ends_with('}') {
+            prefixes.pop();
+        }
+    }
+    paths
+}
+
+fn definitions(code: &str) -> BTreeSet<String> {
+    let mut names = BTreeSet::new();
+    for line in code.lines().filter(|line| !line.starts_with(' ')) {
+        let words: Vec<_> = words(line).take(6).collect();
+        let items = words.windows(2).filter(|pair| ITEM_KEYWORDS.contains(&pair[0]));
+        names.extend(items.map(|pair| pair[1].to_owned()));
+    }
+    names
 }
 
 pub fn words(code: &str) -> impl Iterator<Item = &str> {

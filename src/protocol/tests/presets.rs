@@ -126,7 +126,7 @@ fn pomelo_never_runs_without_the_dictionary() {
     assert_eq!(read(&mut first, Side::Client, offer.clone()).message, pomelo(1, br#"{"sys":{}}"#));
     read(&mut first, Side::Server, pomelo(1, DICTIONARY));
 
-    let mut second = first.protocol().codec(&Opening::Stream, LIMIT);
+    let mut second = Codec::new(first.protocol().clone(), &Opening::Stream, LIMIT);
     assert_eq!(read(&mut second, Side::Client, offer.clone()).message, offer);
     read(&mut second, Side::Server, pomelo(1, br#"{"sys":{"useDict":true}}"#));
     assert_eq!(read(&mut second, Side::Client, binary(CODED_REQUEST)).route(), b"shop.buy");

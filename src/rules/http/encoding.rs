@@ -3,13 +3,11 @@
 use std::{borrow::Cow, io::Read};
 
 use http::{HeaderMap, header::CONTENT_ENCODING};
-use zlib_rs::{Inflate, InflateFlush, Status};
+
+use crate::compression::{Wrapper, inflate_whole};
 
 /// A few bytes can stand for gigabytes, so decoding stops here.
 const LARGEST_DECODED: usize = 1 << 20;
-const WINDOW_BITS: u8 = 15;
-/// Added to the window bits, it makes zlib expect a gzip header.
-const GZIP: u8 = 16;
 
 /// Who compressed a body.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,33 +24,17 @@ pub fn decode<'a>(headers: &HeaderMap, body: &'a [u8], sender: Sender) -> Option
     if lines.next().is_some() {
         return None;
     }
+    let inflate = |wrapper| inflate_whole(wrapper, body, LARGEST_DECODED);
     let decoded = match (&line.as_bytes().trim_ascii().to_ascii_lowercase()[..], sender) {
         (b"" | b"identity", _) => return Some(body.into()),
-        (b"gzip" | b"x-gzip", _) => inflate(Inflate::new(true, GZIP + WINDOW_BITS), body),
+        (b"gzip" | b"x-gzip", _) => inflate(Wrapper::Gzip),
         // Some senders leave out the zlib wrapper (RFC 9110, section 8.4.1.2).
-        (b"deflate", _) => inflate(Inflate::new(true, WINDOW_BITS), body)
-            .or_else(|| inflate(Inflate::new(false, WINDOW_BITS), body)),
+        (b"deflate", _) => inflate(Wrapper::Zlib).or_else(|| inflate(Wrapper::None)),
         (b"br", Sender::Server) => read(brotli_decompressor::Decompressor::new(body, 4096)),
         (b"zstd", Sender::Server) => read(ruzstd::decoding::StreamingDecoder::new(body).ok()?),
         _ => None,
     };
     decoded.map(Cow::Owned)
-}
-
-fn inflate(mut inflater: Inflate, body: &[u8]) -> Option<Vec<u8>> {
-    let (mut decoded, mut piece) = (Vec::new(), [0; 8192]);
-    loop {
-        let rest = &body[inflater.total_in() as usize..];
-        let status = inflater.decompress(rest, &mut piece, InflateFlush::NoFlush).ok()?;
-        decoded.extend(&piece[..inflater.total_out() as usize - decoded.len()]);
-        match status {
-            _ if decoded.len() > LARGEST_DECODED => return None,
-            Status::Ok => {}
-            // Whatever follows the end might mean something to the server.
-            Status::StreamEnd if inflater.total_in() == body.len() as u64 => return Some(decoded),
-            Status::StreamEnd | Status::BufError => return None,
-        }
-    }
 }
 
 fn read(decoder: impl Read) -> Option<Vec<u8>> {

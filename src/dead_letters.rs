@@ -25,13 +25,13 @@ use self::{
     outlet::{Line, Outlet, Priority},
     tally::Tally,
 };
-use super::metrics;
 use crate::{
     config,
     limits::{Account, Memory},
     message::{Failure, Outcome, Side},
     net::tls::TlsError,
     session::{LONGEST_PAYLOAD, Report, Undelivered, Verdict},
+    telemetry::metrics,
 };
 
 /// This many bytes of letters may wait for the file, and again for the webhook. A small `memory` gets
