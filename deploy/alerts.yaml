@@ -1,9 +1,10 @@
-# Prometheus alerts. docs/operations.md says what each means. They expect a scrape job named tideover.
+# Prometheus alerts. docs/operations.md says what each means. They work under any job name.
 groups:
   - name: tideover
     rules:
       - alert: TideoverDown
-        expr: up{job="tideover"} == 0
+        # A target that exported this metric in the last day is a sidecar.
+        expr: up == 0 and on (job, instance) last_over_time(tideover_config_valid[1d])
         for: 1m
         labels: { severity: critical }
         annotations:

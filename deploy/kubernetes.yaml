@@ -8,6 +8,8 @@ metadata:
 data:
   tideover.toml: |
     memory = "512MiB"  # half of the container's limit
+    # With 25 s for the last requests, this takes up to 175 s. The game's preStop has to outlast it.
+    drain = { accept = "30s", sessions = "2min" }
 
     [admin]
     listen = "0.0.0.0:9901"
@@ -34,7 +36,7 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9901"
     spec:
-      terminationGracePeriodSeconds: 60
+      terminationGracePeriodSeconds: 210
       securityContext:
         fsGroup: 65532
       initContainers:
@@ -87,7 +89,7 @@ spec:
           # Keeps the game up while tideover drains.
           lifecycle:
             preStop:
-              sleep: { seconds: 30 }
+              sleep: { seconds: 180 }
       volumes:
         - name: config
           projected:
@@ -103,6 +105,8 @@ spec:
         - name: state
           emptyDir: {}
 ---
+# TCP alone works on every cluster, and links then run without UDP. By default EKS and GKE refuse a
+# balancer with both protocols: kubernetes-eks.yaml and kubernetes-gke.yaml add UDP there.
 apiVersion: v1
 kind: Service
 metadata:
@@ -113,5 +117,4 @@ spec:
   selector: { app: game }
   ports:
     - { name: players, port: 7000 }
-    - { name: link-udp, port: 7443, protocol: UDP }
     - { name: link-tcp, port: 7443, protocol: TCP }

@@ -121,7 +121,7 @@ fn run(config: Config, requests: &Requests, announce: &Announce) -> Result<(), E
 async fn serve(running: Running, requests: &Requests) {
     loop {
         tokio::select! {
-                    () = requests.stop.notified() => return running.drain(STOP_PATIENCE).await,
+                    () = requests.stop.notified() => return running.finish(STOP_PATIENCE).await,
                     () = requests.network_changed.notified() => {
                         for proxy in running.proxies() {
          proxy.upstream().network_changed();

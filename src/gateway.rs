@@ -24,7 +24,7 @@ use futures_util::FutureExt;
 use tokio::time::sleep;
 
 pub(crate) use self::exchange::ExchangeContext;
-use self::{connection::Connection, dispatch::Dispatcher};
+use self::{connection::Connection, dispatch::Dispatcher, response::last_unless_switching};
 use crate::{
     accept::Rejection,
     config::{self, Live},
@@ -36,8 +36,6 @@ use crate::{
     relay::SessionContext,
 };
 
-/// This is longer than the minute for which balancers keep an idle connection, so they close first.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
 /// A connection counts for this much more while a request is in flight.
 const IN_FLIGHT_MEMORY: usize = 44 * 1024;
 
@@ -90,12 +88,21 @@ impl Gateway {
         let (handshake_timeout, idle_timeout) = if connection.client.linked {
             (Duration::MAX, None)
         } else {
-            (limits.handshake, Some(IDLE_TIMEOUT))
+            (limits.handshake, Some(limits.idle))
         };
         let mut first_head = pin!(sleep(handshake_timeout));
 
         let (dispatcher, handler) = (self.dispatcher.clone(), connection.clone());
-        let respond = move |request| dispatcher.respond(&handler, request);
+        let leaving = shutdown.leaving.clone();
+        let respond = move |request| {
+            let response = dispatcher.respond(&handler, request);
+            // Closing an idle connection would race with its next request, so the client is told.
+            if leaving.is_cancelled() {
+                response.map(last_unless_switching).boxed()
+            } else {
+                response
+            }
+        };
         let mut inbound = tokio::select! {
             biased;
             inbound = Inbound::accept(stream, limits.headers, idle_timeout, respond) => {

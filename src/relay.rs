@@ -29,7 +29,7 @@ use self::{
 pub(crate) use self::{reporter::Reporter, rule_state::RuleState};
 use crate::{
     host::FirstDial,
-    message::{Acceptance, Opening, Problem, Refusal, Side},
+    message::{Acceptance, Opening, Problem, Refusal},
     net::{Client, Peer},
     session::Session,
 };
@@ -96,7 +96,7 @@ pub async fn open(
     let terms = acceptance.terms.take();
     let mut task = Task::new(context, (&opening, client, permit), (rules, terms), prepare);
     if let Some(server) = server {
-        task.io.attach(Side::Server, server);
+        task.io.attach_server(server);
     }
     let rules = task.rules().clone();
     acceptance.terms = client.linked.then(|| rules.terms());

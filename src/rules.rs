@@ -15,7 +15,7 @@ mod spend;
 pub use self::{
     admission::{Admission, Decision, Guards, LATE_REPLY_WAIT, RecordName, Rejection, Step},
     deliveries::{ConnectionEnd, Deliveries, Outage},
-    identity::{Identity, PlayerSource, Presented, SecretPlace, TokenVerifier},
+    identity::{Identity, KeyFetch, PlayerSource, Presented, SecretPlace, TokenVerifier},
     players::{Player, Players},
     rate::RateCheck,
     route::{

@@ -12,6 +12,7 @@ use http::{HeaderMap, Method, StatusCode};
 use parking_lot::RwLock;
 
 pub(crate) use self::pool::{Lease, Pool};
+pub use self::server::Destination;
 use self::{deflate::DeflateSupport, servers::Servers};
 use crate::{
     carrier::Edge,
@@ -35,6 +36,12 @@ pub struct Upstream {
     state: State,
     memory: Arc<Memory>,
     pub deflate: DeflateSupport,
+}
+
+/// The server's side of a session.
+pub struct ServerConnection {
+    pub peer: Box<dyn Peer>,
+    pub destination: Arc<Destination>,
 }
 
 /// The upstream under one version of the settings. A reload does not affect open connections.
@@ -110,9 +117,13 @@ impl Upstream {
         opening: &Opening,
         client: &Client,
         player: Option<Digest>,
-    ) -> Result<(Acceptance, Box<dyn Peer>), Refusal> {
+    ) -> Result<(Acceptance, ServerConnection), Refusal> {
         let opened = match (self.kind(), opening) {
-            (UpstreamKind::Link(edge), _) => edge.open(opening, client).await,
+            (UpstreamKind::Link(edge), _) => edge.open(opening, client).await.map(|(yes, peer)| {
+                let destination =
+                    Destination { endpoint: edge.upstream()[0].clone(), address: None };
+                (yes, ServerConnection { peer, destination: Arc::new(destination) })
+            }),
             (UpstreamKind::Direct(servers), Opening::WebSocket(upgrade))
                 if servers.speak_http() =>
             {
@@ -120,7 +131,9 @@ impl Upstream {
             }
             (UpstreamKind::Direct(servers), Opening::Stream) if !servers.speak_http() => {
                 let dialled = servers.dial(servers.affinity(player), client).await;
-                Ok((Acceptance::default(), raw_peer(dialled.map_err(Problem::from)?.1)))
+                let (server, stream) = dialled.map_err(Problem::from)?;
+                let (peer, destination) = (raw_peer(stream), server.destination.clone());
+                Ok((Acceptance::default(), ServerConnection { peer, destination }))
             }
             // An edge can ask for anything, and a raw tunnel to a web server would pass every rule.
             (UpstreamKind::Direct(_), _) => {
@@ -186,7 +199,7 @@ async fn open_websocket(
     mut upgrade: Upgrade,
     client: &Client,
     player: Option<Digest>,
-) -> Result<(Acceptance, Box<dyn Peer>), Refusal> {
+) -> Result<(Acceptance, ServerConnection), Refusal> {
     let config::Proxy { rules, http, trusted, .. } = &*servers.settings;
     // Otherwise an edge could name `X-Forwarded-For` in `Connection`, and have it removed.
     strip_hop_headers(&mut upgrade.headers);
@@ -199,7 +212,9 @@ async fn open_websocket(
     let timeout = http.timeout(&Method::GET, upgrade.target.path()).unwrap_or(Duration::MAX);
     let handshake = websocket::connect(stream, &host, upgrade, rules.limits.message);
     let cause = match tokio::time::timeout(timeout, handshake).await {
-        Ok(Ok(opened)) => return Ok(opened),
+        Ok(Ok((yes, peer))) => {
+            return Ok((yes, ServerConnection { peer, destination: server.destination.clone() }));
+        }
         Ok(Err(UpgradeError::Refused(refusal))) => return Err(*refusal),
         Ok(Err(error)) => {
             tracing::warn!("{server}: {error}");

@@ -12,6 +12,7 @@ use crate::{
     message::{Digest, Outcome, Reason},
     relay::{Command, Snapshot},
     telemetry::journal::{Entry, Trace},
+    upstream::Destination,
 };
 
 /// One answer has at most this many rows.
@@ -40,7 +41,7 @@ pub async fn answer(request: &Request<()>, proxies: &[Proxy]) -> Response {
 }
 
 async fn list_sessions(proxies: &[Proxy], query: &str) -> Answer {
-    let query = Query::parse(query, &["player", "address", "after"])?;
+    let query = Query::parse(query, &["player", "address", "upstream", "after"])?;
     let (player, address) =
         (query.player()?, query.get("address", "an IP address", |text| text.parse().ok())?);
     let after = query.session("after")?.unwrap_or(0);
@@ -51,8 +52,10 @@ async fn list_sessions(proxies: &[Proxy], query: &str) -> Answer {
         }
     })
     .await;
+    let upstream = query.0.get("upstream").map(|name| name.trim().to_lowercase());
     snapshots.retain(|session| {
         session.number > after
+            && upstream.as_ref().is_none_or(|name| leads_to(session, name))
             && is_player(session.player, player)
             && address.is_none_or(|address: std::net::IpAddr| session.address.ip() == address)
     });
@@ -135,6 +138,16 @@ fn is_player(player: Option<Digest>, wanted: Option<u64>) -> bool {
     wanted.is_none() || player.map(Digest::short) == wanted
 }
 
+/// A server goes by its entry in `upstream`, with or without the scheme, or by its address.
+fn leads_to(session: &Snapshot, name: &str) -> bool {
+    session.upstream.as_deref().is_some_and(|Destination { endpoint, address }| {
+        let name = name.split_once("://").map_or(name, |(_, rest)| rest).trim_end_matches('/');
+        name == endpoint.authority()
+            || name == endpoint.host
+            || address.is_some_and(|it| name == it.to_string() || name == it.ip().to_string())
+    })
+}
+
 fn no_such_session() -> (StatusCode, String) {
     (StatusCode::NOT_FOUND, "there is no such session".into())
 }
@@ -144,6 +157,8 @@ fn session_json(session: &Snapshot) -> Value {
         "session": session.number,
         "address": session.address,
         "linked": session.linked,
+        "upstream": session.upstream.as_ref().map(|to| to.endpoint.to_string()),
+        "upstream_address": session.upstream.as_ref().and_then(|to| to.address),
         "player": session.player.map(|player| player.to_string()),
         "seconds": session.age.as_secs(),
         "held_seconds": session.held_for.map(|time| time.as_secs()),

@@ -50,6 +50,12 @@ impl Listener {
         opening: Opening,
         client: Client,
     ) {
+        if let Opening::WebSocket(upgrade) = &opening
+            && let Some(identity) = &self.settings.get().rules.player
+            && let Some(fetch) = identity.fetch_key(&upgrade.target, &upgrade.headers)
+        {
+            fetch.await;
+        }
         match opening {
             Opening::Http => {
                 let terms = Some(self.settings.get().http.terms());

@@ -16,6 +16,7 @@ use crate::{
         tls::{self, TlsError},
     },
     relay::{Command, Reporter, RuleState, SessionContext, Sessions},
+    rules::TokenVerifier,
     telemetry::journal::Journal,
     upstream::{Upstream, UpstreamKind},
 };
@@ -44,6 +45,7 @@ impl Proxy {
     ) -> Result<Self, TlsError> {
         let Resources { memory, shutdown, .. } = resources;
         let first = Arc::new(first);
+        first.token_verifiers().for_each(TokenVerifier::follow_keys);
         let settings = Live::new(first.clone());
         let (store, dry_run_store) = (resources.store.clone(), resources.dry_run_store.clone());
         let rules = Arc::new(RuleState::new(name, store, dry_run_store, memory));
@@ -160,6 +162,7 @@ impl Proxy {
                 live.set(new);
             }
         }
+        update.settings.token_verifiers().for_each(TokenVerifier::follow_keys);
         self.settings.set(update.settings);
         self.sessions().tell_all(&Command::Reload);
     }

@@ -1,16 +1,20 @@
 //! The life of a configuration: start, reload and drain.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use tokio::{task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{error::StartError, names, proxy::Proxy, resources::Resources};
 use crate::{
-    config::{Config, Endpoint, Scheme},
+    config::{Config, Drain, Endpoint, Scheme},
     limits::Memory,
     net::{self, tls},
     relay::Command,
+    session::Rules,
     store::Store,
 };
 
@@ -32,7 +36,9 @@ pub struct Status {
     pub proxies: Arc<[Proxy]>,
     pub memory: Arc<Memory>,
     store: Store,
-    draining: CancellationToken,
+    /// These are the rules at the start, until a reload has replaced them.
+    first_rules: Vec<Weak<Rules>>,
+    leaving: CancellationToken,
 }
 
 /// Binds every listener and starts to serve.
@@ -89,7 +95,12 @@ impl Running {
             proxies: self.proxies.clone(),
             memory: self.resources.memory.clone(),
             store: self.resources.store.clone(),
-            draining: self.resources.shutdown.draining.clone(),
+            first_rules: self
+                .proxies
+                .iter()
+                .map(|it| Arc::downgrade(&it.settings().rules))
+                .collect(),
+            leaving: self.resources.shutdown.leaving.clone(),
         }
     }
 
@@ -112,9 +123,24 @@ impl Running {
         Ok(())
     }
 
-    /// Refuses new work, and waits up to `limit` for the rest. The listeners stay open, since a
-    /// dropped player may come back for a reply.
-    pub async fn drain(&self, limit: Duration) {
+    /// Goes through the stages of a drain. The listeners stay open to the end, since a dropped
+    /// player may come back for a reply.
+    pub async fn drain(&self, stages: Drain) {
+        let shutdown = &self.resources.shutdown;
+        if !stages.accept.is_zero() {
+            shutdown.leaving.cancel();
+            tokio::time::sleep(stages.accept).await;
+        }
+        if !stages.sessions.is_zero() {
+            shutdown.refusing.cancel();
+            shutdown.clients.close();
+            let _ = timeout(stages.sessions, shutdown.clients.wait()).await;
+        }
+        self.finish(stages.requests).await;
+    }
+
+    /// The last stage of a drain: refuses new work, and waits up to `limit` for the rest.
+    pub async fn finish(&self, limit: Duration) {
         let shutdown = &self.resources.shutdown;
         shutdown.draining.cancel();
         tokio::time::sleep(READ_GRACE).await;
@@ -151,16 +177,31 @@ impl Drop for Running {
 impl Status {
     /// The error says why the process should get no new clients.
     pub async fn readiness(&self) -> Result<(), &'static str> {
-        if self.draining.is_cancelled() {
+        if self.leaving.is_cancelled() {
             return Err("draining");
         }
-        if !self.store.is_ready() {
-            return Err("the store has not taken a write yet; see the log");
-        }
+        self.startup()?;
         for proxy in self.proxies.iter() {
             if !proxy.upstream().is_ready().await {
                 return Err("no upstream takes connections");
             }
+        }
+        Ok(())
+    }
+
+    /// The error names what has not worked since the start. A later fault does not count, since it
+    /// would take every replica out at once.
+    pub fn startup(&self) -> Result<(), &'static str> {
+        if !self.store.is_ready() {
+            return Err("the store has not taken a write yet; see the log");
+        }
+        let lacks_keys = |(proxy, first): (&Proxy, &Weak<Rules>)| {
+            let settings = proxy.settings();
+            first.as_ptr() == Arc::as_ptr(&settings.rules)
+                && !settings.token_verifiers().all(|verifier| verifier.has_keys())
+        };
+        if self.proxies.iter().zip(&self.first_rules).any(lacks_keys) {
+            return Err("the keys of `jwks` have not been fetched yet; see the log");
         }
         Ok(())
     }

@@ -91,7 +91,7 @@ impl<'a> Process<'a> {
                 },
             }
         }
-        info!("draining, for at most {}", humantime::format_duration(self.config.drain));
+        info!("draining, for at most {}", humantime::format_duration(self.config.drain.total()));
         // Some supervisors send SIGTERM twice, so only Ctrl-C cuts the drain short.
         let interrupted = async { while signals.next().await != Signal::Interrupt {} };
         tokio::select! {

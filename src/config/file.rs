@@ -1,27 +1,26 @@
 //! The top of the file: the settings of the whole process.
 
-use std::{collections::HashSet, net::IpAddr, path::Path, time::Duration};
+use std::{collections::HashSet, net::IpAddr, path::Path};
 
 use schemars::{JsonSchema, schema_for};
 use serde::Deserialize;
 
 use super::{
-    Admin, ConfigError, Endpoint, Fleet, Proxy, Reports,
+    Admin, ConfigError, Drain, Endpoint, Fleet, Proxy, Reports,
     admin::AdminTable,
     diagnostic::{At, Mistake, optional},
     environment::{self, Lookup},
+    life_cycle::DrainKey,
     limits::LimitsTable,
     proxy::ProxyTable,
     requirements,
     route::RouteTable,
     state::{FleetTable, ReportsTable, State},
     text,
-    units::{Size, Time},
+    units::Size,
     values::Tables,
 };
 
-/// A drain of this length ends within the 30 s that Kubernetes allows by default.
-const DEFAULT_DRAIN: Duration = Duration::from_secs(25);
 const DEFAULT_MEMORY: usize = 1 << 30;
 
 #[derive(Clone, Debug)]
@@ -31,8 +30,7 @@ pub struct Config {
     pub state_limit: u64,
     pub reports: Reports,
     pub fleet: Option<Fleet>,
-    /// A shutdown waits this long for pending requests.
-    pub drain: Duration,
+    pub drain: Drain,
     /// All sessions and requests together may hold this many bytes.
     pub memory: usize,
     pub admin: Option<Admin>,
@@ -96,8 +94,8 @@ pub(super) struct FileTable {
     #[serde(default)]
     reports: ReportsTable,
     fleet: Option<FleetTable>,
-    /// How long a shutdown waits for pending requests.
-    drain: Option<Time>,
+    /// How long a shutdown waits for pending requests, or a table of its stages.
+    drain: Option<DrainKey>,
     /// What sessions, requests and the records of `state = "memory"` may hold in memory together.
     memory: Option<Size>,
     admin: Option<AdminTable>,
@@ -126,7 +124,7 @@ impl FileTable {
         }
         self.check_names()?;
         self.check_ports(admin.as_ref())?;
-        let drain = self.drain.map_or(DEFAULT_DRAIN, |time| time.0);
+        let drain = DrainKey::build(self.drain.as_ref());
         let memory = self.memory.map(|size| size.0);
         let state_limit = state.limit(&self.state_limit, memory)?;
         let reports = self.reports.build(&state, folder)?;

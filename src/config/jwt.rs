@@ -1,19 +1,24 @@
 //! The `jwt` table, and the verifier that it builds.
 
+mod keys;
+mod remote;
+
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use jsonwebtoken::{DecodingKey, Validation, errors::ErrorKind};
+use jsonwebtoken::{DecodingKey, Validation, decode, decode_header, errors::ErrorKind};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use self::{keys::Key, remote::RemoteKeys};
 use super::Secret;
 use crate::{
     message::{Digest, Unprotected},
-    rules::TokenVerifier,
+    net::http::ServiceUrl,
+    rules::{KeyFetch, TokenVerifier},
     telemetry,
 };
 
@@ -29,6 +34,8 @@ pub(super) struct JwtTable {
     secret: Option<Secret>,
     /// A PEM file with one or more public keys, for RSA, ECDSA and EdDSA.
     key: Option<String>,
+    /// A JSON Web Key Set: a file, or an https:// or http:// URL.
+    jwks: Option<Secret>,
     /// What the token's `iss` must be.
     issuer: Option<String>,
     /// What the token's `aud` must be. Without it, a token that has one is not taken.
@@ -39,18 +46,26 @@ pub(super) struct JwtTable {
 struct Verifier {
     claim: String,
     name: Option<String>,
-    /// There are several while the game's keys are being rotated.
-    keys: Vec<(DecodingKey, Validation)>,
+    validation: Validation,
+    keys: Keys,
+}
+
+/// There are several while the game's keys are being rotated.
+#[derive(Debug)]
+enum Keys {
+    Fixed(Arc<[Key]>),
+    Remote(Arc<RemoteKeys>),
 }
 
 impl JwtTable {
     pub fn build(&self, folder: &Path) -> Result<Arc<dyn TokenVerifier>, String> {
-        let keys = self.keys(folder)?.into_iter().map(|key| {
-            let validation = self.validation(&key);
-            (key, validation)
-        });
         let (claim, name) = (self.claim().to_owned(), self.name().map(str::to_owned));
-        Ok(Arc::new(Verifier { claim, name, keys: keys.collect() }))
+        Ok(Arc::new(Verifier {
+            claim,
+            name,
+            validation: self.validation(),
+            keys: self.keys(folder)?,
+        }))
     }
 
     /// Whether the players of two issuers would share records, since neither table has a `name`.
@@ -68,14 +83,14 @@ impl JwtTable {
 
     /// Stands for whoever chooses the players' names. With no `issuer`, the key tells who that is.
     fn issuer(&self) -> Digest {
-        let key = self.key.as_deref().or(self.secret.as_ref().map(|secret| secret.expose()));
+        let key =
+            self.key.as_deref().or(self.secret.as_ref().or(self.jwks.as_ref()).map(Secret::expose));
         Digest::of([self.claim(), self.issuer.as_deref().or(key).unwrap_or_default()])
     }
 
-    fn validation(&self, key: &DecodingKey) -> Validation {
-        // The key alone decides the family of algorithms, whatever a token's header says.
-        let mut validation = Validation::new_for_family(key.family());
-        validation.validate_nbf = true;
+    fn validation(&self) -> Validation {
+        // Each token's key decides on the algorithm.
+        let mut validation = Validation { validate_nbf: true, ..Validation::default() };
         validation.required_spec_claims.clear();
         if let Some(issuer) = &self.issuer {
             validation.set_issuer(&[issuer]);
@@ -89,59 +104,52 @@ impl JwtTable {
     }
 
     pub fn key_file(&self, folder: &Path) -> Option<PathBuf> {
-        self.key.as_ref().map(|path| folder.join(path.trim()))
+        let jwks = self.jwks.as_ref().map(Secret::expose).filter(|_| self.jwks_url().is_none());
+        self.key.as_deref().or(jwks).map(|path| folder.join(path.trim()))
     }
 
-    fn keys(&self, folder: &Path) -> Result<Vec<DecodingKey>, String> {
-        let path = match (&self.secret, self.key_file(folder)) {
-            // Whoever has the public key could then sign for any player.
-            (Some(secret), None) if secret.expose().contains("-----BEGIN") => {
-                return Err(
-                    "`secret` holds a PEM key: put it in a file, and name that in `key`".into()
-                );
-            }
-            (Some(secret), None) => {
-                let key = DecodingKey::from_secret(secret.expose().as_bytes());
-                return key
-                    .map(|key| vec![key])
-                    .map_err(|error| format!("this `secret` cannot be used: {error}"));
-            }
-            (None, Some(path)) => path,
-            _ => return Err("`jwt` takes exactly one of `secret` and `key`".into()),
+    fn jwks_url(&self) -> Option<&str> {
+        self.jwks.as_ref().map(Secret::expose).filter(|text| text.contains("://"))
+    }
+
+    fn keys(&self, folder: &Path) -> Result<Keys, String> {
+        let from_file = |parse: fn(&[u8]) -> Result<Vec<Key>, String>| {
+            let path = self.key_file(folder).unwrap_or_default();
+            let name = path.display();
+            let bytes = std::fs::read(&path).map_err(|error| format!("{name}: {error}"))?;
+            Ok(Keys::Fixed(parse(&bytes).map_err(|cause| format!("{name} {cause}"))?.into()))
         };
-        let pem = std::fs::read(&path).map_err(|error| format!("{}: {error}", path.display()))?;
-        // A private RSA key would be taken, and then verify no token.
-        if memchr::memmem::find(&pem, b"PRIVATE KEY-----").is_some() {
-            let path = path.display();
-            return Err(format!(
-                "{path} holds a private key: `openssl pkey -pubout` gives the public one"
-            ));
+        match (&self.secret, &self.key, &self.jwks) {
+            // Whoever has the public key could then sign for any player.
+            (Some(secret), None, None) if secret.expose().contains("-----BEGIN") => {
+                Err("`secret` holds a PEM key: put it in a file, and name that in `key`".into())
+            }
+            (Some(secret), None, None) => DecodingKey::from_secret(secret.expose().as_bytes())
+                .map(|key| Keys::Fixed([key.into()].into()))
+                .map_err(|error| format!("this `secret` cannot be used: {error}")),
+            (None, Some(_), None) => from_file(keys::from_pem),
+            (None, None, Some(_)) if let Some(url) = self.jwks_url() => {
+                let url = ServiceUrl::parse(url).map_err(|cause| format!("`jwks` {cause}"))?;
+                RemoteKeys::at(url).map(Keys::Remote).map_err(|error| error.to_string())
+            }
+            (None, None, Some(_)) => from_file(keys::from_jwks),
+            _ => Err("`jwt` takes exactly one of `secret`, `key` and `jwks`".into()),
         }
-        let pem = String::from_utf8_lossy(&pem);
-        let mut keys = Vec::new();
-        // The library reads only the first block of a file.
-        for (start, _) in pem.match_indices("-----BEGIN") {
-            let end = pem[start + 1..].find("-----BEGIN").map_or(pem.len(), |at| start + 1 + at);
-            let readers =
-                [DecodingKey::from_rsa_pem, DecodingKey::from_ec_pem, DecodingKey::from_ed_pem];
-            let key = readers.into_iter().find_map(|read| read(pem[start..end].as_bytes()).ok());
-            keys.push(key.ok_or_else(|| {
-                let line = pem[..start].matches('\n').count() + 1;
-                format!("{} holds no public key in the PEM block at line {line}", path.display())
-            })?);
-        }
-        if keys.is_empty() {
-            return Err(format!("{} holds no public key in PEM form", path.display()));
-        }
-        Ok(keys)
     }
 }
 
 impl Verifier {
     fn verify(&self, token: &str) -> Result<String, Unprotected> {
+        let header = decode_header(token).map_err(|_| Unprotected::TokenMalformed)?;
+        let keys = match &self.keys {
+            Keys::Fixed(keys) => keys.clone(),
+            Keys::Remote(remote) => remote.current(),
+        };
+        let mut validation = self.validation.clone();
+        validation.algorithms = vec![header.alg];
         let mut fault = Unprotected::TokenSignature;
-        for (key, validation) in &self.keys {
-            let error = match jsonwebtoken::decode::<Map<String, Value>>(token, key, validation) {
+        for key in keys.iter().filter(|key| key.suits(header.kid.as_deref(), header.alg)) {
+            let error = match decode::<Map<String, Value>>(token, &key.decoding, &validation) {
                 Ok(token) => {
                     return match token.claims.get(&self.claim) {
                         Some(Value::String(name)) if !name.is_empty() => Ok(name.clone()),
@@ -175,6 +183,35 @@ impl TokenVerifier for Verifier {
     }
 
     fn subject(&self, token: &str) -> Option<String> {
-        self.verify(token).map_err(telemetry::unprotected).ok()
+        let subject = self.verify(token);
+        if subject == Err(Unprotected::TokenSignature)
+            && let Keys::Remote(remote) = &self.keys
+        {
+            // A token in a message cannot wait for a new key, but the next one will find it.
+            remote.refresh();
+        }
+        subject.map_err(telemetry::unprotected).ok()
+    }
+
+    fn follow_keys(&self) {
+        if let Keys::Remote(remote) = &self.keys {
+            remote.follow();
+        }
+    }
+
+    fn has_keys(&self) -> bool {
+        match &self.keys {
+            Keys::Fixed(_) => true,
+            Keys::Remote(remote) => remote.is_loaded(),
+        }
+    }
+
+    fn fetch_key(&self, token: &str) -> Option<KeyFetch> {
+        let Keys::Remote(remote) = &self.keys else { return None };
+        let header = decode_header(token).ok()?;
+        if remote.current().iter().any(|key| key.suits(header.kid.as_deref(), header.alg)) {
+            return None;
+        }
+        Some(Box::pin(remote.refresh()?))
     }
 }

@@ -15,6 +15,7 @@ pub struct Limits {
     pub sessions_per_link: usize,
     pub headers: usize,
     pub handshake: Duration,
+    pub idle: Duration,
     pub connect: Duration,
     /// This takes the place of `connect` on an edge whose origin does not answer at all.
     pub connect_in_outage: Duration,
@@ -40,6 +41,8 @@ pub(super) struct LimitsTable {
     headers: Option<Size>,
     /// The time that a new connection has for TLS and its first request's head.
     handshake: Option<Period>,
+    /// How long a client's HTTP connection is kept between requests. A balancer must close first.
+    idle: Option<Period>,
     /// The time for reaching the server, retries included. On an edge, for reaching the origin.
     connect: Option<Period>,
     /// Open connections from clients.
@@ -63,6 +66,8 @@ impl LimitsTable {
             sessions_per_link: self.sessions_per_link.map_or(64, Count::get),
             headers: self.headers.map_or(64 << 10, |size| size.0),
             handshake: self.handshake.map_or(Duration::from_secs(10), |time| time.0),
+            // Most balancers keep an idle connection for a minute.
+            idle: self.idle.map_or(Duration::from_secs(75), |time| time.0),
             connect: self.connect.map_or(Duration::from_secs(5), |time| time.0),
             connect_in_outage: self.connect.map_or(Duration::from_secs(60), |time| time.0),
             connections: self.connections.map_or(200_000, Count::get),

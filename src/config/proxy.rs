@@ -26,7 +26,7 @@ use super::{
 use crate::{
     net::Networks,
     protocol::{Protocol, Template},
-    rules::http::HttpRules,
+    rules::{Identity, TokenVerifier, http::HttpRules},
     session::{Retry, Route, Rules},
 };
 
@@ -62,6 +62,10 @@ impl Proxy {
     /// Any HTTP request may carry a key. On a byte stream, only a player's records are stored.
     pub fn may_store(&self) -> bool {
         self.upstream[0].scheme.is_web() || !self.is_edge() && self.rules.player.is_some()
+    }
+
+    pub fn token_verifiers(&self) -> impl Iterator<Item = &dyn TokenVerifier> {
+        self.rules.player.iter().flat_map(Identity::verifiers)
     }
 
     /// Lists the certificates and keys that this proxy names. A change to one calls for a reload.

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use url::{Position, Url};
 
 use super::{
     Endpoint, Scheme, Secret,
     diagnostic::{At, Mistake, optional},
     units::Size,
 };
+use crate::net::http::ServiceUrl;
 
 /// Where records that outlive a session are kept.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,17 +25,8 @@ pub enum State {
 pub struct Reports {
     /// With no file, dead letters go to the log.
     pub file: Option<PathBuf>,
-    pub webhook: Option<Webhook>,
+    pub webhook: Option<ServiceUrl>,
     pub payloads: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Webhook {
-    pub server: Endpoint,
-    /// This is the value of the `Host` header.
-    pub host: String,
-    /// The path and query often hold a token.
-    pub target: Secret,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -133,21 +124,9 @@ impl ReportsTable {
             (None, State::Folder(state)) => Some(state.join("dead-letters.jsonl")),
             (None, _) => None,
         };
-        let webhook = optional(&self.webhook, |url| Webhook::parse(url.expose()))?;
+        let webhook = optional(&self.webhook, |url| {
+            ServiceUrl::parse(url.expose()).map_err(|cause| format!("`webhook` {cause}"))
+        })?;
         Ok(Reports { file, webhook, payloads: self.payloads })
-    }
-}
-
-impl Webhook {
-    fn parse(text: &str) -> Result<Self, String> {
-        let url = Url::parse(text).map_err(|error| format!("`webhook` is not a URL: {error}"))?;
-        let scheme = match url.scheme() {
-            "http" => Scheme::Http,
-            "https" => Scheme::Https,
-            _ => return Err("`webhook` is an http:// or https:// URL".into()),
-        };
-        let host = &url[Position::BeforeUsername..Position::AfterPort];
-        let target = url[Position::BeforePath..Position::AfterQuery].into();
-        Ok(Self { server: Endpoint::with_scheme(scheme, host)?, host: host.into(), target })
     }
 }

@@ -1,15 +1,11 @@
 //! Posts each dead letter to a URL.
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::{error::Error, time::Duration};
 
 use bytes::Bytes;
 use data_encoding::HEXLOWER;
 use futures_util::{StreamExt, stream};
-use http::{
-    Request,
-    header::{CONTENT_TYPE, HOST},
-};
-use rustls::ClientConfig;
+use http::{Method, Request, header::CONTENT_TYPE};
 use tokio::{
     sync::mpsc,
     time::{sleep, timeout},
@@ -17,13 +13,10 @@ use tokio::{
 
 use super::outlet::Queued;
 use crate::{
-    config,
     message::Digest,
     net::{
-        Stream,
-        http::{Outbound, full},
-        tcp,
-        tls::{self, TlsError},
+        http::{ServiceClient, ServiceUrl, full},
+        tls::TlsError,
     },
     policy::Backoff,
     telemetry::metrics,
@@ -37,15 +30,11 @@ const BACKOFF: Backoff =
     Backoff { first: Duration::from_millis(500), cap: Duration::from_secs(40) };
 
 #[derive(Clone)]
-pub(super) struct Webhook {
-    url: config::Webhook,
-    tls: Option<Arc<ClientConfig>>,
-}
+pub(super) struct Webhook(ServiceClient);
 
 impl Webhook {
-    pub fn new(url: &config::Webhook) -> Result<Self, TlsError> {
-        let tls = url.server.scheme.is_tls().then(|| tls::client_config(None, None)).transpose()?;
-        Ok(Self { url: url.clone(), tls: tls.map(Arc::new) })
+    pub fn new(url: &ServiceUrl) -> Result<Self, TlsError> {
+        ServiceClient::new(url).map(Self)
     }
 
     pub async fn post(self, mut queue: mpsc::UnboundedReceiver<Queued>) {
@@ -58,7 +47,7 @@ impl Webhook {
             let sent = timeout(TIMEOUT, self.send(line.json.clone())).await;
             let Err(error) = sent.unwrap_or_else(|late| Err(late.into())) else { return };
             if tried == 1 {
-                tracing::warn!("the webhook at {} failed: {error}", self.url.server.authority());
+                tracing::warn!("the webhook at {} failed: {error}", self.0.url);
             }
             let pause = BACKOFF.full_jitter(tried - 1, &mut rand::rng());
             sleep(pause).await;
@@ -67,21 +56,10 @@ impl Webhook {
     }
 
     async fn send(&self, json: Bytes) -> Result<(), Box<dyn Error + Send + Sync>> {
-        let server = &self.url.server;
-        let tcp = tcp::connect((server.host.as_str(), server.port)).await?;
-        let stream: Stream = match &self.tls {
-            Some(config) => Box::new(tls::connect(config.clone(), &server.host, tcp).await?),
-            None => Box::new(tcp),
-        };
-        let request = Request::post(self.url.target.expose())
-            .header(HOST, &self.url.host)
+        let request = Request::builder()
+            .method(Method::POST)
             .header(CONTENT_TYPE, "application/json")
-            .header("idempotency-key", HEXLOWER.encode(&Digest::of([&json]).0))
-            .body(full(json))?;
-        let response = Outbound::handshake(stream).await?.send(Box::new(request), drop).await;
-        match response.map_err(|error| error.cause)?.status() {
-            status if status.is_success() => Ok(()),
-            status => Err(format!("status {status}").into()),
-        }
+            .header("idempotency-key", HEXLOWER.encode(&Digest::of([&json]).0));
+        self.0.send(request, full(json)).await.map(drop)
     }
 }

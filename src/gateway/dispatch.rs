@@ -68,15 +68,34 @@ impl Dispatcher {
         let page = match PageRequest::of(&request) {
             // A browser applies no CORS to a WebSocket.
             Some(page) if !websocket::is_offer(request.headers()) => page,
-            _ => return self.dispatch(connection, request),
+            _ => return self.dispatch_with_key(connection, request),
         };
-        let response = self.dispatch(connection, request);
+        let response = self.dispatch_with_key(connection, request);
         let (this, connection) = (self.clone(), connection.clone());
         Box::pin(async move {
             let ask_server =
                 async |probe| Box::pin(forward::probe(&this.exchanges, &connection, probe)).await;
             this.cors.complete(&page, response.await, ask_server).await
         })
+    }
+
+    /// Holds a request back while the key of its token is being fetched.
+    fn dispatch_with_key(
+        self: &Arc<Self>,
+        connection: &Arc<Connection>,
+        request: Request<Body>,
+    ) -> BoxFuture<'static, Response<Body>> {
+        let fetch = self
+            .settings
+            .get()
+            .rules
+            .player
+            .as_ref()
+            .zip(request.uri().path_and_query())
+            .and_then(|(it, target)| it.fetch_key(target, request.headers()));
+        let Some(fetch) = fetch else { return self.dispatch(connection, request) };
+        let (this, connection) = (self.clone(), connection.clone());
+        fetch.then(move |()| this.dispatch(&connection, request)).boxed()
     }
 
     fn dispatch(
@@ -98,8 +117,9 @@ impl Dispatcher {
         } else if tunnel::is_requested(request.method(), request.headers()) {
             let (client, charge) =
                 (hyper::upgrade::on(&mut request), connection.charge(tunnel::MEMORY));
+            let held = (charge, self.exchanges.shutdown.clients.token());
             let response = plain::start(&self.exchanges, connection, request);
-            response.map(|response| tunnel::start_if_switched(client, response, charge)).boxed()
+            response.map(|response| tunnel::start_if_switched(client, response, held)).boxed()
         } else {
             count_if_unprotected(&request, &settings);
             plain::start(&self.exchanges, connection, request)

@@ -1,6 +1,6 @@
 //! Builds the responses that the sidecar makes itself.
 
-use http::{HeaderValue, Response, header::CONNECTION};
+use http::{HeaderValue, Response, StatusCode, header::CONNECTION};
 
 use super::cors::OwnError;
 use crate::{
@@ -17,6 +17,10 @@ pub(super) fn refuse(refusal: impl Into<Refusal>) -> Response<Body> {
         response.extensions_mut().insert(OwnError);
     }
     response
+}
+
+pub(super) fn last_unless_switching(response: Response<Body>) -> Response<Body> {
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS { response } else { last(response) }
 }
 
 /// Closes the connection after this response.

@@ -7,6 +7,7 @@ use http::{
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncWriteExt, copy_bidirectional};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::{
     limits::Charge,
@@ -40,21 +41,21 @@ pub(super) fn pass_request(from: &HeaderMap, to: &mut HeaderMap) {
     to.append(CONNECTION, HeaderValue::from_static("Upgrade"));
 }
 
-/// Starts to copy if `response` is the server's 101. `charge` is kept until the tunnel ends.
+/// Starts to copy if `response` is the server's 101. `held` is kept until the tunnel ends.
 pub(super) fn start_if_switched(
     client: OnUpgrade,
     mut response: Response<Body>,
-    charge: Charge,
+    held: (Charge, TaskTrackerToken),
 ) -> Response<Body> {
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         let server = hyper::upgrade::on(&mut response);
-        tokio::spawn(run(client, server, charge));
+        tokio::spawn(run(client, server, held));
     }
     response
 }
 
 /// Copies bytes in both directions until both have ended or one fails.
-async fn run(client: OnUpgrade, server: OnUpgrade, _charge: Charge) {
+async fn run(client: OnUpgrade, server: OnUpgrade, _held: (Charge, TaskTrackerToken)) {
     let (Ok(client), Ok(server)) = tokio::join!(client, server) else { return };
     let ((mut client, early), mut server) = (Wire::take_back(client), TokioIo::new(server));
     let copy = async {

@@ -120,7 +120,7 @@ impl Unprotected {
             Self::TokenSignature => (
                 "token_signature",
                 "a token is not signed with any key of `player.jwt`, so it names no player; \
-                 during a rotation, put both keys in the `key` file",
+                 during a rotation, put both keys in the `key` file or the `jwks`",
             ),
             Self::TokenExpired => (
                 "token_expired",

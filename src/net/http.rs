@@ -5,6 +5,7 @@ pub mod head;
 mod headers;
 mod inbound;
 mod outbound;
+mod service_url;
 mod setup;
 mod wire;
 
@@ -13,6 +14,7 @@ pub use self::{
     headers::{detached, has_token, is_plainly_framed, strip_hop_headers, tokens},
     inbound::Inbound,
     outbound::{Outbound, SendError},
+    service_url::{ServiceClient, ServiceUrl},
     setup::{BUFFER, CONNECTION_MEMORY, client, server},
     wire::{Phase, Wire},
 };

@@ -2,12 +2,28 @@
 
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-#[derive(Clone, Default)]
+/// The tokens are the stages of a drain, in their order.
+#[derive(Clone)]
 pub struct Shutdown {
-    /// This is cancelled when the drain starts.
+    /// Clients are still served, and should make their next connection elsewhere.
+    pub leaving: CancellationToken,
+    /// New clients are refused, and sessions go on. It implies `leaving`.
+    pub refusing: CancellationToken,
+    /// New requests are refused, and each session ends once it is idle. It implies `refusing`.
     pub draining: CancellationToken,
-    /// This is cancelled when the drain is out of time.
+    /// The drain is out of time.
     pub stopping: CancellationToken,
-    /// The drain waits for these tasks.
+    /// Each session, tunnel and handshake holds a token of this.
+    pub clients: TaskTracker,
+    /// The last stage of the drain waits for these tasks.
     pub tasks: TaskTracker,
+}
+
+impl Default for Shutdown {
+    fn default() -> Self {
+        let draining = CancellationToken::new();
+        let refusing = draining.child_token();
+        let (stopping, clients, tasks) = Default::default();
+        Self { leaving: refusing.child_token(), refusing, draining, stopping, clients, tasks }
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::{
     net::SocketAddr,
+    sync::Arc,
     time::{Duration, Instant, SystemTime},
 };
 
@@ -10,6 +11,7 @@ use crate::{
     net::Client,
     session::{Awaited, Report, Session, Verdict},
     telemetry::journal::{Entry, Journal},
+    upstream::Destination,
 };
 
 #[derive(Clone, Debug)]
@@ -17,6 +19,7 @@ pub struct Snapshot {
     pub number: u64,
     pub address: SocketAddr,
     pub linked: bool,
+    pub upstream: Option<Arc<Destination>>,
     pub player: Option<Digest>,
     pub age: Duration,
     pub held_for: Option<Duration>,
@@ -30,12 +33,14 @@ pub struct Snapshot {
 pub(super) struct Inspection {
     pub number: u64,
     pub client: Client,
+    /// There is none while the session has no server, or only relays to another process.
+    pub upstream: Option<Arc<Destination>>,
     opened: Instant,
 }
 
 impl Inspection {
     pub fn new(number: u64, client: &Client) -> Self {
-        Self { number, client: *client, opened: Instant::now() }
+        Self { number, client: *client, upstream: None, opened: Instant::now() }
     }
 
     pub fn snapshot(&self, session: &Session, requests: usize, now: Instant) -> Snapshot {
@@ -43,6 +48,7 @@ impl Inspection {
             number: self.number,
             address: self.client.address,
             linked: self.client.linked,
+            upstream: self.upstream.clone(),
             player: session.player_id(),
             age: now - self.opened,
             held_for: session.away_since().map(|since| now - since),

@@ -27,6 +27,7 @@ use crate::{
     net::{Client, Peer},
     session::{Action, Dialled, OutboxChange, Report, Rules, Session, Verdict},
     telemetry::{self, metrics},
+    upstream::ServerConnection,
 };
 
 pub(super) struct Io {
@@ -100,6 +101,11 @@ impl Io {
         self.peers[side] = Some(peer);
     }
 
+    pub fn attach_server(&mut self, ServerConnection { peer, destination }: ServerConnection) {
+        self.attach(Side::Server, peer);
+        self.inspection.upstream = Some(destination);
+    }
+
     pub fn attach_holder(&mut self, ReplicaConnection { peer, lost }: ReplicaConnection) {
         self.attach(Side::Server, peer);
         self.jobs(None).start(lost.map(|()| Completion::HolderLost));
@@ -160,7 +166,7 @@ impl Io {
             Completion::Store(reply) => return Event::Store(reply),
             Completion::HolderLost => return Event::HolderLost,
             Completion::Dialled(Ok(server)) => {
-                self.attach(Side::Server, server);
+                self.attach_server(server);
                 return Event::Dialled(Dialled::Connected);
             }
             Completion::Dialled(Err(status)) => {
@@ -292,6 +298,9 @@ impl SessionIo for Polled<'_, '_> {
     }
 
     fn close(&mut self, side: Side) -> Vec<Message> {
+        if side == Side::Server {
+            self.io.inspection.upstream = None;
+        }
         self.io.peers[side].take().map(|mut peer| peer.take_unconfirmed()).unwrap_or_default()
     }
 

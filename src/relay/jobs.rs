@@ -14,14 +14,14 @@ use crate::{
     host::StoreReply,
     limits::Account,
     message::{Claim, ClaimResult, Digest, Settlement},
-    net::Peer,
     session::{Action, SequenceCheck, SequenceUpdate},
     store::Store,
+    upstream::ServerConnection,
 };
 
 pub(super) enum Completion {
     Store(StoreReply),
-    Dialled(Result<Box<dyn Peer>, StatusCode>),
+    Dialled(Result<ServerConnection, StatusCode>),
     Searched(Option<ResumeSlot>),
     /// Another replica holds the session that was searched for.
     FoundElsewhere(ReplicaConnection),

@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, sync::Arc, time::Instant};
 
-use tokio_util::sync::CancellationToken;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::mailbox::{Command, Mail, Mailbox};
 use crate::{
@@ -20,6 +20,7 @@ const STEP: usize = 4 * 1024;
 
 pub(super) struct SessionPermit {
     _permit: Arc<ConnectionPermit>,
+    _client: TaskTrackerToken,
     /// The client that the session is charged to, behind any trusted balancer.
     pub address: SocketAddr,
     /// The size of the request that opened the session.
@@ -28,16 +29,16 @@ pub(super) struct SessionPermit {
     held_since: Option<Instant>,
 }
 
-/// Admits new sessions within `limits.sessions` and `memory`, until a drain starts.
+/// Admits new sessions within `limits.sessions` and `memory`, until a drain refuses them.
 pub(super) struct SessionLimiter {
     counts: Arc<ConnectionLimiter>,
     memory: Arc<Memory>,
-    draining: CancellationToken,
+    shutdown: Shutdown,
 }
 
 impl SessionLimiter {
     pub fn new(memory: &Arc<Memory>, shutdown: &Shutdown) -> Self {
-        Self { counts: Arc::default(), memory: memory.clone(), draining: shutdown.draining.clone() }
+        Self { counts: Arc::default(), memory: memory.clone(), shutdown: shutdown.clone() }
     }
 
     pub fn has_spare_memory(&self) -> bool {
@@ -59,7 +60,10 @@ impl SessionLimiter {
             address.set_ip(client.behind_proxies(&upgrade.headers, &settings.trusted));
             opening_bytes = upgrade.head_size();
         }
-        if self.draining.is_cancelled() {
+        // An edge cannot go elsewhere while its link has a session here.
+        let Shutdown { refusing, draining, clients, .. } = &self.shutdown;
+        let stage = if client.linked { draining } else { refusing };
+        if stage.is_cancelled() {
             return refuse("draining", Reason::ShuttingDown);
         }
         if !self.memory.make_room(address.ip(), Seniority::Newcomer) {
@@ -72,7 +76,14 @@ impl SessionLimiter {
         };
         // The request is copied on its way to the server.
         let charge = self.memory.charge(address.ip(), IDLE + 2 * opening_bytes / STEP * STEP);
-        Ok(SessionPermit { _permit: permit, address, opening_bytes, charge, held_since: None })
+        Ok(SessionPermit {
+            _permit: permit,
+            _client: clients.token(),
+            address,
+            opening_bytes,
+            charge,
+            held_since: None,
+        })
     }
 }
 

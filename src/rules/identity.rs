@@ -1,6 +1,6 @@
 //! Tells who is playing from a secret that the client presents.
 
-use std::{borrow::Cow, fmt::Debug, sync::Arc};
+use std::{borrow::Cow, fmt::Debug, pin::Pin, sync::Arc};
 
 use http::{HeaderMap, HeaderName, header::COOKIE, uri::PathAndQuery};
 
@@ -38,7 +38,23 @@ pub trait TokenVerifier: Debug + Send + Sync {
 
     /// The operator's name for the tokens' issuer. Two issuers may give one id to different players.
     fn issuer_name(&self) -> Option<&str>;
+
+    /// Starts to fetch keys that an issuer publishes, and to follow their rotation.
+    fn follow_keys(&self) {}
+
+    /// This is false until published keys have been fetched once.
+    fn has_keys(&self) -> bool {
+        true
+    }
+
+    /// Starts a fetch if the token names a key that its issuer may have published since the last.
+    fn fetch_key(&self, _token: &str) -> Option<KeyFetch> {
+        None
+    }
 }
+
+/// Ends when a token's key has come, or is not worth waiting for any longer.
+pub type KeyFetch = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 /// The secret in an HTTP request or an upgrade.
 #[derive(Clone, Copy, Debug)]
@@ -67,6 +83,19 @@ impl Identity {
             let player = if let [secret] = &secrets[..] { source.player(secret) } else { None };
             Some(Presented { player, is_verified: source.verifier.is_some(), source: position })
         })
+    }
+
+    /// Returns what to wait for before a request is identified, if its token has a new key.
+    pub fn fetch_key(&self, target: &PathAndQuery, headers: &HeaderMap) -> Option<KeyFetch> {
+        self.sources.iter().find_map(|source| {
+            let verifier = source.verifier.as_ref()?;
+            let secrets = source.place.values(target, headers);
+            verifier.fetch_key(str::from_utf8(token_in(secrets.first()?)).ok()?)
+        })
+    }
+
+    pub fn verifiers(&self) -> impl Iterator<Item = &dyn TokenVerifier> {
+        self.sources.iter().filter_map(|source| source.verifier.as_deref())
     }
 
     /// The player of a login message, on a connection whose upgrade `presented` a secret. Only

@@ -167,7 +167,14 @@ fn failure(address: &Address, error: &redis::RedisError) -> StoreError {
             "Redis at {address} is a read replica: `state` must name the primary"
         ));
     }
-    StoreError::Unavailable(format!("Redis at {address}: {error}"))
+    // A server's demand for a certificate often arrives as no more than a closed connection.
+    let hint =
+        if address.lacks_certificate() && error.is_io_error() && !error.is_connection_refusal() {
+            "; if it asks for a client certificate, add `cert` and `key` to the URL"
+        } else {
+            ""
+        };
+    StoreError::Unavailable(format!("Redis at {address}: {error}{hint}"))
 }
 
 fn name(key: Digest) -> Vec<u8> {

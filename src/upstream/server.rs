@@ -19,7 +19,17 @@ use crate::{
     net::{Stream, tcp, tls},
 };
 
+/// Where a session leads, as the operator sees it.
+#[derive(Debug)]
+pub struct Destination {
+    /// This is the entry of `upstream`.
+    pub endpoint: Endpoint,
+    /// An edge's link has none, since it may move.
+    pub address: Option<SocketAddr>,
+}
+
 pub(crate) struct Server {
+    pub destination: Arc<Destination>,
     pub endpoint: Endpoint,
     pub address: SocketAddr,
     pub pool: Arc<Pool>,
@@ -45,6 +55,10 @@ impl Server {
         pool: Arc<Pool>,
     ) -> Self {
         Self {
+            destination: Arc::new(Destination {
+                endpoint: endpoint.clone(),
+                address: Some(address),
+            }),
             endpoint: endpoint.clone(),
             address,
             pool,

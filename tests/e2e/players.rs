@@ -4,6 +4,7 @@ mod envelopes;
 mod guards;
 mod hold;
 mod identity;
+mod jwks;
 mod restarts;
 
 use crate::support::*;

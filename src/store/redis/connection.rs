@@ -5,8 +5,8 @@ use std::time::Duration;
 use futures_util::future::select_ok;
 use redis::{
     AsyncConnectionConfig, Client, Cmd, ConnectionAddr, ConnectionInfo, ErrorKind, FromRedisValue,
-    InfoDict, RedisError, RedisResult, Value, aio::MultiplexedConnection, cluster::ClusterClient,
-    cluster_async::ClusterConnection, cmd,
+    InfoDict, RedisError, RedisResult, TlsCertificates, Value, aio::MultiplexedConnection,
+    cluster::ClusterClient, cluster_async::ClusterConnection, cmd,
 };
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -175,9 +175,13 @@ async fn refuse_cluster_node(node: &mut MultiplexedConnection) -> RedisResult<()
     Ok(())
 }
 
+fn certificates(address: &Address) -> RedisResult<Option<TlsCertificates>> {
+    address.certificates().map_err(|cause| std::io::Error::other(cause).into())
+}
+
 async fn to_node(address: &Address, node: ConnectionInfo) -> RedisResult<MultiplexedConnection> {
-    let client = match &address.trust {
-        Some(trust) => Client::build_with_tls(node, trust.clone())?,
+    let client = match certificates(address)? {
+        Some(certificates) => Client::build_with_tls(node, certificates)?,
         None => Client::open(node)?,
     };
     let config = AsyncConnectionConfig::new()
@@ -195,8 +199,8 @@ async fn to_cluster(address: &Address) -> RedisResult<ClusterConnection> {
         .retries(3)
         .min_retry_wait(10)
         .max_retry_wait(100);
-    if let Some(trust) = &address.trust {
-        builder = builder.certs(trust.clone());
+    if let Some(certificates) = certificates(address)? {
+        builder = builder.certs(certificates);
     }
     builder.build()?.get_async_connection().await
 }

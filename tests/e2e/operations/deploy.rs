@@ -45,6 +45,47 @@ async fn the_alerts_and_the_dashboard_are_valid_queries() {
 }
 
 #[tokio::test]
+async fn only_a_sidecar_is_reported_down_whatever_its_job() {
+    let series = |name: &str, instance: &str, values: &str| {
+        let series = format!("{name}{{job='kubernetes-pods',instance='{instance}'}}");
+        json!({ "series": series, "values": values })
+    };
+    let alert = json!({
+        "exp_labels": { "severity": "critical", "job": "kubernetes-pods", "instance": "sidecar" },
+        "exp_annotations": { "summary": "sidecar does not answer scrapes." },
+    });
+    let test = json!({
+        "rule_files": [concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/alerts.yaml")],
+        "tests": [{
+            "interval": "1m",
+            "input_series": [
+                series("up", "sidecar", "1 0x30"),
+                series("tideover_config_valid", "sidecar", "1 stale"),
+                series("up", "other", "1 0x30"),
+            ],
+            "alert_rule_test": [{ "eval_time": "20m", "alertname": "TideoverDown", "exp_alerts": [alert] }],
+        }],
+    });
+    promtool("test rules /dev/stdin", &test.to_string()).await;
+}
+
+#[tokio::test]
+async fn the_compose_configuration_can_be_watched_and_drained() {
+    let server = Server::start();
+    let (_reservation, port) = redis::reserve_port();
+    let config = read("deploy/config/tideover.toml")
+        .replace(":9901", &format!(":{port}"))
+        .replace("0.0.0.0:7000", "127.0.0.1:0")
+        .replace("game:9000", &server.address().to_string())
+        .replace("${ADMIN_TOKEN}", TOKEN);
+    let mut sidecar = Sidecar::start(&config).await;
+    let (admin, bearer) = (AdminPort(([127, 0, 0, 1], port).into()), format!("Bearer {TOKEN}"));
+    assert_eq!(admin.call("GET /", &[("authorization", &bearer)]).await.0, 200);
+    assert!(tideover(&sidecar.path("")).arg("drain").status().await.unwrap().success());
+    assert!(sidecar.exit().await.success());
+}
+
+#[tokio::test]
 async fn every_metric_that_they_name_is_really_exported() {
     let rules =
         &format!("limits.handshake = '1s'\n{SHOP}\n[[proxy.route]]\nmatch = 'chat'\nrate = '1/h'");
@@ -90,14 +131,17 @@ fn the_manual_lists_every_metric() {
 
 #[tokio::test]
 async fn the_configurations_in_them_pass_check() {
-    let manifest = read("deploy/kubernetes.yaml");
-    let in_manifest = manifest.split_once("tideover.toml: |").unwrap().1.split("---").next();
+    let in_manifests = ["deploy/kubernetes.yaml", "deploy/agones.yaml"].map(|path| {
+        let manifest = read(path);
+        manifest.split_once("tideover.toml: |").unwrap().1.split("---").next().unwrap().to_owned()
+    });
+    let files = ["deploy/tideover.toml", "deploy/config/tideover.toml"].map(read);
     let folder = TempDir::new().unwrap();
     let path = |name| folder.path().join(name);
     tideover(folder.path()).args(["keygen", "link"]).output().await.unwrap();
     fs::rename(path("link/cert.pem"), path("link/tls.crt")).unwrap();
     fs::rename(path("link/key.pem"), path("link/tls.key")).unwrap();
-    for config in [in_manifest.unwrap(), &read("deploy/tideover.toml")] {
+    for config in in_manifests.iter().chain(&files) {
         fs::write(path("tideover.toml"), config).unwrap();
         let check = tideover(folder.path()).arg("check").env("ADMIN_TOKEN", TOKEN).output().await;
         assert!(check.as_ref().unwrap().status.success(), "{check:?}");

@@ -94,7 +94,7 @@ fn token(algorithm: Algorithm, key: &EncodingKey, claims: Value) -> String {
 }
 
 /// Whether a purchase under this token gets the reply that is cached for Ann.
-async fn is_ann(rig: &Rig, token: &str) -> bool {
+pub async fn is_ann(rig: &Rig, token: &str) -> bool {
     let (mut client, mut server) = rig.connect_to(&format!("/?token={token}")).await;
     client.send(request(1, "buy")).await;
     tokio::select! {

@@ -128,9 +128,12 @@ async fn a_cluster_is_found_again_after_all_of_it_restarts() {
 async fn a_wrong_password_or_certificate_is_never_ready() {
     let (plain, secure) = (Redis::start("").await, Redis::guarded(&Guard::strict(), "").await);
     let untrusted = secure.url().split_once('?').unwrap().0.to_owned();
-    for (url, cause) in
-        [(plain.url().replace(PASSWORD, "hunter3"), "WRONGPASS"), (untrusted, "certificate")]
-    {
+    let anonymous = secure.url().split_once("&cert").unwrap().0.to_owned();
+    for (url, cause) in [
+        (plain.url().replace(PASSWORD, "hunter3"), "WRONGPASS"),
+        (untrusted, "certificate"),
+        (anonymous, "`cert` and `key`"),
+    ] {
         let store = Store::redis(&url).unwrap();
         eventually(async || {
             let error = store.load(claim("any").key).await.unwrap_err().to_string();

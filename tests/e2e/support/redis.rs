@@ -39,7 +39,7 @@ pub struct Guard {
 }
 
 impl Guard {
-    /// TLS, and a user with no more rights than the manual lists.
+    /// TLS with a client certificate, and a user with no more rights than the manual lists.
     pub fn strict() -> Self {
         let folder = TempDir::new().unwrap();
         let keys = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
@@ -55,7 +55,7 @@ impl Guard {
     fn settings(&self, port: u16) -> String {
         let Some(cert) = self.certificate() else { return format!("port {port}") };
         format!(
-            "port 0\ntls-port {port}\ntls-auth-clients no\ntls-replication yes\ntls-cluster yes
+            "port 0\ntls-port {port}\ntls-replication yes\ntls-cluster yes
              tls-cert-file {cert:?}\ntls-ca-cert-file {cert:?}\ntls-key-file {:?}",
             cert.with_file_name("key.pem")
         )
@@ -63,7 +63,13 @@ impl Guard {
 
     fn url(&self, kind: &str, servers: &[Redis], path: &str, options: &[&str]) -> String {
         let hosts: Vec<_> = servers.iter().map(|it| format!("127.0.0.1:{}", it.port)).collect();
-        let trust = self.certificate().map(|cert| format!("trust={}", cert.display()));
+        let trust = self.certificate().map(|cert| {
+            format!(
+                "trust={0}&cert={0}&key={1}",
+                cert.display(),
+                cert.with_file_name("key.pem").display()
+            )
+        });
         let (scheme, user) = if trust.is_some() { ("rediss", "game") } else { ("redis", "") };
         let options: Vec<_> = options.iter().copied().chain(trust.as_deref()).collect();
         let url = format!("{scheme}{kind}://{user}:{PASSWORD}@{}{path}", hosts.join(","));
@@ -155,7 +161,8 @@ impl Redis {
         let mut cli = Command::new("redis-cli");
         cli.env("REDISCLI_AUTH", PASSWORD).args(["-p", &self.port.to_string()]);
         if let Some(cert) = self.guard.certificate() {
-            cli.args(["--tls", "--cacert"]).arg(cert);
+            cli.args(["--tls", "--cacert"]).arg(&cert).arg("--cert").arg(&cert);
+            cli.arg("--key").arg(cert.with_file_name("key.pem"));
         }
         String::from_utf8_lossy(&cli.args(words).output().await.unwrap().stdout).into()
     }

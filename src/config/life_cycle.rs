@@ -1,0 +1,97 @@
+//! The `drain` table: how the process ends.
+
+use std::{fmt, time::Duration};
+
+use schemars::JsonSchema;
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, IntoDeserializer, value::MapAccessDeserializer},
+};
+
+use super::units::Time;
+
+/// A drain of this length ends within the 30 s that Kubernetes allows by default.
+const DEFAULT_REQUESTS: Duration = Duration::from_secs(25);
+
+/// The stages of a drain, in their order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Drain {
+    /// New clients are served for this long after `/readyz` has failed.
+    pub accept: Duration,
+    /// Sessions then go on for up to this long.
+    pub sessions: Duration,
+    /// Pending requests then get up to this long.
+    pub requests: Duration,
+}
+
+impl Drain {
+    pub fn total(&self) -> Duration {
+        self.accept + self.sessions + self.requests
+    }
+}
+
+/// A time alone stands for `requests`.
+#[derive(JsonSchema)]
+#[serde(untagged)]
+pub(super) enum DrainKey {
+    Requests(Time),
+    Stages(DrainTable),
+}
+
+/// The stages of a shutdown.
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct DrainTable {
+    /// How long new clients are still served once /readyz fails, so that a balancer can notice.
+    accept: Option<Time>,
+    /// How long sessions may go on after that.
+    sessions: Option<Time>,
+    /// How long pending requests are waited for at the end.
+    requests: Option<Time>,
+}
+
+impl DrainKey {
+    pub fn build(key: Option<&Self>) -> Drain {
+        let table = match key {
+            Some(&Self::Requests(time)) => {
+                DrainTable { requests: Some(time), ..Default::default() }
+            }
+            Some(&Self::Stages(table)) => table,
+            None => DrainTable::default(),
+        };
+        Drain {
+            accept: table.accept.map_or(Duration::ZERO, |time| time.0),
+            sessions: table.sessions.map_or(Duration::ZERO, |time| time.0),
+            requests: table.requests.map_or(DEFAULT_REQUESTS, |time| time.0),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for DrainKey {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(DrainVisitor)
+    }
+}
+
+/// An untagged enum would replace the cause of a bad value with one of its own.
+struct DrainVisitor;
+
+impl<'de> de::Visitor<'de> for DrainVisitor {
+    type Value = DrainKey;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(r#"a time, or a table such as { accept = "15s", sessions = "10min" }"#)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<DrainKey, E> {
+        Time::deserialize(text.into_deserializer()).map(DrainKey::Requests)
+    }
+
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<DrainKey, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<DrainKey, A::Error> {
+        DrainTable::deserialize(MapAccessDeserializer::new(table)).map(DrainKey::Stages)
+    }
+}
