@@ -7,6 +7,7 @@ mod support;
 mod colyseus;
 mod deflate;
 mod engine_io;
+mod fetch;
 mod game;
 mod pinus;
 mod presets;

@@ -40,7 +40,7 @@ export async function connect(address, player) {
   socket.setHeartbeatTimeoutMs(3000);
   socket.onstreamdata = ({ data }) => player.pushed(Number(data));
   socket.ondisconnect = socket.onheartbeattimeout = player.dropped;
-  await socket.connect({ token: "token" });
+  await socket.connect({ token: "ann-secret" });
   return {
     call: async (route, body) => JSON.parse((await socket.rpc(route, JSON.stringify(body))).payload),
   };
