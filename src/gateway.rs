@@ -6,6 +6,7 @@ mod body;
 mod connection;
 mod cors;
 mod dispatch;
+mod edge_channel;
 mod exchange;
 mod forward;
 mod observe;
@@ -14,6 +15,7 @@ mod polling;
 mod recording;
 mod replies;
 mod response;
+mod summary;
 mod timeout;
 mod to_origin;
 mod tunnel;
@@ -24,13 +26,17 @@ use futures_util::FutureExt;
 use tokio::time::sleep;
 
 pub(crate) use self::exchange::ExchangeContext;
-use self::{connection::Connection, dispatch::Dispatcher, response::last_unless_switching};
+use self::{
+    connection::Connection, dispatch::Dispatcher, edge_channel::EdgeChannel,
+    response::last_unless_switching,
+};
 use crate::{
     accept::Rejection,
     config::{self, Live},
     limits::{ConnectionPermit, Memory},
+    message::Acceptance,
     net::{
-        Client, Shutdown, Stream,
+        Client, Peer, PeerStream, Shutdown, Stream,
         http::{Inbound, Phase},
     },
     relay::SessionContext,
@@ -44,6 +50,7 @@ pub struct Gateway {
     settings: Live<config::Proxy>,
     memory: Arc<Memory>,
     shutdown: Shutdown,
+    exchanges: Arc<ExchangeContext>,
     dispatcher: Arc<Dispatcher>,
 }
 
@@ -55,7 +62,9 @@ impl Gateway {
         memory: &Arc<Memory>,
         shutdown: &Shutdown,
     ) -> Self {
+        let exchanges = Arc::new(exchanges);
         Self {
+            exchanges: exchanges.clone(),
             settings: settings.clone(),
             memory: memory.clone(),
             shutdown: shutdown.clone(),
@@ -70,10 +79,28 @@ impl Gateway {
         client: Client,
         permit: Option<Arc<ConnectionPermit>>,
     ) {
-        let connection = Arc::new(Connection::new(client, permit, &self.memory));
+        self.serve_connection(Arc::new(Connection::new(client, permit, &self.memory)), stream)
+            .await;
+    }
+
+    /// Accepts a connection that an edge has opened over its link, and serves it.
+    pub async fn serve_edge(
+        &self,
+        accept: impl FnOnce(Acceptance) -> Box<dyn Peer>,
+        client: Client,
+    ) {
+        let mut connection = Connection::new(client, None, &self.memory);
+        let last_reply = connection.last_reply.insert(Arc::default()).clone();
+        let channel = EdgeChannel::accept(accept, &self.exchanges, last_reply);
+        let stream = Box::new(PeerStream::new(Box::new(channel)));
+        self.serve_connection(Arc::new(connection), stream).await;
+    }
+
+    async fn serve_connection(&self, connection: Arc<Connection>, stream: Stream) {
+        let address = connection.client.address;
         let stream = connection.watch_end(stream, &self.settings.get());
         if let Err(rejection) = self.run(connection, stream).await {
-            rejection.count(client.address);
+            rejection.count(address);
         }
     }
 

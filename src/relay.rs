@@ -1,5 +1,6 @@
 //! Opens and runs WebSocket and TCP sessions, whether they come from a listener or over a link.
 
+mod admission;
 mod context;
 mod forward;
 mod inspection;
@@ -9,7 +10,6 @@ mod mailbox;
 mod meters;
 mod outbox;
 mod permit;
-pub(crate) mod rate;
 mod registry;
 mod reporter;
 mod resume;
@@ -18,6 +18,11 @@ mod task;
 
 use std::{sync::Arc, time::Instant};
 
+pub(crate) use self::{
+    admission::pass_guards,
+    reporter::{Reporter, count_observed},
+    rule_state::RuleState,
+};
 pub use self::{
     context::SessionContext, inspection::Snapshot, mailbox::Command, registry::Sessions,
 };
@@ -26,7 +31,6 @@ use self::{
     resume::Resumable,
     task::Task,
 };
-pub(crate) use self::{reporter::Reporter, rule_state::RuleState};
 use crate::{
     host::FirstDial,
     message::{Acceptance, Opening, Problem, Refusal},
@@ -55,7 +59,7 @@ pub async fn open(
     {
         return Ok((slot.acceptance.clone(), Opened(Destination::Held(Box::new(slot), client))));
     }
-    let rate = rate::admit_upgrade(&settings, &context.rules, &opening, &client).await?;
+    let rate = admission::admit_upgrade(&settings, &context.rules, &opening, &client).await?;
     let permit = context.limiter.admit(&settings, &opening, &client).map_err(Problem::from)?;
     if let Some(key) = resume_key
         && let Some(replicas) = &context.replicas
@@ -76,7 +80,7 @@ pub async fn open(
         has_several_servers: context.upstream.has_several_servers(),
         can_predict_acceptance: predicted.is_some(),
     };
-    let dials_late = first_dial.is_put_off(&rules, &opening);
+    let dials_late = first_dial.is_deferred(&rules, &opening);
     let (mut acceptance, server) = if dials_late {
         (predicted.unwrap_or_default(), None)
     } else {

@@ -5,6 +5,7 @@
 
 mod admission;
 mod deliveries;
+mod guards;
 pub mod http;
 mod identity;
 mod players;
@@ -13,8 +14,9 @@ mod route;
 mod spend;
 
 pub use self::{
-    admission::{Admission, Decision, Guards, LATE_REPLY_WAIT, RecordName, Rejection, Step},
+    admission::{Admission, Decision, LATE_REPLY_WAIT, RecordName, Step},
     deliveries::{ConnectionEnd, Deliveries, Outage},
+    guards::{Guards, Rejection},
     identity::{Identity, KeyFetch, PlayerSource, Presented, SecretPlace, TokenVerifier},
     players::{Player, Players},
     rate::RateCheck,

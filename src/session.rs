@@ -68,7 +68,7 @@ use self::{
     login::{Login, LoginResult},
     origin_terms::OriginTerms,
     outbox::Outbox,
-    packets::{ReceivedBatch, is_command, is_request},
+    packets::{ReceivedBatch, is_request},
     pushes::Pushes,
     queue::Retention,
     reconnect::{Next, Reconnect},
@@ -413,7 +413,7 @@ impl Session {
                     return Readiness::Waiting;
                 }
             }
-            if route.sequenced && is_command(packet) {
+            if route.sequenced && packet.kind.is_command() {
                 guarded.push(packet);
             }
         }
@@ -496,7 +496,7 @@ impl Session {
         let is_login = self.login.as_ref().is_some_and(|it| it.is_login(packet, route, &self.cx));
         let login_route = is_login.then(|| route.clone());
         // A route's rules are for what the server runs, and not for handshakes or replies.
-        if !is_command(packet) && packet.kind != Kind::Unknown {
+        if !packet.kind.is_command() && packet.kind != Kind::Unknown {
             *route = Matched::fallback(&self.cx.rules);
         }
         let entry = self.apply_rules(incoming, is_login)?;
@@ -544,7 +544,7 @@ impl Session {
         let (cx, login) = (&mut self.cx, self.login.as_deref());
         let record = if let Some(sequence) = &mut self.sequence
             && route.sequenced
-            && is_command(packet)
+            && packet.kind.is_command()
         {
             let guarded = sequence.apply(packet, cx);
             *sequence_number = guarded.next_number;

@@ -170,7 +170,9 @@ impl Upstream {
                 let opened = Box::pin(edge.open(&Opening::Http, client)).await;
                 let (_, peer) =
                     opened.map_err(|_| Failure::not_executed(Cause::UpstreamUnavailable))?;
-                Lease::over(Box::new(PeerStream::new(peer)), &edge.upstream()[0], Some(own)).await
+                let follower = edge.clone();
+                let stream = PeerStream::with_terms(peer, move |it| follower.set_http_terms(it));
+                Lease::over(Box::new(stream), &edge.upstream()[0], Some(own)).await
             }
         }
     }

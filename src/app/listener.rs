@@ -13,8 +13,8 @@ use crate::{
     config::{self, Live, Scheme},
     gateway::Gateway,
     limits::{ConnectionPermit, Memory, Seniority},
-    message::{Acceptance, Opening, Problem},
-    net::{Client, PeerStream, Stream, raw_peer, tcp, tls},
+    message::{Opening, Problem},
+    net::{Client, Stream, raw_peer, tcp, tls},
     relay::{self, SessionContext},
 };
 
@@ -58,9 +58,7 @@ impl Listener {
         }
         match opening {
             Opening::Http => {
-                let terms = Some(self.settings.get().http.terms());
-                let peer = channel.accept(Acceptance { terms, ..Acceptance::default() });
-                self.gateway.clone().serve(Box::new(PeerStream::new(peer)), client, None).await;
+                self.gateway.serve_edge(|acceptance| channel.accept(acceptance), client).await;
             }
             Opening::WebSocket(upgrade)
                 if upgrade.head_size() > self.settings.get().limits.headers =>

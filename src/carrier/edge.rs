@@ -28,7 +28,7 @@ use crate::{
     config::{self, Endpoint, State},
     host::{CarrierIo, Dial, EdgeHost, EdgeIo},
     link::{Carrier, ConnectTimeouts, EdgeLink, End, Limits, Secret},
-    message::{Acceptance, Opening, Reason, Refusal},
+    message::{Acceptance, Opening, Reason, Refusal, Terms},
     net::{
         Client, Peer,
         tls::{self, TlsError},
@@ -117,10 +117,14 @@ impl Edge {
         let channel = Channel { link, id };
         let verdict = poll_fn(|cx| channel.poll(cx, Interest::Reading, |end| end.poll_verdict(id)));
         let mut acceptance = verdict.await?;
-        if *opening == Opening::Http {
-            *self.http_rules.lock() = acceptance.terms.take().map(|terms| Arc::new(terms.into()));
+        if let Some(terms) = acceptance.terms.take_if(|_| *opening == Opening::Http) {
+            self.set_http_terms(terms);
         }
         Ok((acceptance, Box::new(channel)))
+    }
+
+    pub fn set_http_terms(&self, terms: Terms) {
+        *self.http_rules.lock() = Some(Arc::new(terms.into()));
     }
 
     /// What the origin last said of its HTTP routes.

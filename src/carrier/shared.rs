@@ -114,6 +114,10 @@ impl<E: End + Send> Peer for Channel<E> {
         self.link.0.lock().end.channels().limits.message = limit;
     }
 
+    fn has_unconfirmed(&self) -> bool {
+        self.link.0.lock().end.channels().has_unconfirmed(self.id)
+    }
+
     fn take_unconfirmed(&mut self) -> Vec<Message> {
         self.link.0.lock().end.channels().take_unconfirmed(self.id)
     }

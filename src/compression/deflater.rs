@@ -139,8 +139,8 @@ impl Deflater {
     /// A new history starts empty and so compresses worse at first. One that is needed again and
     /// again is therefore kept for longer each time.
     fn drop_unused_history(&mut self) {
-        let patience = (self.window.size() as u64) << self.restarts.saturating_sub(1).min(6);
-        if self.shared.as_ref().is_some_and(|run| run.len() >= patience) {
+        let required = (self.window.size() as u64) << self.restarts.saturating_sub(1).min(6);
+        if self.shared.as_ref().is_some_and(|run| run.len() >= required) {
             self.history = None;
         }
     }

@@ -12,10 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::exchange::Exchange;
 use crate::{
     message::{Claim, ClaimResult, Outcome, Problem, Settlement},
-    relay::rate::delay,
-    rules::{
-        Admission, Decision, Guards, LATE_REPLY_WAIT, RateCheck, RecordName, Step, http::KeyError,
-    },
+    rules::{Admission, Decision, Guards, LATE_REPLY_WAIT, RecordName, Step, http::KeyError},
     store::Store,
 };
 
@@ -30,10 +27,10 @@ pub(super) struct Claims {
 }
 
 impl Claims {
-    pub fn new(store: Store, records: Vec<RecordName>, rate: Option<RateCheck>) -> Self {
+    pub fn new(store: Store, records: Vec<RecordName>, guards: Guards) -> Self {
         Self {
             awaiting_delivery: records.iter().filter_map(RecordName::awaiting_delivery).collect(),
-            admission: Admission::new(records, rate),
+            admission: Admission::new(records, guards),
             store,
             settlement: Settlement::Released,
         }
@@ -44,7 +41,7 @@ impl Claims {
         &mut self,
         wait: impl Fn(Store, Claim) -> F,
     ) -> Result<Decision, E> {
-        let mut step = self.admission.start(Guards::default(), Instant::now());
+        let mut step = self.admission.start(Instant::now());
         loop {
             let found = match step {
                 Step::LookUp(claim) => self.store.look_up(claim).await,
@@ -55,7 +52,7 @@ impl Claims {
                     return Ok(decision);
                 }
             };
-            step = self.admission.resume(found, Guards::default(), Instant::now());
+            step = self.admission.resume(found, Instant::now());
         }
     }
 
@@ -100,7 +97,9 @@ pub(super) async fn admit(
     loop {
         let decision = claims.decide(wait).await?;
         let Decision::Refuse(rejection) = &decision else { return Ok(decision) };
-        let Some(delay) = delay(exchange.route(), rejection, started) else { return Ok(decision) };
+        let Some(delay) = rejection.delay(exchange.route(), started.elapsed()) else {
+            return Ok(decision);
+        };
         let pause = pin!(sleep(delay));
         tokio::select! {
             slept = exchange.timer.run(None, pause) => {
@@ -137,5 +136,6 @@ fn still_running() -> Problem {
         outcome: Outcome::Unknown,
         detail: "An earlier copy of this request is still running.",
         retry_after: Some(Duration::from_secs(1)),
+        closes_connection: false,
     }
 }

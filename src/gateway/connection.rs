@@ -13,7 +13,10 @@ use http::HeaderMap;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use super::replies::{Replies, Watched};
+use super::{
+    replies::{Replies, Watched},
+    summary::LastReply,
+};
 use crate::{
     accept::Rejection,
     config,
@@ -34,6 +37,8 @@ pub(super) struct Connection {
     /// On an edge, this holds the client's streams to the origin.
     pub pool: Arc<Pool>,
     pub replies: Arc<Replies>,
+    /// Only a link can tell that a reply has not arrived.
+    pub last_reply: Option<LastReply>,
     memory: Arc<Memory>,
     /// The latest request came from this address. A balancer's connection carries many clients'.
     address: Mutex<IpAddr>,
@@ -52,6 +57,7 @@ impl Connection {
             permit,
             pool: Pool::new(memory),
             replies: Arc::default(),
+            last_reply: None,
             memory: memory.clone(),
             address: Mutex::new(client.address.ip()),
             is_playing: AtomicBool::new(false),
@@ -108,7 +114,7 @@ impl Connection {
         }
     }
 
-    /// Follows the stream to its end, where that shows whether the client saw its last replies.
+    /// Follows the stream to its end, which shows whether the client saw its last replies.
     pub fn watch_end(&self, stream: Stream, settings: &config::Proxy) -> Stream {
         if settings.is_edge() {
             // The origin judges by how the streams to it end. Unless they are closed, they abort.
@@ -118,9 +124,6 @@ impl Connection {
                     pool.close_idle();
                 }
             }));
-        }
-        if !settings.http.awaits_deliveries() {
-            return stream;
         }
         // Some balancers reset their connections as a matter of course.
         let is_balancer =

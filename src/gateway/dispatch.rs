@@ -44,10 +44,9 @@ impl Dispatcher {
     pub fn new(
         settings: &Live<config::Proxy>,
         sessions: Arc<SessionContext>,
-        exchanges: ExchangeContext,
+        exchanges: Arc<ExchangeContext>,
         tasks: &TaskTracker,
     ) -> Self {
-        let exchanges = Arc::new(exchanges);
         Self {
             settings: settings.clone(),
             polling: Arc::new(PollingClients::new(settings, &sessions, &exchanges, tasks)),

@@ -12,23 +12,23 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{HeaderValue, Request, Response, StatusCode, request::Parts};
+use http::{HeaderValue, Request, Response, request::Parts};
 
 use super::{
     body::{Payload, metered},
     connection::Connection,
     response::{last, refuse},
+    summary::RequestSummary,
     timeout::RequestTimeout,
 };
 use crate::{
     config::{self, Live},
-    dead_letters::DeadLetter,
     limits::{Account, network},
     message::{Cause, Digest, Failure, Outcome, Problem, Reason},
     net::{Shutdown, http::Body},
     relay::{Reporter, RuleState},
     rules::{
-        OverRate, RateCheck, Route, Window,
+        Guards, RateCheck, Route, Window,
         http::{HttpRequest, RecentKeys, Records},
     },
     telemetry::{self, journal::Entry, metrics},
@@ -52,13 +52,13 @@ pub(super) struct Exchange {
     pub settings: Arc<config::Proxy>,
     pub head: Parts,
     pub player: Option<Digest>,
-    pub rate: Option<RateCheck>,
     pub timer: RequestTimeout,
     /// Counts the copies that may have reached the server.
     pub sent: AtomicU32,
     /// This is the request's place among the requests of its connection.
     pub number: u64,
     pub started: Instant,
+    rate: Option<RateCheck>,
     /// Until the store has been asked, a retry's earlier copy may have run.
     earlier_copies_ruled_out: AtomicBool,
     /// The body is kept for a dead letter.
@@ -81,6 +81,10 @@ impl Exchange {
         let (head, body) = request.into_parts();
         let body = metered(body, connection);
         let address = connection.address();
+        // A client that asks again on its connection has had the last reply.
+        if let Some(last_reply) = &connection.last_reply {
+            *last_reply.lock() = None;
+        }
         let (timer, body) = RequestTimeout::watch(body, context.shutdown.stopping.clone());
         let (settings, started) = (context.settings.get(), Instant::now());
         let identity = settings.rules.player.as_ref().zip(head.uri.path_and_query());
@@ -109,15 +113,21 @@ impl Exchange {
         (exchange, body)
     }
 
-    /// Refuses the request during a drain, or if no memory can be freed for it.
+    /// Refuses the request if no memory can be freed for it. Where rules are enforced, a drain is
+    /// left to the guards, so that a retry still gets its stored reply.
     pub(super) fn admit(&self) -> Result<(), Reason> {
-        if self.context.shutdown.draining.is_cancelled() {
+        let enforces_rules = !self.settings.is_edge() && !self.settings.rules.observe;
+        if !enforces_rules && self.context.shutdown.draining.is_cancelled() {
             Err(Reason::ShuttingDown)
         } else if self.connection.make_room() {
             Ok(())
         } else {
             Err(Reason::Overloaded)
         }
+    }
+
+    pub(super) fn guards(&self) -> Guards {
+        Guards::for_http(self.rate.clone(), self.context.shutdown.draining.is_cancelled())
     }
 
     pub(super) fn route(&self) -> &Route {
@@ -191,14 +201,11 @@ impl Exchange {
             }
             (Ok(_), _) => {}
         }
-        let closes = self.route().rate.is_some_and(|limit| limit.over == OverRate::Close);
         let failed = answer.as_ref().err().map(|problem| problem.outcome);
         let (outcome, mut response) = match answer {
             Ok(Answer::Replied(response)) => ("replied", response),
             Ok(Answer::Replayed(response)) => ("replayed", response),
-            Err(problem) if closes && problem.status == StatusCode::TOO_MANY_REQUESTS => {
-                (problem.reason, last(refuse(problem)))
-            }
+            Err(problem) if problem.closes_connection => (problem.reason, last(refuse(problem))),
             Err(problem) => (problem.reason, refuse(problem)),
         };
         // A pool's idle connection looks like one that lost the reply. A client that follows this
@@ -209,25 +216,29 @@ impl Exchange {
         metrics::request_seconds(self.label().to_owned()).record(self.started.elapsed());
         metrics::requests(self.label().to_owned(), outcome).increment(1);
         self.write_journal(outcome, failed);
-        if failed == Some(Outcome::Unknown) {
-            self.file_dead_letter(outcome);
+        match (failed, &self.connection.last_reply) {
+            (Some(Outcome::Unknown), _) => {
+                self.summary().file(&self.context.reporter.dead_letters, outcome);
+            }
+            // An idle connection keeps no body.
+            (None, Some(last_reply)) => {
+                *last_reply.lock() = Some(RequestSummary { payload: None, ..self.summary() })
+            }
+            _ => {}
         }
         response
     }
 
-    fn file_dead_letter(&self, reason: &str) {
-        self.context.reporter.dead_letters.file(DeadLetter {
-            player: self.player,
-            address: Some(self.account().address),
-            http_label: Some(self.label()),
-            route: &format!("{} {}", self.head.method, self.head.uri.path()),
-            id: self.rules().key().ok().flatten(),
-            reason,
-            outcome: Outcome::Unknown,
-            elapsed: self.started.elapsed(),
+    fn summary(&self) -> RequestSummary {
+        RequestSummary {
+            account: self.account(),
+            label: self.label().to_owned(),
+            route: format!("{} {}", self.head.method, self.head.uri.path()),
+            key: self.rules().key().ok().flatten().map(str::to_owned),
+            started: self.started,
             tries: self.sent.load(Relaxed),
-            payload: self.payload.get().map(AsRef::as_ref),
-        });
+            payload: self.payload.get().cloned(),
+        }
     }
 
     fn write_journal(&self, state: &'static str, outcome: Option<Outcome>) {

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     message::{Cause, Settlement},
     net::http::Body,
-    relay::rate::count_observed,
+    relay::count_observed,
     rules::{Decision, LATE_REPLY_WAIT},
 };
 
@@ -35,7 +35,7 @@ pub(super) async fn observe(exchange: Exchange, body: Body) -> Response<Body> {
     let response = deliver(&exchange, payload.into()).await;
     let is_late = exchange.route().timeout.is_some_and(|timeout| sent.elapsed() > timeout);
     let outcome = admitted.as_ref().err().copied().or(is_late.then_some(Cause::Timeout.label()));
-    count_observed(exchange.label(), exchange.player, outcome);
+    count_observed(exchange.label(), None, exchange.player, outcome);
     let (mut claims, response) = match (admitted, response) {
         (Ok(claims), Ok(response)) if claims.are_held() => (claims, response),
         (_, response) => return exchange.conclude(response.map(Answer::Replied)),
@@ -63,7 +63,7 @@ async fn dry_run(exchange: &Exchange, body: Option<&[u8]>) -> Result<Claims, &'s
         return Err(admission::too_large().reason);
     }
     let (store, records) = (exchange.context.rules.dry_run_store.clone(), exchange.records(body));
-    let mut claims = Claims::new(store, records.names, exchange.rate.clone());
+    let mut claims = Claims::new(store, records.names, exchange.guards());
     match claims.decide(|_, _| async { Err(REPLAYED) }).await? {
         Decision::Run => {
             claims.settlement = Settlement::Unknown;

@@ -26,7 +26,7 @@ use super::{
 use crate::{
     message::{Cause, Failure, Outcome, Problem, Settlement},
     net::http::Body,
-    relay::rate,
+    relay::pass_guards,
     rules::{Decision, LATE_REPLY_WAIT},
 };
 
@@ -56,7 +56,7 @@ pub(super) fn start(
 /// Serves a request that has no record. It lasts only as long as its client waits.
 async fn pass(exchange: &Exchange, payload: Payload) -> Result<Answer, Problem> {
     let work = pin!(async {
-        rate::take_token(exchange.route(), exchange.rate.as_ref()).await?;
+        pass_guards(exchange.route(), exchange.guards()).await?;
         let payload = match payload {
             Payload::Streamed(body) if exchange.route().idempotent => exchange.read(body).await?,
             payload => payload,
@@ -117,7 +117,7 @@ async fn run(exchange: Exchange, body: Body, client: Responder) {
         }
     };
     let store = exchange.context.rules.store.charged_to(exchange.account());
-    let mut claims = Claims::new(store, records.names, exchange.rate.clone());
+    let mut claims = Claims::new(store, records.names, exchange.guards());
     let decision = admission::admit(&exchange, &mut claims, &client.left).await;
     if records.are_conclusive && decision.is_ok() {
         exchange.rule_out_earlier_copies();
@@ -127,7 +127,7 @@ async fn run(exchange: Exchange, body: Body, client: Responder) {
         Ok(Decision::Replay(saved)) => recording::replay(saved)
             .map(Answer::Replayed)
             .ok_or(Failure::unknown(Cause::AlreadyExecuted).into()),
-        Ok(Decision::Refuse(rejection)) => Err(rate::problem(&rejection)),
+        Ok(Decision::Refuse(rejection)) => Err(rejection.into()),
         Err(problem) => Err(problem),
     };
     let is_delivered = answer.is_ok() && !client.left.is_cancelled();

@@ -70,7 +70,7 @@ impl State {
     fn update(&mut self, event: impl FnOnce(&mut Deliveries)) {
         let Some((deliveries, store)) = self.followed.as_deref_mut() else { return };
         event(deliveries);
-        while let Some((claim, delivery)) = deliveries.poll_news() {
+        while let Some((claim, delivery)) = deliveries.poll_update() {
             store.note_delivery(claim, delivery);
         }
     }

@@ -33,7 +33,7 @@ impl ClaimOrder {
     pub fn deliver(&mut self, reply: StoreReply, session: &mut Session, now: Instant) {
         match reply {
             StoreReply::Ledger(tickets) => session.handle_sequence_checks(tickets, now),
-            StoreReply::Outbox(key, kept) => session.handle_outbox(key, kept, now),
+            StoreReply::Outbox(key, stored) => session.handle_outbox(key, stored, now),
             StoreReply::Claim(call, claim, result) => {
                 match self.0.iter_mut().find(|(key, slot)| *key == call && slot.is_none()) {
                     Some((_, slot)) => *slot = Some((claim, result)),

@@ -26,7 +26,7 @@ const STOP_TIMEOUT: Duration = Duration::from_millis(500);
 /// A session's connections, and the rest of its world. A method that has nothing to give sees to it
 /// that the session gets another turn once it has.
 pub trait SessionIo {
-    /// A side's next event. With `wants_frames` false, only news of its link.
+    /// A side's next event. With `wants_frames` false, only the events of its link.
     fn read(&mut self, from: Side, wants_frames: bool, session: &Session) -> Option<PeerEvent>;
 
     /// Whether a frame would leave promptly. It is false for a side with no connection.
@@ -83,7 +83,7 @@ pub enum Event {
     /// The server's side is another replica, which has stopped answering.
     HolderLost,
     /// Another connection of this player asks whether it may take the session over.
-    Challenged,
+    ProbeClient,
     /// It has come, with what it has sent from its login on.
     ClientReturned(Option<Message>),
     /// These two answer an [`Action::FindSession`].
@@ -112,7 +112,7 @@ impl SessionHost {
         let (mut dry_run, mut rules) = (None, setup.rules.clone());
         if rules.observe {
             dry_run = Some(Box::new(DryRun::new(Session::new(setup.clone(), now))));
-            rules = Arc::new(rules.hands_off());
+            rules = Arc::new(rules.pass_through());
         }
         let clock = setup.terms.is_some().then(Box::default);
         let mut session = Session::new(Setup { rules, ..setup }, now);
@@ -192,7 +192,7 @@ impl SessionHost {
             }
             Event::Reload(rules) => {
                 let rules = match &mut self.dry_run {
-                    Some(dry_run) => Arc::new(dry_run.set_rules(rules).hands_off()),
+                    Some(dry_run) => Arc::new(dry_run.set_rules(rules).pass_through()),
                     None => rules,
                 };
                 self.session.set_rules(rules);
@@ -212,7 +212,7 @@ impl SessionHost {
                 }
             }
             Event::HolderLost => self.fail(Side::Server, Reason::SessionLost, now),
-            Event::Challenged => self.session.probe_client(now),
+            Event::ProbeClient => self.session.probe_client(now),
             Event::ClientReturned(sent) => {
                 if self.session.handle_return(sent, now) {
                     io.execute(Effect::AttachClient, &self.session);

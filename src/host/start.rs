@@ -20,7 +20,7 @@ pub struct FirstDial {
 
 impl FirstDial {
     /// The dial waits for a login that picks the server, or that may lead to a held session.
-    pub fn is_put_off(self, rules: &Rules, opening: &Opening) -> bool {
+    pub fn is_deferred(self, rules: &Rules, opening: &Opening) -> bool {
         let login_picks_server = self.has_several_servers
             && !rules.observe
             && rules.may_dial_late(opening)
@@ -43,7 +43,7 @@ pub fn failed_dial(status: StatusCode) -> Dialled {
 /// relay only answers what is pending when that replica dies.
 pub fn relay_rules(full: &Rules) -> (Arc<Rules>, Option<Terms>) {
     let fallback = Route { error: full.fallback.error.clone(), ..Route::default() };
-    let rules = Rules { protocol: full.protocol.clone(), fallback, ..full.hands_off() };
+    let rules = Rules { protocol: full.protocol.clone(), fallback, ..full.pass_through() };
     let mut terms = Terms { timeout: None, ..full.terms() };
     for route in &mut terms.routes {
         route.timeout = None;

@@ -107,6 +107,13 @@ impl Channels {
         self.all.get(&id).is_none_or(|channel| !channel.is_closing())
     }
 
+    pub fn has_unconfirmed(&self, id: ChannelId) -> bool {
+        self.all.get(&id).is_some_and(|channel| match &channel.unconfirmed {
+            Some(messages) => !messages.is_empty(),
+            None => !channel.outbox.messages().is_empty(),
+        })
+    }
+
     /// The session's messages that the peer has not confirmed, or never will.
     pub fn take_unconfirmed(&mut self, id: ChannelId) -> Vec<Message> {
         let Some(channel) = self.all.get_mut(&id) else { return Vec::new() };

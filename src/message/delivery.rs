@@ -7,10 +7,10 @@ pub const DOUBLE_TAP: Duration = Duration::from_millis(400);
 /// Clients are taken to wait at least this long for a reply before they give up on it.
 pub const CLIENT_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// News of one attempt to deliver a recorded reply.
+/// An update on one attempt to deliver a recorded reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Delivery {
-    /// Names the attempt, so that late news of an earlier one changes nothing.
+    /// Names the attempt, so that a late update on an earlier one changes nothing.
     pub id: u64,
     pub event: DeliveryEvent,
 }
@@ -42,9 +42,9 @@ impl RepeatPeriod {
         (self.from..self.until).contains(&now)
     }
 
-    /// The period after this news, or `None` if the news is out of date.
-    pub fn after(old: Option<Self>, news: Delivery, now: Duration) -> Option<Self> {
-        match (news.event, old) {
+    /// The period after this update, or `None` if the update is out of date.
+    pub fn after(old: Option<Self>, update: Delivery, now: Duration) -> Option<Self> {
+        match (update.event, old) {
             (DeliveryEvent::Sent { waited }, _) => {
                 // Answering a double tap does not prolong it, or steady tapping would run once.
                 let from = match old {
@@ -53,13 +53,13 @@ impl RepeatPeriod {
                 };
                 // Until the client can have given up, an equal request is no retry.
                 let until = now + CLIENT_TIMEOUT.saturating_sub(waited);
-                Some(Self { delivery: news.id, from, until })
+                Some(Self { delivery: update.id, from, until })
             }
-            (DeliveryEvent::Seen { grace }, Some(old)) if old.delivery == news.id => {
+            (DeliveryEvent::Seen { grace }, Some(old)) if old.delivery == update.id => {
                 let from = if grace.is_zero() { old.from } else { old.from.max(now + grace) };
                 Some(Self { from, until: Duration::MAX, ..old })
             }
-            (DeliveryEvent::Lost, Some(old)) if old.delivery == news.id => {
+            (DeliveryEvent::Lost, Some(old)) if old.delivery == update.id => {
                 Some(Self { until: Duration::ZERO, ..old })
             }
             (DeliveryEvent::Seen { .. } | DeliveryEvent::Lost, _) => None,
@@ -80,8 +80,8 @@ mod tests {
     const SEEN: DeliveryEvent = Seen { grace: Duration::ZERO };
 
     /// Whether a request is new at 150 ms, 700 ms and 30 s, after these ids, events and times.
-    fn is_new_after(news: &[(u64, DeliveryEvent, u64)]) -> [bool; 3] {
-        let period = news.iter().fold(None, |old, &(id, event, time)| {
+    fn is_new_after(updates: &[(u64, DeliveryEvent, u64)]) -> [bool; 3] {
+        let period = updates.iter().fold(None, |old, &(id, event, time)| {
             RepeatPeriod::after(old, Delivery { id, event }, Duration::from_millis(time)).or(old)
         });
         [150, 700, 30_000].map(|time| period.unwrap().contains(Duration::from_millis(time)))

@@ -17,16 +17,14 @@ pub struct Problem {
     pub outcome: Outcome,
     pub detail: &'static str,
     pub retry_after: Option<Duration>,
+    pub closes_connection: bool,
 }
 
 impl Problem {
     /// For a request that the server never saw.
     pub fn refused(status: StatusCode, reason: &'static str, detail: &'static str) -> Self {
-        Self { status, reason, outcome: Outcome::NotExecuted, detail, retry_after: None }
-    }
-
-    pub fn retry_after(self, wait: Duration) -> Self {
-        Self { retry_after: Some(wait), ..self }
+        let outcome = Outcome::NotExecuted;
+        Self { status, reason, outcome, detail, retry_after: None, closes_connection: false }
     }
 }
 
@@ -54,7 +52,14 @@ impl From<Failure> for Problem {
             Cause::StoreUnavailable => (unavailable, "Keys cannot be checked at the moment."),
         };
         let retry_after = (status == unavailable).then_some(Duration::from_secs(1));
-        Self { status, reason: cause.label(), outcome, detail, retry_after }
+        Self {
+            status,
+            reason: cause.label(),
+            outcome,
+            detail,
+            retry_after,
+            closes_connection: false,
+        }
     }
 }
 
@@ -62,8 +67,10 @@ impl From<Failure> for Problem {
 impl From<Reason> for Problem {
     fn from(reason: Reason) -> Self {
         let detail = "The sidecar takes no new work at the moment.";
-        Self::refused(StatusCode::SERVICE_UNAVAILABLE, reason.label(), detail)
-            .retry_after(Duration::from_secs(1))
+        Self {
+            retry_after: Some(Duration::from_secs(1)),
+            ..Self::refused(StatusCode::SERVICE_UNAVAILABLE, reason.label(), detail)
+        }
     }
 }
 

@@ -27,6 +27,11 @@ pub trait Peer: Send {
     /// Sets the size of the largest message that it accepts from now on.
     fn set_message_limit(&mut self, _limit: usize) {}
 
+    /// Whether a link has taken messages that the other end has not confirmed.
+    fn has_unconfirmed(&self) -> bool {
+        false
+    }
+
     /// The messages that a link took and the other end has not confirmed. It is called last.
     fn take_unconfirmed(&mut self) -> Vec<Message> {
         Vec::new()

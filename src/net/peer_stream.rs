@@ -11,7 +11,7 @@ use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::{Io, Peer, socket::finish_in_background};
-use crate::message::{Close, Frame, Message, PeerEvent};
+use crate::message::{Close, Frame, Message, PeerEvent, Terms};
 
 /// The largest message that a write makes.
 const CHUNK: usize = 16 * 1024;
@@ -23,6 +23,7 @@ pub struct PeerStream {
     unread: Bytes,
     remote: Remote,
     shut: bool,
+    on_terms: Box<dyn Fn(Terms) + Send>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,7 +36,13 @@ enum Remote {
 
 impl PeerStream {
     pub fn new(peer: Box<dyn Peer>) -> Self {
-        Self { peer: Some(peer), unread: Bytes::new(), remote: Remote::Open, shut: false }
+        Self::with_terms(peer, drop)
+    }
+
+    /// Gives `on_terms` the terms that an origin sends between the bytes.
+    pub fn with_terms(peer: Box<dyn Peer>, on_terms: impl Fn(Terms) + Send + 'static) -> Self {
+        let on_terms = Box::new(on_terms);
+        Self { peer: Some(peer), unread: Bytes::new(), remote: Remote::Open, shut: false, on_terms }
     }
 
     fn peer(&mut self) -> &mut dyn Peer {
@@ -54,6 +61,7 @@ impl AsyncRead for PeerStream {
         while self.unread.is_empty() && self.remote == Remote::Open {
             match ready!(self.peer().poll_event(cx, true)) {
                 PeerEvent::Frame(Frame::Data(message)) => self.unread = message.bytes,
+                PeerEvent::Frame(Frame::Terms(terms)) => (self.on_terms)(*terms),
                 PeerEvent::Frame(Frame::HalfClose) => self.remote = Remote::HalfClosed,
                 PeerEvent::Frame(Frame::Close(Close::Plain)) => self.remote = Remote::Closed,
                 PeerEvent::Frame(Frame::Close(_)) | PeerEvent::Failed(_) => {

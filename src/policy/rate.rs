@@ -44,7 +44,7 @@ impl Bucket {
     }
 
     /// Undoes a [`Bucket::take`].
-    pub fn give_back(&mut self) {
+    pub fn refund(&mut self) {
         self.debt = (self.debt - 1.0).max(self.debt.min(0.0));
     }
 

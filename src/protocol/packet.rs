@@ -76,6 +76,11 @@ impl Kind {
         matches!(self, Kind::Heartbeat | Kind::HeartbeatAnswer)
     }
 
+    /// Whether the server runs it. Guards go by this, or leaving out the id would evade them.
+    pub fn is_command(self) -> bool {
+        matches!(self, Kind::Request | Kind::Notification)
+    }
+
     /// Its name in a description.
     pub fn label(self) -> &'static str {
         match self {

@@ -18,6 +18,7 @@ use super::{
     meters::Meters,
     outbox,
     permit::SessionPermit,
+    reporter::count_observed,
     resume::Resumable,
 };
 use crate::{
@@ -25,7 +26,7 @@ use crate::{
     limits::Account,
     message::{Digest, Frame, Message, Opening, PeerEvent, PerSide, Side},
     net::{Client, Peer},
-    session::{Action, Dialled, OutboxChange, Report, Rules, Session, Verdict},
+    session::{Action, Dialled, OutboxChange, Rules, Session, Verdict},
     telemetry::{self, metrics},
     upstream::ServerConnection,
 };
@@ -150,11 +151,11 @@ impl Io {
             Action::Unprotected(reason) => telemetry::unprotected(reason),
             Action::Outbox(change) => self.change_outbox(*change, player),
             Action::Dial => self.dial(session),
-            Action::ResumeKey(key) => self.list(key),
+            Action::ResumeKey(key) => self.register(key),
             Action::FindSession(key) => self.find_session(key),
             Action::Probed { vacant } => {
                 if let Some(resume) = &mut self.resume {
-                    resume.answer_challengers(vacant, &self.mailbox);
+                    resume.answer_probes(vacant, &self.mailbox);
                 }
             }
             for_store => self.jobs(player).ask_store(for_store),
@@ -237,7 +238,7 @@ impl Io {
     }
 
     /// Lets a returning client find this session by this key, here and from other replicas.
-    fn list(&mut self, key: Option<Digest>) {
+    fn register(&mut self, key: Option<Digest>) {
         if let Some(own) = &mut self.resume {
             let index = &self.context.sessions.resumable;
             own.move_to(key, index, self.inspection.number, &self.mailbox);
@@ -256,7 +257,7 @@ impl Io {
 
 impl Drop for Io {
     fn drop(&mut self) {
-        self.list(None);
+        self.register(None);
         self.context.sessions.unregister(self.inspection.number);
     }
 }
@@ -308,7 +309,11 @@ impl SessionIo for Polled<'_, '_> {
         let io = &mut *self.io;
         match effect {
             Effect::Action(action) => io.carry_out(action, session),
-            Effect::DryRun(Action::Report(report), player) => count_observed(&report, player),
+            Effect::DryRun(Action::Report(report), player) => {
+                let id = report.address.as_ref().map(|address| address.id());
+                let outcome = (report.verdict != Verdict::Answered).then(|| report.verdict.label());
+                count_observed(report.route.label(), id, player, outcome);
+            }
             Effect::DryRun(action, _) => {
                 let new = || Box::new(Jobs::new(io.context.rules.dry_run_store.clone()));
                 io.dry_run_jobs.get_or_insert_with(new).ask_store(action);
@@ -343,14 +348,5 @@ impl SessionIo for Polled<'_, '_> {
 
     fn has_spare_memory(&self) -> bool {
         self.io.context.limiter.has_spare_memory()
-    }
-}
-
-fn count_observed(report: &Report, player: Option<Digest>) {
-    let (route, outcome) = (report.route.label(), report.verdict.label());
-    metrics::observed(route.to_owned(), outcome).increment(1);
-    if report.verdict != Verdict::Answered {
-        let id = report.address.as_ref().map(|address| display(address.id()));
-        tracing::info!(route, id, player = player.map(display), "observed: {outcome}");
     }
 }

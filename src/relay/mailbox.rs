@@ -40,7 +40,7 @@ pub enum Command {
 pub(super) enum Mail {
     Command(Command),
     /// Answered only if the session has no client.
-    Challenge(oneshot::Sender<ResumeSlot>),
+    Probe(oneshot::Sender<ResumeSlot>),
     Return(Box<Returning>),
     /// What the store holds in this outbox, or `None` if it cannot tell yet.
     Outbox(Digest, Option<Vec<DurableMessage>>),

@@ -33,16 +33,16 @@ use crate::{
     store::{Store, StoreError, Swap, json},
 };
 
-const LOOK_EVERY: Duration = Duration::from_secs(5);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 const LISTS_AT_ONCE: usize = 32;
 const RETRY: Duration = Duration::from_millis(500);
 /// How long an ended session's changes wait for a store that is away.
-const PATIENCE: Duration = Duration::from_secs(20);
+const STORE_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long expired messages stay, for a sidecar to come and file them.
 const GRACE: Duration = Duration::from_secs(7 * 24 * 3600);
 /// An outbox is looked at this long after a message is added. Most are acked by then, and their
-/// reminder is struck. Later messages share it for the first half of that time.
-const FIRST_LOOK: Duration = Duration::from_secs(10);
+/// reminder is removed. Later messages share it for the first half of that time.
+const FIRST_SWEEP: Duration = Duration::from_secs(10);
 
 /// Drained between writes. The session bounds what it keeps.
 pub(super) type Changes = mpsc::UnboundedSender<OutboxChange>;
@@ -105,7 +105,7 @@ impl Outboxes {
                     stream::iter(0..=u8::MAX).for_each_concurrent(LISTS_AT_ONCE, file).await;
                 }
                 drop(outboxes);
-                tokio::time::sleep(LOOK_EVERY).await;
+                tokio::time::sleep(SWEEP_INTERVAL).await;
             }
         });
         outboxes
@@ -170,7 +170,7 @@ impl Mirror {
                 .write()
                 .await
                 .ok()
-                .map(|stored| stored.into_iter().filter_map(Stored::into_kept).collect());
+                .map(|stored| stored.into_iter().filter_map(Stored::into_message).collect());
             let is_loaded = kept.is_some();
             if queue.is_closed() {
                 return;
@@ -196,7 +196,8 @@ impl Mirror {
             if (self.added.is_empty() && self.removed.is_empty()) || self.write().await.is_ok() {
                 return;
             }
-            if queue.is_closed() && ended.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+            if queue.is_closed() && ended.get_or_insert_with(Instant::now).elapsed() > STORE_TIMEOUT
+            {
                 return self.added.iter().for_each(|lost| self.give_up(lost, "store_unavailable"));
             }
             tokio::time::sleep(RETRY).await;
@@ -233,8 +234,8 @@ impl Mirror {
 
     /// Applies the changes to the stored outbox, which another device may change too, and gives it.
     async fn write(&mut self) -> Result<Vec<Stored>, StoreError> {
-        if !self.added.is_empty() && self.reminded.is_none_or(|at| at.elapsed() > FIRST_LOOK / 2) {
-            let (now, due) = (Instant::now(), SystemTime::now() + FIRST_LOOK);
+        if !self.added.is_empty() && self.reminded.is_none_or(|at| at.elapsed() > FIRST_SWEEP / 2) {
+            let (now, due) = (Instant::now(), SystemTime::now() + FIRST_SWEEP);
             self.outboxes
                 .reminders
                 .set(Reminder { outbox: self.key, player: self.player, due })
@@ -291,7 +292,7 @@ impl Mirror {
 }
 
 impl Stored {
-    fn into_kept(self) -> Option<DurableMessage> {
+    fn into_message(self) -> Option<DurableMessage> {
         let saved = BASE64.decode(self.base64.as_bytes()).ok()?.into();
         Some(DurableMessage {
             id: self.id,

@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// More devices than one player has. The newest sessions are asked.
-const MAX_CHALLENGED: usize = 4;
+const MAX_PROBED: usize = 4;
 
 /// The sessions that can be held, by their resume key (a player and a target) and their number.
 #[derive(Default)]
@@ -31,20 +31,20 @@ pub(super) struct Resumable {
     pub registration: Option<Registration>,
     subprotocol: Option<HeaderValue>,
     deflate: Option<Agreement>,
-    challengers: Vec<oneshot::Sender<ResumeSlot>>,
+    probes: Vec<oneshot::Sender<ResumeSlot>>,
 }
 
 impl ResumeIndex {
-    /// Challenges the sessions with this key, and gives the first that turns out to have no client.
+    /// Probes the sessions with this key, and gives the first that turns out to have no client.
     pub fn find(&self, key: Digest) -> impl Future<Output = Option<ResumeSlot>> + use<> {
-        let challenge = |(_, mailbox): (_, &Arc<Mailbox>)| {
-            let (challenger, answer) = oneshot::channel();
-            mailbox.post(Mail::Challenge(challenger));
-            answer
+        let probe = |(_, mailbox): (_, &Arc<Mailbox>)| {
+            let (answer, answered) = oneshot::channel();
+            mailbox.post(Mail::Probe(answer));
+            answered
         };
         let index = self.0.lock();
-        let newest = index.range((key, 0)..=(key, u64::MAX)).rev().take(MAX_CHALLENGED);
-        let answers: FuturesUnordered<_> = newest.map(challenge).collect();
+        let newest = index.range((key, 0)..=(key, u64::MAX)).rev().take(MAX_PROBED);
+        let answers: FuturesUnordered<_> = newest.map(probe).collect();
         async { answers.filter_map(|answer| std::future::ready(answer.ok())).next().await }
     }
 }
@@ -53,7 +53,7 @@ impl Resumable {
     pub fn new(accepted: &HeaderMap) -> Self {
         let subprotocol = accepted.get(SEC_WEBSOCKET_PROTOCOL).map(detached);
         let deflate = Agreement::read(accepted).unwrap_or_default();
-        Self { key: None, registration: None, subprotocol, deflate, challengers: Vec::new() }
+        Self { key: None, registration: None, subprotocol, deflate, probes: Vec::new() }
     }
 
     pub fn move_to(
@@ -72,19 +72,19 @@ impl Resumable {
         }
     }
 
-    pub fn add_challenger(&mut self, challenger: oneshot::Sender<ResumeSlot>) {
-        self.challengers.push(challenger);
+    pub fn add_probe(&mut self, answer: oneshot::Sender<ResumeSlot>) {
+        self.probes.push(answer);
     }
 
-    /// Of several challengers only the newest is told yes, since the client has given up the others.
-    pub fn answer_challengers(&mut self, vacant: bool, mailbox: &Arc<Mailbox>) {
-        let newest = std::mem::take(&mut self.challengers).into_iter().rfind(|c| !c.is_closed());
-        if vacant && let Some(challenger) = newest {
+    /// Of several probes only the newest is told yes, since the client has given up the others.
+    pub fn answer_probes(&mut self, vacant: bool, mailbox: &Arc<Mailbox>) {
+        let newest = std::mem::take(&mut self.probes).into_iter().rfind(|c| !c.is_closed());
+        if vacant && let Some(answer) = newest {
             let chosen = self.subprotocol.clone().map(|value| (SEC_WEBSOCKET_PROTOCOL, value));
             let deflate = self.deflate.map(|it| (SEC_WEBSOCKET_EXTENSIONS, it.header_value()));
             let headers = chosen.into_iter().chain(deflate).collect();
             let acceptance = Acceptance { headers, terms: None };
-            let _ = challenger.send(ResumeSlot { mailbox: mailbox.clone(), acceptance });
+            let _ = answer.send(ResumeSlot { mailbox: mailbox.clone(), acceptance });
         }
     }
 }

@@ -134,10 +134,10 @@ impl Task {
                 let _ = reply.send(self.io.inspection.snapshot(self.host.session(), requests, now));
                 return None;
             }
-            Mail::Outbox(key, kept) => Event::Store(StoreReply::Outbox(key, kept)),
-            Mail::Challenge(challenger) => {
-                self.io.resume.as_mut()?.add_challenger(challenger);
-                Event::Challenged
+            Mail::Outbox(key, stored) => Event::Store(StoreReply::Outbox(key, stored)),
+            Mail::Probe(answer) => {
+                self.io.resume.as_mut()?.add_probe(answer);
+                Event::ProbeClient
             }
             Mail::Return(mut returning) => {
                 let sent = returning.sent.take();

@@ -1,19 +1,20 @@
 //! Decides whether a request runs, gets an earlier copy's reply, or is refused.
 //!
-//! The order is: look for an earlier copy, take a rate token, pass the guards, claim the records.
-//! So a duplicate costs no token, and a refusal writes nothing to the store. Where a token is at
-//! hand and there is no guard, the claim itself is the look-up, which saves a round trip.
+//! The order is: look for an earlier copy, pass the guards, claim the records. So a duplicate costs
+//! no rate token, and a refusal writes nothing to the store. Where passing can be undone, it comes
+//! first and the claim itself is the look-up, which saves a round trip.
 
 use std::{collections::VecDeque, time::Duration};
 
 use bytes::Bytes;
 use web_time::Instant;
 
-use super::{rate::RateCheck, route::Window, spend::Spend};
-use crate::{
-    message::{Cause, Claim, ClaimResult, Digest, Failure, Settlement},
-    protocol::Value,
+use super::{
+    guards::{Guards, Rejection},
+    route::Window,
+    spend::Spend,
 };
+use crate::message::{Cause, Claim, ClaimResult, Digest, Failure, Settlement};
 
 /// How long a reply is still awaited once nobody waits for it. After that, its record says that
 /// the request may have run.
@@ -69,21 +70,6 @@ pub enum Decision {
     Refuse(Rejection),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Rejection {
-    pub failure: Failure,
-    /// The time until the next rate token.
-    pub retry_after: Option<Duration>,
-    /// Fields for the error's template.
-    pub details: Vec<(&'static str, Value)>,
-}
-
-impl From<Failure> for Rejection {
-    fn from(failure: Failure) -> Self {
-        Self { failure, retry_after: None, details: Vec::new() }
-    }
-}
-
 impl Decision {
     /// The answer to a request that found this in place of a vacant record.
     pub fn for_duplicate(found: ClaimResult) -> Self {
@@ -116,13 +102,6 @@ impl Decision {
     }
 }
 
-/// The checks besides its rate that a new request must pass.
-#[derive(Debug, Default)]
-pub struct Guards<'a> {
-    pub draining: bool,
-    pub spend: Option<&'a mut Spend>,
-}
-
 #[derive(Debug)]
 pub struct Admission {
     records: Vec<RecordName>,
@@ -130,8 +109,7 @@ pub struct Admission {
     won: usize,
     /// The records to read before the next claim.
     reads: VecDeque<Read>,
-    rate: Option<RateCheck>,
-    has_token: bool,
+    guards: Guards,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -153,14 +131,13 @@ impl Read {
 impl Admission {
     /// `records` are those in the store. All requests must list theirs in the same order, so that
     /// no two wait for each other.
-    pub fn new(records: Vec<RecordName>, rate: Option<RateCheck>) -> Self {
-        Self { records, won: 0, reads: VecDeque::new(), rate, has_token: false }
+    pub fn new(records: Vec<RecordName>, guards: Guards) -> Self {
+        Self { records, won: 0, reads: VecDeque::new(), guards }
     }
 
     /// May be called again after [`Admission::settle`], as when a rate token has come.
-    pub fn start(&mut self, guards: Guards, now: Instant) -> Step {
-        let is_guarded = guards.draining || guards.spend.is_some();
-        let claims_at_once = !is_guarded && self.take_token(now).is_ok();
+    pub fn start(&mut self, now: Instant) -> Step {
+        let claims_at_once = self.guards.are_refundable() && self.guards.pass(now).is_ok();
         self.reads.clear();
         for record in &self.records {
             if let Some(former) = record.former
@@ -172,11 +149,11 @@ impl Admission {
                 self.reads.push_back(Read::Current(record.claim));
             }
         }
-        self.next(guards, now)
+        self.next(now)
     }
 
     /// Takes the store's answer to the last step.
-    pub fn resume(&mut self, found: ClaimResult, guards: Guards, now: Instant) -> Step {
+    pub fn resume(&mut self, found: ClaimResult, now: Instant) -> Step {
         let read = self.reads.pop_front();
         let Some(asked) = read.or_else(|| Some(Read::Current(self.records.get(self.won)?.claim)))
         else {
@@ -186,7 +163,7 @@ impl Admission {
             (ClaimResult::Won, _) => self.won += 1,
             (ClaimResult::Absent, _) | (ClaimResult::Conflict, Read::Former(_)) => {}
             (ClaimResult::Running, _) => {
-                self.return_token();
+                self.refund();
                 self.reads.push_front(asked);
                 return Step::Wait(asked.claim());
             }
@@ -196,11 +173,11 @@ impl Admission {
                 self.reads.push_front(Read::AfterConflict(former));
             }
             (found, _) => {
-                self.return_token();
+                self.refund();
                 return Step::Done(Decision::for_duplicate(found));
             }
         }
-        self.next(guards, now)
+        self.next(now)
     }
 
     /// Ends the claims that were won.
@@ -209,16 +186,21 @@ impl Admission {
         won.iter().map(move |record| (record.claim, settlement.clone()))
     }
 
+    /// The spend of a request that runs. Its owner drops it once the server has answered.
+    pub fn take_spend(&mut self) -> Option<Box<Spend>> {
+        self.guards.take_spend()
+    }
+
     pub fn has_claims(&self) -> bool {
         self.won > 0
     }
 
-    fn next(&mut self, guards: Guards, now: Instant) -> Step {
+    fn next(&mut self, now: Instant) -> Step {
         if let Some(read) = self.reads.front() {
             return Step::LookUp(read.claim());
         }
         if !self.has_claims()
-            && let Err(rejection) = self.check(guards, now)
+            && let Err(rejection) = self.guards.pass(now)
         {
             return Step::Done(Decision::Refuse(rejection));
         }
@@ -228,44 +210,15 @@ impl Admission {
         }
     }
 
-    fn check(&mut self, guards: Guards, now: Instant) -> Result<(), Rejection> {
-        if guards.draining {
-            return Err(Failure::not_executed(Cause::ShuttingDown).into());
-        }
-        self.take_token(now).map_err(|wait| Rejection {
-            retry_after: Some(wait),
-            ..Failure::not_executed(Cause::RateLimited).into()
-        })?;
-        let Some(spend) = guards.spend else { return Ok(()) };
-        spend.begin().map_err(|(cause, details)| Rejection {
-            details,
-            ..Failure::not_executed(cause).into()
-        })
-    }
-
     fn former_fingerprint(&self, claim: Claim) -> Option<Claim> {
         let record = self.records.iter().find(|record| record.claim == claim)?;
         record.former.filter(|former| former.key == claim.key)
     }
 
-    fn take_token(&mut self, now: Instant) -> Result<(), Duration> {
-        if let Some(rate) = &self.rate
-            && !self.has_token
-        {
-            rate.take(now)?;
-            self.has_token = true;
-        }
-        Ok(())
-    }
-
     /// A request that has added a record to the store keeps paying for it.
-    fn return_token(&mut self) {
-        if let Some(rate) = &self.rate
-            && self.has_token
-            && !self.has_claims()
-        {
-            rate.give_back();
-            self.has_token = false;
+    fn refund(&mut self) {
+        if !self.has_claims() {
+            self.guards.refund();
         }
     }
 }
@@ -275,7 +228,7 @@ mod tests {
     use super::{ClaimResult::*, *};
     use crate::{
         policy::Rate,
-        rules::{OverRate, Player, RateLimit},
+        rules::{OverRate, Player, RateCheck, RateLimit},
     };
 
     const HOUR: Duration = Duration::from_secs(3600);
@@ -290,9 +243,10 @@ mod tests {
         let rate = Rate { count: 1, period: HOUR };
         let limit = RateLimit { rate, over: OverRate::Refuse, bucket: 0 };
         let rate = RateCheck::new(player.clone(), limit);
-        let (mut admission, now) = (Admission::new(vec![record], Some(rate)), Instant::now());
-        let mut steps = vec![admission.start(Guards::default(), now)];
-        steps.extend(answers.iter().map(|it| admission.resume(it.clone(), Guards::default(), now)));
+        let mut admission = Admission::new(vec![record], Guards::for_http(Some(rate), false));
+        let now = Instant::now();
+        let mut steps = vec![admission.start(now)];
+        steps.extend(answers.iter().map(|it| admission.resume(it.clone(), now)));
         steps
     }
 

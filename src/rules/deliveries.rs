@@ -27,7 +27,7 @@ pub enum ConnectionEnd {
 pub struct Deliveries {
     /// Oldest first.
     unconfirmed: VecDeque<Reply>,
-    news: VecDeque<(Claim, Delivery)>,
+    updates: VecDeque<(Claim, Delivery)>,
     last_id: u64,
 }
 
@@ -59,7 +59,7 @@ impl Outage {
 impl Deliveries {
     /// `seed` keeps this connection's delivery ids apart from those of others.
     pub fn new(seed: u64) -> Self {
-        Self { unconfirmed: VecDeque::new(), news: VecDeque::new(), last_id: seed }
+        Self { unconfirmed: VecDeque::new(), updates: VecDeque::new(), last_id: seed }
     }
 
     /// Notes that the reply in `claim`'s record is being written to a client that asked for it at
@@ -119,18 +119,18 @@ impl Deliveries {
         }
     }
 
-    /// The next news for the keeper of a record.
-    pub fn poll_news(&mut self) -> Option<(Claim, Delivery)> {
-        self.news.pop_front()
+    /// The next update for a record.
+    pub fn poll_update(&mut self) -> Option<(Claim, Delivery)> {
+        self.updates.pop_front()
     }
 
     pub fn bytes(&self) -> usize {
         self.unconfirmed.capacity() * size_of::<Reply>()
-            + self.news.capacity() * size_of::<(Claim, Delivery)>()
+            + self.updates.capacity() * size_of::<(Claim, Delivery)>()
     }
 
     fn tell(&mut self, reply: Reply, event: DeliveryEvent) {
-        self.news.push_back((reply.claim, Delivery { id: reply.id, event }));
+        self.updates.push_back((reply.claim, Delivery { id: reply.id, event }));
     }
 }
 
@@ -146,9 +146,9 @@ mod tests {
     fn fate(millis: u64, then: impl Fn(&mut Deliveries, Instant)) -> Option<DeliveryEvent> {
         let (mut deliveries, start) = (Deliveries::new(0), Instant::now());
         deliveries.reply_sent(CLAIM, start, start);
-        assert_eq!(deliveries.poll_news().unwrap().1.event, Sent { waited: Duration::ZERO });
+        assert_eq!(deliveries.poll_update().unwrap().1.event, Sent { waited: Duration::ZERO });
         then(&mut deliveries, start + Duration::from_millis(millis));
-        deliveries.poll_news().map(|(_, delivery)| delivery.event)
+        deliveries.poll_update().map(|(_, delivery)| delivery.event)
     }
 
     #[test]
@@ -180,6 +180,6 @@ mod tests {
         let (mut deliveries, start) = (Deliveries::new(0), Instant::now());
         deliveries.reply_sent(CLAIM, start, start + CLIENT_TIMEOUT);
         deliveries.client_heard(start + 2 * CLIENT_TIMEOUT);
-        assert_eq!(deliveries.poll_news(), None);
+        assert_eq!(deliveries.poll_update(), None);
     }
 }

@@ -70,10 +70,10 @@ impl Player {
         bucket.take(*rate, now)
     }
 
-    pub(super) fn give_back(&self, limit: RateLimit) {
+    pub(super) fn refund(&self, limit: RateLimit) {
         let mut state = self.0.lock();
         if let Some((_, bucket, _)) = state.buckets.iter_mut().find(|it| it.0 == limit.bucket) {
-            bucket.give_back();
+            bucket.refund();
         }
     }
 

@@ -8,7 +8,7 @@ use web_time::Instant;
 use super::{
     identity::Presented,
     players::{Player, Players},
-    route::RateLimit,
+    route::{OverRate, RateLimit},
 };
 use crate::message::Digest;
 
@@ -54,13 +54,17 @@ impl RateCheck {
             && !self.player.is_accepted(now)
         {
             refusals.take(self.limit, now)?;
-            refusals.give_back(self.limit);
+            refusals.refund(self.limit);
         }
         self.player.take(self.limit, now)
     }
 
-    pub(super) fn give_back(&self) {
-        self.player.give_back(self.limit);
+    pub(super) fn over(&self) -> OverRate {
+        self.limit.over
+    }
+
+    pub(super) fn refund(&self) {
+        self.player.refund(self.limit);
     }
 
     /// Notes what the server's answer says of the request's secret.
@@ -85,7 +89,7 @@ mod tests {
     use super::*;
     use crate::{
         policy::Rate,
-        rules::{Identity, OverRate, PlayerSource, SecretPlace},
+        rules::{Identity, PlayerSource, SecretPlace},
     };
 
     #[test]

@@ -1,20 +1,7 @@
-//! Reads the balances of the resource guard from a session's messages.
+//! Reads the balances of the resource guard from the server's messages.
 
 use super::context::Context;
-use crate::{
-    protocol::Packet,
-    rules::{Route, Spend},
-};
-
-/// The balances that a request says the player saw, if its route spends any.
-pub(super) fn spend_of(request: &Packet, route: &Route, cx: &mut Context) -> Option<Box<Spend>> {
-    if route.spends.is_empty() {
-        return None;
-    }
-    let seen = route.spends.iter();
-    let seen = seen.map(|(resource, path)| (resource.clone(), cx.codec.field(request, path)));
-    Some(Box::new(Spend::new(cx.player.state().balances(), seen)))
-}
+use crate::protocol::Packet;
 
 /// Notes the balances in a message from the server.
 pub(super) fn observe(packet: &Packet, cx: &mut Context) {

@@ -31,7 +31,7 @@ use super::{
     balances,
     context::Context,
     dedup::Record,
-    packets::{is_command, is_request, packet_len},
+    packets::{is_request, packet_len},
     rules::Matched,
     send_queue::Entry,
 };
@@ -39,7 +39,7 @@ use crate::{
     message::{Cause, Claim, ClaimResult, Failure, Outcome, Reason, Settlement, Side},
     policy::earliest,
     protocol::{Id, Kind, Packet},
-    rules::{Decision, Deliveries, LATE_REPLY_WAIT, Outage, OverRate, RecordName, Step},
+    rules::{Decision, Deliveries, LATE_REPLY_WAIT, Outage, RecordName, Step},
 };
 
 /// Where replies carry no id, a timed-out request keeps its position in their order for this long.
@@ -116,12 +116,7 @@ impl Calls {
                 return None;
             }
             Known::Decided(decision) => Step::Done(decision),
-            Known::Nothing => {
-                if is_command(&packet) {
-                    call.spend = balances::spend_of(&packet, &call.route, cx);
-                }
-                call.start_admission(record, cx)
-            }
+            Known::Nothing => call.start_admission(&packet, record, cx),
         };
         let question = match step {
             Step::Done(Decision::Run) => None,
@@ -283,16 +278,12 @@ impl Calls {
                 None => Failure::unknown(Cause::AlreadyExecuted).into(),
             },
         };
-        let closes = call.route.rate.is_some_and(|limit| limit.over == OverRate::Close);
-        match rejection.failure.cause {
-            Cause::AlreadyExecuted if !call.has_request() => {
-                call.mark_as_duplicate();
-                return self.responder.acknowledge(call, cx);
-            }
-            Cause::RateLimited if closes && !cx.rules.observe => {
-                cx.closing.request(Reason::RateLimited);
-            }
-            _ => {}
+        if rejection.failure.cause == Cause::AlreadyExecuted && !call.has_request() {
+            call.mark_as_duplicate();
+            return self.responder.acknowledge(call, cx);
+        }
+        if rejection.closes_connection() && !cx.rules.observe {
+            cx.closing.request(Reason::RateLimited);
         }
         while let Some(caller) = call.callers.pop_front() {
             self.responder.fail(call, caller, rejection.failure, &rejection.details, cx);

@@ -13,11 +13,6 @@ pub(super) fn is_request(packet: &Packet) -> bool {
     packet.kind == Kind::Request && packet.id.is_some()
 }
 
-/// Whether the server runs it. Guards go by this, or leaving out the id would evade them.
-pub(super) fn is_command(packet: &Packet) -> bool {
-    matches!(packet.kind, Kind::Request | Kind::Notification)
-}
-
 pub(super) fn frames_of(packet: Packet) -> impl Iterator<Item = Frame> {
     iter::once(packet.message).chain(packet.attachments).map(Frame::Data)
 }

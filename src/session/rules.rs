@@ -209,7 +209,7 @@ impl Rules {
     }
 
     /// Rules that leave all traffic as it is.
-    pub fn hands_off(&self) -> Self {
+    pub fn pass_through(&self) -> Self {
         let opaque = Self::new(Arc::new(self.protocol.to_opaque()));
         Self { hold: self.hold, limits: self.limits, ..opaque }
     }

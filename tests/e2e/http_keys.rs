@@ -4,7 +4,10 @@ use bytes::Bytes;
 use hyper::{Request, Response, body::Incoming};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::support::{http::*, *};
+use crate::{
+    dead_letters::letters,
+    support::{http::*, *},
+};
 
 every_mode!(
     a_repeat_gets_the_stored_reply,
@@ -12,6 +15,13 @@ every_mode!(
     a_connection_that_the_server_has_authenticated_is_not_shared,
     equal_purchases_that_were_answered_all_run,
     a_retry_by_content_gets_the_reply_that_was_lost,
+);
+
+paired_modes!(
+    an_open_connection_learns_of_a_reloaded_dedup_route,
+    a_reply_that_a_drain_cannot_deliver_is_filed,
+    a_reply_that_goes_down_with_its_link_is_filed,
+    a_drain_waits_for_a_reply_to_cross_the_link,
 );
 
 const PLAYER: &str = "player = { header = 'Authorization' }";
@@ -544,5 +554,91 @@ async fn observing_changes_nothing() {
     ] {
         shop.assert_runs(request, 200, "ran").await;
         shop.rig.sidecar.wait_for_log(&format!("observed: {outcome}")).await;
+    }
+}
+
+async fn an_open_connection_learns_of_a_reloaded_dedup_route(mode: Mode) {
+    let (rules, edge) = (&BY_CONTENT.replace("/buy", "/other"), "limits.connect = '1s'");
+    let rig = Rig::with(mode, Setup { rules, edge, ..Setup::HTTP }).await;
+    let mut shop = Shop { rig, connections: Vec::new() };
+    let mut client = Client::connect(shop.rig.address()).await;
+    let buy = || buy_at("/buy", "sword", &[("authorization", "ann")]);
+    for is_reloaded in [false, true] {
+        if is_reloaded {
+            let path = shop.rig.sidecar.path("tideover.toml");
+            let text = std::fs::read_to_string(&path).unwrap();
+            std::fs::write(path, text.replace("/other", "/buy")).unwrap();
+            shop.rig.sidecar.signal("HUP").await;
+            shop.rig.sidecar.wait_for_log("reloaded").await;
+        }
+        let answer = client.start(buy()).await;
+        shop.arrival().await.respond(closing(200, body("bought")));
+        whole(answer.await.unwrap()).await;
+    }
+    shop.rig.sidecar.kill().await;
+    assert_problem(&shop.answered(buy()).await, 503, "upstream_unavailable", "unknown");
+}
+
+/// A shop whose server has answered the second of two purchases while the link is stalled.
+async fn shop_with_a_stuck_reply(
+    mode: Mode,
+    top: &str,
+    rules: &str,
+) -> (Shop, Client, impl Future<Output = Response<Bytes>> + use<>) {
+    let rig = Rig::with(mode, Setup { top, rules, ..Setup::HTTP }).await;
+    let mut shop = Shop { rig, connections: Vec::new() };
+    let mut idle = Client::connect(shop.rig.address()).await;
+    let delivered = idle.start(buy("delivered", "sword")).await;
+    shop.arrival().await.respond(closing(200, body("first")));
+    whole(delivered.await.unwrap()).await;
+    let answer = shop.ask(buy("stuck", "shield")).await;
+    let exchange = shop.arrival().await;
+    // Whether the edge has confirmed the first reply shows in nothing, so it gets time to.
+    pause(1000).await;
+    shop.rig.network.stall();
+    exchange.respond(closing(200, body("second")));
+    (shop, idle, answer)
+}
+
+async fn assert_only_the_stuck_reply_is_filed(shop: &Shop, reason: &str) {
+    let [letter] = &letters(&shop.rig.sidecar, 1).await[..] else { panic!("one letter") };
+    let told = ["route", "id", "reason", "outcome"].map(|field| &letter[field]);
+    assert_eq!(told, ["POST /buy", "stuck", reason, "unknown"]);
+}
+
+async fn a_reply_that_a_drain_cannot_deliver_is_filed(mode: Mode) {
+    let (mut shop, _idle, _answer) = shop_with_a_stuck_reply(mode, "drain = '2s'", "").await;
+    shop.rig.sidecar.signal("TERM").await;
+    assert!(shop.rig.sidecar.exit().await.success());
+    assert_only_the_stuck_reply_is_filed(&shop, "shutting_down").await;
+}
+
+async fn a_reply_that_goes_down_with_its_link_is_filed(mode: Mode) {
+    let (shop, _idle, _answer) = shop_with_a_stuck_reply(mode, "", "hold = '3s'").await;
+    assert_only_the_stuck_reply_is_filed(&shop, "hold_expired").await;
+}
+
+async fn a_drain_waits_for_a_reply_to_cross_the_link(mode: Mode) {
+    let (mut shop, _idle, answer) = shop_with_a_stuck_reply(mode, "drain = '1h'", "").await;
+    shop.rig.sidecar.signal("TERM").await;
+    pause(2500).await;
+    shop.rig.network.resume();
+    assert_eq!(answer.await.body(), "second");
+    assert!(shop.rig.sidecar.exit().await.success());
+}
+
+#[tokio::test]
+async fn a_drain_still_replays_and_refuses_only_new_requests() {
+    let rig = Rig::with(Mode::Solo, Setup { top: "drain = '1h'", ..Setup::HTTP }).await;
+    let mut shop = Shop { rig, connections: Vec::new() };
+    shop.assert_runs(buy("k1", "sword"), 201, "bought").await;
+    let _slow = (shop.ask(get("/")).await, shop.arrival().await);
+    shop.rig.sidecar.signal("TERM").await;
+    shop.rig.sidecar.wait_for_log("draining").await;
+    assert_replayed(&shop.answered(buy("k1", "sword")).await, 201, "bought");
+    for request in [buy("k2", "sword"), get("/")] {
+        let refused = shop.answered(request).await;
+        assert_problem(&refused, 503, "shutting_down", "not_executed");
+        assert_eq!(refused.headers()["connection"], "close");
     }
 }

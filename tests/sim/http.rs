@@ -248,8 +248,8 @@ impl World {
         });
         let awaiting_delivery =
             records.names.iter().filter_map(|it| it.awaiting_delivery()).collect();
-        let mut admission = Admission::new(records.names, rate);
-        let (exchange, step) = (self.exchanges.len(), admission.start(Guards::default(), self.now));
+        let mut admission = Admission::new(records.names, Guards::for_http(rate, false));
+        let (exchange, step) = (self.exchanges.len(), admission.start(self.now));
         tell!("exchange {exchange} of purchase {purchase} is {} {body}", head.uri);
         self.exchanges.push(Exchange {
             purchase,
@@ -290,7 +290,7 @@ impl World {
         };
         let Exchange { admission, has_written, .. } = &mut self.exchanges[exchange];
         *has_written |= found == ClaimResult::Won;
-        let step = admission.resume(found, Guards::default(), self.now);
+        let step = admission.resume(found, self.now);
         self.step(exchange, step);
     }
 
@@ -391,7 +391,7 @@ impl World {
                 self.close(exchange);
             }
         }
-        while let Some((claim, delivery)) = deliveries.poll_news() {
+        while let Some((claim, delivery)) = deliveries.poll_update() {
             self.store.note_delivery(claim, delivery, self.now);
         }
     }

@@ -10,7 +10,7 @@ use crate::{
     store::{Store, StoreError},
 };
 
-/// Reminders are struck when they are done, so a list needs no expiry of its own.
+/// Reminders are removed when they are done, so a list needs no expiry of its own.
 const LIFETIME: Duration = Duration::MAX;
 const ENCODED: usize = 32 + 32 + 8;
 

@@ -40,13 +40,7 @@ impl HttpRules {
         position.and_then(|position| self.routes.get(position)).unwrap_or(("other", &self.fallback))
     }
 
-    /// Whether any route has to know if its clients saw their replies.
-    pub fn awaits_deliveries(&self) -> bool {
-        let mut dedups = self.routes.iter().filter_map(|(_, route)| route.dedup.as_ref());
-        dedups.any(|dedup| dedup.window == Window::UntilSeen)
-    }
-
-    /// The timeouts, for an edge.
+    /// What an edge must know of these routes.
     pub fn terms(&self) -> Terms {
         let routes = self.routes.iter().map(|(pattern, route)| RouteTerms {
             pattern: pattern.to_owned(),

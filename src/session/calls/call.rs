@@ -9,7 +9,7 @@ use crate::{
     message::{ClaimResult, Outcome},
     policy::earliest,
     protocol::{Address, Id, Packet},
-    rules::{Admission, Guards, OverRate, RateCheck, RecordName, Spend, Step},
+    rules::{Admission, Decision, Guards, OverRate, RecordName, Spend, Step},
     session::{
         acks::AckKey,
         action::{Action, CallKey},
@@ -145,31 +145,38 @@ impl Call {
     }
 
     /// Takes the first step for a call that this session does not know as a duplicate.
-    pub fn start_admission(&mut self, record: Option<Record>, cx: &mut Context) -> Step {
-        let rate = match self.route.rate {
-            Some(limit) if self.throttle(cx).is_none() => {
-                Some(RateCheck::new(cx.player.state().clone(), limit))
-            }
-            _ => None,
-        };
-        let draining = cx.closing.is_draining() && self.has_request();
-        let guards = Guards { draining, spend: self.spend.as_deref_mut() };
-        let Some(Record { name, place }) = record else {
-            return Admission::new(Vec::new(), rate).start(guards, cx.now);
-        };
-        let is_stored = place == Place::Store;
-        let mut admission = Admission::new(if is_stored { vec![name] } else { Vec::new() }, rate);
-        let step = admission.start(guards, cx.now);
-        self.record =
-            Some(Box::new(OpenRecord { name, admission: is_stored.then_some(admission) }));
+    pub fn start_admission(
+        &mut self,
+        message: &Packet,
+        record: Option<Record>,
+        cx: &mut Context,
+    ) -> Step {
+        let rate = if self.throttle(cx).is_some() { None } else { self.route.rate };
+        let is_draining = cx.closing.is_draining() && self.has_request();
+        let player = || cx.player.state().clone();
+        let guards =
+            Guards::for_message(message, &self.route, rate, &cx.codec, player, is_draining);
+        let stored = record.filter(|it| it.place == Place::Store).map(|it| it.name);
+        let mut admission = Admission::new(Vec::from_iter(stored), guards);
+        let step = admission.start(cx.now);
+        if step == Step::Done(Decision::Run) {
+            self.spend = admission.take_spend();
+        }
+        if let Some(Record { name, .. }) = record {
+            let admission = stored.is_some().then_some(admission);
+            self.record = Some(Box::new(OpenRecord { name, admission }));
+        }
         step
     }
 
     /// Passes on the store's answer, unless the call's record has been settled meanwhile.
     pub fn resume_admission(&mut self, result: ClaimResult, cx: &Context) -> Option<Step> {
-        let draining = cx.closing.is_draining() && self.has_request();
-        let guards = Guards { draining, spend: self.spend.as_deref_mut() };
-        Some(self.record.as_mut()?.admission.as_mut()?.resume(result, guards, cx.now))
+        let admission = self.record.as_mut()?.admission.as_mut()?;
+        let step = admission.resume(result, cx.now);
+        if step == Step::Done(Decision::Run) {
+            self.spend = admission.take_spend();
+        }
+        Some(step)
     }
 
     pub fn ask_store(&mut self, key: CallKey, question: Step, cx: &mut Context) {

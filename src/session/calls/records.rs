@@ -136,7 +136,7 @@ impl Records {
     pub fn update_deliveries(&mut self, cx: &mut Context, event: impl FnOnce(&mut Deliveries)) {
         let Some(deliveries) = &mut self.deliveries else { return };
         event(deliveries);
-        while let Some((claim, delivery)) = deliveries.poll_news() {
+        while let Some((claim, delivery)) = deliveries.poll_update() {
             if self.cache.has_settled(&claim) {
                 self.cache.note_delivery(&claim, delivery, cx.now);
             } else if cx.player.id().is_some() {

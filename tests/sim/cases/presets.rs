@@ -180,7 +180,7 @@ fn colyseus_is_told_to_come_back_with_1001() {
         edge.client_got(&[code]);
 
         let mut observed =
-            Case::start(rules(&settings).hands_off().into(), &super::upgrade(), None);
+            Case::start(rules(&settings).pass_through().into(), &super::upgrade(), None);
         observed.session.drain(observed.now);
         observed.client_got(&[code]);
     }

@@ -202,9 +202,9 @@ impl Player {
     fn check_patience(&self, connection: &Connection, now: Instant) {
         // A timeout runs only once the request has been read, which an edge cannot do in an
         // envelope, and a session at its limit puts off.
-        let is_put_off = self.features.is_cramped || self.is_edge_blind();
+        let is_deferred = self.features.is_cramped || self.is_edge_blind();
         // Past the longest timeout, the edge's margin, and a wait behind a login.
-        let patience = Duration::from_secs(if is_put_off { 40 } else { 9 });
+        let patience = Duration::from_secs(if is_deferred { 40 } else { 9 });
         // A stream's first item stops its timeout.
         if let Some(oldest) = connection.awaited.iter().find(|awaited| awaited.items == 0) {
             let moves = connection.moves;

@@ -29,7 +29,7 @@ pub struct Surroundings {
 const SOLO: FirstDial =
     FirstDial { is_linked: false, has_several_servers: false, can_predict_acceptance: true };
 
-enum Challenger {
+enum Newcomer {
     Upgrade(Plug, Opening),
     /// A task whose login has named its player.
     Task(usize),
@@ -44,8 +44,8 @@ pub struct Sidecars {
     last_task: usize,
     /// Clients whose edge awaits the origin's verdict.
     opening: Vec<(Plug, Port, Opening)>,
-    /// Each waits for the answer of the task that it challenged.
-    challengers: BTreeMap<usize, Challenger>,
+    /// Each waits for the answer of the task that it probed.
+    newcomers: BTreeMap<usize, Newcomer>,
     sabotage: Option<Sabotage>,
     rng: SmallRng,
 }
@@ -63,7 +63,7 @@ impl Sidecars {
             tasks: Vec::new(),
             last_task: 0,
             opening: Vec::new(),
-            challengers: BTreeMap::new(),
+            newcomers: BTreeMap::new(),
             sabotage,
             rng,
         }
@@ -87,10 +87,8 @@ impl Sidecars {
                 let id = around.world.edge(edge).open(now, opening.clone());
                 self.opening.push((client, (Host::Edge(edge), id), opening));
             }
-            (None, Some(seat)) => {
-                self.challenge(seat, Challenger::Upgrade(client, opening), around)
-            }
-            (None, None) => self.turn_away(Challenger::Upgrade(client, opening), around),
+            (None, Some(key)) => self.probe(key, Newcomer::Upgrade(client, opening), around),
+            (None, None) => self.turn_away(Newcomer::Upgrade(client, opening), around),
         }
     }
 
@@ -99,7 +97,7 @@ impl Sidecars {
         self.tasks.retain(|task| task.io.edge != edge);
         self.opening.retain(|(_, (host, _), _)| Some(*host) != edge.map(Host::Edge));
         if edge.is_none() {
-            (self.shared, self.challengers) = (fresh_process(), BTreeMap::new());
+            (self.shared, self.newcomers) = (fresh_process(), BTreeMap::new());
         }
     }
 
@@ -220,15 +218,13 @@ impl Sidecars {
         for effect in std::mem::take(&mut io.for_others) {
             match effect {
                 Effect::Action(Action::FindSession(key)) => {
-                    self.challenge(key, Challenger::Task(number), around);
+                    self.probe(key, Newcomer::Task(number), around);
                 }
-                Effect::Action(Action::Probed { vacant }) => {
-                    match self.challengers.remove(&number) {
-                        Some(challenger) if vacant => self.let_in(challenger, number, now),
-                        Some(challenger) => self.turn_away(challenger, around),
-                        None => {}
-                    }
-                }
+                Effect::Action(Action::Probed { vacant }) => match self.newcomers.remove(&number) {
+                    Some(newcomer) if vacant => self.let_in(newcomer, number, now),
+                    Some(newcomer) => self.turn_away(newcomer, around),
+                    None => {}
+                },
                 Effect::HandOverClient { sent, .. } => {
                     self.return_client(found, leaving.take().unwrap(), Some(sent), now);
                 }
@@ -237,36 +233,36 @@ impl Sidecars {
         }
         if next == Next::Never {
             self.tasks.remove(position);
-            if let Some(challenger) = self.challengers.remove(&number) {
-                self.turn_away(challenger, around);
+            if let Some(newcomer) = self.newcomers.remove(&number) {
+                self.turn_away(newcomer, around);
             }
         }
     }
 
-    fn challenge(&mut self, key: Digest, challenger: Challenger, around: &mut Surroundings) {
+    fn probe(&mut self, key: Digest, newcomer: Newcomer, around: &mut Surroundings) {
         let Some(holder) = self.tasks.iter_mut().rfind(|it| it.io.resume_key == Some(key)) else {
-            return self.turn_away(challenger, around);
+            return self.turn_away(newcomer, around);
         };
-        holder.tell(Event::Challenged, around.world.now);
-        if let Some(earlier) = self.challengers.insert(holder.io.number, challenger) {
+        holder.tell(Event::ProbeClient, around.world.now);
+        if let Some(earlier) = self.newcomers.insert(holder.io.number, newcomer) {
             self.turn_away(earlier, around);
         }
     }
 
-    /// The challenger goes on with a session of its own.
-    fn turn_away(&mut self, challenger: Challenger, around: &mut Surroundings) {
+    /// The newcomer goes on with a session of its own.
+    fn turn_away(&mut self, newcomer: Newcomer, around: &mut Surroundings) {
         let now = around.world.now;
-        match challenger {
-            Challenger::Upgrade(client, opening)
-                if SOLO.is_put_off(&self.origin_rules, &opening) =>
+        match newcomer {
+            Newcomer::Upgrade(client, opening)
+                if SOLO.is_deferred(&self.origin_rules, &opening) =>
             {
                 self.start(Peer::Socket(client), None, &opening, None, now);
             }
-            Challenger::Upgrade(client, opening) => {
+            Newcomer::Upgrade(client, opening) => {
                 let Some(server) = around.server.accept(now) else { return };
                 self.start(Peer::Socket(client), Some(Peer::Socket(server)), &opening, None, now);
             }
-            Challenger::Task(number) => {
+            Newcomer::Task(number) => {
                 if let Some(task) = self.task(number) {
                     task.tell(Event::SessionNotFound, now);
                 }
@@ -274,10 +270,10 @@ impl Sidecars {
         }
     }
 
-    fn let_in(&mut self, challenger: Challenger, holder: usize, now: Instant) {
-        match challenger {
-            Challenger::Upgrade(client, _) => self.return_client(holder, client, None, now),
-            Challenger::Task(number) => {
+    fn let_in(&mut self, newcomer: Newcomer, holder: usize, now: Instant) {
+        match newcomer {
+            Newcomer::Upgrade(client, _) => self.return_client(holder, client, None, now),
+            Newcomer::Task(number) => {
                 if let Some(task) = self.task(number) {
                     task.io.found = holder;
                     task.tell(Event::SessionFound, now);
