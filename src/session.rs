@@ -62,7 +62,7 @@ use self::{
     credentials::LoginFilter,
     dedup::Record,
     deferred_dial::DeferredDial,
-    handshake_log::{HandshakeLog, Leaving},
+    handshake_log::{GoodbyeScope, HandshakeLog},
     heartbeats::{Disposition, Heartbeats},
     hold::{Expired, Hold},
     login::{Login, LoginResult},
@@ -72,7 +72,7 @@ use self::{
     pushes::Pushes,
     queue::Retention,
     reconnect::{Next, Reconnect},
-    replay::Heard,
+    replay::ReplayAnswer,
     send_queue::{Entry, Item},
     sequence::SequenceGuard,
     side::Input,
@@ -477,15 +477,17 @@ impl Session {
             self.handshake.is_some() || self.login.is_some() || self.calls.client_acks().is_some();
         if packet.kind.is_heartbeat() || !(is_request(&packet) || has_routes || is_watched) {
             if let Some(log) = &mut self.handshake {
-                log.hear_client(&packet, None);
+                log.record_from_client(&packet, None);
             }
             return Some(Entry::new(packet, None));
         }
         if has_routes && !packet.has_shape() {
-            cx.emit(Action::Unprotected(match cx.codec.reads(packet.message.format) {
-                true => Unprotected::UnreadMessage,
-                false => Unprotected::UnreadFormat,
-            }));
+            let reason = if cx.codec.reads(packet.message.format) {
+                Unprotected::UnreadMessage
+            } else {
+                Unprotected::UnreadFormat
+            };
+            cx.emit(Action::Unprotected(reason));
         }
         let route = cx.route_of(&packet);
         let mut incoming =
@@ -501,7 +503,7 @@ impl Session {
         }
         let entry = self.apply_rules(incoming, is_login)?;
         if let Some(log) = &mut self.handshake {
-            log.hear_client(&entry.packet, login_route.clone());
+            log.record_from_client(&entry.packet, login_route.clone());
         }
         if let (Some(login), Some(route)) = (&mut self.login, login_route) {
             let call = if is_request(&entry.packet) { entry.call } else { None };
@@ -585,10 +587,9 @@ impl Session {
             for packet in requests.cloned() {
                 let route = cx.route_of(&packet);
                 // Its record was never looked up, so an earlier copy may have run.
-                let failure = match cx.rules.dedups(&route) {
-                    true => Failure::unknown(cx.closing.cause()),
-                    false => Failure::not_executed(cx.closing.cause()),
-                };
+                let outcome =
+                    if cx.rules.dedups(&route) { Outcome::Unknown } else { Outcome::NotExecuted };
+                let failure = Failure { cause: cx.closing.cause(), outcome };
                 let incoming = Incoming { packet, route, batch, sequence_number: None };
                 self.calls.refuse(incoming, failure, cx);
             }
@@ -745,13 +746,13 @@ impl Session {
             return None;
         }
         match self.reconnect.as_mut().map(|it| it.handle_server_packet(&packet, &self.cx)) {
-            None | Some(Heard::Unrelated) => {}
-            Some(Heard::Fresh) => self.follow(Next::Replay),
-            Some(Heard::Repeated) => {
+            None | Some(ReplayAnswer::Unrelated) => {}
+            Some(ReplayAnswer::Fresh) => self.follow(Next::Replay),
+            Some(ReplayAnswer::Repeated) => {
                 self.follow(Next::Replay);
                 return None;
             }
-            Some(Heard::Refused) => {
+            Some(ReplayAnswer::Refused) => {
                 self.follow(Next::GiveUp(Reason::SessionLost.into()));
                 return None;
             }
@@ -764,7 +765,7 @@ impl Session {
             return None;
         }
         if let Some(log) = &mut self.handshake {
-            log.hear_server(&packet, &self.cx.codec);
+            log.record_from_server(&packet, &self.cx.codec);
             if packet.kind == Kind::Handshake && !self.cx.codec.is_replayable(&packet) {
                 self.cx.emit(Action::Unprotected(Unprotected::ServerRecovers));
             }
@@ -843,7 +844,7 @@ impl Session {
         if route.goodbye {
             cx.closing.set_goodbye(true);
         } else if packet.kind == Kind::Goodbye {
-            if log.leave(packet, &cx.codec) == Leaving::Session {
+            if log.leave(packet, &cx.codec) == GoodbyeScope::Session {
                 cx.closing.set_goodbye(true);
             }
             if let Some(reconnect) = &mut self.reconnect {

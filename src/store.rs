@@ -103,7 +103,7 @@ impl Store {
         }
     }
 
-    /// The pulse is the write that is tried, once a second, and its failure is logged.
+    /// The liveness record is the write that is tried, once a second, and its failure is logged.
     #[cfg(feature = "server")]
     fn await_first_write(&self) {
         self.values.health().await_first_write();

@@ -20,14 +20,7 @@ pub(super) struct SequenceTable {
     /// Where an answer gets the next number: the first of these places whose parent it has.
     reply: Option<OneOrMany<String>>,
     /// Who issues the numbers. The default is "sidecar".
-    issuer: Option<Word<IssuerWord>>,
-}
-
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum IssuerWord {
-    Sidecar,
-    Server,
+    issuer: Option<Word<Issuer>>,
 }
 
 /// For each resource, where the server's messages give its balance.
@@ -35,20 +28,18 @@ pub(super) type ResourcesTable = BTreeMap<String, OneOrMany<String>>;
 
 impl SequenceTable {
     pub fn build(&self, protocol: &Protocol) -> Result<Sequence, String> {
-        let (issuer, stamps) =
-            match (self.issuer.map_or(IssuerWord::Sidecar, |word| word.0), &self.reply) {
-                (IssuerWord::Sidecar, Some(paths)) => {
-                    (Issuer::Sidecar, fields(&paths.0, protocol)?)
-                }
-                (IssuerWord::Sidecar, None) => {
-                    return Err("`sequence` needs `reply`: where answers get the number".into());
-                }
-                (IssuerWord::Server, None) => (Issuer::Server, Vec::new()),
-                (IssuerWord::Server, Some(_)) => {
-                    return Err("a server that issues the numbers writes its own `reply`".into());
-                }
-            };
-        Ok(Sequence { field: field(&self.field, protocol)?, stamps, issuer })
+        let issuer = self.issuer.map_or(Issuer::Sidecar, |word| word.0);
+        let reply_fields = match (issuer, &self.reply) {
+            (Issuer::Sidecar, Some(paths)) => fields(&paths.0, protocol)?,
+            (Issuer::Sidecar, None) => {
+                return Err("`sequence` needs `reply`: where answers get the number".into());
+            }
+            (Issuer::Server, None) => Vec::new(),
+            (Issuer::Server, Some(_)) => {
+                return Err("a server that issues the numbers writes its own `reply`".into());
+            }
+        };
+        Ok(Sequence { field: field(&self.field, protocol)?, reply_fields, issuer })
     }
 }
 

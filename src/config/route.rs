@@ -29,7 +29,7 @@ const KEY_WINDOW: Duration = Duration::from_secs(60);
 /// where a rule needs its reply.
 const RULE_TIMEOUT: Duration = Duration::from_secs(60);
 
-const FIELD_APART: &str = "`by = \"field\"` and `field = \"…\"` go together";
+const FIELD_MISMATCH: &str = "`by = \"field\"` and `field = \"…\"` go together";
 
 /// Rules for some messages. The first route that matches wins.
 #[derive(Deserialize, JsonSchema)]
@@ -46,7 +46,7 @@ pub(super) struct RouteTable {
     /// The most that one player may send.
     rate: Option<Frequency>,
     /// What happens to messages over `rate`.
-    over_rate: Option<At<Word<Excess>>>,
+    over_rate: Option<At<Word<OverRate>>>,
     pub dedup: Option<At<DedupTable>>,
     /// The replies that mean "it did not happen", so that a retry runs.
     #[schemars(with = "Option<Fields>")]
@@ -63,7 +63,7 @@ pub(super) struct RouteTable {
     /// This message presents the player's credentials.
     pub login: Option<At<bool>>,
     /// With `solo_hold`, who answers a `login` that a returning client repeats.
-    pub on_return: Option<At<Word<Answerer>>>,
+    pub on_return: Option<At<Word<OnReturn>>>,
     /// With `reconnect`, what to do about this message once the server has restarted.
     pub on_restart: Option<At<Word<OnRestart>>>,
     /// The answers that accept a `login`, or a request that is replayed.
@@ -72,7 +72,7 @@ pub(super) struct RouteTable {
     /// This message, a logout or a kick, means that the session is not to be held.
     goodbye: Option<At<bool>>,
     /// What becomes of these pushes while the client is away, or its path is slower than they come.
-    pub held: Option<At<Word<Keeping>>>,
+    pub held: Option<At<Word<Held>>>,
     /// With `held = "latest"`, one push is kept for each value of this field, such as "/params/id".
     held_by: Option<At<String>>,
     /// The request must carry the player's current sequence number.
@@ -82,29 +82,6 @@ pub(super) struct RouteTable {
 }
 
 type Fields = serde_json::Map<String, serde_json::Value>;
-
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum Excess {
-    Refuse,
-    Delay,
-    Close,
-}
-
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum Keeping {
-    Queue,
-    Latest,
-    Drop,
-}
-
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum Answerer {
-    Recorded,
-    Forward,
-}
 
 /// Runs a request once, and gives its duplicates the same reply.
 #[derive(Deserialize, JsonSchema)]
@@ -220,17 +197,10 @@ impl RouteTable {
                 .or_else(|| fallback.error.clone()),
             login: is_on(&self.login),
             accepted: optional(&self.accepted, |fields| protocol.condition(fields))?,
-            on_return: self.on_return.as_deref().map(|word| match word.0 {
-                Answerer::Recorded => OnReturn::Recorded,
-                Answerer::Forward => OnReturn::Forward,
-            }),
+            on_return: self.on_return.as_deref().map(|word| word.0),
             on_restart: self.on_restart.as_deref().map(|word| word.0),
             goodbye: is_on(&self.goodbye),
-            held: match self.held.as_deref() {
-                None | Some(Word(Keeping::Queue)) => Held::Queue,
-                Some(Word(Keeping::Latest)) => Held::Latest,
-                Some(Word(Keeping::Drop)) => Held::Drop,
-            },
+            held: self.held.as_deref().map(|word| word.0).unwrap_or_default(),
             held_by: optional(&self.held_by, |path| protocol.field(path.trim()))?,
             sequenced: is_on(&self.sequenced),
             spends: optional(&self.spends, |table| guards::spends(table, protocol))?
@@ -249,7 +219,7 @@ impl RouteTable {
             return Err(self.pattern.mistake(format!("a route {why}; {hint}")));
         }
         forbid(&self.idempotency_key, "`idempotency_key` is for routes like \"POST /buy\"")?;
-        if !matches!(self.held.as_deref(), Some(Word(Keeping::Latest))) {
+        if !matches!(self.held.as_deref(), Some(Word(Held::Latest))) {
             forbid(&self.held_by, "`held_by` needs `held = \"latest\"`")?;
         }
         if self.dedup.is_none() {
@@ -283,11 +253,7 @@ impl RouteTable {
         let Some(Frequency(rate)) = self.rate else {
             return forbid(&self.over_rate, "`over_rate` needs a `rate`").map(|()| None);
         };
-        let over = match self.over_rate.as_deref() {
-            None | Some(Word(Excess::Refuse)) => OverRate::Refuse,
-            Some(Word(Excess::Delay)) => OverRate::Delay,
-            Some(Word(Excess::Close)) => OverRate::Close,
-        };
+        let over = self.over_rate.as_deref().map(|word| word.0).unwrap_or_default();
         let when = self.when.as_deref().map(ToString::to_string).unwrap_or_default();
         let bucket = Digest::of([self.pattern.trim(), &when]).short();
         Ok(Some(RateLimit { rate, over, bucket }))
@@ -304,7 +270,7 @@ impl RouteTable {
             (Sameness::Id, None) => (DedupBy::Id, Window::Fixed(id_window)),
             (Sameness::Content, None) => (DedupBy::Content, Window::UntilSeen),
             (Sameness::Field, Some(path)) => (DedupBy::Field(path), Window::Fixed(KEY_WINDOW)),
-            _ => return Err(table.mistake(FIELD_APART)),
+            _ => return Err(table.mistake(FIELD_MISMATCH)),
         };
         let ignore = optional(&table.ignore, |names| {
             let mut ignored = Ignored::default();

@@ -8,9 +8,9 @@ use super::letter::DeadLetter;
 use crate::message::{Digest, Side};
 
 /// Past this many letters, a message is counted under its player alone.
-const MOST_DETAILED: usize = 2048;
+const MAX_DETAILED: usize = 2048;
 /// Past this many, it is only counted.
-const MOST_NAMED: usize = 16_384;
+const MAX_NAMED: usize = 16_384;
 
 #[derive(Default)]
 pub(super) struct Tally {
@@ -27,8 +27,7 @@ impl Tally {
     pub fn add(&mut self, to: Side, letter: DeadLetter) {
         let vague = DeadLetter { route: "*", id: None, payload: None, ..letter };
         let nameless = DeadLetter { player: None, ..vague };
-        for (letter, room) in [(letter, MOST_DETAILED), (vague, MOST_NAMED), (nameless, usize::MAX)]
-        {
+        for (letter, room) in [(letter, MAX_DETAILED), (vague, MAX_NAMED), (nameless, usize::MAX)] {
             let likeness = likeness(to, &letter);
             if let Some(&position) = self.positions.get(&likeness) {
                 self.letters[position].1 += 1;
@@ -75,7 +74,7 @@ mod tests {
 
     #[test]
     fn a_flood_makes_a_bounded_number_of_letters_that_count_all_of_it() {
-        let (mut tally, flood) = (Tally::default(), 2 * MOST_NAMED);
+        let (mut tally, flood) = (Tally::default(), 2 * MAX_NAMED);
         for name in (0..flood).map(|number| number.to_string()) {
             let letter = DeadLetter {
                 player: Some(Digest::of([&name])),
@@ -92,7 +91,7 @@ mod tests {
             tally.add(Side::Server, letter);
         }
         let letters: Vec<_> = tally.into_letters().collect();
-        assert_eq!(letters.len(), MOST_NAMED + 1);
+        assert_eq!(letters.len(), MAX_NAMED + 1);
         let counts = letters.iter().map(|letter| letter["count"].as_u64().unwrap());
         assert_eq!(counts.sum::<u64>(), flood as u64);
     }

@@ -87,7 +87,7 @@ impl Memory {
     pub fn set_limit(&self, limit: usize) {
         self.update(|budget| {
             budget.limit = limit;
-            budget.relieve();
+            budget.shed_excess();
         });
     }
 
@@ -153,7 +153,7 @@ impl Charge {
         let (may_keep, _withdrawn) = self.memory.update(|budget| {
             let withdrawn = self.id.take().map(|id| budget.withdraw(id));
             budget.resize(self.network, before, bytes);
-            budget.relieve();
+            budget.shed_excess();
             (bytes <= before || bytes < LARGE || budget.staying() <= budget.limit, withdrawn)
         });
         may_keep
@@ -177,7 +177,7 @@ impl Charge {
             budget.resize(self.network, before, bytes);
             let id = budget.offer(self.id, Sheddable { network, bytes, held_since, shed });
             self.id = Some(id);
-            budget.relieve();
+            budget.shed_excess();
             if bytes > before && budget.is_overdrawn() {
                 budget.shed(id);
             }
@@ -243,7 +243,7 @@ impl Budget {
             if self.staying() < self.tight() {
                 return true;
             }
-            match self.hoarder(network) {
+            match self.heavy_user(network) {
                 Some(id) => self.shed(id),
                 None => return false,
             }
@@ -251,10 +251,10 @@ impl Budget {
     }
 
     /// Sheds held sessions while memory is tight, and any session while it is used up.
-    fn relieve(&mut self) {
+    fn shed_excess(&mut self) {
         while self.staying() >= self.tight() {
             let victim = match self.held_by_age.first() {
-                Some(&(_, oldest)) => Some(self.instead_of_held(oldest)),
+                Some(&(_, oldest)) => Some(self.held_or_heavier(oldest)),
                 None if self.staying() > self.limit => self.biggest(),
                 None => None,
             };
@@ -263,13 +263,13 @@ impl Budget {
         }
     }
 
-    /// A held session stays if a connected hoarder is bigger.
-    fn instead_of_held(&self, held: u64) -> u64 {
+    /// A held session stays if a connected heavy user is bigger.
+    fn held_or_heavier(&self, held: u64) -> u64 {
         let is_bigger = |id: &u64| {
-            let hoarder = &self.sheddable[id];
-            hoarder.held_since.is_none() && hoarder.bytes > self.sheddable[&held].bytes
+            let heavy = &self.sheddable[id];
+            heavy.held_since.is_none() && heavy.bytes > self.sheddable[&held].bytes
         };
-        self.hoarder(self.sheddable[&held].network).filter(is_bigger).unwrap_or(held)
+        self.heavy_user(self.sheddable[&held].network).filter(is_bigger).unwrap_or(held)
     }
 
     /// The biggest charge of the address that has the most to shed.
@@ -281,16 +281,16 @@ impl Budget {
 
     /// The biggest charge, if it is so far from ordinary play that it should make way for a client
     /// at `rival`. Ordinary players stay, or an honest crowd would keep pushing itself out.
-    fn hoarder(&self, rival: IpAddr) -> Option<u64> {
+    fn heavy_user(&self, rival: IpAddr) -> Option<u64> {
         let id = self.biggest()?;
         let Sheddable { network, bytes, .. } = self.sheddable[&id];
-        let hoard = self.holding(network).sheddable;
-        let is_hoarder = if rival == network {
+        let sheddable = self.holding(network).sheddable;
+        let is_heavy = if rival == network {
             bytes >= LARGE
         } else {
-            hoard > self.holding(rival).total && (bytes >= LARGE || hoard >= self.limit / 8)
+            sheddable > self.holding(rival).total && (bytes >= LARGE || sheddable >= self.limit / 8)
         };
-        is_hoarder.then_some(id)
+        is_heavy.then_some(id)
     }
 
     fn shed(&mut self, id: u64) {

@@ -13,7 +13,7 @@ use super::{Bucket, Rate};
 /// One retry is earned by this many first tries: retries add a fifth to the load at most.
 const TRIES_PER_RETRY: u32 = 5;
 /// A long healthy spell saves up no more than this many retries.
-const MOST_SAVED: u32 = 1000;
+const MAX_SAVED: u32 = 1000;
 /// Always allowed, so that a quiet proxy can retry too.
 const FLOOR: Rate = Rate { count: 100, period: Duration::from_secs(5) };
 
@@ -25,7 +25,7 @@ pub struct RetryBudget {
 
 impl RetryBudget {
     pub fn record_first_try(&self) {
-        if self.first_tries.load(Relaxed) < MOST_SAVED * TRIES_PER_RETRY {
+        if self.first_tries.load(Relaxed) < MAX_SAVED * TRIES_PER_RETRY {
             self.first_tries.fetch_add(1, Relaxed);
         }
     }

@@ -143,7 +143,6 @@ impl Outboxes {
 
 impl Mirror {
     fn new(outboxes: &Arc<Outboxes>, key: Digest, player: Digest) -> Self {
-        let (reminded, last_seen, added, tried, removed) = Default::default();
         let (store, charge) = (outboxes.store.clone(), outboxes.memory.charge_shared(0));
         Self {
             outboxes: outboxes.clone(),
@@ -152,11 +151,11 @@ impl Mirror {
             store,
             address: None,
             charge,
-            reminded,
-            last_seen,
-            added,
-            tried,
-            removed,
+            reminded: None,
+            last_seen: None,
+            added: Vec::new(),
+            tried: 0,
+            removed: BTreeSet::new(),
         }
     }
 
@@ -166,16 +165,16 @@ impl Mirror {
         mailbox: Arc<Mailbox>,
     ) {
         loop {
-            let kept = self
+            let messages = self
                 .write()
                 .await
                 .ok()
                 .map(|stored| stored.into_iter().filter_map(Stored::into_message).collect());
-            let is_loaded = kept.is_some();
+            let is_loaded = messages.is_some();
             if queue.is_closed() {
                 return;
             }
-            mailbox.post(Mail::Outbox(self.key, kept));
+            mailbox.post(Mail::Outbox(self.key, messages));
             if is_loaded {
                 break;
             }
@@ -198,7 +197,10 @@ impl Mirror {
             }
             if queue.is_closed() && ended.get_or_insert_with(Instant::now).elapsed() > STORE_TIMEOUT
             {
-                return self.added.iter().for_each(|lost| self.give_up(lost, "store_unavailable"));
+                for lost in &self.added {
+                    self.give_up(lost, "store_unavailable");
+                }
+                return;
             }
             tokio::time::sleep(RETRY).await;
         }
@@ -261,7 +263,9 @@ impl Mirror {
             match self.store.swap(self.key, self.last_seen.clone(), value.clone(), ttl).await? {
                 Swap::Found(other) => self.last_seen = other,
                 Swap::Done => {
-                    expired.iter().for_each(|stored| self.give_up(stored, "expired"));
+                    for stored in &expired {
+                        self.give_up(stored, "expired");
+                    }
                     self.charge.set(value.as_ref().map_or(0, Bytes::len));
                     (self.last_seen, self.added, self.tried, self.removed) =
                         (value, Vec::new(), 0, BTreeSet::new());

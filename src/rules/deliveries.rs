@@ -14,7 +14,7 @@ const OUTAGE_NOTICE: Duration = Duration::from_secs(2);
 /// Requests that come this soon after an outage have waited in it.
 const BACKLOG: Duration = Duration::from_millis(500);
 /// Past this many, the oldest reply stays unconfirmed until its record expires.
-const MOST_UNCONFIRMED: usize = 4096;
+const MAX_UNCONFIRMED: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ConnectionEnd {
@@ -69,7 +69,7 @@ impl Deliveries {
         if waited >= CLIENT_TIMEOUT {
             return;
         }
-        if self.unconfirmed.len() == MOST_UNCONFIRMED {
+        if self.unconfirmed.len() == MAX_UNCONFIRMED {
             self.unconfirmed.pop_front();
         }
         self.last_id = self.last_id.wrapping_add(1);

@@ -76,7 +76,8 @@ impl Route {
 }
 
 /// Who answers the login that a returning client repeats to its held session.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
 pub enum OnReturn {
     /// The sidecar, with the answer that the server gave the first time.
     Recorded,
@@ -85,7 +86,8 @@ pub enum OnReturn {
 }
 
 /// What becomes of a route's pushes while the client is away or behind.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
 pub enum Held {
     #[default]
     Queue,
@@ -101,7 +103,8 @@ pub struct RateLimit {
     pub bucket: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
 pub enum OverRate {
     /// Answers a request with an error, and drops any other message.
     #[default]

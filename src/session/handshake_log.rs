@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// This is more steps than any handshake has, with a few namespaces besides.
-const MOST_STEPS: usize = 32;
+const MAX_STEPS: usize = 32;
 
 #[derive(Debug)]
 pub(super) struct HandshakeLog {
@@ -40,7 +40,7 @@ pub(super) struct Step {
 
 /// What a goodbye message ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Leaving {
+pub(super) enum GoodbyeScope {
     /// One Socket.IO namespace, while the session goes on in another.
     Namespace,
     Session,
@@ -97,7 +97,7 @@ impl HandshakeLog {
         self.bytes
     }
 
-    pub fn hear_client(&mut self, packet: &Packet, login: Option<Matched>) {
+    pub fn record_from_client(&mut self, packet: &Packet, login: Option<Matched>) {
         self.heard_heartbeat |= packet.kind == Kind::Heartbeat;
         if self.is_abandoned || (login.is_none() && packet.kind != Kind::Handshake) {
             return;
@@ -110,7 +110,7 @@ impl HandshakeLog {
         self.enforce_limits();
     }
 
-    pub fn hear_server(&mut self, packet: &Packet, codec: &Codec) {
+    pub fn record_from_server(&mut self, packet: &Packet, codec: &Codec) {
         if self.is_abandoned {
             return;
         }
@@ -158,7 +158,7 @@ impl HandshakeLog {
 
     /// Blanks the handshake of a namespace that was left. The whole session ends if no other is
     /// left, or if the login may have belonged to this one.
-    pub fn leave(&mut self, goodbye: &Packet, codec: &Codec) -> Leaving {
+    pub fn leave(&mut self, goodbye: &Packet, codec: &Codec) -> GoodbyeScope {
         let topic = codec.topic(goodbye);
         let is_left = |step: &Step| {
             let fits = |it: &Packet| it.kind != Kind::Handshake || codec.topic(it) == topic;
@@ -167,12 +167,12 @@ impl HandshakeLog {
         let requested = self.steps.iter_mut().filter(|step| step.request.is_some());
         let (left, others): (Vec<_>, Vec<_>) = requested.partition(|step| is_left(step));
         if left.is_empty() || others.is_empty() || left.iter().any(|step| step.login.is_some()) {
-            return Leaving::Session;
+            return GoodbyeScope::Session;
         }
         for step in left {
             *step = Step { is_answered: true, ..Step::default() };
         }
-        Leaving::Namespace
+        GoodbyeScope::Namespace
     }
 
     /// Keeps the login, in the place of any earlier one, if it has an answer that accepts it.
@@ -205,7 +205,7 @@ impl HandshakeLog {
 
     fn enforce_limits(&mut self) {
         self.bytes = self.steps.iter().chain(&self.pending_login).map(Step::bytes).sum();
-        if self.bytes > self.limit || self.steps.len() > MOST_STEPS {
+        if self.bytes > self.limit || self.steps.len() > MAX_STEPS {
             self.abandon();
         }
     }
@@ -226,7 +226,7 @@ mod tests {
         handshake.kind = Kind::Handshake;
         let mut log = HandshakeLog::new(1 << 20);
         for _ in 0..1000 {
-            log.hear_client(&handshake, None);
+            log.record_from_client(&handshake, None);
         }
         assert_eq!((log.bytes(), log.is_complete()), (0, false));
     }

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// No protocol lets this many heartbeats go unanswered before it hangs up.
-const MOST_OUTSTANDING: usize = 16;
+const MAX_OUTSTANDING: usize = 16;
 /// Two heartbeats closer than this came in a burst, and say nothing about the interval.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
 /// A handshake may announce any interval, even one that overflows the clock.
@@ -257,7 +257,7 @@ impl Sender {
     }
 
     fn expect(&mut self, echo: Bytes, stand_in: Option<Frame>) {
-        if self.outstanding.len() == MOST_OUTSTANDING {
+        if self.outstanding.len() == MAX_OUTSTANDING {
             self.outstanding.pop_front();
         }
         self.outstanding.push_back(Outstanding { echo, stand_in: stand_in.map(Box::new) });

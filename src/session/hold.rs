@@ -229,8 +229,8 @@ mod tests {
         let cx = &mut context("socket.io", |_| {});
         let (mut hold, mut log) = (Hold::new(&opening(), cx), HandshakeLog::new(4096));
         let connect = packet(Side::Client, "40", cx);
-        log.hear_client(&connect, None);
-        log.hear_server(&packet(Side::Server, r#"40{"sid":"a"}"#, cx), &cx.codec);
+        log.record_from_client(&connect, None);
+        log.record_from_server(&packet(Side::Server, r#"40{"sid":"a"}"#, cx), &cx.codec);
         hold.resume(false, &log, cx);
         assert_eq!(hold.take_step(Some(&connect), &log, cx).unwrap().answers.len(), 1);
         assert!(hold.take_step(Some(&connect), &log, cx).is_none() && !hold.expects_repeats());

@@ -21,7 +21,7 @@ use crate::{
 /// too, so this is less than servers bear. A later answer still counts.
 const LONGEST_LOGIN: Duration = Duration::from_secs(10);
 /// The most timed-out logins that are followed. A client reconnects before it has tried as many.
-const MOST_OVERDUE: usize = 8;
+const MAX_OVERDUE: usize = 8;
 
 #[derive(Debug)]
 pub(super) struct Login {
@@ -113,7 +113,7 @@ impl Login {
 
     pub fn begin(&mut self, packet: &Packet, route: Matched, call: Option<CallKey>, cx: &Context) {
         let player = self.player_in(packet, cx);
-        if self.overdue.len() >= MOST_OVERDUE || self.overdue.iter().any(|it| it.player != player) {
+        if self.overdue.len() >= MAX_OVERDUE || self.overdue.iter().any(|it| it.player != player) {
             self.overdue.clear();
             self.has_lost_track = true;
         }
@@ -125,8 +125,10 @@ impl Login {
     /// Notes a client's request to join a namespace, or the server's answer to one.
     pub fn handle_namespace(&mut self, from: Side, namespace: Id, packet: &Packet, cx: &Context) {
         match from {
-            Side::Client => self.namespaces.hear_client(namespace, self.player_in(packet, cx)),
-            Side::Server => self.namespaces.hear_server(&namespace, packet.kind),
+            Side::Client => {
+                self.namespaces.record_from_client(namespace, self.player_in(packet, cx))
+            }
+            Side::Server => self.namespaces.record_from_server(&namespace, packet.kind),
         }
     }
 

@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// The store holds a player's outbox as one value, which each change rewrites.
-const MOST_MESSAGES: usize = 1024;
+const MAX_MESSAGES: usize = 1024;
 
 #[derive(Debug)]
 pub(super) struct Outbox {
@@ -113,7 +113,7 @@ impl Outbox {
             return Err(Cause::StoreUnavailable);
         }
         let is_too_large = self.bytes + packet_len(packet) > cx.rules.limits.buffer;
-        if self.items.len() >= MOST_MESSAGES || is_too_large {
+        if self.items.len() >= MAX_MESSAGES || is_too_large {
             return Err(Cause::Overloaded);
         }
         let (id, expires) = (cx.rng.random::<u64>(), cx.now + lifetime);

@@ -15,7 +15,7 @@ use super::{
     action::{Action, CallKey, Dialled},
     context::Context,
     handshake_log::HandshakeLog,
-    replay::{Heard, Replay},
+    replay::{Replay, ReplayAnswer},
     side::Input,
 };
 use crate::{
@@ -209,10 +209,10 @@ impl Reconnect {
     }
 
     /// Says what a packet from the server means for the replay.
-    pub fn handle_server_packet(&mut self, packet: &Packet, cx: &Context) -> Heard {
+    pub fn handle_server_packet(&mut self, packet: &Packet, cx: &Context) -> ReplayAnswer {
         match self.outage.as_mut().map(|outage| &mut outage.state) {
             Some(State::Replaying(replay)) => replay.hear(packet, &cx.codec),
-            _ => Heard::Unrelated,
+            _ => ReplayAnswer::Unrelated,
         }
     }
 

@@ -36,7 +36,7 @@ pub(super) enum Expected {
 
 /// What a message from the server means for the replay.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Heard {
+pub(super) enum ReplayAnswer {
     /// It answers nothing that was replayed.
     Unrelated,
     /// It is a good answer, which the client has had before.
@@ -72,18 +72,18 @@ impl Replay {
         due
     }
 
-    pub fn hear(&mut self, packet: &Packet, codec: &Codec) -> Heard {
-        let Some(step) = self.steps.front_mut() else { return Heard::Unrelated };
+    pub fn hear(&mut self, packet: &Packet, codec: &Codec) -> ReplayAnswer {
+        let Some(step) = self.steps.front_mut() else { return ReplayAnswer::Unrelated };
         let accepted = step.route.as_ref().and_then(|route| route.accepted.as_ref());
         let meets_accepted = accepted.map(|condition| codec.matches(packet, condition));
         let id = step.message.as_ref().and_then(|message| message.id.as_ref());
         match packet.kind {
-            Kind::Goodbye => return Heard::Refused,
+            Kind::Goodbye => return ReplayAnswer::Refused,
             Kind::Handshake => {}
             Kind::Reply if packet.id.as_ref() == id => {}
             // A login that is no request can be answered by a push.
             _ if id.is_none() && meets_accepted == Some(true) => {}
-            _ => return Heard::Unrelated,
+            _ => return ReplayAnswer::Unrelated,
         }
         let is_as_before = match step.answers.pop_front() {
             None | Some(Expected::Anything) => true,
@@ -91,11 +91,11 @@ impl Replay {
             Some(Expected::Content(before)) => codec.content(packet) == before,
         };
         if !is_as_before || meets_accepted == Some(false) {
-            Heard::Refused
+            ReplayAnswer::Refused
         } else if step.delivers_push && !matches!(packet.kind, Kind::Handshake | Kind::Reply) {
-            Heard::Fresh
+            ReplayAnswer::Fresh
         } else {
-            Heard::Repeated
+            ReplayAnswer::Repeated
         }
     }
 }

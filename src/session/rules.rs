@@ -4,6 +4,9 @@ use std::{ops::Deref, sync::Arc, time::Duration};
 
 use http::header::SEC_WEBSOCKET_PROTOCOL;
 
+use schemars::JsonSchema;
+use serde::Deserialize;
+
 use super::acks::EnvelopeFormat;
 use crate::{
     message::{Digest, Opening, RouteTerms, Side, Terms},
@@ -43,11 +46,12 @@ pub struct Sequence {
     /// Where a guarded request carries its number.
     pub field: FieldPath,
     /// Where an answer gets the next one: the first place that it has room for.
-    pub stamps: Vec<FieldPath>,
+    pub reply_fields: Vec<FieldPath>,
     pub issuer: Issuer,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
 pub enum Issuer {
     Sidecar,
     Server,

@@ -143,6 +143,7 @@ impl SequenceGuard {
 pub(super) fn write_number(answer: Packet, number: Option<u64>, cx: &Context) -> Packet {
     let (Some(rule), Some(number)) = (&cx.rules.sequence, number) else { return answer };
     let number = Value::Int(number.into());
-    let written = rule.stamps.iter().find_map(|path| cx.codec.patch(&answer, path, Some(&number)));
+    let written =
+        rule.reply_fields.iter().find_map(|path| cx.codec.patch(&answer, path, Some(&number)));
     written.unwrap_or(answer)
 }

@@ -8,7 +8,7 @@ use crate::message::Digest;
 
 const FORMAT_VERSION: u8 = 1;
 /// How many past requests can still be repeated. A client has one or two in flight.
-const MOST_RECENT: usize = 8;
+const MAX_RECENT: usize = 8;
 /// For how long past requests can be repeated. Their replies are kept at least as long.
 pub(super) const REPEAT_WINDOW: Duration = Duration::from_secs(3600);
 
@@ -61,7 +61,7 @@ impl SequenceUpdate {
 
     /// The new record, and a check for each request.
     pub fn apply(&self, stored: Option<Bytes>, unix_time: Duration) -> (Bytes, Vec<SequenceCheck>) {
-        let stored = stored.filter(|_| !self.restart).and_then(SequenceRecord::decode);
+        let stored = if self.restart { None } else { stored.and_then(SequenceRecord::decode) };
         let mut sequence = stored.unwrap_or_else(|| self.fresh.clone());
         sequence.recent.retain(|&(_, ends)| unix_time.as_secs() < ends);
         let check = |attempt: &Attempt| {
@@ -88,7 +88,7 @@ impl SequenceRecord {
             Presented::Number(number) if number == self.current => {
                 self.current += 1;
                 self.recent.push((attempt.digest, ends));
-                self.recent.drain(..self.recent.len().saturating_sub(MOST_RECENT));
+                self.recent.drain(..self.recent.len().saturating_sub(MAX_RECENT));
                 true
             }
             Presented::Number(_) => self.recent.iter().any(|(digest, _)| *digest == attempt.digest),
@@ -152,7 +152,7 @@ mod tests {
     #[test]
     fn a_repeat_is_refused_once_its_reply_may_be_gone() {
         let mut player = Player(None);
-        (100..=100 + MOST_RECENT as u64)
+        (100..=100 + MAX_RECENT as u64)
             .for_each(|n| assert!(player.send(n, "sword", 0).record.is_some()));
         assert!(player.send(100, "sword", 0).record.is_none());
         assert!(player.send(101, "sword", REPEAT_WINDOW.as_secs() - 1).record.is_some());

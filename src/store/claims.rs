@@ -27,7 +27,7 @@ const SETTLE_RETRY: Duration = Duration::from_millis(100);
 /// A release leaves a mark for this long. The mark stops a claim that timed out on its way to the
 /// backend from landing afterwards, with nobody to settle it.
 const RELEASE_MARK: Duration = Duration::from_secs(30);
-const PULSE_EVERY: Duration = Duration::from_secs(1);
+const LIVENESS_INTERVAL: Duration = Duration::from_secs(1);
 /// A running claim lasts for its window and this, so a dead owner's lasts for a whole window.
 const LEASE: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(3);
@@ -120,13 +120,13 @@ impl Claims {
         self.writes.wait().await;
     }
 
-    /// Keeps the pulse and the running claims from expiring, for as long as the store exists.
+    /// Keeps the liveness record and the running claims from expiring, for as long as the store exists.
     pub fn start_upkeep(self: &Arc<Self>) {
         self.upkeep.call_once(|| {
             tokio::spawn(repeat(Arc::downgrade(self), async |claims| {
-                // A failure is logged, and the next claim renews the pulse for itself.
-                let _ = claims.owner.renew_pulse().await;
-                PULSE_EVERY
+                // A failure is logged, and the next claim renews the liveness record for itself.
+                let _ = claims.owner.renew_liveness().await;
+                LIVENESS_INTERVAL
             }));
             tokio::spawn(repeat(Arc::downgrade(self), async |claims| {
                 let renewals = stream::iter(claims.held.older_than(RENEW_EVERY));
@@ -259,8 +259,8 @@ impl Attempt<'_> {
     async fn run(&mut self) -> Result<ClaimResult, StoreError> {
         let (claims, claim) = (self.claims, self.held.claim);
         claims.start_upkeep();
-        match claims.owner.ensure_pulse().await {
-            // A store with no room for a pulse has none for a claim. Earlier requests can still be answered.
+        match claims.owner.ensure_liveness().await {
+            // A store with no room for a liveness record has none for a claim. Earlier requests can still be answered.
             Err(StoreError::Full) => {
                 return match self.read().await? {
                     ClaimResult::Absent => Err(StoreError::Full),

@@ -19,7 +19,7 @@ use crate::{
 const LONGEST_CONTROL_PAYLOAD: usize = 125;
 /// A few compressed bytes in tiny frames can stand for megabytes. This bounds the headers that such
 /// a message costs when it leaves in another form.
-const MOST_FRAGMENTS: usize = 65_536;
+const MAX_FRAGMENTS: usize = 65_536;
 
 pub(super) struct WebSocket {
     role: Role,
@@ -129,7 +129,7 @@ impl WebSocket {
         let deflated = self.contexts.as_mut().and_then(|it| it.deflater.deflate(message));
         let mut rest = &deflated.as_ref().unwrap_or(&message.bytes)[..];
         let frame_size = match message.largest_frame {
-            Some(size) => rest.len().div_ceil(MOST_FRAGMENTS).max(size.get() as usize),
+            Some(size) => rest.len().div_ceil(MAX_FRAGMENTS).max(size.get() as usize),
             None => rest.len(),
         };
         let kind = if message.format == Format::Text { Data::Text } else { Data::Binary };

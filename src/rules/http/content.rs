@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// A form with more fields counts byte for byte.
-const MOST_FORM_FIELDS: usize = 16 * 1024;
+const MAX_FORM_FIELDS: usize = 16 * 1024;
 
 /// A name and its value.
 type Pair<'a> = (Cow<'a, [u8]>, Cow<'a, [u8]>);
@@ -118,8 +118,8 @@ fn pairs(text: &[u8]) -> Option<Vec<Pair<'_>>> {
         let (name, value) = pair.split_at(memchr::memchr(b'=', pair).unwrap_or(pair.len()));
         (unescape(name), unescape(value.get(1..).unwrap_or_default()))
     });
-    let pairs: Vec<_> = pairs.take(MOST_FORM_FIELDS + 1).collect();
-    (pairs.len() <= MOST_FORM_FIELDS).then_some(pairs)
+    let pairs: Vec<_> = pairs.take(MAX_FORM_FIELDS + 1).collect();
+    (pairs.len() <= MAX_FORM_FIELDS).then_some(pairs)
 }
 
 /// The value of a parameter in a header such as `Content-Type`.
@@ -140,7 +140,7 @@ fn parts<'a>(body: &'a [u8], boundary: &str) -> Option<Vec<Pair<'a>>> {
     let mut rest = &body[memmem::find(body, first)? + first.len()..];
     let mut parts = Vec::new();
     while !rest.starts_with(b"--") {
-        if parts.len() == MOST_FORM_FIELDS {
+        if parts.len() == MAX_FORM_FIELDS {
             return None;
         }
         let (part, after) = rest.split_at(next.find(rest)?);

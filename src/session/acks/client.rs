@@ -42,8 +42,13 @@ pub enum FromClient {
 
 impl ClientAcks {
     pub fn new(rule: ClientEnvelopes) -> Self {
-        let (owed, due) = Default::default();
-        Self { rule, owed, current: None, last_key: AckKey::default(), due }
+        Self {
+            rule,
+            owed: BTreeMap::new(),
+            current: None,
+            last_key: AckKey::default(),
+            due: Vec::new(),
+        }
     }
 
     pub fn unwrap(&mut self, message: Message) -> FromClient {

@@ -98,7 +98,7 @@ impl EnvelopeIds {
     /// The serial number in one of these ids.
     pub fn serial(&self, id: &str) -> Option<u64> {
         let (prefix, serial) = id.trim_matches('"').split_once('-')?;
-        serial.parse().ok().filter(|_| u64::from_str_radix(prefix, 16) == Ok(self.prefix))
+        if u64::from_str_radix(prefix, 16) == Ok(self.prefix) { serial.parse().ok() } else { None }
     }
 }
 

@@ -82,9 +82,10 @@ impl Records {
             self.settle(call, Settlement::Released, cx);
             return None;
         }
-        let settlement = match call.is_streaming {
-            true => Settlement::Executed,
-            false => Settlement::Replied(cx.codec.save(reply)),
+        let settlement = if call.is_streaming {
+            Settlement::Executed
+        } else {
+            Settlement::Replied(cx.codec.save(reply))
         };
         self.settle(call, settlement, cx);
         Some(name)

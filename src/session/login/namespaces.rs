@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// No game joins this many. Messages in further ones count as no player's.
-const MOST_NAMESPACES: usize = 256;
+const MAX_NAMESPACES: usize = 256;
 
 #[derive(Debug, Default)]
 pub(super) struct Namespaces(BTreeMap<Id, Membership>);
@@ -27,17 +27,17 @@ impl Namespaces {
         self.0.len() * MAX_FIELD_BYTES
     }
 
-    pub fn hear_client(&mut self, namespace: Id, player: Option<Digest>) {
+    pub fn record_from_client(&mut self, namespace: Id, player: Option<Digest>) {
         // A verdict on an earlier handshake must not pass for one on this.
         let is_contested =
             self.0.get(&namespace).is_some_and(|it| !it.is_accepted && it.player != player);
-        if self.0.len() < MOST_NAMESPACES || self.0.contains_key(&namespace) {
-            let player = player.filter(|_| !is_contested);
+        if self.0.len() < MAX_NAMESPACES || self.0.contains_key(&namespace) {
+            let player = if is_contested { None } else { player };
             self.0.insert(namespace, Membership { player, is_accepted: false });
         }
     }
 
-    pub fn hear_server(&mut self, namespace: &Id, verdict: Kind) {
+    pub fn record_from_server(&mut self, namespace: &Id, verdict: Kind) {
         match self.0.get_mut(namespace) {
             Some(membership) if verdict == Kind::Handshake => membership.is_accepted = true,
             _ => drop(self.0.remove(namespace)),

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// A replay takes a round trip for each request, so its length is limited as well as its size.
-const MOST_ENTRIES: usize = 256;
+const MAX_ENTRIES: usize = 256;
 
 #[derive(Debug)]
 pub(super) struct RestartLog {
@@ -124,7 +124,7 @@ impl RestartLog {
         let Some(entries) = &mut self.entries else { return };
         self.bytes += packet_len(&entry.message);
         entries.push(entry);
-        if entries.len() > MOST_ENTRIES || self.bytes > self.limit {
+        if entries.len() > MAX_ENTRIES || self.bytes > self.limit {
             self.abandon();
         }
     }
