@@ -8,4 +8,5 @@ mod pump;
 mod shared;
 
 pub use edge::Edge;
-pub use origin::{NewChannel, Origin, OriginContext};
+pub use limits::PACKET_LIMIT;
+pub use origin::{FirstSession, NewChannel, Origin, OriginContext};

@@ -1,6 +1,7 @@
 //! The command line. A failure is one line on standard error and a non-zero exit.
 
 pub mod demo;
+mod edge;
 mod error;
 pub mod inspect;
 mod keygen;
@@ -36,6 +37,8 @@ enum Command {
     Demo,
     /// Run the proxies of a configuration file, or one given by flags
     Run(run::Run),
+    /// Carry a desktop game's traffic to the origin at its URL, and print the URL to dial instead
+    Edge(edge::Edge),
     /// Check a configuration file and its certificates
     Check(Source),
     /// Write a self-signed certificate and its key, for an origin's link
@@ -58,6 +61,7 @@ pub fn main() -> ExitCode {
     let result = match Arguments::parse().command {
         Command::Demo => demo::run(),
         Command::Run(run) => run.run(),
+        Command::Edge(edge) => edge.run(),
         Command::Check(source) => check(&source),
         Command::Keygen(keygen) => keygen.run(),
         Command::Inspect(inspect) => inspect.run(),

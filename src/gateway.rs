@@ -3,6 +3,7 @@
 mod admission;
 mod alias;
 mod body;
+mod carriers;
 mod connection;
 mod cors;
 mod dispatch;
@@ -15,6 +16,7 @@ mod polling;
 mod recording;
 mod replies;
 mod response;
+mod sockets;
 mod summary;
 mod timeout;
 mod to_origin;
@@ -23,6 +25,7 @@ mod tunnel;
 use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use futures_util::FutureExt;
+use http::StatusCode;
 use tokio::time::sleep;
 
 pub(crate) use self::exchange::ExchangeContext;
@@ -32,11 +35,12 @@ use self::{
 };
 use crate::{
     accept::Rejection,
+    carrier::{NewChannel, Origin},
     config::{self, Live},
     limits::{ConnectionPermit, Memory},
-    message::Acceptance,
+    message::{Opening, Problem},
     net::{
-        Client, Peer, PeerStream, Shutdown, Stream,
+        Client, PeerStream, Shutdown, Stream, Via,
         http::{Inbound, Phase},
     },
     relay::SessionContext,
@@ -59,6 +63,7 @@ impl Gateway {
         settings: &Live<config::Proxy>,
         sessions: Arc<SessionContext>,
         exchanges: ExchangeContext,
+        origin: Origin,
         memory: &Arc<Memory>,
         shutdown: &Shutdown,
     ) -> Self {
@@ -68,7 +73,13 @@ impl Gateway {
             settings: settings.clone(),
             memory: memory.clone(),
             shutdown: shutdown.clone(),
-            dispatcher: Arc::new(Dispatcher::new(settings, sessions, exchanges, &shutdown.tasks)),
+            dispatcher: Arc::new(Dispatcher::new(
+                settings,
+                sessions,
+                exchanges,
+                origin,
+                &shutdown.tasks,
+            )),
         }
     }
 
@@ -83,24 +94,34 @@ impl Gateway {
             .await;
     }
 
-    /// Accepts a connection that an edge has opened over its link, and serves it.
-    pub async fn serve_edge(
-        &self,
-        accept: impl FnOnce(Acceptance) -> Box<dyn Peer>,
-        client: Client,
-    ) {
-        let mut connection = Connection::new(client, None, &self.memory);
-        let last_reply = connection.last_reply.insert(Arc::default()).clone();
-        let channel = EdgeChannel::accept(accept, &self.exchanges, last_reply);
-        let stream = Box::new(PeerStream::new(Box::new(channel)));
-        self.serve_connection(Arc::new(connection), stream).await;
-    }
-
     async fn serve_connection(&self, connection: Arc<Connection>, stream: Stream) {
         let address = connection.client.address;
         let stream = connection.watch_end(stream, &self.settings.get());
         if let Err(rejection) = self.run(connection, stream).await {
             rejection.count(address);
+        }
+    }
+
+    /// Serves a connection that an edge has opened over its link.
+    pub(crate) async fn serve_channel(
+        self: Arc<Self>,
+        channel: NewChannel,
+        opening: Opening,
+        client: Client,
+    ) {
+        if client.via == Via::Page {
+            // The page would have written the headers, and a server may take them for the browser's.
+            let detail = "A browser's link carries only the session that it was made for.";
+            channel.refuse(Problem::refused(StatusCode::FORBIDDEN, "malformed", detail).into());
+        } else if opening == Opening::Http {
+            let mut connection = Connection::new(client, None, &self.memory);
+            let last_reply = connection.last_reply.insert(Arc::default()).clone();
+            let channel = EdgeChannel::accept(channel, &self.exchanges, last_reply);
+            let stream = Box::new(PeerStream::new(Box::new(channel)));
+            self.serve_connection(Arc::new(connection), stream).await;
+        } else {
+            let sockets = &self.dispatcher.sockets;
+            sockets.answer(channel, sockets.open(opening, client).await);
         }
     }
 
@@ -112,7 +133,7 @@ impl Gateway {
         let _work = is_older_than_drain.then(|| shutdown.tasks.token());
         let mut drain = pin!(shutdown.draining.cancelled().fuse());
         // A link may be down for longer than either timeout, and has limits of its own.
-        let (handshake_timeout, idle_timeout) = if connection.client.linked {
+        let (handshake_timeout, idle_timeout) = if connection.client.is_linked() {
             (Duration::MAX, None)
         } else {
             (limits.handshake, Some(limits.idle))

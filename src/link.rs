@@ -18,6 +18,7 @@ mod fallback;
 mod greeting;
 mod item;
 mod origin;
+mod pairing;
 mod path;
 mod queues;
 mod wire;
@@ -26,10 +27,14 @@ pub use carrier::Carrier;
 pub use channels::{Channels, Limits};
 pub use command::Command;
 pub use directory::{Directory, LinkParams};
-pub use edge::{ConnectTimeouts, EdgeLink};
+pub use edge::{ConnectTimeouts, EdgeLink, EdgeOptions};
 pub use end::End;
 pub use envelope::{ChannelId, SMALLEST_PACKET};
 pub use greeting::{Features, Hello, Rejection, Secret};
 pub use origin::OriginLink;
+pub use pairing::{
+    Announcement, EDGE_HEADER, LINK_PATH, PageRequest, Pairing, SUBPROTOCOL, join_packets,
+    split_packets,
+};
 pub use path::{Counts, Report};
 use queues::give_back;

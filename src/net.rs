@@ -15,7 +15,7 @@ pub mod tcp;
 pub mod tls;
 pub mod websocket;
 
-pub use client::{Client, ForwardedClient, Networks};
+pub use client::{Client, ForwardedClient, Networks, Via, X_FORWARDED_PROTO};
 pub use peer::Peer;
 pub use peer_stream::PeerStream;
 pub use raw::raw_peer;

@@ -49,6 +49,8 @@ pub use recovery::OnRestart;
 pub use template::Template;
 pub use value::Value;
 
+use bytes::Bytes;
+
 use self::{
     dictionary::LastDictionary, framer::Framing, http_transport::HttpTransport, layout::Layout,
     recovery::Safety, routes::Routes, shape::Shape, view::View,
@@ -73,6 +75,8 @@ pub struct Protocol {
     retry_code: Option<u16>,
     over_http: Vec<HttpTransport>,
     engine_io: bool,
+    /// The description as an origin sends it to its edges.
+    exported: Option<Bytes>,
 }
 
 impl Protocol {
@@ -94,9 +98,24 @@ impl Protocol {
 
     pub fn new(description: Description) -> Result<Self, DescriptionError> {
         let description = description.merged_with_preset()?;
+        Self::compile(&description, description.export())
+    }
+
+    /// Reads what [`Protocol::exported`] gave, which needs no preset and so no TOML parser.
+    pub fn import(exported: Bytes) -> Option<Self> {
+        Self::compile(&serde_json::from_slice(&exported).ok()?, exported).ok()
+    }
+
+    /// The description as JSON, with its preset filled in. An opaque protocol has none.
+    pub fn exported(&self) -> Option<&Bytes> {
+        self.exported.as_ref()
+    }
+
+    fn compile(description: &Description, exported: Bytes) -> Result<Self, DescriptionError> {
         let mut protocol = Self {
+            exported: (!description.messages.is_empty()).then_some(exported),
             format: description.format.map(Format::from),
-            routes: Routes::new(&description),
+            routes: Routes::new(description),
             dictionary: (description.pomelo_dictionary == Some(true)).then(LastDictionary::default),
             batches: description.batches.unwrap_or(false),
             hold: description.hold.clone(),
@@ -110,15 +129,15 @@ impl Protocol {
         protocol.replayed_routes =
             description.replay.iter().map(|route| protocol.route_pattern(route)).collect();
         for side in Side::BOTH {
-            protocol.framing[side] = Framing::new(&description, side)?;
+            protocol.framing[side] = Framing::new(description, side)?;
             for (position, message) in description.messages.iter().enumerate() {
                 if message.sent_by(side) {
-                    let shape = Shape::new(&description, position, side, &mut protocol.layouts);
+                    let shape = Shape::new(description, position, side, &mut protocol.layouts);
                     protocol.shapes.push(shape?);
                 }
             }
         }
-        protocol.check_description(&description)?;
+        protocol.check_description(description)?;
         Ok(protocol)
     }
 

@@ -53,7 +53,7 @@ pub async fn open(
 ) -> Result<(Acceptance, Opened), Refusal> {
     let settings = context.settings.get();
     let rules = settings.rules.clone();
-    let resume_key = if client.linked { None } else { rules.resume_key(&opening) };
+    let resume_key = if client.is_linked() { None } else { rules.resume_key(&opening) };
     if let Some(key) = resume_key
         && let Some(slot) = context.sessions.resumable.find(key).await
     {
@@ -76,7 +76,7 @@ pub async fn open(
     // A client that is accepted early is told what the server last said about compression.
     let predicted = context.upstream.deflate.predict(&opening);
     let first_dial = FirstDial {
-        is_linked: client.linked,
+        is_linked: client.is_linked(),
         has_several_servers: context.upstream.has_several_servers(),
         can_predict_acceptance: predicted.is_some(),
     };
@@ -103,7 +103,7 @@ pub async fn open(
         task.io.attach_server(server);
     }
     let rules = task.rules().clone();
-    acceptance.terms = client.linked.then(|| rules.terms());
+    acceptance.terms = client.is_linked().then(|| rules.terms());
     task.io.resume = rules.solo_hold.then(|| Box::new(Resumable::new(&acceptance.headers)));
     let may_forward = rules.solo_hold && context.replicas.is_some();
     task.io.opening = (rules.reconnect || dials_late || may_forward).then(|| Box::new(opening));

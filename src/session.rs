@@ -17,6 +17,7 @@ mod context;
 mod credentials;
 mod dedup;
 mod deferred_dial;
+mod edge_rules;
 mod handshake_log;
 mod heartbeats;
 mod hold;
@@ -66,7 +67,6 @@ use self::{
     heartbeats::{Disposition, Heartbeats},
     hold::{Expired, Hold},
     login::{Login, LoginResult},
-    origin_terms::OriginTerms,
     outbox::Outbox,
     packets::{ReceivedBatch, is_request},
     pushes::Pushes,
@@ -81,7 +81,7 @@ pub use crate::rules::{Held, Route};
 use crate::{
     message::{
         Cause, Claim, ClaimResult, Close, Digest, Failure, Frame, Message, Opening, Outcome,
-        PeerEvent, Reason, Side, Unprotected,
+        PeerEvent, Reason, Side, Terms, Unprotected,
     },
     policy::earliest,
     protocol::{Kind, Packet, Piece},
@@ -179,6 +179,13 @@ impl Session {
                     self.credit_outage();
                 }
             }
+            PeerEvent::Linked => {
+                cx.linked[from] = true;
+                self.heartbeats.get_or_insert_with(|| Box::new(Heartbeats::new(now)));
+                let server_heartbeat = cx.codec.heartbeat(Side::Server).and_then(|it| it.interval);
+                let terms = Terms { server_heartbeat, ..cx.rules.terms() };
+                cx.sides[from].push(Frame::Terms(Box::new(terms)));
+            }
             PeerEvent::Failed(reason) => {
                 if from == Side::Client {
                     self.note_client_connection_ended(ConnectionEnd::Failed);
@@ -236,7 +243,15 @@ impl Session {
 
     /// Applies new rules to messages from now on. A session cannot change its protocol, its mode or
     /// how it began, so rules that differ there leave it with the ones it has.
-    pub fn set_rules(&mut self, rules: Arc<Rules>) {
+    pub fn set_rules(&mut self, mut rules: Arc<Rules>) {
+        if let Some(origin) = &mut self.cx.origin {
+            origin.set_own_rules(rules);
+            rules = origin.rules(&self.cx.shared);
+        }
+        self.replace_rules(rules);
+    }
+
+    fn replace_rules(&mut self, rules: Arc<Rules>) {
         let cx = &mut self.cx;
         let beginning = |it: &Rules| (it.observe, it.has_login_route(), it.sequence.is_some());
         if rules.protocol != cx.rules.protocol || beginning(&rules) != beginning(&cx.rules) {
@@ -278,7 +293,12 @@ impl Session {
             Frame::Terms(terms) => {
                 if let (Side::Server, Some(origin)) = (from, &mut cx.origin) {
                     self.login_filter = LoginFilter::new(&terms);
-                    **origin = OriginTerms::new(*terms);
+                    if let Some(interval) = terms.server_heartbeat {
+                        cx.codec.set_heartbeat_interval(Side::Server, interval);
+                    }
+                    origin.set_terms(*terms);
+                    let rules = origin.rules(&cx.shared);
+                    self.replace_rules(rules);
                 }
             }
             Frame::Ping(_) | Frame::Pong(_) => {
@@ -1407,6 +1427,11 @@ impl Session {
 
     pub fn rules(&self) -> &Arc<Rules> {
         &self.cx.rules
+    }
+
+    /// Whether the client comes over a link.
+    pub fn is_linked(&self) -> bool {
+        self.cx.linked.client
     }
 
     /// The hash of the player's secret.

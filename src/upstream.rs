@@ -1,6 +1,7 @@
 //! Connects to the game server: directly to one of its addresses or, on an edge, over the link.
 
 mod deflate;
+mod direct;
 mod health;
 mod pool;
 mod server;
@@ -119,11 +120,13 @@ impl Upstream {
         player: Option<Digest>,
     ) -> Result<(Acceptance, ServerConnection), Refusal> {
         let opened = match (self.kind(), opening) {
-            (UpstreamKind::Link(edge), _) => edge.open(opening, client).await.map(|(yes, peer)| {
-                let destination =
-                    Destination { endpoint: edge.upstream()[0].clone(), address: None };
-                (yes, ServerConnection { peer, destination: Arc::new(destination) })
-            }),
+            (UpstreamKind::Link(edge), _) => {
+                direct::open(&edge, opening, client).await.map(|(yes, peer)| {
+                    let destination =
+                        Destination { endpoint: edge.upstream()[0].clone(), address: None };
+                    (yes, ServerConnection { peer, destination: Arc::new(destination) })
+                })
+            }
             (UpstreamKind::Direct(servers), Opening::WebSocket(upgrade))
                 if servers.speak_http() =>
             {
@@ -162,17 +165,20 @@ impl Upstream {
             UpstreamKind::Direct(_) => Err(Failure::not_executed(Cause::UpstreamUnavailable)),
             UpstreamKind::Link(edge) => {
                 // While the link is down a new stream waits for it, where an old one may be lost.
-                if edge.is_up()
+                if (edge.is_up() || edge.has_no_origin())
                     && let Some(lease) = own.take()
                 {
                     return Ok(lease);
                 }
-                let opened = Box::pin(edge.open(&Opening::Http, client)).await;
+                let Some(opened) = Box::pin(direct::try_link(&edge, &Opening::Http, client)).await
+                else {
+                    return Box::pin(direct::lease(&edge, own)).await;
+                };
                 let (_, peer) =
                     opened.map_err(|_| Failure::not_executed(Cause::UpstreamUnavailable))?;
                 let follower = edge.clone();
                 let stream = PeerStream::with_terms(peer, move |it| follower.set_http_terms(it));
-                Lease::over(Box::new(stream), &edge.upstream()[0], Some(own)).await
+                Lease::over_link(Box::new(stream), &edge.upstream()[0], own).await
             }
         }
     }
@@ -181,6 +187,16 @@ impl Upstream {
     pub(crate) fn origin_http_rules(&self) -> Option<Arc<HttpRules>> {
         let UpstreamKind::Link(edge) = self.kind() else { return None };
         edge.http_rules()
+    }
+
+    /// On an edge, finds out whether its origin takes Engine.IO's polling for a WebSocket.
+    pub(crate) async fn origin_is_engine_io(&self, client: &Client) -> bool {
+        let UpstreamKind::Link(edge) = self.kind() else { return false };
+        if edge.http_rules().is_none() {
+            // Only the terms in the answer are of use.
+            direct::try_link(&edge, &Opening::Http, client).await;
+        }
+        !edge.has_no_origin() && edge.http_rules().is_some_and(|rules| rules.is_engine_io)
     }
 
     /// Whether a new client would find a server.

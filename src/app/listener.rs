@@ -2,19 +2,17 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
-use http::StatusCode;
 use rustls::ServerConfig;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::task::TaskTracker;
 
 use crate::{
     accept::{Acceptor, Rejection},
-    carrier::NewChannel,
     config::{self, Live, Scheme},
     gateway::Gateway,
     limits::{ConnectionPermit, Memory, Seniority},
-    message::{Opening, Problem},
-    net::{Client, Stream, raw_peer, tcp, tls},
+    message::Opening,
+    net::{Client, Stream, Via, raw_peer, tcp, tls},
     relay::{self, SessionContext},
 };
 
@@ -40,40 +38,6 @@ impl Listener {
             if let Some(permit) = self.acceptor.admit_tcp(&socket, address) {
                 tokio::spawn(self.clone().serve(socket, address, scheme, permit));
             }
-        }
-    }
-
-    /// Serves a connection that an edge has opened over its link.
-    pub async fn serve_channel(
-        self: Arc<Self>,
-        channel: NewChannel,
-        opening: Opening,
-        client: Client,
-    ) {
-        if let Opening::WebSocket(upgrade) = &opening
-            && let Some(identity) = &self.settings.get().rules.player
-            && let Some(fetch) = identity.fetch_key(&upgrade.target, &upgrade.headers)
-        {
-            fetch.await;
-        }
-        match opening {
-            Opening::Http => {
-                self.gateway.serve_edge(|acceptance| channel.accept(acceptance), client).await;
-            }
-            Opening::WebSocket(upgrade)
-                if upgrade.head_size() > self.settings.get().limits.headers =>
-            {
-                let status = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
-                channel.refuse(
-                    Problem::refused(status, "malformed", "The headers are too large.").into(),
-                );
-            }
-            opening => match relay::open(&self.sessions, opening, client).await {
-                Ok((acceptance, opened)) => {
-                    self.tasks.spawn(opened.run(channel.accept(acceptance)));
-                }
-                Err(refusal) => channel.refuse(refusal),
-            },
         }
     }
 
@@ -111,13 +75,8 @@ impl Listener {
         permit: Arc<ConnectionPermit>,
     ) -> Result<(Stream, Client), Rejection> {
         let (address, dialled) = self.acceptor.identify(&mut socket, address, &permit).await?;
-        let client = Client {
-            address,
-            dialled,
-            secure: scheme.is_tls(),
-            linked: false,
-            first_address: None,
-        };
+        let client =
+            Client { secure: scheme.is_tls(), ..Client::new(address, dialled, Via::Socket) };
         if !scheme.is_tls() {
             return Ok((permit.attach(socket, None), client));
         }

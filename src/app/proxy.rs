@@ -1,6 +1,10 @@
 //! Builds the parts of one `[[proxy]]`, gives each the handles that it needs, and reloads them.
 
-use std::{io, path::Path, sync::Arc};
+use std::{
+    io,
+    path::Path,
+    sync::{Arc, OnceLock, Weak},
+};
 
 use rustls::ServerConfig;
 use tokio::task::JoinSet;
@@ -26,6 +30,7 @@ pub struct Proxy {
     upstream: Arc<Upstream>,
     reporter: Arc<Reporter>,
     listener: Arc<Listener>,
+    origin: Origin,
     link_tls: Option<Live<ServerConfig>>,
 }
 
@@ -70,18 +75,33 @@ impl Proxy {
             shutdown: shutdown.clone(),
             recent_keys: Default::default(),
         };
+        let acceptor = Acceptor::new(settings.clone());
+        // The gateway gives the origin its carriers, and the origin gives the gateway its channels.
+        let gateway_of_origin = Arc::new(OnceLock::<Weak<Gateway>>::new());
+        let origin = Origin::new(OriginContext {
+            settings: settings.clone(),
+            acceptor: acceptor.clone(),
+            memory: memory.clone(),
+            cluster: resources.cluster.clone(),
+            on_channel: Box::new({
+                let gateway = gateway_of_origin.clone();
+                move |channel, opening, client| {
+                    if let Some(gateway) = gateway.get().and_then(Weak::upgrade) {
+                        tokio::spawn(gateway.serve_channel(channel, opening, client));
+                    }
+                }
+            }),
+        });
+        let gateway =
+            Gateway::new(&settings, sessions.clone(), exchanges, origin.clone(), memory, shutdown);
+        let gateway = Arc::new(gateway);
+        gateway_of_origin.get_or_init(|| Arc::downgrade(&gateway));
         let listener = Arc::new(Listener {
             settings: settings.clone(),
-            acceptor: Acceptor::new(settings.clone()),
+            acceptor,
             tls: server_tls(&first.tls, None)?.map(Live::new),
             memory: memory.clone(),
-            gateway: Arc::new(Gateway::new(
-                &settings,
-                sessions.clone(),
-                exchanges,
-                memory,
-                shutdown,
-            )),
+            gateway,
             sessions,
             tasks: shutdown.tasks.clone(),
         });
@@ -90,6 +110,7 @@ impl Proxy {
             upstream,
             reporter,
             listener,
+            origin,
             link_tls: link_tls(&first)?.map(Live::new),
         })
     }
@@ -114,33 +135,35 @@ impl Proxy {
         &self.listener.gateway
     }
 
-    /// Binds one address and adds its task to `tasks`. Returns the address with its real port.
+    /// Binds the address at a position in `listen`, and adds its tasks to `tasks`. Returns the
+    /// address with its real port.
     pub(super) async fn listen(
         &self,
-        endpoint: &Endpoint,
+        position: usize,
         resources: &Resources,
         tasks: &mut JoinSet<()>,
     ) -> io::Result<Endpoint> {
-        let listener = self.listener.clone();
-        if endpoint.scheme != Scheme::Link {
-            let socket = tcp::bind(&endpoint.host, endpoint.port).await?;
-            let address = socket.local_addr()?;
-            tasks.spawn(listener.run(socket, address, endpoint.scheme));
+        let settings = self.settings();
+        let endpoint = &settings.listen[position];
+        if endpoint.scheme == Scheme::Link {
+            let tls =
+                self.link_tls.clone().expect("a proxy that listens on a link has a certificate");
+            let (address, serve) = self.origin.listen_on_link(endpoint, tls).await?;
+            tasks.spawn(serve);
             return Ok(Endpoint::at(endpoint.scheme, address));
         }
-        let context = OriginContext {
-            settings: self.settings.clone(),
-            acceptor: listener.acceptor.clone(),
-            tls: self.link_tls.clone().expect("a proxy that listens on a link has a certificate"),
-            memory: resources.memory.clone(),
-            cluster: resources.cluster.clone(),
-            on_channel: Box::new(move |channel, opening, client| {
-                tokio::spawn(listener.clone().serve_channel(channel, opening, client));
-            }),
+        let first_web_listener = settings.listen.iter().position(|it| it.scheme.is_web());
+        let socket = match &settings.edges {
+            Some(edges) if first_web_listener == Some(position) => {
+                let store = resources.store.clone();
+                let (socket, serve_udp) = self.origin.listen_on_web(endpoint, edges, store).await?;
+                tasks.spawn(serve_udp);
+                socket
+            }
+            _ => tcp::bind(&endpoint.host, endpoint.port).await?,
         };
-        let origin = Origin::bind(context, endpoint).await?;
-        let address = origin.address();
-        tasks.spawn(origin.serve());
+        let address = socket.local_addr()?;
+        tasks.spawn(self.listener.clone().run(socket, address, endpoint.scheme));
         Ok(Endpoint::at(endpoint.scheme, address))
     }
 

@@ -48,8 +48,8 @@ pub async fn start(config: Config) -> Result<Running, StartError> {
     let names = names::resolve(&config.proxies, &resources.store, &mut tasks).await;
     for (name, settings) in names.iter().zip(config.proxies) {
         let proxy = Proxy::new(name, settings, &resources)?;
-        for endpoint in &proxy.settings().listen {
-            let bound = proxy.listen(endpoint, &resources, &mut tasks).await;
+        for (position, endpoint) in proxy.settings().listen.iter().enumerate() {
+            let bound = proxy.listen(position, &resources, &mut tasks).await;
             addresses.push(
                 bound.map_err(|cause| StartError::Listen { endpoint: endpoint.clone(), cause })?,
             );
@@ -114,6 +114,9 @@ impl Running {
         let mut updates = Vec::new();
         for (position, settings) in positions.into_iter().zip(config.proxies.drain(..)) {
             let proxy = &self.proxies[position];
+            if settings.edges != proxy.settings().edges {
+                return Err(StartError::NeedsRestart("`edges`"));
+            }
             updates.push((proxy, proxy.prepare(settings)?));
         }
         for (proxy, update) in updates {

@@ -6,6 +6,7 @@ mod last_run;
 use std::{
     fmt::Display,
     future::poll_fn,
+    io,
     sync::{Arc, Weak},
     task::{Context, Poll},
     time::{Duration, Instant, SystemTime},
@@ -27,10 +28,10 @@ use super::{
 use crate::{
     config::{self, Endpoint, State},
     host::{CarrierIo, Dial, EdgeHost, EdgeIo},
-    link::{Carrier, ConnectTimeouts, EdgeLink, End, Limits, Secret},
+    link::{Carrier, ConnectTimeouts, EdgeLink, EdgeOptions, End, Limits, Pairing, Secret},
     message::{Acceptance, Opening, Reason, Refusal, Terms},
     net::{
-        Client, Peer,
+        Client, Peer, Stream,
         tls::{self, TlsError},
     },
     rules::http::HttpRules,
@@ -43,7 +44,7 @@ pub struct Edge {
     handle: Arc<Handle>,
     origins: Arc<Origins>,
     http_rules: Arc<Mutex<Option<Arc<HttpRules>>>>,
-    tls: Arc<ClientConfig>,
+    tls: Option<Arc<ClientConfig>>,
     limits: Limits,
     connect_timeouts: ConnectTimeouts,
 }
@@ -65,7 +66,12 @@ impl Edge {
         });
         let (last_run, secret) = LastRun::open(state, settings);
         let connect_timeouts = connect_timeouts(settings);
-        let mut end = EdgeLink::new(Instant::now(), limits, secret, rand::random());
+        let options = EdgeOptions {
+            pairing: settings.pairing.unwrap_or_default(),
+            is_on_demand: settings.links_on_demand,
+            last_run: secret,
+        };
+        let mut end = EdgeLink::with_options(Instant::now(), limits, options, rand::random());
         end.connect_timeouts = connect_timeouts;
         let link = Shared::new(end);
         let handle = Arc::new(Handle(link.clone()));
@@ -112,7 +118,9 @@ impl Edge {
         client: &Client,
     ) -> Result<(Acceptance, Box<dyn Peer>), Refusal> {
         let link = self.handle.0.clone();
-        let address = self.tls.client_auth_cert_resolver.has_certs().then_some(client.address);
+        let is_certified =
+            self.tls.as_ref().is_some_and(|tls| tls.client_auth_cert_resolver.has_certs());
+        let address = is_certified.then_some(client.address);
         let id = link.prompt(|end| end.open_for(Instant::now(), opening.clone(), address));
         let channel = Channel { link, id };
         let verdict = poll_fn(|cx| channel.poll(cx, Interest::Reading, |end| end.poll_verdict(id)));
@@ -130,6 +138,20 @@ impl Edge {
     /// What the origin last said of its HTTP routes.
     pub fn http_rules(&self) -> Option<Arc<HttpRules>> {
         self.http_rules.lock().clone()
+    }
+
+    pub fn message_limit(&self) -> usize {
+        self.limits.message
+    }
+
+    /// Whether the game's URL has no origin just now, so that sessions should connect directly.
+    pub fn has_no_origin(&self) -> bool {
+        self.handle.0.prompt(|end| end.has_no_origin(Instant::now()))
+    }
+
+    /// Connects to the game's URL as the game itself would.
+    pub async fn dial_directly(&self) -> io::Result<Stream> {
+        tokio::time::timeout(self.connect_timeouts.silent, self.origins.dial_directly()).await?
     }
 
     pub fn is_up(&self) -> bool {
@@ -152,8 +174,13 @@ fn connect_timeouts(settings: &config::Proxy) -> ConnectTimeouts {
     ConnectTimeouts { refused: settings.limits.connect, silent: settings.limits.connect_in_outage }
 }
 
-fn client_tls(settings: &config::Proxy) -> Result<Arc<ClientConfig>, TlsError> {
-    tls::client_config(settings.link.trust.as_deref(), settings.link.identity()).map(Arc::new)
+fn client_tls(settings: &config::Proxy) -> Result<Option<Arc<ClientConfig>>, TlsError> {
+    let files = match settings.pairing {
+        Some(Pairing::Link) => &settings.link,
+        _ if settings.upstream[0].scheme.is_tls() => &settings.tls,
+        _ => return Ok(None),
+    };
+    Ok(Some(Arc::new(tls::client_config(files.trust.as_deref(), files.identity())?)))
 }
 
 struct Task {

@@ -1,127 +1,107 @@
-//! An origin: takes carriers over UDP and TCP on one port, and hands each to its link's task.
+//! An origin: takes carriers from its sockets and from the gateway, and hands each to its link's task.
 
 mod admit;
+mod certificates;
 mod context;
 mod forward;
 mod handshakes;
+mod sockets;
 mod state;
 mod task;
 
-use std::{io, net::SocketAddr, sync::Arc, time::Instant};
+use std::{future::poll_fn, io, net::SocketAddr, sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
+use bytes::Bytes;
+use rustls::ServerConfig;
 use tokio::net::TcpListener;
 
-pub use self::context::{NewChannel, OriginContext};
+pub use self::context::{FirstSession, NewChannel, OriginContext};
 use self::{
-    handshakes::HandshakeLimiter,
-    state::{Arrival, OriginState},
+    certificates::Certificates,
+    sockets::Sockets,
+    state::{Arrival, OriginState, Remote},
 };
 use crate::{
-    accept::Rejection,
-    config::Endpoint,
-    link::Directory,
-    net::{quic, tcp},
+    config::{Edges, Endpoint, Live},
+    limits::ConnectionPermit,
+    link::{Announcement, Carrier},
+    message::{Frame, Message},
+    net::{Client, Peer, quic},
+    store::Store,
 };
 
-/// Past this many QUIC handshakes at once, a newcomer first has to prove its address. That also
-/// weeds out the dials that their edges have given up.
-const UNPROVEN_HANDSHAKES: usize = 64;
-/// A port that the system picked for TCP may be taken for UDP.
-const PORT_TRIES: usize = 16;
+const CERTIFICATE_REFRESH: Duration = Duration::from_secs(60);
 
-/// Dropping it closes its sockets and ends its links.
-pub struct Origin {
-    state: Arc<OriginState>,
-    tcp: TcpListener,
-    udp: quic::Listener,
-}
+/// The links of one proxy, whichever of its listeners their carriers come to.
+#[derive(Clone)]
+pub struct Origin(Arc<OriginState>);
 
 impl Origin {
-    pub async fn bind(context: OriginContext, endpoint: &Endpoint) -> io::Result<Self> {
-        let acceptor = quic::Acceptor::new(&context.tls.get());
-        let (tcp, udp) = bind_both(endpoint, &acceptor).await?;
-        let directory = Mutex::new(Directory::new(Instant::now()));
-        let state = Arc::new(OriginState { context, address: tcp.local_addr()?, directory });
-        Ok(Self { state, tcp, udp })
+    pub fn new(context: OriginContext) -> Self {
+        Self(Arc::new(OriginState::new(context)))
     }
 
-    pub fn address(&self) -> SocketAddr {
-        self.state.address
-    }
-
-    pub async fn serve(self) {
-        tokio::join!(self.accept_tcp(), self.accept_udp());
-    }
-
-    async fn accept_tcp(&self) {
-        let limiter = HandshakeLimiter::new();
-        loop {
-            let (socket, address) = tcp::accept(&self.tcp).await;
-            if let Some(permit) = self.state.context.acceptor.admit_tcp(&socket, address) {
-                let handshake = admit::over_tcp(self.state.clone(), socket, address, permit);
-                self.start_handshake(&limiter, address, handshake).await;
-            }
-        }
-    }
-
-    async fn accept_udp(&self) {
-        let limiter = HandshakeLimiter::new();
-        let mut loaded = self.state.context.tls.get();
-        let mut acceptor = quic::Acceptor::new(&loaded);
-        while let Some(incoming) = self.udp.accept().await {
-            let latest = self.state.context.tls.get();
-            if !Arc::ptr_eq(&loaded, &latest) {
-                (acceptor, loaded) = (quic::Acceptor::new(&latest), latest);
-            }
-            let (address, is_busy) =
-                (incoming.address(), limiter.in_progress() >= UNPROVEN_HANDSHAKES);
-            let incoming = if is_busy { incoming.validate() } else { Some(incoming) };
-            if let Some(incoming) = incoming
-                && let Some(permit) = self.state.context.acceptor.admit(address)
-            {
-                let handshake =
-                    admit::over_udp(self.state.clone(), incoming, acceptor.clone(), permit);
-                self.start_handshake(&limiter, address, handshake).await;
-            }
-        }
-        tracing::error!("the link's UDP socket on {} has failed", self.state.address);
-    }
-
-    async fn start_handshake(
+    /// Binds a `link://` address. The future takes its carriers, and dropping it ends the links.
+    pub async fn listen_on_link(
         &self,
-        limiter: &HandshakeLimiter,
-        address: SocketAddr,
-        handshake: impl Future<Output = Result<Arrival, Rejection>> + Send + 'static,
-    ) {
-        // Each future that is handed another keeps room for it twice.
-        let admission = Box::pin(admit::serve(self.state.clone(), address, Box::pin(handshake)));
-        let permit = limiter.acquire().await;
-        tokio::spawn(async move {
-            if permit.run(admission).await.is_none() {
-                Rejection::HandshakeTime.count(address);
+        endpoint: &Endpoint,
+        tls: Live<ServerConfig>,
+    ) -> io::Result<(SocketAddr, impl Future<Output = ()> + use<>)> {
+        let (tcp, sockets) =
+            Sockets::bind(&self.0, endpoint, None, tls, quic::Clients::Edges).await?;
+        Ok((sockets.address(), async move {
+            tokio::join!(sockets.accept_tcp(tcp), sockets.accept_udp());
+        }))
+    }
+
+    /// Binds a web listener, which the caller serves, and the UDP socket that goes with it. The
+    /// future takes that socket's carriers, and dropping it ends the links.
+    pub async fn listen_on_web(
+        &self,
+        endpoint: &Endpoint,
+        edges: &Edges,
+        store: Store,
+    ) -> io::Result<(TcpListener, impl Future<Output = ()> + use<>)> {
+        let mut certificates = Certificates::new(store).await;
+        let (tls, clients) =
+            (Live::new(certificates.server_config()), quic::Clients::EdgesAndBrowsers);
+        let (tcp, sockets) =
+            Sockets::bind(&self.0, endpoint, edges.listen, tls.clone(), clients).await?;
+        let (host, port) = edges.udp.clone().unwrap_or((String::new(), sockets.address().port()));
+        let state = self.0.clone();
+        let announce = move |certificates: &Certificates| {
+            let announcement =
+                Announcement { host: host.clone(), port, hashes: certificates.hashes() };
+            *state.announcement.lock() = announcement.encode();
+            tls.set(certificates.server_config());
+        };
+        announce(&certificates);
+        let rotate = async move {
+            loop {
+                tokio::time::sleep(CERTIFICATE_REFRESH).await;
+                certificates.refresh(std::time::SystemTime::now()).await;
+                announce(&certificates);
             }
-        });
+        };
+        Ok((tcp, async move {
+            tokio::join!(sockets.accept_udp(), rotate);
+        }))
     }
-}
 
-impl Drop for Origin {
-    /// A link ends when nothing can reach it any more.
-    fn drop(&mut self) {
-        *self.state.directory.lock() = Directory::new(Instant::now());
-    }
-}
-
-async fn bind_both(
-    endpoint: &Endpoint,
-    acceptor: &quic::Acceptor,
-) -> io::Result<(TcpListener, quic::Listener)> {
-    let mut tries = if endpoint.port == 0 { PORT_TRIES } else { 1 };
-    loop {
-        let tcp = tcp::bind(&endpoint.host, endpoint.port).await?;
-        match quic::Listener::bind(tcp.local_addr()?, acceptor) {
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse && tries > 1 => tries -= 1,
-            udp => return Ok((tcp, udp?)),
-        }
+    /// Takes a carrier that has come to a web listener, and tells it where UDP is.
+    pub fn admit(
+        &self,
+        mut peer: Box<dyn Peer>,
+        client: Client,
+        permit: Arc<ConnectionPermit>,
+        first_session: Option<FirstSession>,
+    ) {
+        let announcement: Bytes = self.0.announcement.lock().clone();
+        tokio::spawn(admit::serve(self.0.clone(), client.address, async move {
+            peer.send(Frame::Data(Message::binary(announcement)));
+            poll_fn(|cx| peer.poll_flush(cx)).await;
+            let remote = Remote { client, is_certified: false, address: None };
+            Ok(Arrival { carrier: Carrier::Tcp, peer, remote, permit, first_session })
+        }));
     }
 }

@@ -122,6 +122,10 @@ impl<E: End + Send> Peer for Channel<E> {
         self.link.0.lock().end.channels().take_unconfirmed(self.id)
     }
 
+    fn is_channel(&self) -> bool {
+        true
+    }
+
     fn buffered_bytes(&self) -> usize {
         self.link.0.lock().end.channels().buffered_bytes(self.id)
     }

@@ -1,6 +1,6 @@
 //! `tideover run`: the life of the process, from binding to the end of the drain.
 
-mod signals;
+pub(super) mod signals;
 mod watch;
 
 use std::{future, num::NonZeroU8, sync::Arc};

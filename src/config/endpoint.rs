@@ -76,6 +76,15 @@ impl Endpoint {
         if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
     }
 
+    /// As [`Endpoint::authority`], without a port that is the scheme's default.
+    pub fn host_header(&self) -> String {
+        let authority = self.authority();
+        match authority.rsplit_once(':') {
+            Some((host, _)) if self.scheme.default_port() == Some(self.port) => host.to_owned(),
+            _ => authority,
+        }
+    }
+
     pub(super) fn with_scheme(scheme: Scheme, address: &str) -> Result<Self, String> {
         let address = address.strip_suffix('/').unwrap_or(address);
         // These two do not quote the address, which may hold a password or a token.

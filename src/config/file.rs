@@ -63,6 +63,21 @@ impl Config {
             .map_err(|mistake| ConfigError::about(Path::new("command line"), mistake.cause))
     }
 
+    /// Builds an edge for the game at `server`. It reads and writes no file.
+    pub fn edge(server: &Endpoint, listen: Endpoint) -> Self {
+        Self {
+            state: State::Memory,
+            // An edge keeps no records.
+            state_limit: 0,
+            reports: Reports::default(),
+            fleet: None,
+            drain: Drain::ON_DEVICE,
+            memory: DEFAULT_MEMORY,
+            admin: None,
+            proxies: vec![Proxy::edge(server, listen)],
+        }
+    }
+
     /// Returns the JSON schema of the file, for editors.
     pub fn schema() -> schemars::Schema {
         let settings = schemars::generate::SchemaSettings::draft07();

@@ -25,6 +25,10 @@ pub struct Drain {
 }
 
 impl Drain {
+    /// A game that quits should not seem to hang, whatever the network does.
+    pub const ON_DEVICE: Self =
+        Self { accept: Duration::ZERO, sessions: Duration::ZERO, requests: Duration::from_secs(1) };
+
     pub fn total(&self) -> Duration {
         self.accept + self.sessions + self.requests
     }

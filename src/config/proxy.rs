@@ -13,6 +13,7 @@ use super::{
     Endpoint, Health, Limits, ProxyProtocol, Scheme, TlsFiles,
     balancing::{HealthTable, ProxyProtocolTable},
     diagnostic::{At, Mistake, forbid, is_on, optional},
+    edges::{Edges, EdgesKey},
     envelopes::{ClientEnvelopesTable, ServerEnvelopesTable},
     guards::{self, ResourcesTable, SequenceTable},
     limits::LimitsTable,
@@ -24,14 +25,17 @@ use super::{
     values::{OneOrMany, OneOrManyTables, Tables, Word},
 };
 use crate::{
+    link::Pairing,
     net::Networks,
     protocol::{Protocol, Template},
     rules::{Identity, TokenVerifier, http::HttpRules},
-    session::{Retry, Route, Rules},
+    session::{self, Retry, Route, Rules},
 };
 
 /// These tries fill `limits.connect`. A refused connection costs the server nothing.
 const CONNECT_TRIES: u32 = 12;
+/// An edge with no file leaves the size of a message to its origin and the game.
+const EDGE_MESSAGE_LIMIT: usize = 256 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Proxy {
@@ -52,16 +56,46 @@ pub struct Proxy {
     token_keys: Vec<PathBuf>,
     /// Its scheme is `http` or `https`.
     pub public_url: Option<Url>,
+    /// Only an edge has this.
+    pub pairing: Option<Pairing>,
+    /// An edge with this has a link only while it has a session.
+    pub links_on_demand: bool,
+    /// With this, the web listeners take links too.
+    pub edges: Option<Edges>,
 }
 
 impl Proxy {
+    /// Returns an edge that finds its origin at the game's own address.
+    pub(super) fn edge(server: &Endpoint, listen: Endpoint) -> Self {
+        let limits = session::Limits { message: EDGE_MESSAGE_LIMIT, ..session::Limits::default() };
+        Self {
+            name: None,
+            listen: vec![listen],
+            upstream: vec![server.clone()],
+            tls: TlsFiles::default(),
+            link: TlsFiles::default(),
+            limits: Limits::default(),
+            rules: Arc::new(Rules { limits, ..Rules::new(Arc::new(Protocol::opaque())) }),
+            http: HttpRules::default(),
+            connect_tries: CONNECT_TRIES,
+            health: Health::default(),
+            trusted: Networks::default(),
+            proxy_protocol: ProxyProtocol::default(),
+            token_keys: Vec::new(),
+            public_url: public_url(&server.to_string(), Scheme::Link).ok(),
+            pairing: Some(Pairing::Url),
+            links_on_demand: true,
+            edges: None,
+        }
+    }
+
     pub fn is_edge(&self) -> bool {
-        self.upstream[0].scheme == Scheme::Link
+        self.pairing.is_some()
     }
 
     /// Any HTTP request may carry a key. On a byte stream, only a player's records are stored.
     pub fn may_store(&self) -> bool {
-        self.upstream[0].scheme.is_web() || !self.is_edge() && self.rules.player.is_some()
+        !self.is_edge() && (self.upstream[0].scheme.is_web() || self.rules.player.is_some())
     }
 
     pub fn token_verifiers(&self) -> impl Iterator<Item = &dyn TokenVerifier> {
@@ -89,6 +123,8 @@ pub(super) struct ProxyTable {
     pub upstream: At<OneOrMany<Endpoint>>,
     /// On an edge, the address that the game would dial without it, such as "wss://game.example.com".
     public_url: Option<At<String>>,
+    /// Take links from edges on the ws or wss listeners too, and over UDP on the same port number.
+    edges: Option<At<EdgesKey>>,
     /// How to read messages: a preset's name, or a description. The default, "opaque", does not look inside them.
     protocol: Option<At<ProtocolKey>>,
     /// How long a request waits for its reply.
@@ -150,7 +186,8 @@ impl ProxyTable {
     pub fn build(&self, folder: &Path) -> Result<Proxy, Mistake> {
         let tls = TlsFiles::build(&self.tls, folder)?;
         let link = TlsFiles::build(&self.link, folder)?;
-        self.check_endpoints()?;
+        let edges = optional(&self.edges, |key| key.build(&self.listen.0))?.flatten();
+        self.check_endpoints(edges.is_some())?;
         self.check_certificates(&tls, &link)?;
         let server = self.upstream.0[0].scheme;
         let rules = self.rules(folder)?;
@@ -173,6 +210,9 @@ impl ProxyTable {
             health: optional(&self.health, |table| table.build(server.is_web()))?
                 .unwrap_or_default(),
             trusted,
+            pairing: (server == Scheme::Link).then_some(Pairing::Link),
+            links_on_demand: false,
+            edges,
             public_url: optional(&self.public_url, |text| public_url(text, server))?,
             proxy_protocol: proxy_protocol.unwrap_or_default(),
             token_keys: (self.player.iter().flat_map(|sources| &sources.0))
@@ -235,7 +275,11 @@ impl ProxyTable {
             let cause = "raw TCP needs a `length` in the protocol's header, or a delimiter, as in \
                          protocol = { preset = \"json-rpc\", delimiter = \"\\n\" }";
             forbid(&self.protocol, cause)?;
-        } else if protocol.has_requests() && !protocol.has_error_reply() && self.error.is_none() {
+        } else if protocol.has_requests()
+            && !protocol.has_error_reply()
+            && self.error.is_none()
+            && self.upstream.0[0].scheme != Scheme::Link
+        {
             let cause = "this protocol has no error reply of its own: in a configuration file, give \
                          the [[proxy]] an `error` template in the game's convention, as in \
                          error = '[{\"error\":\"{reason}\"}]'";
@@ -248,7 +292,7 @@ impl ProxyTable {
         self.listen.0.iter().chain(&self.upstream.0)
     }
 
-    fn check_endpoints(&self) -> Result<(), Mistake> {
+    fn check_endpoints(&self, has_edges: bool) -> Result<(), Mistake> {
         let kind = |endpoint: &Endpoint| (endpoint.scheme.is_web(), endpoint.scheme.is_stream());
         let server = &self.upstream.0[0];
         if let Some(other) = self.upstream.0.iter().find(|other| kind(other) != kind(server)) {
@@ -257,8 +301,14 @@ impl ProxyTable {
         if let Some(server) = self.upstream.0.iter().find(|server| server.port == 0) {
             return Err(self.upstream.mistake(format!("{server} needs the server's real port")));
         }
-        if is_on(&self.compress) && !self.listen.0.iter().any(|it| it.scheme == Scheme::Link) {
-            forbid(&self.compress, "`compress` belongs on an origin: one that listens on link://")?;
+        if has_edges && server.scheme == Scheme::Link {
+            forbid(&self.edges, "a proxy is an edge or an origin, not both")?;
+        }
+        let is_origin = has_edges || self.listen.0.iter().any(|it| it.scheme == Scheme::Link);
+        if is_on(&self.compress) && !is_origin {
+            let cause =
+                "`compress` belongs on an origin: one with `edges`, or that listens on link://";
+            forbid(&self.compress, cause)?;
         }
         for listener in &self.listen.0 {
             let cause = match (listener.scheme, server.scheme) {

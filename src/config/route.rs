@@ -146,7 +146,7 @@ pub(super) fn build_http(
         }
         table.build(Traffic::Http, protocol, &fallback)
     })?;
-    Ok(HttpRules { fallback, routes })
+    Ok(HttpRules { is_engine_io: protocol.is_engine_io(), fallback, routes })
 }
 
 fn in_order<R>(

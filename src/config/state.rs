@@ -21,7 +21,7 @@ pub enum State {
     Redis(Secret),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reports {
     /// With no file, dead letters go to the log.
     pub file: Option<PathBuf>,

@@ -9,9 +9,10 @@ use http::{
 };
 use url::{Host, Position, Url};
 
-use crate::{config, net::Client};
-
-const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+use crate::{
+    config,
+    net::{Client, X_FORWARDED_PROTO},
+};
 
 pub(super) struct Alias {
     /// The scheme, host and port that the game dialled.

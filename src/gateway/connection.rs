@@ -127,7 +127,7 @@ impl Connection {
         }
         // Some balancers reset their connections as a matter of course.
         let is_balancer =
-            !self.client.linked && settings.trusted.contains(self.client.address.ip());
+            !self.client.is_linked() && settings.trusted.contains(self.client.address.ip());
         let replies = self.replies.clone();
         Box::new(Watched::new(stream, self.client.secure, move |end| {
             replies.connection_ended(if is_balancer { ConnectionEnd::Orderly } else { end });

@@ -11,15 +11,18 @@ use tokio_util::task::TaskTracker;
 
 use super::{
     alias::Alias,
+    carriers::{self, Carriers},
     connection::Connection,
     cors::{Cors, PageRequest},
     exchange::ExchangeContext,
     forward, plain,
     polling::{self, PollingClients},
     response::{last, refuse},
+    sockets::Sockets,
     tunnel,
 };
 use crate::{
+    carrier::Origin,
     config::{self, Live},
     message::{Opening, Problem, Refusal, Unprotected},
     net::{
@@ -36,6 +39,8 @@ pub(super) struct Dispatcher {
     sessions: Arc<SessionContext>,
     exchanges: Arc<ExchangeContext>,
     polling: Arc<PollingClients>,
+    pub sockets: Arc<Sockets>,
+    carriers: Arc<Carriers>,
     cors: Cors,
     tasks: TaskTracker,
 }
@@ -45,11 +50,25 @@ impl Dispatcher {
         settings: &Live<config::Proxy>,
         sessions: Arc<SessionContext>,
         exchanges: Arc<ExchangeContext>,
+        origin: Origin,
         tasks: &TaskTracker,
     ) -> Self {
+        let polling = Arc::new(PollingClients::new(settings, &sessions, &exchanges, tasks));
+        let sockets = Arc::new(Sockets {
+            settings: settings.clone(),
+            sessions: sessions.clone(),
+            polling: polling.clone(),
+            tasks: tasks.clone(),
+        });
         Self {
             settings: settings.clone(),
-            polling: Arc::new(PollingClients::new(settings, &sessions, &exchanges, tasks)),
+            carriers: Arc::new(Carriers {
+                settings: settings.clone(),
+                origin,
+                sockets: sockets.clone(),
+            }),
+            polling,
+            sockets,
             cors: Cors::default(),
             tasks: tasks.clone(),
             sessions,
@@ -108,9 +127,44 @@ impl Dispatcher {
         let alias = Alias::apply(&settings, &connection.client, request.headers_mut());
         let response = if let Err(problem) = admitted {
             ready(last(refuse(problem))).boxed()
+        } else if settings.edges.is_some() && carriers::is_for_link(&request) {
+            let carrier = self.carriers.clone().respond(connection.clone(), request);
+            carrier.map(|answer| answer.unwrap_or_else(|refusal| last(refuse(refusal)))).boxed()
         } else if settings.rules.protocol.is_engine_io() && polling::is_for_polling(&request) {
             self.polling.clone().respond(connection.clone(), request).boxed()
-        } else if websocket::is_offer(request.headers()) {
+        } else if settings.is_edge() && polling::is_for_polling(&request) {
+            self.clone().poll_on_edge(connection.clone(), request).boxed()
+        } else {
+            self.pass_on(connection, request, &settings)
+        };
+        let Some(alias) = alias else { return response };
+        Box::pin(response.map(move |mut response| {
+            alias.rewrite_response(response.headers_mut());
+            response
+        }))
+    }
+
+    /// An edge with no `protocol` learns from its origin whether polling ends here.
+    async fn poll_on_edge(
+        self: Arc<Self>,
+        connection: Arc<Connection>,
+        request: Request<Body>,
+    ) -> Response<Body> {
+        let target = request.uri().clone();
+        if self.polling.ends_at_edge(&target, &connection.client).await {
+            return self.polling.clone().respond(connection, request).await;
+        }
+        self.pass_on(&connection, request, &self.settings.get()).await
+    }
+
+    /// Serves a request that goes on to the next hop in the form in which it came.
+    fn pass_on(
+        self: &Arc<Self>,
+        connection: &Arc<Connection>,
+        mut request: Request<Body>,
+        settings: &config::Proxy,
+    ) -> BoxFuture<'static, Response<Body>> {
+        if websocket::is_offer(request.headers()) {
             let upgrade = self.clone().open_websocket(connection.client, request);
             upgrade.map(|answer| answer.unwrap_or_else(|refusal| last(refuse(refusal)))).boxed()
         } else if tunnel::is_requested(request.method(), request.headers()) {
@@ -120,14 +174,9 @@ impl Dispatcher {
             let response = plain::start(&self.exchanges, connection, request);
             response.map(|response| tunnel::start_if_switched(client, response, held)).boxed()
         } else {
-            count_if_unprotected(&request, &settings);
+            count_if_unprotected(&request, settings);
             plain::start(&self.exchanges, connection, request)
-        };
-        let Some(alias) = alias else { return response };
-        Box::pin(response.map(move |mut response| {
-            alias.rewrite_response(response.headers_mut());
-            response
-        }))
+        }
     }
 
     async fn open_websocket(

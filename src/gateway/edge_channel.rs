@@ -15,6 +15,7 @@ use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
 use super::{exchange::ExchangeContext, summary::LastReply};
 use crate::{
+    carrier::NewChannel,
     dead_letters::DeadLetters,
     message::{Acceptance, Frame, PeerEvent, Reason, Terms},
     net::Peer,
@@ -44,11 +45,7 @@ enum Notice {
 }
 
 impl EdgeChannel {
-    pub fn accept(
-        accept: impl FnOnce(Acceptance) -> Box<dyn Peer>,
-        context: &ExchangeContext,
-        last_reply: LastReply,
-    ) -> Self {
+    pub fn accept(channel: NewChannel, context: &ExchangeContext, last_reply: LastReply) -> Self {
         let ExchangeContext { settings, shutdown, reporter, .. } = context;
         let reloads = settings.changes().map(|settings| Notice::Reloaded(settings.http.terms()));
         let checks = |()| stream::repeat(()).then(|()| sleep(CHECK_INTERVAL));
@@ -59,7 +56,7 @@ impl EdgeChannel {
             .chain(stream::iter([Notice::Stopping]));
         let terms = Some(settings.get().http.terms());
         Self {
-            channel: accept(Acceptance { terms, ..Acceptance::default() }),
+            channel: channel.accept(Acceptance { terms, ..Acceptance::default() }),
             notices: stream::select(reloads, drain).boxed(),
             last_reply,
             dead_letters: reporter.dead_letters.clone(),
@@ -98,7 +95,7 @@ impl Peer for EdgeChannel {
             PeerEvent::Away => self.is_away = true,
             PeerEvent::Back => self.is_away = false,
             PeerEvent::Failed(reason) => self.give_up(reason.label()),
-            PeerEvent::Frame(_) => {}
+            PeerEvent::Frame(_) | PeerEvent::Linked => {}
         }
         Poll::Ready(event)
     }

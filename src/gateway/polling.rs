@@ -1,7 +1,7 @@
 //! Engine.IO clients that start on HTTP long-polling. Polling ends here, and the server gets a
 //! WebSocket from the start, so the session's rules apply from the first request.
 
-use std::{borrow::Cow, collections::HashMap, future::poll_fn, sync::Arc};
+use std::{borrow::Cow, collections::HashMap, future::poll_fn, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{
@@ -29,8 +29,9 @@ use super::{
 use crate::{
     compression::BROWSER_OFFER,
     config::{self, Live},
-    message::{Close, Frame, Opening, PeerEvent, Reason, Refusal, Upgrade},
+    message::{Acceptance, Close, Frame, Opening, PeerEvent, Reason, Refusal, Upgrade},
     net::{
+        Client, Peer,
         http::{Body, detached},
         polling::{self, PollingHandle},
         websocket::{self, Offer},
@@ -81,6 +82,14 @@ impl PollingClients {
             sessions: sessions.clone(),
             exchanges: exchanges.clone(),
             tasks: tasks.clone(),
+        }
+    }
+
+    /// Whether a polling request ends at this edge, which has no protocol of its own.
+    pub async fn ends_at_edge(&self, target: &Uri, client: &Client) -> bool {
+        match session_id(target) {
+            Some(id) => self.clients.lock().contains_key(&*id),
+            None => self.exchanges.upstream.origin_is_engine_io(client).await,
         }
     }
 
@@ -239,17 +248,43 @@ impl PollingClients {
 
     fn upgrade(&self, listed: Listed, request: Request<Body>) -> Response<Body> {
         let Some((_, offer)) = Offer::read(request) else { return last(error(BAD_REQUEST)) };
-        let extensions = match &listed {
-            Listed::Polling(poller) => poller.extensions.clone(),
-            Listed::Upgraded => None,
-        };
-        let extensions = extensions.map(|agreed| (SEC_WEBSOCKET_EXTENSIONS, agreed));
-        let (response, switch) = offer.accept(HeaderMap::from_iter(extensions));
         let settings = self.settings.get();
-        let limit = settings.rules.limits.message;
+        let upgrade = PollingUpgrade { listed, timeout: settings.limits.handshake };
+        let (response, switch) = offer.accept(upgrade.headers());
+        upgrade.start(async move { switch.peer(settings.rules.limits.message).await.ok() });
+        response.map(|()| Body::default())
+    }
+
+    /// Accepts an upgrade that an edge has sent over its link.
+    pub fn upgrade_over_link(&self, target: &Uri) -> Result<(Acceptance, PollingUpgrade), Refusal> {
+        let listed = session_id(target).and_then(|id| self.clients.lock().get(&*id).cloned());
+        let listed = listed.ok_or_else(|| refusal(UNKNOWN_SESSION))?;
+        let settings = self.settings.get();
+        let upgrade = PollingUpgrade { listed, timeout: settings.limits.handshake };
+        Ok((
+            Acceptance { headers: upgrade.headers(), terms: Some(settings.rules.terms()) },
+            upgrade,
+        ))
+    }
+}
+
+/// A polling session whose client has asked for a WebSocket.
+pub(super) struct PollingUpgrade {
+    listed: Listed,
+    timeout: Duration,
+}
+
+impl PollingUpgrade {
+    fn headers(&self) -> HeaderMap {
+        let Listed::Polling(poller) = &self.listed else { return HeaderMap::new() };
+        poller.extensions.iter().map(|agreed| (SEC_WEBSOCKET_EXTENSIONS, agreed.clone())).collect()
+    }
+
+    /// Moves the session to the socket, if the client goes through with the upgrade.
+    pub fn start(self, socket: impl Future<Output = Option<Box<dyn Peer>>> + Send + 'static) {
         let upgrade = async move {
-            let socket = switch.peer(limit).await.ok()?;
-            let mut unwanted = match listed {
+            let socket = socket.await?;
+            let mut unwanted = match self.listed {
                 Listed::Polling(poller) => poller.handle.upgrade(socket).await.err()?,
                 Listed::Upgraded => socket,
             };
@@ -257,17 +292,19 @@ impl PollingClients {
             poll_fn(|cx| unwanted.poll_flush(cx)).await;
             Some(())
         };
-        tokio::spawn(tokio::time::timeout(settings.limits.handshake, upgrade));
-        response.map(|()| Body::default())
+        tokio::spawn(tokio::time::timeout(self.timeout, upgrade));
     }
 }
 
 /// Whether this is a polling request, or the upgrade of a polling session. A preflight is the
 /// server's to answer.
 pub(super) fn is_for_polling(request: &Request<Body>) -> bool {
-    let has = |name, wanted| values(request.uri(), name).any(|value| value == wanted);
-    let upgrades = has("transport", "websocket") && session_id(request.uri()).is_some();
-    request.method() != Method::OPTIONS && (has("transport", "polling") || upgrades)
+    let is_poll = values(request.uri(), "transport").any(|value| value == "polling");
+    request.method() != Method::OPTIONS && (is_poll || is_upgrade(request.uri()))
+}
+
+pub(super) fn is_upgrade(target: &Uri) -> bool {
+    values(target, "transport").any(|value| value == "websocket") && session_id(target).is_some()
 }
 
 /// Builds the request that the client would have made had it started on a WebSocket.
@@ -290,23 +327,27 @@ fn as_upgrade(request: &Request<Body>) -> Option<Upgrade> {
 /// `None` is the answer of a session that has left polling.
 fn payload(body: Option<Bytes>) -> Response<Body> {
     body.map_or(error(UNKNOWN_SESSION), |body| {
-        answer(StatusCode::OK, "text/plain; charset=UTF-8", body)
+        refuse(answer(StatusCode::OK, "text/plain; charset=UTF-8", body))
     })
 }
 
-fn error((code, message): (u8, &str)) -> Response<Body> {
+fn error(error: (u8, &str)) -> Response<Body> {
+    refuse(refusal(error))
+}
+
+fn refusal((code, message): (u8, &str)) -> Refusal {
     let body = serde_json::json!({ "code": code, "message": message });
     answer(StatusCode::BAD_REQUEST, "application/json", body.to_string().into())
 }
 
-fn answer(status: StatusCode, content_type: &'static str, body: Bytes) -> Response<Body> {
+fn answer(status: StatusCode, content_type: &'static str, body: Bytes) -> Refusal {
     let headers = [
         (CONTENT_TYPE, content_type),
         (CACHE_CONTROL, "no-store"),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
     ];
     let headers = headers.map(|(name, value)| (name, HeaderValue::from_static(value)));
-    refuse(Refusal { status, headers: headers.into_iter().collect(), body })
+    Refusal { status, headers: headers.into_iter().collect(), body }
 }
 
 fn session_id(uri: &Uri) -> Option<Cow<'_, str>> {

@@ -7,7 +7,7 @@ use http::{HeaderName, Response};
 use super::{exchange::Exchange, forward};
 use crate::{
     message::{Cause, Outcome, Problem, Terms},
-    net::http::Body,
+    net::{X_FORWARDED_PROTO, http::Body},
 };
 
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
@@ -32,8 +32,11 @@ async fn send(exchange: &Exchange, body: Body) -> Result<Response<Body>, Problem
     };
     let failure = |cause| exchange.failure(cause);
     let lease = exchange.timer.run_while_awake(timeout(), pin!(forward::lease(exchange))).await;
-    let sending =
-        pin!(forward::send(exchange, lease.map_err(failure)??, forward::outgoing(exchange, body)));
+    let (lease, mut request) = (lease.map_err(failure)??, forward::outgoing(exchange, body));
+    if !lease.is_linked() {
+        request.headers_mut().remove(X_FORWARDED_PROTO);
+    }
+    let sending = pin!(forward::send(exchange, lease, request));
     let response = exchange.timer.run_while_awake(timeout(), sending).await.map_err(failure)?;
     response.map_err(|_| failure(Cause::UpstreamUnavailable))
 }

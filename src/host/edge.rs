@@ -132,7 +132,8 @@ impl EdgeHost {
             ErrorKind::TimedOut | ErrorKind::NetworkUnreachable | ErrorKind::HostUnreachable => {
                 end.handle_dial_failed(dial.carrier);
             }
-            _ => end.handle_dial_refused(),
+            ErrorKind::Unsupported => end.handle_no_origin(io.carrier().now()),
+            _ => end.handle_dial_refused(io.carrier().now()),
         }
         // While an edge has sessions at its origin, silence is more likely its own network than the
         // origin, so it moves on only if it is refused.

@@ -180,8 +180,16 @@ impl Channels {
 
     /// Starts a session on an edge, or starts afresh one that has received nothing.
     pub(super) fn open(&mut self, now: Instant, id: ChannelId, opening: Item) {
-        self.all.insert(id, Box::new(Channel::new(now, Owner::Session)));
+        self.add_opened(now, id);
         self.update(id, |channel| channel.send(opening));
+    }
+
+    /// Adds the channel of a session whose opening the peer has, or will get, by another way.
+    pub(super) fn add_opened(&mut self, now: Instant, id: ChannelId) {
+        if let Some(seen) = &mut self.seen {
+            seen.insert(id.0);
+        }
+        self.all.insert(id, Box::new(Channel::new(now, Owner::Session)));
     }
 
     pub(super) fn poll_verdict(&mut self, id: ChannelId) -> Option<Result<Acceptance, Refusal>> {

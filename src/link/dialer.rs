@@ -7,7 +7,7 @@ use std::{collections::VecDeque, time::Duration};
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 use web_time::Instant;
 
-use super::{Carrier, Command};
+use super::{Carrier, Command, Pairing};
 use crate::policy::{Backoff, earliest};
 
 const fn backoff(first_millis: u64, cap_secs: u64) -> Backoff {
@@ -22,6 +22,9 @@ const SPARE_REDIAL: Backoff = backoff(2000, 4);
 const UDP_REDIAL: Backoff = backoff(8000, 8);
 /// How long a TCP dial that has been answered is waited for. The network may change under it.
 const HANDSHAKE: Backoff = backoff(6000, 6);
+/// A browser makes one connection to a host at a time, and delays new ones after many failures. So
+/// its dials cannot overlap, and each is left for long enough to repeat itself.
+const BROWSER_REDIAL: Backoff = backoff(3000, 3);
 const IDLE_REDIAL: Backoff = backoff(600, 30);
 const RETURN: Backoff = backoff(1000, 10);
 const IDLE_RETURN: Backoff = backoff(1000, 300);
@@ -56,6 +59,8 @@ struct Schedule {
 
 #[derive(Debug)]
 pub struct Dialer {
+    pairing: Pairing,
+    knows_udp_address: bool,
     need: Need,
     is_busy: bool,
     udp: Schedule,
@@ -65,8 +70,10 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(pairing: Pairing, seed: u64) -> Self {
         Self {
+            pairing,
+            knows_udp_address: pairing == Pairing::Link,
             need: Need::Nothing,
             is_busy: false,
             udp: Schedule::default(),
@@ -78,6 +85,7 @@ impl Dialer {
 
     pub fn wants(&self, carrier: Carrier) -> bool {
         match self.need {
+            _ if carrier == Carrier::Udp && !self.knows_udp_address => false,
             Need::Nothing => false,
             Need::Udp => carrier == Carrier::Udp,
             Need::Tcp => carrier == Carrier::Tcp,
@@ -123,14 +131,23 @@ impl Dialer {
         let early_failures = self.schedule(carrier).early_failures;
         let wait = match (self.need, carrier, early_failures) {
             (Need::Tcp, ..) => Duration::ZERO,
+            (Need::Udp, _, 0) if self.pairing != Pairing::Link => Duration::ZERO,
             (Need::Udp, _, 0) => self.wait(RETURN, 0),
             (Need::Udp, ..) => self.wait(DISTRUST, early_failures - 1),
             (_, Carrier::Udp, ..=1) => Duration::ZERO,
-            (_, Carrier::Tcp, ..=1) if self.udp.early_failures > 1 => Duration::ZERO,
+            (_, Carrier::Tcp, ..=1) if !self.knows_udp_address || self.udp.early_failures > 1 => {
+                Duration::ZERO
+            }
             (_, Carrier::Tcp, ..=1) => HEAD_START,
             _ => self.wait(self.backoff(carrier), early_failures),
         };
         *self.schedule(carrier) = Schedule { next: Some(now + wait), last: None, early_failures };
+    }
+
+    pub fn handle_announcement(&mut self, now: Instant) {
+        if !std::mem::replace(&mut self.knows_udp_address, true) && self.wants(Carrier::Udp) {
+            self.begin(now, Carrier::Udp);
+        }
     }
 
     pub fn handle_tcp_answered(&mut self, now: Instant) {
@@ -146,6 +163,11 @@ impl Dialer {
 
     pub fn handle_adopted(&mut self, now: Instant, carrier: Carrier) {
         self.adopted = Some((carrier, now));
+    }
+
+    /// The carrier adopted last is no longer needed, through no fault of its own.
+    pub fn handle_retired(&mut self) {
+        self.adopted = None;
     }
 
     /// The carrier adopted last is being given up. It had worked until `since`.
@@ -172,6 +194,7 @@ impl Dialer {
             (Need::Udp, true) => RETURN,
             (Need::Udp, false) => IDLE_RETURN,
             (_, true) if carrier == Carrier::Udp => UDP_REDIAL,
+            (_, true) if self.pairing == Pairing::Browser => BROWSER_REDIAL,
             (Need::Spare, true) => SPARE_REDIAL,
             (_, true) => REDIAL,
             (_, false) => IDLE_REDIAL,
@@ -197,7 +220,7 @@ mod tests {
 
     #[test]
     fn a_dial_that_was_answered_is_left_alone_until_it_fails() {
-        let (mut dialer, start) = (Dialer::new(1), Instant::now());
+        let (mut dialer, start) = (Dialer::new(Pairing::Link, 1), Instant::now());
         let commands_at = |dialer: &mut Dialer, millis| {
             let mut commands = VecDeque::new();
             dialer.steer(start + Duration::from_millis(millis), Need::Any, true, &mut commands);

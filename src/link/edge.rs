@@ -10,7 +10,8 @@ use bytes::Bytes;
 use web_time::Instant;
 
 use super::{
-    Carrier, ChannelId, Channels, Command, End, Features, Hello, Limits, Rejection, Report, Secret,
+    Announcement, Carrier, ChannelId, Channels, Command, End, Features, Hello, Limits, Pairing,
+    Rejection, Report, Secret,
     channel::Channel,
     channels::unavailable,
     core::{LinkCore, Role},
@@ -31,6 +32,22 @@ const HELLOS: Backoff =
     Backoff { first: Duration::from_millis(10), cap: Duration::from_millis(400) };
 /// After this long without an answer, other carriers are dialled too.
 const GREETING_WAIT: Duration = Duration::from_secs(2);
+/// A link on demand stays up for this long after its last session, for a client that is about to
+/// make its next HTTP request.
+const IDLE_LINGER: Duration = Duration::from_secs(1);
+/// For how long sessions connect directly after a server that is no origin has answered at the
+/// game's URL, and after a failure there that may pass.
+const NO_ORIGIN_TIME: Duration = Duration::from_secs(30);
+const REFUSED_TIME: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct EdgeOptions {
+    pub pairing: Pairing,
+    /// The link is made for a session and dropped after the last, so that a phone's radio can sleep.
+    pub is_on_demand: bool,
+    /// The secret that [`Command::Remember`] gave before a restart.
+    pub last_run: Option<Secret>,
+}
 
 #[derive(Clone, Copy, Debug)]
 enum Stage {
@@ -66,6 +83,7 @@ struct PendingOpen {
 #[derive(Debug)]
 pub struct EdgeLink {
     pub connect_timeouts: ConnectTimeouts,
+    options: EdgeOptions,
     core: LinkCore,
     dialer: Dialer,
     fallback: Fallback,
@@ -74,6 +92,11 @@ pub struct EdgeLink {
     openings: BTreeMap<ChannelId, PendingOpen>,
     /// The last dial was turned away, and not merely left unanswered.
     is_refused: bool,
+    /// Until when the game's URL is taken to have no origin.
+    no_origin_until: Option<Instant>,
+    announcement: Option<Announcement>,
+    /// Since when a link on demand has had a carrier and no session.
+    idle_since: Option<Instant>,
     /// Both clocks at the last [`EdgeLink::handle_clocks`].
     last_turn: Option<(Instant, Duration)>,
     next_id: u64,
@@ -81,24 +104,57 @@ pub struct EdgeLink {
 }
 
 impl EdgeLink {
-    /// `last_run` is the secret that [`Command::Remember`] gave before a restart.
+    /// Makes the end of a `link://` address, which dials at once and stays up.
     pub fn new(now: Instant, limits: Limits, last_run: Option<Secret>, seed: u64) -> Self {
-        let channels = Channels::on_edge(limits);
+        Self::with_options(now, limits, EdgeOptions { last_run, ..EdgeOptions::default() }, seed)
+    }
+
+    pub fn with_options(now: Instant, limits: Limits, options: EdgeOptions, seed: u64) -> Self {
+        let (channels, last_run) = (Channels::on_edge(limits), options.last_run);
         let mut edge = Self {
+            options,
             core: LinkCore::new(now, Role::Edge, channels, Duration::ZERO, seed),
-            dialer: Dialer::new(!seed),
+            dialer: Dialer::new(options.pairing, !seed),
             fallback: Fallback::new(now),
             stage: Stage::Offline,
             hello: Hello { attempt: 0, resume: None, abandon: last_run, features: Features::ALL },
             connect_timeouts: ConnectTimeouts::default(),
             openings: BTreeMap::new(),
             is_refused: false,
+            no_origin_until: None,
+            announcement: None,
+            idle_since: None,
             last_turn: None,
             next_id: 0,
             commands: VecDeque::new(),
         };
         edge.steer(now);
         edge
+    }
+
+    /// Makes a browser's end, whose first carrier has connected. That carrier's request has opened
+    /// the link's one session, which is returned too.
+    pub fn in_browser(now: Instant, limits: Limits, seed: u64) -> (Self, ChannelId) {
+        let options = EdgeOptions { pairing: Pairing::Browser, is_on_demand: true, last_run: None };
+        let (mut edge, id) = (Self::with_options(now, limits, options, seed), ChannelId(0));
+        edge.core.channels.add_opened(now, id);
+        // If the carrier dies before the welcome, this is sent on a new link, and is refused there.
+        let item = Item::Open(Opening::Stream, None);
+        edge.openings.insert(id, PendingOpen { item, made_at: Some(now), waiting_since: now });
+        edge.steer(now);
+        edge.handle_connected(now, Carrier::Tcp);
+        edge.commands.clear();
+        (edge, id)
+    }
+
+    /// Moves the link to a last carrier that brings nothing back, and returns its hello. What the
+    /// sessions have left to send follows from [`End::poll_transmit`], with no wait for a welcome.
+    pub fn attach_beacon(&mut self, now: Instant) -> Option<Bytes> {
+        self.hello.resume?;
+        self.hello.attempt += 1;
+        self.core.attach(now, Carrier::Tcp, Features::NONE);
+        self.stage = Stage::Attached(Carrier::Tcp);
+        Some(self.hello.encode())
     }
 
     /// Starts a session. It is woken for its verdict, and must be released whatever that is.
@@ -143,9 +199,32 @@ impl EdgeLink {
     }
 
     /// A TCP dial failed because something answered it, but not as an origin would.
-    pub fn handle_dial_refused(&mut self) {
+    pub fn handle_dial_refused(&mut self, now: Instant) {
         self.handle_dial_failed(Carrier::Tcp);
-        self.is_refused = true;
+        self.note_refusal(now, REFUSED_TIME);
+    }
+
+    /// A TCP dial reached a web server that knows nothing of links.
+    pub fn handle_no_origin(&mut self, now: Instant) {
+        self.handle_dial_failed(Carrier::Tcp);
+        self.note_refusal(now, NO_ORIGIN_TIME);
+    }
+
+    /// Whether a new session should connect directly to the game's URL.
+    pub fn has_no_origin(&self, now: Instant) -> bool {
+        !self.is_up() && self.no_origin_until.is_some_and(|until| now < until)
+    }
+
+    /// What the origin last said of its UDP socket.
+    pub fn announcement(&self) -> Option<&Announcement> {
+        self.announcement.as_ref()
+    }
+
+    fn note_refusal(&mut self, now: Instant, lasts: Duration) {
+        match self.options.pairing {
+            Pairing::Url => self.no_origin_until = Some(now + lasts),
+            Pairing::Link | Pairing::Browser => self.is_refused = true,
+        }
     }
 
     /// Finds out whether the device has slept. Call it at the start of each turn. On some systems
@@ -226,7 +305,7 @@ impl EdgeLink {
         }
         (self.hello.resume, self.hello.abandon) = (Some(welcome.secret), None);
         self.core.hold = welcome.hold;
-        self.is_refused = false;
+        (self.is_refused, self.no_origin_until) = (false, None);
         self.core.attach(now, carrier, welcome.features.intersection(self.hello.features));
         self.stage = Stage::Attached(carrier);
     }
@@ -251,7 +330,11 @@ impl EdgeLink {
     }
 
     fn hang_up(&mut self, now: Instant, rejection: Option<Rejection>) {
-        self.is_refused |= rejection.is_some();
+        match rejection {
+            Some(Rejection::Version) => self.note_refusal(now, NO_ORIGIN_TIME),
+            Some(Rejection::Full) => self.note_refusal(now, REFUSED_TIME),
+            None => {}
+        }
         self.commands.push_back(Command::HangUp(rejection));
         self.handle_hangup(now);
     }
@@ -262,6 +345,9 @@ impl EdgeLink {
         let (_, oldest) = self.openings.first_key_value()?;
         let ConnectTimeouts { refused, silent } = self.connect_timeouts;
         let since = self.core.stalled_since()?.max(oldest.waiting_since);
+        if self.no_origin_until.is_some_and(|until| oldest.waiting_since < until) {
+            return Some(since);
+        }
         since.checked_add(if self.is_refused { refused } else { silent })
     }
 
@@ -269,8 +355,16 @@ impl EdgeLink {
         self.hello.resume.and(self.core.expires_at())
     }
 
+    /// Drops an idle link. The origin forgets one that has neither a session nor a carrier.
+    fn retire(&mut self, now: Instant) {
+        self.hello.resume = None;
+        self.dialer.handle_retired();
+        self.hang_up(now, None);
+    }
+
     fn need(&self) -> Need {
         match self.stage {
+            _ if self.options.is_on_demand && self.core.channels.is_empty() => Need::Nothing,
             Stage::Offline | Stage::Greeting { patience: None, .. } => Need::Any,
             Stage::Attached(Carrier::Udp) if self.core.channels.is_away() => Need::Spare,
             Stage::Attached(Carrier::Tcp) if self.core.channels.is_away() => Need::Any,
@@ -294,6 +388,9 @@ impl EdgeLink {
             Stage::Attached(carrier) if !self.core.channels.is_away() => Some(carrier),
             _ => None,
         };
+        let has_carrier = !matches!(self.stage, Stage::Offline);
+        let is_idle = self.options.is_on_demand && has_carrier && self.core.channels.is_empty();
+        self.idle_since = is_idle.then(|| self.idle_since.unwrap_or(now));
         self.fallback.observe(now, carrier.zip(self.core.progress()));
         self.dialer.steer(now, self.need(), !self.core.channels.is_empty(), &mut self.commands);
     }
@@ -311,7 +408,12 @@ impl End for EdgeLink {
             Stage::Greeting { carrier, .. } => match Welcome::decode(packet) {
                 Some(Ok(welcome)) => self.handle_welcome(now, carrier, welcome),
                 Some(Err(rejection)) => self.hang_up(now, Some(rejection)),
-                None => {}
+                None => {
+                    if let Some(announcement) = Announcement::decode(packet) {
+                        self.announcement = Some(announcement);
+                        self.dialer.handle_announcement(now);
+                    }
+                }
             },
         }
         self.steer(now);
@@ -331,6 +433,11 @@ impl End for EdgeLink {
         }
         if self.expires_at().is_some_and(|at| at <= now) {
             self.give_up(now, Reason::HoldExpired);
+        }
+        if self.core.channels.is_empty()
+            && self.idle_since.is_some_and(|at| at + IDLE_LINGER <= now)
+        {
+            self.retire(now);
         }
         while self.opening_deadline().is_some_and(|at| at <= now)
             && let Some((id, _)) = self.openings.pop_first()
@@ -365,6 +472,7 @@ impl End for EdgeLink {
             self.core.poll_timeout(),
             self.dialer.poll_timeout(),
             self.opening_deadline(),
+            self.idle_since.map(|since| since + IDLE_LINGER),
             self.expires_at(),
         ])
     }

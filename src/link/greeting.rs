@@ -8,12 +8,13 @@ use super::wire::{Reader, Writer};
 use crate::message::Digest;
 
 /// The first byte of a greeting.
-const VERSION: u8 = 2;
+pub(super) const VERSION: u8 = 2;
 
 const HELLO: u8 = 0;
 const WELCOME: u8 = 1;
 /// A rejection keeps this code and its layout in every version.
 const REJECTION: u8 = 2;
+pub(super) const ANNOUNCEMENT: u8 = 3;
 
 /// Names a link, and proves the right to resume it.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -21,6 +21,12 @@ const ACCEPT_ROUTE: u64 = 1;
 /// An empty field that turns compression on, and one with the pattern of each login route.
 const ACCEPT_COMPRESS: u64 = 4;
 const ACCEPT_LOGIN: u64 = 5;
+/// The protocol's description, the default error's template, and the interval of the server's heartbeat.
+const ACCEPT_PROTOCOL: u64 = 6;
+const ACCEPT_ERROR: u64 = 7;
+const ACCEPT_HEARTBEAT: u64 = 8;
+/// An empty field that says that the protocol runs on Engine.IO.
+const ACCEPT_ENGINE_IO: u64 = 9;
 
 /// An item's type, numbered as on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -240,8 +246,19 @@ fn put_terms(out: &mut Vec<u8>, terms: &Terms) {
         put_timeout(out, terms.timeout);
         out.extend([terms.keeps_ids, terms.dedups].map(u8::from));
     });
-    if terms.compress {
-        out.put_field(ACCEPT_COMPRESS, |_| {});
+    for (tag, is_set) in [(ACCEPT_COMPRESS, terms.compress), (ACCEPT_ENGINE_IO, terms.is_engine_io)]
+    {
+        if is_set {
+            out.put_field(tag, |_| {});
+        }
+    }
+    for (tag, json) in [(ACCEPT_PROTOCOL, &terms.protocol), (ACCEPT_ERROR, &terms.error)] {
+        if let Some(json) = json {
+            out.put_field(tag, |out| out.put_counted(json));
+        }
+    }
+    if let Some(interval) = terms.server_heartbeat {
+        out.put_field(ACCEPT_HEARTBEAT, |out| out.put_duration(interval));
     }
     for pattern in &terms.logins {
         out.put_field(ACCEPT_LOGIN, |out| out.put_counted(pattern.as_bytes()));
@@ -251,6 +268,7 @@ fn put_terms(out: &mut Vec<u8>, terms: &Terms) {
             out.put_counted(route.pattern.as_bytes());
             put_timeout(out, route.timeout);
             out.push(route.dedups.into());
+            out.put_counted(route.error.as_deref().unwrap_or_default());
         });
     }
 }
@@ -271,6 +289,12 @@ fn read_terms(reader: &mut Reader) -> Option<Option<Terms>> {
                 terms.dedups = field.byte()? != 0;
             }
             ACCEPT_COMPRESS => found.get_or_insert_default().compress = true,
+            ACCEPT_ENGINE_IO => found.get_or_insert_default().is_engine_io = true,
+            ACCEPT_PROTOCOL => found.get_or_insert_default().protocol = read_json(&mut field)?,
+            ACCEPT_ERROR => found.get_or_insert_default().error = read_json(&mut field)?,
+            ACCEPT_HEARTBEAT => {
+                found.get_or_insert_default().server_heartbeat = Some(field.duration()?);
+            }
             ACCEPT_LOGIN => {
                 let pattern = str::from_utf8(field.counted()?).ok()?.to_owned();
                 found.get_or_insert_default().logins.push(pattern);
@@ -281,6 +305,7 @@ fn read_terms(reader: &mut Reader) -> Option<Option<Terms>> {
                     pattern,
                     timeout: read_timeout(&mut field)?,
                     dedups: field.byte()? != 0,
+                    error: read_json(&mut field)?,
                 };
                 found.get_or_insert_default().routes.push(route);
             }
@@ -288,6 +313,11 @@ fn read_terms(reader: &mut Reader) -> Option<Option<Terms>> {
         }
     }
     Some(found)
+}
+
+/// An empty text stands for none.
+fn read_json(reader: &mut Reader) -> Option<Option<Bytes>> {
+    Some(Some(Bytes::copy_from_slice(reader.counted()?)).filter(|json| !json.is_empty()))
 }
 
 /// Zero stands for never.
@@ -313,6 +343,7 @@ mod tests {
             pattern: "shop.*".into(),
             timeout: Some(Duration::from_secs(2)),
             dedups: true,
+            error: Some("\"sold out\"".into()),
         };
         let terms = Some(Terms {
             timeout: None,
@@ -321,6 +352,10 @@ mod tests {
             routes: vec![route],
             compress: true,
             logins: vec!["auth.*".into()],
+            protocol: Some("{}".into()),
+            error: None,
+            is_engine_io: true,
+            server_heartbeat: Some(Duration::from_secs(25)),
         });
         let target = "/play?a=1&a=2".parse().unwrap();
         let frames = [

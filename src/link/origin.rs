@@ -22,6 +22,8 @@ pub struct OriginLink {
     welcome: Welcome,
     attempt: Option<u64>,
     owes_welcome: bool,
+    /// Until an envelope comes, the edge may never have had the welcome.
+    has_heard_edge: bool,
     is_over: bool,
 }
 
@@ -29,7 +31,14 @@ impl OriginLink {
     pub(super) fn new(now: Instant, welcome: Welcome, limits: Limits, seed: u64) -> Self {
         let core =
             LinkCore::new(now, Role::Origin, Channels::on_origin(limits), welcome.hold, seed);
-        Self { core, welcome, attempt: None, owes_welcome: false, is_over: false }
+        Self {
+            core,
+            welcome,
+            attempt: None,
+            owes_welcome: false,
+            has_heard_edge: false,
+            is_over: false,
+        }
     }
 
     /// A carrier greeted this link. If this says so, it replaces the present one; else drop it.
@@ -41,6 +50,12 @@ impl OriginLink {
             self.core.attach(now, carrier, self.welcome.features);
         }
         wins
+    }
+
+    /// Adds the session that a browser's first carrier has opened. It is owed an answer like any other.
+    pub fn add_first_session(&mut self, now: Instant) -> ChannelId {
+        self.core.channels.add_opened(now, ChannelId(0));
+        ChannelId(0)
     }
 
     /// A new session. It is owed an [`OriginLink::answer`], and must be released whatever that is.
@@ -83,6 +98,7 @@ impl End for OriginLink {
 
     fn handle_packet(&mut self, now: Instant, packet: &[u8]) {
         if envelope::is_envelope(packet) {
+            self.has_heard_edge = true;
             self.core.handle_envelope(now, packet);
         } else {
             // The edge repeats its hello until it is answered.
@@ -99,7 +115,8 @@ impl End for OriginLink {
         self.core.handle_timeout(now);
         // With neither a session nor a carrier, there is nothing to hold.
         let channels = &self.core.channels;
-        let is_void = channels.is_empty() && channels.is_away() && self.report().is_none();
+        let has_session = self.has_heard_edge && !channels.is_empty();
+        let is_void = !has_session && channels.is_away() && self.report().is_none();
         if is_void || self.core.expires_at().is_some_and(|at| at <= now) {
             self.end(now, Reason::HoldExpired);
         }

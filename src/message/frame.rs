@@ -149,6 +149,8 @@ pub enum PeerEvent {
     /// The link to this side is down. Nothing is lost, and it may come back.
     Away,
     Back,
+    /// This side has moved onto a link, as a polling client does that upgrades through an edge.
+    Linked,
     /// This side is gone for good and takes no more frames: it broke a rule or a limit, or its
     /// link gave up. A socket that merely dies yields `Frame::Close(Close::Abrupt)` instead.
     Failed(Reason),

@@ -61,15 +61,25 @@ pub struct Terms {
     pub compress: bool,
     /// The patterns of the routes whose messages hold credentials.
     pub logins: Vec<String>,
+    /// The protocol's description, as JSON.
+    pub protocol: Option<Bytes>,
+    /// The template of an error, as JSON, where the route has none of its own.
+    pub error: Option<Bytes>,
+    /// The interval that the server announced before the session moved onto the link.
+    pub server_heartbeat: Option<Duration>,
+    /// In the terms of HTTP, whether polling should end at the edge, where no outage can break it.
+    pub is_engine_io: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RouteTerms {
     pub pattern: String,
     pub timeout: Option<Duration>,
     /// The origin may know a request as the duplicate of one that has run, so an edge can never
     /// tell that it was not executed.
     pub dedups: bool,
+    /// The route's own template of an error, as JSON.
+    pub error: Option<Bytes>,
 }
 
 impl Terms {

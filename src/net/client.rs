@@ -9,7 +9,7 @@ use crate::net::http::tokens;
 use ipnet::IpNet;
 
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
-const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+pub const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const X_FORWARDED_PORT: HeaderName = HeaderName::from_static("x-forwarded-port");
 const X_REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
@@ -45,10 +45,21 @@ pub struct Client {
     pub dialled: SocketAddr,
     /// The client spoke TLS to this process.
     pub secure: bool,
-    /// The client came through an edge.
-    pub linked: bool,
+    pub via: Via,
     /// Holds the address from which its edge's link was first made. `address` follows a roaming edge.
     pub first_address: Option<IpAddr>,
+    /// Where a proxy that is not `trusted` said that its edge's carrier came from.
+    pub forwarded_for: Option<IpAddr>,
+}
+
+/// How a client's connection reaches this process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Via {
+    Socket,
+    /// Over an edge's link, inside which no proxy has seen or set its headers.
+    Edge,
+    /// Over a browser's link. Its headers are those of an ordinary request.
+    Page,
 }
 
 /// What one replica tells another of a connection that it forwards.
@@ -62,6 +73,21 @@ pub struct ForwardedClient {
 }
 
 impl Client {
+    pub fn new(address: SocketAddr, dialled: SocketAddr, via: Via) -> Self {
+        Self { address, dialled, secure: false, via, first_address: None, forwarded_for: None }
+    }
+
+    pub fn is_linked(&self) -> bool {
+        self.via != Via::Socket
+    }
+
+    /// Returns the edge whose carrier this client's request is, as far as its proxies name it.
+    pub(crate) fn as_edge(&self, via: Via, headers: &HeaderMap, trusted: &Networks) -> Self {
+        let address = SocketAddr::new(self.behind_proxies(headers, trusted), self.address.port());
+        let forwarded_for = last_hop(headers).filter(|_| trusted.is_empty());
+        Self { forwarded_for, ..Self::new(address, self.dialled, via) }
+    }
+
     /// Returns the nearest address that is not a trusted proxy's. Anything further back in
     /// `X-Forwarded-For` could have been made up there.
     pub(crate) fn behind_proxies(&self, headers: &HeaderMap, trusted: &Networks) -> IpAddr {
@@ -86,7 +112,7 @@ impl Client {
         // With no `trusted`, all the players of a balancer would share one server. A client that
         // makes the header up gains nothing but another server.
         if trusted.is_empty()
-            && let Some(hop) = tokens(headers, X_FORWARDED_FOR).next_back().and_then(parse_hop)
+            && let Some(hop) = last_hop(headers).or(self.forwarded_for)
         {
             return hop;
         }
@@ -111,12 +137,15 @@ impl Client {
                 headers.remove(name);
             }
         }
-        let address = self.address.ip().to_canonical().to_string();
+        let mut address = self.address.ip().to_canonical().to_string();
+        if let Some(edge) = self.forwarded_for {
+            address = format!("{edge}, {address}");
+        }
         let earlier = headers.get_all(X_FORWARDED_FOR).iter().map(HeaderValue::as_bytes);
         let hops = earlier.chain([address.as_bytes()]).collect::<Vec<_>>().join(&b", "[..]);
         let hops = HeaderValue::try_from(hops).expect("joined from header values and an address");
         headers.insert(X_FORWARDED_FOR, hops);
-        if self.linked {
+        if self.via == Via::Edge {
             let scheme = if is_plain { "http" } else { "https" };
             headers.insert(X_FORWARDED_PROTO, HeaderValue::from_static(scheme));
         } else if self.secure && !(trusted_peer && headers.contains_key(X_FORWARDED_PROTO)) {
@@ -134,8 +163,12 @@ impl Client {
 
     /// A balancer cannot see into a link, so the headers there are the player's own.
     fn is_trusted(&self, trusted: &Networks) -> bool {
-        !self.linked && trusted.contains(self.address.ip())
+        self.via != Via::Edge && trusted.contains(self.address.ip())
     }
+}
+
+fn last_hop(headers: &HeaderMap) -> Option<IpAddr> {
+    tokens(headers, X_FORWARDED_FOR).next_back().and_then(parse_hop)
 }
 
 /// Some balancers add the port.

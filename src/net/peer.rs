@@ -42,6 +42,11 @@ pub trait Peer: Send {
         None
     }
 
+    /// Whether it is a session's channel on a link.
+    fn is_channel(&self) -> bool {
+        false
+    }
+
     /// What it holds in both directions, for the memory budget.
     fn buffered_bytes(&self) -> usize {
         0

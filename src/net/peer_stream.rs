@@ -67,7 +67,7 @@ impl AsyncRead for PeerStream {
                 PeerEvent::Frame(Frame::Close(_)) | PeerEvent::Failed(_) => {
                     self.remote = Remote::Lost;
                 }
-                PeerEvent::Frame(_) | PeerEvent::Away | PeerEvent::Back => {}
+                PeerEvent::Frame(_) | PeerEvent::Away | PeerEvent::Back | PeerEvent::Linked => {}
             }
         }
         if self.remote == Remote::Lost {

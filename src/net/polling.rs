@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 pub use self::handle::{GONE, PollingHandle};
 use self::requests::Polling;
 use super::Peer;
-use crate::message::{Frame, PeerEvent};
+use crate::message::{Frame, Message, PeerEvent};
 
 /// A client has one poll, one post and one upgrade under way at most.
 const MAX_REQUESTS: usize = 3;
@@ -31,7 +31,12 @@ pub fn open(
 
 enum Transport {
     Polling(Box<Polling>),
-    WebSocket { socket: Box<dyn Peer>, _alive: Option<oneshot::Sender<()>> },
+    WebSocket {
+        socket: Box<dyn Peer>,
+        /// What the session has yet to hear of the new transport.
+        news: Option<PeerEvent>,
+        _alive: Option<oneshot::Sender<()>>,
+    },
 }
 
 impl Transport {
@@ -40,7 +45,8 @@ impl Transport {
         if let Self::Polling(polling) = self
             && let Some(socket) = polling.serve_requests(cx)
         {
-            *self = Self::WebSocket { socket, _alive: polling.alive.take() };
+            let news = socket.is_channel().then_some(PeerEvent::Linked);
+            *self = Self::WebSocket { socket, news, _alive: polling.alive.take() };
             // Whatever the session was waiting for, it must now ask the socket.
             cx.waker().wake_by_ref();
         }
@@ -57,7 +63,13 @@ impl Transport {
 
 impl Peer for Transport {
     fn poll_event(&mut self, cx: &mut Context<'_>, reading: bool) -> Poll<PeerEvent> {
-        self.serve_requests(cx).poll_event(cx, reading)
+        self.serve_requests(cx);
+        if let Self::WebSocket { news, .. } = self
+            && let Some(event) = news.take()
+        {
+            return Poll::Ready(event);
+        }
+        self.current().poll_event(cx, reading)
     }
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<()> {
@@ -74,6 +86,10 @@ impl Peer for Transport {
 
     fn set_message_limit(&mut self, limit: usize) {
         self.current().set_message_limit(limit);
+    }
+
+    fn take_unconfirmed(&mut self) -> Vec<Message> {
+        self.current().take_unconfirmed()
     }
 
     fn buffered_bytes(&self) -> usize {

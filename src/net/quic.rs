@@ -7,8 +7,10 @@
 mod datagrams;
 mod endpoint;
 mod inbox;
+mod pinned;
 mod socket;
 mod tuning;
+mod web_transport;
 
 use std::{
     io,
@@ -18,14 +20,19 @@ use std::{
 
 use quinn_proto::{
     ClientConfig, ServerConfig,
-    crypto::rustls::{QuicClientConfig, QuicServerConfig},
+    crypto::rustls::{HandshakeData, QuicClientConfig, QuicServerConfig},
 };
 use tokio::sync::{Mutex, mpsc};
 
-pub use self::datagrams::{Datagrams, RemoteAddr};
-use self::{datagrams::canonical, endpoint::Endpoint};
+use self::{datagrams::canonical, endpoint::Endpoint, web_transport::WebTransport};
+pub use self::{
+    datagrams::{Datagrams, RemoteAddr},
+    pinned::{certificate_hash, pinned_to},
+};
+use super::{Peer, Via};
 
 const ALPN: &[u8] = b"tideover";
+const HTTP3_ALPN: &[u8] = b"h3";
 /// Enough to tell an origin's connections apart. An edge has a socket for each, and needs none.
 const CONNECTION_ID: usize = 4;
 /// Handshakes that have not been looked at yet.
@@ -33,7 +40,25 @@ const BACKLOG: usize = 4096;
 /// What one of those may send meanwhile: the rest of a long TLS hello, or a repeat of a short one.
 const BACKLOG_BYTES: u64 = 2400;
 
+/// Whom a listener shakes hands with.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Clients {
+    Edges,
+    /// Browsers speak WebTransport.
+    EdgesAndBrowsers,
+}
+
+/// A connection that has shaken hands.
+pub struct Accepted {
+    pub peer: Box<dyn Peer>,
+    pub via: Via,
+    /// The peer presented a certificate, which TLS has then verified.
+    pub is_certified: bool,
+    pub remote_addr: RemoteAddr,
+}
+
 pub struct Listener {
+    address: SocketAddr,
     endpoint: Arc<Endpoint>,
     backlog: Mutex<mpsc::Receiver<Box<quinn_proto::Incoming>>>,
 }
@@ -55,7 +80,11 @@ impl Listener {
         let (sender, backlog) = mpsc::channel(BACKLOG);
         let server = Some((acceptor.0.clone(), sender));
         let endpoint = Endpoint::bind(address, tuning::endpoint(CONNECTION_ID), server)?;
-        Ok(Self { endpoint, backlog: Mutex::new(backlog) })
+        Ok(Self { address: endpoint.socket().address()?, endpoint, backlog: Mutex::new(backlog) })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
     }
 
     /// `None` if the socket has failed.
@@ -77,14 +106,20 @@ impl Drop for Listener {
 }
 
 impl Acceptor {
-    pub fn new(tls: &rustls::ServerConfig) -> Self {
+    pub fn new(tls: &rustls::ServerConfig, clients: Clients) -> Self {
+        let (protocols, transport) = match clients {
+            Clients::Edges => (vec![ALPN.into()], Arc::new(tuning::transport())),
+            Clients::EdgesAndBrowsers => {
+                (vec![ALPN.into(), HTTP3_ALPN.into()], tuning::transport_with_streams())
+            }
+        };
         let mut tls = tls.clone();
-        tls.alpn_protocols = vec![ALPN.into()];
+        tls.alpn_protocols = protocols;
         // A session outlives its connections by other means, so tickets would be wasted bytes.
         tls.send_tls13_tickets = 0;
         let crypto = QuicServerConfig::try_from(tls).expect("ring has QUIC's initial cipher suite");
         let mut config = ServerConfig::with_crypto(Arc::new(crypto));
-        config.transport_config(tuning::transport());
+        config.transport_config(transport);
         config.max_incoming(BACKLOG).incoming_buffer_size(BACKLOG_BYTES);
         Self(Arc::new(config))
     }
@@ -106,10 +141,19 @@ impl Incoming {
     }
 
     /// The acceptor need not be the one that the listener was bound with.
-    pub async fn accept(mut self, acceptor: Acceptor) -> io::Result<Datagrams> {
+    pub async fn accept(mut self, acceptor: Acceptor) -> io::Result<Accepted> {
         let request = self.request.take().expect("it has not been answered");
         let connection = self.endpoint.accept(*request, acceptor.0)?;
-        Datagrams::handshake(self.endpoint.clone(), connection).await
+        let mut datagrams = Datagrams::new(self.endpoint.clone(), connection);
+        let remote_addr = datagrams.remote_addr();
+        let hello = datagrams.wait_for(|it| it.crypto_session().handshake_data()).await?;
+        let protocol = hello.downcast::<HandshakeData>().ok().and_then(|hello| hello.protocol);
+        if protocol.as_deref() == Some(HTTP3_ALPN) {
+            let peer = Box::new(WebTransport::accept(datagrams).await?);
+            return Ok(Accepted { peer, via: Via::Page, is_certified: false, remote_addr });
+        }
+        let peer = Box::new(datagrams.handshake().await?);
+        Ok(Accepted { is_certified: peer.is_certified(), peer, via: Via::Edge, remote_addr })
     }
 }
 
@@ -131,10 +175,10 @@ pub async fn connect(
     tls.alpn_protocols = vec![ALPN.into()];
     let crypto = QuicClientConfig::try_from(tls).map_err(io::Error::other)?;
     let mut config = ClientConfig::new(Arc::new(crypto));
-    config.transport_config(tuning::transport());
+    config.transport_config(Arc::new(tuning::transport()));
     let any =
         if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let endpoint = Endpoint::bind(SocketAddr::new(any, 0), tuning::endpoint(0), None)?;
     let connection = endpoint.connect(config, address, host)?;
-    Datagrams::handshake(endpoint, connection).await
+    Datagrams::new(endpoint, connection).handshake().await
 }

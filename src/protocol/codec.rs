@@ -285,6 +285,11 @@ impl Codec {
         self.heartbeats.schedule(self.protocol(), of)
     }
 
+    /// Takes the interval of a side's heartbeats from a handshake that only the origin has read.
+    pub fn set_heartbeat_interval(&mut self, of: Side, interval: std::time::Duration) {
+        self.heartbeats.set_interval(of, interval);
+    }
+
     /// Writes a heartbeat that this side could have sent, unless the connection's encoding is unknown.
     pub fn make_heartbeat(&mut self, of: Side) -> Option<Packet> {
         self.heartbeats.write(&self.parser, of)

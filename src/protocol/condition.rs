@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::{DescriptionError, FieldPath, Value, value::Scalar};
 
@@ -83,6 +83,29 @@ impl TryFrom<toml::Table> for Condition {
     fn try_from(table: toml::Table) -> Result<Self, Self::Error> {
         let tests = table.iter().map(|(path, test)| Ok((path.parse()?, Test::parse(test)?)));
         tests.collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl Serialize for Condition {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let list = |values: &[Value]| {
+            let json = values.iter().map(|value| match value {
+                Value::Int(number) => serde_json::Value::from(*number as i64),
+                Value::Bool(flag) => (*flag).into(),
+                text => text.to_text().into(),
+            });
+            serde_json::Value::from_iter(json)
+        };
+        serializer.collect_map(self.0.iter().map(|(path, test)| {
+            (
+                path,
+                match test {
+                    Test::AnyOf(values) => list(values),
+                    Test::NoneOf(values) => serde_json::json!({ "not": list(values) }),
+                    Test::Present(wanted) => serde_json::json!({ "present": wanted }),
+                },
+            )
+        }))
     }
 }
 

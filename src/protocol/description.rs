@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::{
     Condition, DescriptionError, FieldPath, Kind, OnRestart, Template, body::Body,
@@ -22,7 +22,7 @@ macro_rules! presets {
 presets!("opaque", "json-rpc", "socket.io", "pomelo", "nakama", "signalr", "phoenix", "colyseus");
 
 /// How a game's messages are cut, read and written.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Description {
     /// A built-in description that this one adds to.
@@ -78,7 +78,7 @@ pub struct Description {
 }
 
 /// One shape of message. What it leaves out comes from the description.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct MessageDescription {
     pub kind: Kind,
@@ -101,7 +101,7 @@ pub(super) struct MessageDescription {
     /// as in "/pingInterval ms".
     pub every: Option<Interval>,
     /// The reply to this request may take any time, or never come.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub open_ended: bool,
     /// False for a client's handshake that only confirms the server's, and gets no answer.
     pub answered: Option<bool>,
@@ -111,14 +111,14 @@ pub(super) struct MessageDescription {
     pub replayable: Option<bool>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Sender {
     Client,
     Server,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum MessageFormat {
     Text,
@@ -126,7 +126,7 @@ pub(super) enum MessageFormat {
 }
 
 /// One field or a list of them.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(try_from = "toml::Value")]
 #[schemars(with = "serde_json::Value", !try_from)]
 pub(super) struct Paths(pub Vec<FieldPath>);
@@ -185,6 +185,20 @@ impl Description {
         })
     }
 
+    /// Keys that are not set are left out, so that an older edge meets only the new keys in use.
+    pub(super) fn export(&self) -> bytes::Bytes {
+        fn drop_nulls(value: &mut serde_json::Value) {
+            if let Some(object) = value.as_object_mut() {
+                object.retain(|_, member| !member.is_null());
+                object.values_mut().for_each(drop_nulls);
+            }
+            value.as_array_mut().into_iter().flatten().for_each(drop_nulls);
+        }
+        let mut json = serde_json::to_value(self).expect("all its keys are text");
+        drop_nulls(&mut json);
+        json.to_string().into()
+    }
+
     /// A preset as TOML, comments included.
     pub fn preset_text(name: &str) -> Result<&'static str, DescriptionError> {
         let found = PRESETS.iter().position(|known| known.eq_ignore_ascii_case(name.trim()));
@@ -234,6 +248,18 @@ impl TryFrom<toml::Value> for Paths {
         let parse =
             |value: &toml::Value| value.as_str().ok_or("a field is written as text")?.parse();
         one_or_many(&value).iter().map(parse).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl Serialize for Interval {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let text = |time| humantime::format_duration(time).to_string();
+        serializer.serialize_str(&match self {
+            Self::Fixed(every) => text(*every),
+            Self::Announced { field, unit } => {
+                format!("{} {}", field.source(), text(*unit).trim_start_matches('1'))
+            }
+        })
     }
 }
 

@@ -6,7 +6,7 @@ mod integer;
 
 use data_encoding::HEXLOWER_PERMISSIVE;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize, Serializer};
 
 pub use self::{
     encoding::Encoding,
@@ -54,6 +54,18 @@ impl TryFrom<String> for Header {
             }
         }
         Ok(Self(fields))
+    }
+}
+
+impl Serialize for Header {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let word = |HeaderField { name, encoding, adjustment }: &HeaderField| match encoding {
+            Encoding::Literal(bytes) if bytes.is_empty() => "''".to_owned(),
+            Encoding::Literal(_) => encoding.name(),
+            _ if *adjustment == 0 => format!("{name}:{}", encoding.name()),
+            _ => format!("{name}:{}{adjustment:+}", encoding.name()),
+        };
+        serializer.serialize_str(&Vec::from_iter(self.0.iter().map(word)).join(" "))
     }
 }
 

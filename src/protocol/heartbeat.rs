@@ -73,6 +73,12 @@ impl HeartbeatWriter {
         }
     }
 
+    /// Takes an interval from a handshake that only the origin has read.
+    pub fn set_interval(&mut self, of: Side, interval: Duration) {
+        self.announced_interval[of] = Some(interval);
+        self.evidence = Evidence::Read;
+    }
+
     pub fn schedule(&self, protocol: &Protocol, of: Side) -> Option<Heartbeat> {
         let interval = match protocol.shapes(of, Kind::Heartbeat).next()?.every {
             Some(Interval::Fixed(interval)) => Some(interval),

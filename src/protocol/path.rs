@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::DescriptionError;
 
@@ -40,6 +40,16 @@ impl FieldPath {
     /// Whether it is a path from the top of a body, such as `/params/key`.
     pub fn is_in_body(&self) -> bool {
         matches!(self.location, Location::Body(_))
+    }
+
+    /// The text that parses to this path.
+    pub(super) fn source(&self) -> String {
+        let escape = |at: &Segment| format!("/{}", at.name.replace('~', "~0").replace('/', "~1"));
+        let location = match &self.location {
+            Location::Body(segments) => segments.iter().map(escape).collect(),
+            Location::Named(_) | Location::KeyName => self.to_string(),
+        };
+        self.mask.map_or(location.clone(), |mask| format!("{location} & {mask}"))
     }
 
     pub(super) fn unknown(&self) -> DescriptionError {
@@ -97,6 +107,12 @@ impl TryFrom<String> for FieldPath {
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         text.parse()
+    }
+}
+
+impl Serialize for FieldPath {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.source())
     }
 }
 

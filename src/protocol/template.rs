@@ -4,7 +4,7 @@
 //! escaped text; outside, a JSON value of the field's own type.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{Deserialize, Serialize, Serializer, de::IgnoredAny};
 
 use super::{
     DescriptionError, Value,
@@ -49,6 +49,15 @@ enum Part {
 pub(super) type Values<'a> = &'a dyn Fn(&str) -> Value;
 
 impl Template {
+    /// The template as JSON, which an origin sends to its edges.
+    pub fn export(&self) -> bytes::Bytes {
+        serde_json::to_vec(self).expect("all its keys are text").into()
+    }
+
+    pub fn import(exported: &[u8]) -> Option<Self> {
+        serde_json::from_slice(exported).ok()
+    }
+
     pub(super) fn body(&self, body: Body, values: Values) -> Option<Vec<u8>> {
         let text = self.body.fill(body != Body::Bytes, values);
         if text.is_empty() { Some(text) } else { body.transcode(text) }
@@ -124,6 +133,13 @@ impl TryFrom<toml::Value> for Template {
     }
 }
 
+impl Serialize for Template {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let header = self.header.iter().map(|(name, text)| (name.as_str(), text.source()));
+        serializer.collect_map(header.chain([("body", self.body.source())]))
+    }
+}
+
 impl Text {
     fn parse(mut rest: &str) -> Self {
         let mut parts = Vec::new();
@@ -147,6 +163,15 @@ impl Text {
         }
         parts.push(Part::Literal(literal));
         Self(parts)
+    }
+
+    /// The text that [`Text::parse`] read.
+    fn source(&self) -> String {
+        let source = |part: &Part| match part {
+            Part::Literal(text) => text.clone(),
+            Part::Placeholder { name, .. } => format!("{{{name}}}"),
+        };
+        self.0.iter().map(source).collect()
     }
 
     fn fill(&self, as_json: bool, values: Values) -> Vec<u8> {

@@ -47,7 +47,7 @@ impl Inspection {
         Snapshot {
             number: self.number,
             address: self.client.address,
-            linked: self.client.linked,
+            linked: session.is_linked(),
             upstream: self.upstream.clone(),
             player: session.player_id(),
             age: now - self.opened,
@@ -87,6 +87,7 @@ impl Inspection {
             PeerEvent::Frame(Frame::Close(_) | Frame::HalfClose) => ("close", None),
             PeerEvent::Frame(_) => return,
             PeerEvent::Away => ("away", None),
+            PeerEvent::Linked => ("linked", None),
             PeerEvent::Back => ("back", None),
             PeerEvent::Failed(reason) => (reason.label(), None),
         };

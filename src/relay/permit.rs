@@ -9,7 +9,7 @@ use crate::{
     config,
     limits::{Charge, ConnectionLimiter, ConnectionPermit, Memory, Seniority},
     message::{Opening, Reason},
-    net::{Client, Shutdown},
+    net::{Client, Shutdown, Via},
     telemetry::metrics,
 };
 
@@ -62,7 +62,7 @@ impl SessionLimiter {
         }
         // An edge cannot go elsewhere while its link has a session here.
         let Shutdown { refusing, draining, clients, .. } = &self.shutdown;
-        let stage = if client.linked { draining } else { refusing };
+        let stage = if client.via == Via::Edge { draining } else { refusing };
         if stage.is_cancelled() {
             return refuse("draining", Reason::ShuttingDown);
         }

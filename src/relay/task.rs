@@ -49,7 +49,7 @@ impl Task {
             shared: context.rules.shared.clone(),
             opening,
             address: network(permit.address.ip()),
-            linked: client.linked,
+            linked: client.is_linked(),
             terms,
             seed: rand::random(),
         };

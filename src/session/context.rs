@@ -47,6 +47,8 @@ pub(super) struct Context {
 impl Context {
     pub fn new(setup: Setup, now: Instant) -> Self {
         let Setup { rules, shared, opening, address, linked, terms, seed } = setup;
+        let origin = terms.map(|terms| Box::new(OriginTerms::new(terms, rules.clone())));
+        let rules = origin.as_ref().map_or(rules, |origin| origin.rules(&shared));
         let path = match opening {
             Opening::WebSocket(upgrade) => Some(upgrade.target.path()),
             Opening::Stream | Opening::Http => None,
@@ -58,8 +60,8 @@ impl Context {
             rng: SmallRng::seed_from_u64(seed),
             now,
             is_stream: path.is_none(),
-            linked: PerSide { client: linked, server: terms.is_some() },
-            origin: terms.map(|terms| Box::new(OriginTerms::new(terms))),
+            linked: PerSide { client: linked, server: origin.is_some() },
+            origin,
             reports_payloads: false,
             path: Digest::of(path),
             player: CurrentPlayer::new(address),

@@ -1,7 +1,8 @@
 //! What an edge's session knows of the rules that its origin applies.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use super::{rules::Rules, setup::Shared};
 use crate::{
     message::{RouteTerms, Terms},
     policy::RouteTable,
@@ -11,16 +12,37 @@ use crate::{
 pub(super) struct OriginTerms {
     routes: RouteTable<RouteTerms>,
     fallback: RouteTerms,
-    keeps_ids: bool,
+    terms: Terms,
+    /// The rules of the edge's own file.
+    own: Arc<Rules>,
 }
 
 impl OriginTerms {
-    pub fn new(Terms { timeout, dedups, keeps_ids, routes, .. }: Terms) -> Self {
+    pub fn new(terms: Terms, own: Arc<Rules>) -> Self {
+        let Terms { timeout, dedups, .. } = terms;
         Self {
-            routes: routes.into_iter().map(|route| (route.pattern.clone(), route)).collect(),
-            fallback: RouteTerms { pattern: String::new(), timeout, dedups },
-            keeps_ids,
+            routes: terms
+                .routes
+                .iter()
+                .map(|route| (route.pattern.clone(), route.clone()))
+                .collect(),
+            fallback: RouteTerms { timeout, dedups, ..RouteTerms::default() },
+            terms,
+            own,
         }
+    }
+
+    pub fn set_terms(&mut self, terms: Terms) {
+        *self = Self::new(terms, self.own.clone());
+    }
+
+    pub fn set_own_rules(&mut self, own: Arc<Rules>) {
+        self.own = own;
+    }
+
+    /// The edge's own rules, with the protocol and the errors that they leave to the origin.
+    pub fn rules(&self, shared: &Shared) -> Arc<Rules> {
+        shared.edge_rules.get(&self.own, &self.terms)
     }
 
     /// How long the edge waits for an answer. `None` is for ever.
@@ -41,7 +63,7 @@ impl OriginTerms {
 
     /// Whether the origin tells duplicates by their ids, so that the edge must not change any.
     pub fn keeps_ids(&self) -> bool {
-        self.keeps_ids
+        self.terms.keeps_ids
     }
 
     fn find(&self, route: &[u8]) -> &RouteTerms {

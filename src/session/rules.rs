@@ -11,7 +11,7 @@ use super::acks::EnvelopeFormat;
 use crate::{
     message::{Digest, Opening, RouteTerms, Side, Terms},
     policy::{Backoff, RouteTable},
-    protocol::{Carried, Condition, FieldPath, Protocol},
+    protocol::{Carried, Condition, FieldPath, Protocol, Template},
     rules::{Dedup, DedupBy, Identity, Route},
 };
 
@@ -238,11 +238,14 @@ impl Rules {
             let timeout = if route.when.is_some() { longest_below } else { route.timeout };
             dedups_below |= self.dedups(route);
             let dedups = if route.when.is_some() { dedups_below } else { self.dedups(route) };
+            let has_own_error = route.when.is_none() && route.error != self.fallback.error;
+            let error = route.error.as_ref().filter(|_| has_own_error).map(Template::export);
             if is_open_ended
+                || error.is_some()
                 || !routes.is_empty()
                 || (timeout, dedups) != (self.fallback.timeout, fallback_dedups)
             {
-                routes.push(RouteTerms { pattern: pattern.to_owned(), timeout, dedups });
+                routes.push(RouteTerms { pattern: pattern.to_owned(), timeout, dedups, error });
             }
         }
         routes.reverse();
@@ -258,6 +261,9 @@ impl Rules {
             routes,
             compress: self.compress,
             logins,
+            protocol: self.protocol.exported().cloned(),
+            error: self.fallback.error.as_ref().map(Template::export),
+            ..Terms::default()
         }
     }
 }

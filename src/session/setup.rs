@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, sync::Arc};
 
-use super::rules::Rules;
+use super::{edge_rules::EdgeRules, rules::Rules};
 use crate::{
     message::{Digest, Opening, Terms},
     policy::RetryBudget,
@@ -16,11 +16,17 @@ pub struct Shared {
     pub scope: Digest,
     pub retry_budget: Arc<RetryBudget>,
     pub players: Players,
+    pub(super) edge_rules: EdgeRules,
 }
 
 impl Shared {
     pub fn new(scope: Digest) -> Self {
-        Self { scope, retry_budget: Arc::default(), players: Players::default() }
+        Self {
+            scope,
+            retry_budget: Arc::default(),
+            players: Players::default(),
+            edge_rules: EdgeRules::default(),
+        }
     }
 }
 

@@ -17,7 +17,7 @@ use hyper::body::Incoming;
 use parking_lot::Mutex;
 
 use crate::{
-    config::{Endpoint, Scheme},
+    config::Endpoint,
     limits::{Charge, Memory},
     message::{Cause, Failure},
     net::{
@@ -123,9 +123,21 @@ impl Lease {
         Ok(Self {
             connection: Outbound::handshake(stream).await.map_err(|_| failure)?,
             host: endpoint.authority().try_into().map_err(|_| failure)?,
-            is_linked: endpoint.scheme == Scheme::Link,
+            is_linked: false,
             pool: pool.map(Arc::downgrade).unwrap_or_default(),
         })
+    }
+
+    pub(super) async fn over_link(
+        stream: Stream,
+        endpoint: &Endpoint,
+        pool: &Arc<Pool>,
+    ) -> Result<Self, Failure> {
+        Ok(Self { is_linked: true, ..Self::over(stream, endpoint, Some(pool)).await? })
+    }
+
+    pub(crate) fn is_linked(&self) -> bool {
+        self.is_linked
     }
 
     pub(crate) async fn send(

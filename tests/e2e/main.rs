@@ -24,6 +24,7 @@ mod log;
 mod observe;
 mod operations;
 mod outbox;
+mod pairing;
 mod panics;
 mod plain_http;
 mod players;

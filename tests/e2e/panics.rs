@@ -53,8 +53,7 @@ impl AsyncWrite for Mined {
 fn connect(proxy: &Proxy) -> DuplexStream {
     let (near, far) = tokio::io::duplex(4096);
     let address = ([127, 0, 0, 1], 1).into();
-    let client =
-        Client { address, dialled: address, secure: false, linked: false, first_address: None };
+    let client = Client::new(address, address, tideover::net::Via::Socket);
     tokio::spawn(proxy.gateway().clone().serve(Box::new(Mined(far)), client, None));
     near
 }

@@ -1,6 +1,6 @@
 //! The QUIC carrier by itself, with the test at both ends.
 
-use std::{future::poll_fn, net::UdpSocket};
+use std::future::poll_fn;
 
 use tideover::{
     message::{self, Close, Frame, PeerEvent},
@@ -10,36 +10,31 @@ use tideover::{
 use crate::support::*;
 
 /// An edge's end and an origin's, with the network between them.
-async fn connect() -> (quic::Datagrams, quic::Datagrams, Relay, quic::Listener) {
+async fn connect() -> (Box<dyn Peer>, Box<dyn Peer>, Relay, quic::Listener) {
     let identity = Identity::generate().await;
     let (cert, key) = (&identity.certificate(), &identity.folder.path().join("key.pem"));
-    let acceptor =
-        quic::Acceptor::new(&tls::server_config(tls::Identity { cert, key }, None).unwrap());
-    let (listener, address) = loop {
-        let free = UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-        if let Ok(listener) = quic::Listener::bind(free, &acceptor) {
-            break (listener, free);
-        }
-    };
-    let network = Relay::start(address).await.unwrap();
+    let config = tls::server_config(tls::Identity { cert, key }, None).unwrap();
+    let acceptor = quic::Acceptor::new(&config, quic::Clients::Edges);
+    let listener = quic::Listener::bind(([127, 0, 0, 1], 0).into(), &acceptor).unwrap();
+    let network = Relay::start(listener.address()).await.unwrap();
     let trust = tls::client_config(Some(cert), None).unwrap();
-    let mut edge = None;
+    let mut edge = None::<Box<dyn Peer>>;
     let dial = async {
-        let edge = edge.insert(quic::connect(&trust, "origin", network.address()).await.unwrap());
-        next(edge).await
+        let connected = quic::connect(&trust, "origin", network.address()).await.unwrap();
+        next(edge.insert(Box::new(connected))).await
     };
     let accept = async { listener.accept().await.unwrap().accept(acceptor).await.unwrap() };
     let origin =
         tokio::select! { origin = soon(accept) => origin, event = dial => panic!("{event:?}") };
-    (edge.unwrap(), origin, network, listener)
+    (edge.unwrap(), origin.peer, network, listener)
 }
 
-async fn send(end: &mut quic::Datagrams, datagrams: &[Frame]) {
+async fn send(end: &mut Box<dyn Peer>, datagrams: &[Frame]) {
     datagrams.iter().for_each(|datagram| end.send(datagram.clone()));
     soon(poll_fn(|cx| end.poll_flush(cx))).await;
 }
 
-async fn next(end: &mut quic::Datagrams) -> PeerEvent {
+async fn next(end: &mut Box<dyn Peer>) -> PeerEvent {
     soon(poll_fn(|cx| end.poll_event(cx, true))).await
 }
 

@@ -1,4 +1,4 @@
-//! Makes one carrier to the origin.
+//! Makes one carrier to the origin, or a direct connection where there is no origin.
 
 use std::{
     io,
@@ -8,22 +8,31 @@ use std::{
 };
 
 use futures_util::future::select_ok;
-use http::{HeaderMap, uri::PathAndQuery};
+use http::{HeaderMap, HeaderValue, uri::PathAndQuery};
 use parking_lot::Mutex;
 use rustls::ClientConfig;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    net::TcpStream,
+    time::{sleep, timeout},
+};
 
 use crate::{
     carrier::{limits::PACKET_LIMIT, shared::Shared},
-    config::Endpoint,
+    config::{Endpoint, Scheme},
     host::Dial,
-    link::{Carrier, EdgeLink},
+    link::{Carrier, EDGE_HEADER, EdgeLink, LINK_PATH},
     message::Upgrade,
-    net::{Peer, quic, tcp, tls, websocket},
+    net::{
+        Peer, Stream, quic, tcp, tls,
+        websocket::{self, UpgradeError},
+    },
 };
 
 /// Enough for TCP, TLS and the upgrade over a round trip of two seconds.
 const DIAL_TIME: Duration = Duration::from_secs(8);
+/// A server that is no origin may leave an upgrade to an unknown path unanswered. It is taken for
+/// one after this long, plus a few of the round trips that connecting took.
+const UPGRADE_TIME: Duration = Duration::from_secs(2);
 /// Between the addresses of one name, as in RFC 8305.
 const STAGGER: Duration = Duration::from_millis(250);
 const MAX_ADDRESSES: usize = 8;
@@ -31,55 +40,127 @@ const MAX_ADDRESSES: usize = 8;
 /// The origins that an edge may use.
 pub struct Origins {
     pub endpoints: Vec<Endpoint>,
-    /// A reload replaces it.
-    pub tls: Mutex<Arc<ClientConfig>>,
+    /// A game's URL without TLS has none. A reload replaces it.
+    pub tls: Mutex<Option<Arc<ClientConfig>>>,
 }
 
 pub type Dialled = io::Result<(SocketAddr, Box<dyn Peer>)>;
 
 impl Origins {
     pub async fn dial(&self, dial: Dial, link: &Shared<EdgeLink>) -> Dialled {
-        timeout(DIAL_TIME, self.race(dial, link)).await?
+        let endpoint = &self.endpoints[dial.origin];
+        let dialling = async {
+            match dial.carrier {
+                Carrier::Udp => self.over_udp(endpoint, dial.preferred, link).await,
+                Carrier::Tcp => self.over_tcp(endpoint, dial.preferred, link).await,
+            }
+        };
+        timeout(DIAL_TIME, dialling).await?
     }
 
-    async fn race(&self, dial: Dial, link: &Shared<EdgeLink>) -> Dialled {
-        let (endpoint, tls) = (&self.endpoints[dial.origin], &self.tls.lock().clone());
-        let found = tokio::net::lookup_host((endpoint.host.as_str(), endpoint.port)).await?;
-        let mut addresses: Vec<_> = found.collect();
-        addresses.sort_by_key(|&address| Some(address) != dial.preferred);
-        if addresses.is_empty() {
-            return Err(io::ErrorKind::AddrNotAvailable.into());
+    /// Connects to the game's URL as the game itself would.
+    pub async fn dial_directly(&self) -> io::Result<Stream> {
+        let endpoint = &self.endpoints[0];
+        let (_, socket) = race((&endpoint.host, endpoint.port), None, tcp::connect).await?;
+        self.secure(endpoint, socket).await
+    }
+
+    async fn over_udp(
+        &self,
+        endpoint: &Endpoint,
+        preferred: Option<SocketAddr>,
+        link: &Shared<EdgeLink>,
+    ) -> Dialled {
+        let (host, port, tls) = match link.prompt(|end| end.announcement().cloned()) {
+            Some(udp) => {
+                let host = if udp.host.is_empty() { endpoint.host.clone() } else { udp.host };
+                (host, udp.port, Arc::new(quic::pinned_to(udp.hashes)))
+            }
+            None => {
+                let tls = self.tls.lock().clone().ok_or(io::ErrorKind::AddrNotAvailable)?;
+                (endpoint.host.clone(), endpoint.port, tls)
+            }
+        };
+        let connect = |address| quic::connect(&tls, &host, address);
+        let (address, datagrams) = race((&host, port), preferred, connect).await?;
+        Ok((address, Box::new(datagrams)))
+    }
+
+    async fn over_tcp(
+        &self,
+        endpoint: &Endpoint,
+        preferred: Option<SocketAddr>,
+        link: &Shared<EdgeLink>,
+    ) -> Dialled {
+        let connect = |address| async move {
+            let started = Instant::now();
+            let socket = tcp::connect(address).await?;
+            let round_trip = started.elapsed();
+            link.prompt(|end| end.handle_tcp_answered(Instant::now()));
+            let stream = self.secure(endpoint, socket).await?;
+            let upgrade = upgrade(stream, endpoint);
+            if endpoint.scheme == Scheme::Link || link.prompt(|end| end.announcement().is_some()) {
+                return upgrade.await;
+            }
+            let answer = timeout(UPGRADE_TIME + 4 * round_trip, upgrade).await;
+            answer.unwrap_or_else(|_| Err(no_origin("the upgrade got no answer")))
+        };
+        race((&endpoint.host, endpoint.port), preferred, connect).await
+    }
+
+    async fn secure(&self, endpoint: &Endpoint, socket: TcpStream) -> io::Result<Stream> {
+        let Some(tls) = self.tls.lock().clone() else { return Ok(Box::new(socket)) };
+        match tls::connect(tls, &endpoint.host, socket).await {
+            Ok(stream) => Ok(Box::new(stream)),
+            Err(error) if endpoint.scheme == Scheme::Link => Err(explain(error)),
+            Err(error) => Err(error),
         }
-        let dials = addresses.into_iter().take(MAX_ADDRESSES).zip(0..).map(|(address, place)| {
-            Box::pin(async move {
-                if place > 0 {
-                    sleep(STAGGER * place).await;
-                }
-                let peer = connect(dial.carrier, tls, endpoint, address, link).await?;
-                io::Result::Ok((address, peer))
-            })
-        });
-        Ok(select_ok(dials).await?.0)
     }
 }
 
-async fn connect(
-    carrier: Carrier,
-    tls: &Arc<ClientConfig>,
-    endpoint: &Endpoint,
-    address: SocketAddr,
-    link: &Shared<EdgeLink>,
-) -> io::Result<Box<dyn Peer>> {
-    if carrier == Carrier::Udp {
-        return Ok(Box::new(quic::connect(tls, &endpoint.host, address).await?));
+/// Connects to each address of a name in turn, without waiting for the one before to fail.
+async fn race<T, F: Future<Output = io::Result<T>>>(
+    name: (&str, u16),
+    preferred: Option<SocketAddr>,
+    connect: impl Fn(SocketAddr) -> F,
+) -> io::Result<(SocketAddr, T)> {
+    let mut addresses: Vec<_> = tokio::net::lookup_host(name).await?.collect();
+    addresses.sort_by_key(|address| Some(address.ip()) != preferred.map(|it| it.ip()));
+    if addresses.is_empty() {
+        return Err(io::ErrorKind::AddrNotAvailable.into());
     }
-    let socket = tcp::connect(address).await?;
-    link.prompt(|end| end.handle_tcp_answered(Instant::now()));
-    let stream =
-        Box::new(tls::connect(tls.clone(), &endpoint.host, socket).await.map_err(explain)?);
-    let upgrade = Upgrade { target: PathAndQuery::from_static("/"), headers: HeaderMap::new() };
-    let upgraded = websocket::connect(stream, &endpoint.authority(), upgrade, PACKET_LIMIT).await;
-    Ok(upgraded.map_err(io::Error::other)?.1)
+    let connect = &connect;
+    let dials = addresses.into_iter().take(MAX_ADDRESSES).zip(0..).map(|(address, place)| {
+        Box::pin(async move {
+            if place > 0 {
+                sleep(STAGGER * place).await;
+            }
+            io::Result::Ok((address, connect(address).await?))
+        })
+    });
+    Ok(select_ok(dials).await?.0)
+}
+
+async fn upgrade(stream: Stream, endpoint: &Endpoint) -> io::Result<Box<dyn Peer>> {
+    let mut headers = HeaderMap::new();
+    headers.insert(EDGE_HEADER, HeaderValue::from_static("1"));
+    let upgrade = Upgrade { target: PathAndQuery::from_static(LINK_PATH), headers };
+    let upgraded = websocket::connect(stream, &endpoint.host_header(), upgrade, PACKET_LIMIT).await;
+    match upgraded {
+        Ok((_, peer)) if endpoint.scheme == Scheme::Link => Ok(peer),
+        Ok((answer, peer)) if answer.headers.contains_key(EDGE_HEADER) => Ok(peer),
+        Ok(_) => Err(no_origin("another server took the upgrade")),
+        Err(UpgradeError::Refused(refusal)) if !refusal.status.is_server_error() => {
+            Err(no_origin(&format!("the upgrade got status {}", refusal.status)))
+        }
+        Err(error) => Err(io::Error::other(error)),
+    }
+}
+
+/// [`crate::host::EdgeHost`] knows this error by its kind.
+fn no_origin(evidence: &str) -> io::Error {
+    let cause = format!("there is no origin at {LINK_PATH} ({evidence}); is `edges = true` set?");
+    io::Error::new(io::ErrorKind::Unsupported, cause)
 }
 
 fn explain(error: io::Error) -> io::Error {

@@ -8,6 +8,7 @@ use std::{
 };
 
 use rand::{TryRng, rngs::SysRng};
+use rustls::ServerConfig;
 use tokio::{io::Interest, net::TcpStream, sync::mpsc, time::timeout};
 
 use super::{
@@ -23,7 +24,7 @@ use crate::{
     limits::{ConnectionPermit, Seniority},
     link::{self, Carrier, Hello, LinkParams, OriginLink, Secret},
     message::{Digest, Frame, Message},
-    net::{Client, ForwardedClient, Stream, quic, tls, websocket},
+    net::{Client, ForwardedClient, Stream, Via, quic, tls, websocket},
 };
 
 /// How long a restarted edge waits for the server to be told that its last sessions are over.
@@ -31,6 +32,7 @@ const ABANDON_TIME: Duration = Duration::from_secs(1);
 
 pub async fn over_tcp(
     state: Arc<OriginState>,
+    tls: Arc<ServerConfig>,
     mut socket: TcpStream,
     address: SocketAddr,
     permit: Arc<ConnectionPermit>,
@@ -40,45 +42,38 @@ pub async fn over_tcp(
     if socket.ready(Interest::READABLE).await.ok().is_none_or(|ready| ready.is_read_closed()) {
         return Err(Rejection::Gone);
     }
-    let stream = tls::accept(state.context.tls.get(), socket).await.map_err(|_| Rejection::Tls)?;
+    let stream = tls::accept(tls, socket).await.map_err(|_| Rejection::Tls)?;
     let is_certified = stream.get_ref().1.peer_certificates().is_some();
     let upgraded = websocket::accept(Box::new(stream), PACKET_LIMIT).await;
     let (_, peer) = upgraded.map_err(|_| Rejection::Gone)?;
-    let client = Client { address, dialled, secure: false, linked: true, first_address: None };
+    let client = Client::new(address, dialled, Via::Edge);
     Ok(Arrival {
         carrier: Carrier::Tcp,
         peer,
         remote: Remote { client, is_certified, address: None },
         permit,
+        first_session: None,
     })
 }
 
 pub async fn over_udp(
     state: Arc<OriginState>,
+    dialled: SocketAddr,
     incoming: quic::Incoming,
     acceptor: quic::Acceptor,
     permit: Arc<ConnectionPermit>,
 ) -> Result<Arrival, Rejection> {
     let address = incoming.address();
-    let datagrams = incoming.accept(acceptor).await.map_err(|_| Rejection::Tls)?;
+    let quic::Accepted { peer, via, is_certified, remote_addr } =
+        incoming.accept(acceptor).await.map_err(|_| Rejection::Tls)?;
     let settings = state.context.settings.get();
     let is_counted = !settings.trusted.contains(address.ip());
     if is_counted && !permit.assign(address.ip(), settings.limits.connections_per_address) {
         return Err(Rejection::ConnectionsPerAddress);
     }
-    let client = Client {
-        address,
-        dialled: state.address,
-        secure: false,
-        linked: true,
-        first_address: None,
-    };
-    let remote = Remote {
-        client,
-        is_certified: datagrams.is_certified(),
-        address: Some(datagrams.remote_addr()),
-    };
-    Ok(Arrival { carrier: Carrier::Udp, peer: Box::new(datagrams), remote, permit })
+    let client = Client::new(address, dialled, via);
+    let remote = Remote { client, is_certified, address: Some(remote_addr) };
+    Ok(Arrival { carrier: Carrier::Udp, peer, remote, permit, first_session: None })
 }
 
 pub async fn serve(
@@ -95,9 +90,15 @@ pub async fn serve(
 
 /// A rejection may be lost, so each hello gets one until the edge hangs up.
 async fn greet(state: &Arc<OriginState>, mut arrival: Arrival) -> Result<(), Rejection> {
+    let mut first_hello = arrival.first_session.as_ref().map(|session| session.hello);
     loop {
-        let packet = next_packet(&mut *arrival.peer).await.ok_or(Rejection::Gone)?;
-        let found = match Hello::decode(&packet.bytes) {
+        let hello = match first_hello.take() {
+            Some(hello) => Ok(hello),
+            None => {
+                Hello::decode(&next_packet(&mut *arrival.peer).await.ok_or(Rejection::Gone)?.bytes)
+            }
+        };
+        let found = match hello {
             Ok(hello) => {
                 let _ = timeout(ABANDON_TIME * 2, forward::abandon(state, &hello, &arrival.remote))
                     .await;
@@ -120,6 +121,7 @@ async fn greet(state: &Arc<OriginState>, mut arrival: Arrival) -> Result<(), Rej
                 return link.send(attach).await.map_err(|_| Rejection::Gone);
             }
             Err(rejection) => {
+                arrival.first_session = None;
                 arrival.peer.send(Frame::Data(Message::binary(rejection.encode())));
                 poll_fn(|cx| arrival.peer.poll_flush(cx)).await;
             }
@@ -182,5 +184,6 @@ async fn receive(
             address: None,
         },
         permit,
+        first_session: None,
     })
 }

@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use rustls::ServerConfig;
-
 use crate::{
     accept::Acceptor,
     carrier::shared::Channel,
     cluster::Cluster,
     config::{self, Live},
     limits::Memory,
-    link::OriginLink,
+    link::{Hello, OriginLink},
     message::{Acceptance, Opening, Refusal},
     net::{Client, Peer},
 };
@@ -18,11 +16,18 @@ use crate::{
 pub struct OriginContext {
     pub settings: Live<config::Proxy>,
     pub acceptor: Acceptor,
-    pub tls: Live<ServerConfig>,
     pub memory: Arc<Memory>,
     pub cluster: Option<Arc<Cluster>>,
     /// This is called for each connection that an edge opens.
     pub on_channel: Box<dyn Fn(NewChannel, Opening, Client) + Send + Sync>,
+}
+
+/// The session that a browser's first carrier has opened with its own request.
+pub struct FirstSession {
+    /// The hello that came in that request.
+    pub hello: Hello,
+    /// This is called with the session's channel, once the link is made.
+    pub start: Box<dyn FnOnce(NewChannel) + Send>,
 }
 
 /// A channel whose edge is waiting to hear whether it is accepted.

@@ -1,11 +1,12 @@
 //! What an origin's tasks share, and what they pass to each other.
 
-use std::{future::poll_fn, net::SocketAddr, sync::Arc};
+use std::{future::poll_fn, sync::Arc, time::Instant};
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use super::context::OriginContext;
+use super::context::{FirstSession, OriginContext};
 use crate::{
     limits::ConnectionPermit,
     link::{Carrier, Directory, Hello},
@@ -15,8 +16,16 @@ use crate::{
 
 pub struct OriginState {
     pub context: OriginContext,
-    pub address: SocketAddr,
     pub directory: Mutex<Directory<mpsc::Sender<Command>>>,
+    /// The packet that tells a carrier on a web listener where UDP is.
+    pub announcement: Mutex<Bytes>,
+}
+
+impl OriginState {
+    pub fn new(context: OriginContext) -> Self {
+        let directory = Mutex::new(Directory::new(Instant::now()));
+        Self { context, directory, announcement: Mutex::default() }
+    }
 }
 
 pub enum Command {
@@ -31,6 +40,7 @@ pub struct Arrival {
     pub peer: Box<dyn Peer>,
     pub remote: Remote,
     pub permit: Arc<ConnectionPermit>,
+    pub first_session: Option<FirstSession>,
 }
 
 /// The edge at the other end of a carrier.

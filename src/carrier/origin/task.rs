@@ -105,7 +105,8 @@ impl Task {
         if next == Next::Never { Poll::Ready(()) } else { Poll::Pending }
     }
 
-    fn attach(&mut self, hello: Hello, Arrival { carrier, peer, remote, permit }: Arrival) {
+    fn attach(&mut self, hello: Hello, arrival: Arrival) {
+        let Arrival { carrier, peer, remote, permit, first_session } = arrival;
         let limits = self.resources.state.context.settings.get().limits;
         let (address, is_certified) = (remote.client.address, remote.is_certified);
         let max_sessions = if is_certified { limits.sessions } else { limits.sessions_per_link };
@@ -116,6 +117,10 @@ impl Task {
             self.pump.attach(carrier, peer);
             self.resources.remote = Some(remote);
             self.permit = Some(permit);
+            if let Some(session) = first_session {
+                let id = self.link.drive(|end| end.add_first_session(Instant::now()));
+                (session.start)(NewChannel(Channel { link: self.link.clone(), id }));
+            }
         }
     }
 

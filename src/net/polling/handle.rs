@@ -73,6 +73,13 @@ impl PollingHandle {
 }
 
 async fn expect(socket: &mut dyn Peer, packet: &'static str) -> Option<()> {
-    let event = poll_fn(|cx| socket.poll_event(cx, true)).await;
-    (event == PeerEvent::Frame(Frame::Data(Message::text(packet)))).then_some(())
+    loop {
+        match poll_fn(|cx| socket.poll_event(cx, true)).await {
+            PeerEvent::Frame(Frame::Data(message)) if message == Message::text(packet) => {
+                return Some(());
+            }
+            PeerEvent::Away | PeerEvent::Back | PeerEvent::Frame(Frame::Nudge) => {}
+            _ => return None,
+        }
+    }
 }

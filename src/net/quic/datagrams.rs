@@ -14,7 +14,7 @@ use std::{
 use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
-use quinn_proto::{Connection, ConnectionError, ConnectionHandle, EndpointEvent, Event};
+use quinn_proto::{Connection, ConnectionError, ConnectionHandle, EndpointEvent, Event, StreamId};
 use tokio::time::{Sleep, sleep};
 
 use super::{
@@ -66,9 +66,9 @@ impl RemoteAddr {
 }
 
 impl Datagrams {
-    pub(super) async fn handshake(endpoint: Arc<Endpoint>, new: Registered) -> io::Result<Self> {
+    pub(super) fn new(endpoint: Arc<Endpoint>, new: Registered) -> Self {
         let Registered { connection, handle, inbox } = new;
-        let mut this = Self {
+        Self {
             remote_addr: RemoteAddr(Arc::new(Mutex::new(connection.remote_address()))),
             connection,
             endpoint,
@@ -78,10 +78,29 @@ impl Datagrams {
             may_have_output: true,
             queued: None,
             blocked: None,
-        };
-        let is_done = |connection: &mut Connection| (!connection.is_handshaking()).then_some(());
-        poll_fn(|cx| this.poll_until(cx, is_done)).await?;
-        Ok(this)
+        }
+    }
+
+    pub(super) async fn handshake(mut self) -> io::Result<Self> {
+        self.wait_for(|connection| (!connection.is_handshaking()).then_some(())).await?;
+        Ok(self)
+    }
+
+    /// Runs the connection until `find` has something.
+    pub(super) async fn wait_for<T>(
+        &mut self,
+        mut find: impl FnMut(&mut Connection) -> Option<T>,
+    ) -> io::Result<T> {
+        poll_fn(|cx| self.poll_until(cx, &mut find)).await
+    }
+
+    /// Writes a few bytes at the start of a stream. It fails if the peer has no room for them.
+    pub(super) fn write(&mut self, stream: StreamId, bytes: &[u8]) -> io::Result<()> {
+        self.may_have_output = true;
+        match self.connection.send_stream(stream).write(bytes) {
+            Ok(written) if written == bytes.len() => Ok(()),
+            _ => Err(io::ErrorKind::WriteZero.into()),
+        }
     }
 
     /// Whether the peer presented a certificate, which TLS has then verified.
@@ -97,7 +116,7 @@ impl Datagrams {
     fn poll_until<T>(
         &mut self,
         cx: &mut Context<'_>,
-        find: impl Fn(&mut Connection) -> Option<T>,
+        mut find: impl FnMut(&mut Connection) -> Option<T>,
     ) -> Poll<io::Result<T>> {
         for _ in 0..PACKETS_PER_TURN {
             self.take_events()?;

@@ -46,6 +46,10 @@ impl Socket {
         Ok(Self { io: UdpSocket::from_std(socket.into())?, state })
     }
 
+    pub fn address(&self) -> io::Result<SocketAddr> {
+        self.io.local_addr()
+    }
+
     /// How many packets one send can hold.
     pub fn segments(&self) -> usize {
         self.state.max_gso_segments()

@@ -27,7 +27,22 @@ pub fn endpoint(connection_id_length: usize) -> EndpointConfig {
     config
 }
 
-pub fn transport() -> Arc<TransportConfig> {
+/// Enough for a browser's request for a session, which is all that is read from a stream.
+pub const STREAM_WINDOW: u16 = 16 * 1024;
+
+/// HTTP/3 needs one stream for its request, three for itself, and some that a browser may open to
+/// see that unknown ones are ignored.
+pub fn transport_with_streams() -> Arc<TransportConfig> {
+    let mut config = transport();
+    config
+        .max_concurrent_bidi_streams(1u8.into())
+        .max_concurrent_uni_streams(6u8.into())
+        .stream_receive_window(STREAM_WINDOW.into())
+        .receive_window(STREAM_WINDOW.into());
+    Arc::new(config)
+}
+
+pub fn transport() -> TransportConfig {
     let mut lazy = AckFrequencyConfig::default();
     // QUIC cuts the delay down to the round trip. Most of its acks then ride on the link's packets.
     lazy.max_ack_delay(Some(Duration::from_secs(1)))
@@ -43,7 +58,7 @@ pub fn transport() -> Arc<TransportConfig> {
         .initial_rtt(Duration::from_millis(50))
         .ack_frequency_config(Some(lazy))
         .congestion_controller_factory(Arc::new(OpenWindow::default()));
-    Arc::new(config)
+    config
 }
 
 /// A window that does not bind. If one filled up in an outage, only QUIC's probe timer could send,

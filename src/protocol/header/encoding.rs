@@ -35,6 +35,24 @@ impl Encoding {
         }
     }
 
+    /// The name that [`Encoding::parse`] reads, or a literal's bytes in hex.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Literal(bytes) => data_encoding::HEXLOWER.encode(bytes),
+            Self::Integer(Integer::Varint) => "varint".into(),
+            Self::Integer(Integer::Fixed { width, signed, little_endian }) => {
+                let (sign, order) =
+                    (if *signed { "i" } else { "u" }, if *little_endian { "le" } else { "" });
+                format!("{sign}{}{order}", width * 8)
+            }
+            Self::Digits => "digits".into(),
+            Self::Text(length) => Self::Integer(*length).name().replacen('u', "text", 1),
+            Self::Bytes(count) => format!("bytes{count}"),
+            Self::Namespace => "namespace".into(),
+            Self::Colyseus => "colyseus".into(),
+        }
+    }
+
     pub fn is_binary(&self) -> bool {
         matches!(self, Self::Integer(_) | Self::Text(_) | Self::Colyseus)
     }

@@ -245,3 +245,23 @@ fn colyseus_numbers_are_little_endian() {
     assert_eq!(codec.field(&request, &"/item".parse().unwrap()), Some(Value::Int(7)));
     assert!(codec.protocol().hold_objection().is_some());
 }
+
+#[test]
+fn a_description_reaches_an_edge_unchanged() {
+    let own = r#"
+        header = "'' 'é' length:u32le-4 flags:i8 id:varint route:text16le pad:bytes2"
+        body = "json"
+        fields = { low = "flags & 0x0e", odd = "/a~1b/~0" }
+        error = { flags = 1, body = '{"why":"{reason}","a":{}}' }
+        messages = [
+          { kind = "heartbeat", when = { low = 2 }, every = "1m 30s" },
+          { kind = "request", when = { low = { not = [4, 6] }, odd = ["x", true] }, open_ended = true },
+          { kind = "reply" },
+        ]
+    "#;
+    let own = Protocol::new(toml::from_str(own).unwrap()).unwrap();
+    let presets = Protocol::PRESETS.iter().map(|name| Protocol::preset(name).unwrap());
+    for protocol in presets.filter(|preset| !preset.is_opaque()).chain([own]) {
+        assert_eq!(Protocol::import(protocol.exported().unwrap().clone()), Some(protocol));
+    }
+}

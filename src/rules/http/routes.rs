@@ -10,8 +10,10 @@ use crate::{
     rules::route::{Dedup, DedupBy, Ignored, Route, Window},
 };
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct HttpRules {
+    /// Clients may start on Engine.IO's polling.
+    pub is_engine_io: bool,
     /// For requests that match no route.
     pub fallback: Route,
     pub routes: RouteTable<Route>,
@@ -46,21 +48,31 @@ impl HttpRules {
             pattern: pattern.to_owned(),
             timeout: route.timeout,
             dedups: route.dedup.as_ref().is_some_and(|dedup| !matches!(dedup.by, DedupBy::Id)),
+            error: None,
         });
-        Terms { timeout: self.fallback.timeout, routes: routes.collect(), ..Terms::default() }
+        Terms {
+            timeout: self.fallback.timeout,
+            routes: routes.collect(),
+            is_engine_io: self.is_engine_io,
+            ..Terms::default()
+        }
     }
 }
 
 impl From<Terms> for HttpRules {
     fn from(terms: Terms) -> Self {
-        let route = |RouteTerms { pattern, timeout, dedups }| {
+        let route = |RouteTerms { pattern, timeout, dedups, .. }| {
             // An edge only needs to know whether a route has duplicates.
             let (by, window, ignore) = (DedupBy::Content, Window::UntilSeen, Ignored::default());
             let dedup = dedups.then_some(Dedup { by, window, ignore });
             (pattern, Route { timeout, dedup, ..Route::default() })
         };
         let fallback = Route { timeout: terms.timeout, ..Route::default() };
-        Self { fallback, routes: terms.routes.into_iter().map(route).collect() }
+        Self {
+            is_engine_io: terms.is_engine_io,
+            fallback,
+            routes: terms.routes.into_iter().map(route).collect(),
+        }
     }
 }
 
@@ -93,7 +105,7 @@ mod tests {
     fn every_spelling_of_a_path_finds_its_route() {
         let routes = [("post", "/Shop/buy/"), ("*", "/shop/*"), ("GET", "/draw")]
             .map(|(method, path)| (route_name(method, path), Route::default()));
-        let rules = HttpRules { fallback: Route::default(), routes: routes.into_iter().collect() };
+        let rules = HttpRules { routes: routes.into_iter().collect(), ..HttpRules::default() };
         for path in ["/shop/buy", "/shop/%62uy", "//shop/./BUY/", "/bank/../shop/buy"] {
             assert_eq!(rules.find(&Method::POST, path), Some(0), "{path}");
         }

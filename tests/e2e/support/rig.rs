@@ -11,8 +11,8 @@ use toml::{Table, Value};
 
 use super::{Identity, Relay, Server, Sidecar, Socket, dial};
 
-/// What an edge must know of the game. Routes are the origin's business.
-const EDGE_KEYS: [&str; 4] = ["protocol", "error", "hold", "limits"];
+/// What an edge shares with its origin. It is sent the protocol and the errors.
+const EDGE_KEYS: [&str; 2] = ["hold", "limits"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {

@@ -1,0 +1,192 @@
+//! Takes the carriers that edges make to a web listener with `edges`, and gives them to the origin.
+//!
+//! A browser's link carries one session. Its first carrier's request is the game's own, with every
+//! header that the browser would have sent, and opens that session. So a page never gets to write a
+//! header, and cannot forge `Origin` or `Cookie`.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+    vec,
+};
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http::{
+    HeaderMap, HeaderValue, Method, Request, Response, StatusCode,
+    header::{
+        ACCESS_CONTROL_ALLOW_ORIGIN, CACHE_CONTROL, ORIGIN, SEC_WEBSOCKET_EXTENSIONS,
+        SEC_WEBSOCKET_PROTOCOL, SET_COOKIE,
+    },
+};
+use tokio::time::{Sleep, sleep};
+
+use super::{body::Payload, connection::Connection, sockets::Sockets};
+use crate::{
+    carrier::{FirstSession, NewChannel, Origin, PACKET_LIMIT},
+    config::{self, Live},
+    link::{self, EDGE_HEADER, LINK_PATH, PageRequest, SUBPROTOCOL},
+    message::{Close, Frame, Message, Opening, PeerEvent, Problem, Refusal, Upgrade},
+    net::{
+        Client, Peer, Via,
+        http::{Body, tokens},
+        websocket::{self, Offer},
+    },
+};
+
+/// Browsers send no larger beacon.
+const BEACON_LIMIT: usize = 64 * 1024;
+/// A beacon's packets may have to be passed to another replica, which this leaves time for.
+const BEACON_LINGER: Duration = Duration::from_secs(1);
+
+pub(super) struct Carriers {
+    pub settings: Live<config::Proxy>,
+    pub origin: Origin,
+    pub sockets: Arc<Sockets>,
+}
+
+pub(super) fn is_for_link(request: &Request<Body>) -> bool {
+    request.uri().path().ends_with(LINK_PATH)
+}
+
+impl Carriers {
+    pub async fn respond(
+        self: Arc<Self>,
+        connection: Arc<Connection>,
+        request: Request<Body>,
+    ) -> Result<Response<Body>, Refusal> {
+        let permit = connection.permit.clone().ok_or(refused("A link cannot carry another."))?;
+        let client = connection.client;
+        let trusted = &self.settings.get().trusted;
+        let [page, app] =
+            [Via::Page, Via::Edge].map(|via| client.as_edge(via, request.headers(), trusted));
+        if !websocket::is_offer(request.headers()) {
+            if request.method() == Method::POST {
+                let body = Payload::read(request.into_body(), BEACON_LIMIT, &connection).await?;
+                let Payload::Whole(body) = body else { return Err(refused("It is too large.")) };
+                self.origin.admit(Box::new(Beacon::new(&body.bytes)), page, permit, None);
+            }
+            return Ok(proof_of_origin());
+        }
+
+        let (upgrade, offer) = Offer::read(request).ok_or(refused("The upgrade is invalid."))?;
+        let mut headers = HeaderMap::new();
+        let (edge, first_session) = match upgrade.headers.get(EDGE_HEADER) {
+            Some(mark) if !upgrade.headers.contains_key(ORIGIN) => {
+                headers.insert(EDGE_HEADER, mark.clone());
+                (app, None)
+            }
+            _ => {
+                headers.insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(SUBPROTOCOL));
+                let first_session = match page_request(&upgrade.headers)? {
+                    Some(request) => {
+                        Some(self.open(upgrade, &request, client, &mut headers).await?)
+                    }
+                    None => None,
+                };
+                (page, first_session)
+            }
+        };
+        let (response, switch) = offer.accept(headers);
+        tokio::spawn(async move {
+            if let Ok(peer) = switch.peer(PACKET_LIMIT).await {
+                self.origin.admit(peer, edge, permit, first_session);
+            }
+        });
+        Ok(response.map(|()| Body::default()))
+    }
+
+    /// Opens a page's session, and adds the server's cookies to the headers of the carrier's 101.
+    /// Over the link the page hears only what its own WebSocket would have shown it.
+    async fn open(
+        &self,
+        Upgrade { target, mut headers }: Upgrade,
+        request: &PageRequest,
+        client: Client,
+        answer: &mut HeaderMap,
+    ) -> Result<FirstSession, Refusal> {
+        let prefix = target.path().strip_suffix(LINK_PATH).unwrap_or_default();
+        let target =
+            request.target(prefix).parse().map_err(|_| refused("The query is invalid."))?;
+        headers.remove(SEC_WEBSOCKET_PROTOCOL);
+        if !request.subprotocols.is_empty() {
+            let offered = HeaderValue::try_from(&request.subprotocols);
+            let offered = offered.map_err(|_| refused("A subprotocol is invalid."))?;
+            headers.insert(SEC_WEBSOCKET_PROTOCOL, offered);
+        }
+        let opening = Opening::WebSocket(Upgrade { target, headers });
+        let mut verdict = self.sockets.open(opening, Client { via: Via::Page, ..client }).await;
+
+        let headers = match &mut verdict {
+            Ok((acceptance, _)) => &mut acceptance.headers,
+            Err(refusal) => &mut refusal.headers,
+        };
+        answer.extend(headers.get_all(SET_COOKIE).iter().map(|it| (SET_COOKIE, it.clone())));
+        *headers = [SEC_WEBSOCKET_PROTOCOL, SEC_WEBSOCKET_EXTENSIONS]
+            .into_iter()
+            .filter_map(|name| Some((name.clone(), headers.get(name)?.clone())))
+            .collect();
+        let verdict = verdict.map_err(|_| refused("The connection was refused."));
+        let sockets = self.sockets.clone();
+        let start = Box::new(move |channel: NewChannel| sockets.answer(channel, verdict));
+        Ok(FirstSession { hello: request.hello(), start })
+    }
+}
+
+/// Only a link's first carrier has a request. Later ones offer nothing but the subprotocol.
+fn page_request(headers: &HeaderMap) -> Result<Option<PageRequest>, Refusal> {
+    match Vec::from_iter(tokens(headers, SEC_WEBSOCKET_PROTOCOL))[..] {
+        [SUBPROTOCOL] => Ok(None),
+        [request, SUBPROTOCOL] => PageRequest::from_subprotocol(request)
+            .map(Some)
+            .ok_or(refused("The edge speaks another version of the link.")),
+        _ => Err(refused("This path is for tideover's edges.")),
+    }
+}
+
+/// A page whose carrier gets no answer asks this way whether there is an origin at all.
+fn proof_of_origin() -> Response<Body> {
+    let mut response = Response::new(Body::default());
+    *response.status_mut() = StatusCode::ACCEPTED;
+    response.headers_mut().insert(ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static("*"));
+    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
+}
+
+fn refused(detail: &'static str) -> Refusal {
+    Problem::refused(StatusCode::BAD_REQUEST, "malformed", detail).into()
+}
+
+/// The last carrier of a page that has closed. Its packets came in one request, and it takes none.
+struct Beacon {
+    packets: vec::IntoIter<Bytes>,
+    linger: Pin<Box<Sleep>>,
+}
+
+impl Beacon {
+    fn new(body: &Bytes) -> Self {
+        let packets = Vec::from_iter(link::split_packets(body)).into_iter();
+        Self { packets, linger: Box::pin(sleep(BEACON_LINGER)) }
+    }
+}
+
+impl Peer for Beacon {
+    fn poll_event(&mut self, cx: &mut Context<'_>, reading: bool) -> Poll<PeerEvent> {
+        if reading && let Some(packet) = self.packets.next() {
+            return Poll::Ready(PeerEvent::Frame(Frame::Data(Message::binary(packet))));
+        }
+        self.linger.poll_unpin(cx).map(|()| PeerEvent::Frame(Frame::Close(Close::Abrupt)))
+    }
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<()> {
+        Poll::Ready(())
+    }
+
+    fn send(&mut self, _: Frame) {}
+
+    fn poll_flush(&mut self, _: &mut Context<'_>) -> Poll<()> {
+        Poll::Ready(())
+    }
+}
