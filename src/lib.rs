@@ -46,3 +46,5 @@ pub mod store;
 pub mod telemetry;
 #[cfg(not(target_family = "wasm"))]
 pub mod upstream;
+#[cfg(target_family = "wasm")]
+mod web;

@@ -29,13 +29,11 @@ use crate::{
     net::Networks,
     protocol::{Protocol, Template},
     rules::{Identity, TokenVerifier, http::HttpRules},
-    session::{self, Retry, Route, Rules},
+    session::{Retry, Route, Rules},
 };
 
 /// These tries fill `limits.connect`. A refused connection costs the server nothing.
 const CONNECT_TRIES: u32 = 12;
-/// An edge with no file leaves the size of a message to its origin and the game.
-const EDGE_MESSAGE_LIMIT: usize = 256 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Proxy {
@@ -67,7 +65,6 @@ pub struct Proxy {
 impl Proxy {
     /// Returns an edge that finds its origin at the game's own address.
     pub(super) fn edge(server: &Endpoint, listen: Endpoint) -> Self {
-        let limits = session::Limits { message: EDGE_MESSAGE_LIMIT, ..session::Limits::default() };
         Self {
             name: None,
             listen: vec![listen],
@@ -75,7 +72,7 @@ impl Proxy {
             tls: TlsFiles::default(),
             link: TlsFiles::default(),
             limits: Limits::default(),
-            rules: Arc::new(Rules { limits, ..Rules::new(Arc::new(Protocol::opaque())) }),
+            rules: Arc::new(Rules::for_edge()),
             http: HttpRules::default(),
             connect_tries: CONNECT_TRIES,
             health: Health::default(),

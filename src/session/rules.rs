@@ -116,6 +116,9 @@ impl Default for Retry {
 }
 
 impl Rules {
+    /// An edge with no file leaves the size of a message to its origin and the game.
+    pub const EDGE_MESSAGE_LIMIT: usize = 256 << 20;
+
     /// The defaults for a protocol.
     pub fn new(protocol: Arc<Protocol>) -> Self {
         Self {
@@ -135,6 +138,12 @@ impl Rules {
             fallback: Route::default(),
             routes: RouteTable::default(),
         }
+    }
+
+    /// The rules of an edge with no file, which its origin's terms complete.
+    pub fn for_edge() -> Self {
+        let limits = Limits { message: Self::EDGE_MESSAGE_LIMIT, ..Limits::default() };
+        Self { limits, ..Self::new(Arc::new(Protocol::opaque())) }
     }
 
     pub fn has_login_route(&self) -> bool {

@@ -59,7 +59,7 @@ fn allowed_imports(module: &str) -> Vec<&'static str> {
         "session" => vec!["message", "protocol", "policy", "rules"],
         "link" => vec!["message", "compression", "policy"],
         "config" => [PURE, &["net", "telemetry"]].concat(),
-        "host" => PURE.to_vec(),
+        "host" | "web" => PURE.to_vec(),
         _ if let Some(place) = PROXY.iter().position(|&it| it == module) => {
             [PURE, RIM, &PROXY[..place]].concat()
         }
