@@ -3,6 +3,7 @@
 mod access;
 mod api;
 pub mod client;
+mod predecessors;
 mod prometheus;
 mod response;
 
@@ -17,6 +18,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::FutureExt;
 use http::{HeaderValue, Method, Request, StatusCode, header};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -24,6 +26,7 @@ use tokio::{
     net::TcpListener,
     sync::{Notify, Semaphore, watch},
 };
+use tokio_util::sync::CancellationToken;
 
 use self::{
     access::Denial,
@@ -32,8 +35,9 @@ use self::{
 };
 use crate::{
     app::{Proxy, StartError, Status},
+    cluster::{Predecessors, Registration},
     config::{self, Secret},
-    net::{self, tcp},
+    net::{self, Ports, Stream, tcp},
     telemetry::metrics,
 };
 
@@ -42,11 +46,19 @@ const MOST_CONNECTIONS: usize = 256;
 /// Connections that say nothing must not keep the probes out.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
+#[derive(Clone, Copy, PartialEq)]
+enum Caller {
+    Anyone,
+    /// A process that has replaced this one has checked the token, and asks each older one itself.
+    Successor,
+}
+
 pub struct Admin {
     address: SocketAddr,
     token: watch::Sender<Option<Secret>>,
     exporter: Exporter,
     status: OnceLock<Status>,
+    for_successors: OnceLock<Registration>,
     drain_asked: AtomicBool,
     drain: Notify,
 }
@@ -55,19 +67,23 @@ impl Admin {
     /// Call this before the proxies start, so that all they do is counted.
     pub async fn start(
         settings: &config::Admin,
+        ports: &Ports,
     ) -> Result<Arc<Self>, Box<dyn Error + Send + Sync>> {
         let failed = |cause| StartError::Listen { endpoint: settings.listen.clone(), cause };
-        let listener =
-            tcp::bind(&settings.listen.host, settings.listen.port).await.map_err(failed)?;
+        let listener = ports
+            .tcp("admin", &settings.listen.host, settings.listen.port)
+            .await
+            .map_err(failed)?;
         let admin = Arc::new(Self {
             address: listener.local_addr()?,
             token: watch::Sender::new(settings.token.clone()),
             exporter: Exporter::install()?,
             status: OnceLock::new(),
+            for_successors: OnceLock::new(),
             drain_asked: AtomicBool::new(false),
             drain: Notify::new(),
         });
-        tokio::spawn(admin.clone().accept(listener));
+        tokio::spawn(ports.serve(admin.clone().accept(listener)));
         Ok(admin)
     }
 
@@ -76,9 +92,20 @@ impl Admin {
     }
 
     /// Until this is called, the process is not ready.
-    pub fn attach(&self, status: Status) {
+    pub fn attach(self: &Arc<Self>, status: Status) {
         for proxy in status.proxies.iter() {
             proxy.journal().open();
+        }
+        if let Some(cluster) = &status.cluster {
+            let admin = self.clone();
+            let accept = move |stream| {
+                tokio::spawn(admin.clone().serve(
+                    stream,
+                    Caller::Successor,
+                    CancellationToken::new(),
+                ));
+            };
+            self.for_successors.get_or_init(|| cluster.register_admin(accept));
         }
         self.status.get_or_init(|| status);
     }
@@ -94,30 +121,40 @@ impl Admin {
 
     async fn accept(self: Arc<Self>, listener: TcpListener) {
         let permits = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+        // An upgrade drops this future. A scraper or the page then has to connect to the new process.
+        let replaced = CancellationToken::new();
+        let _guard = replaced.drop_guard_ref();
         while let Ok(permit) = permits.clone().acquire_owned().await {
             let (socket, _) = tcp::accept(&listener).await;
-            let admin = self.clone();
-            tokio::spawn(async move {
-                let admin = &admin;
-                let answer = service_fn(|request: Request<Incoming>| async move {
-                    Ok::<_, Infallible>(admin.answer(request.map(drop)).await)
-                });
-                let connection = net::http::server()
-                    .timer(TokioTimer::new())
-                    .header_read_timeout(IDLE_TIMEOUT)
-                    .serve_connection(TokioIo::new(socket), answer);
-                // A probe that hangs up is not worth a log line.
-                let _ = connection.await;
-                drop(permit);
-                // The drain starts only now, or an idle process would exit before it has answered.
-                if admin.drain_asked.load(Relaxed) {
-                    admin.drain.notify_one();
-                }
-            });
+            let connection = self.clone().serve(Box::new(socket), Caller::Anyone, replaced.clone());
+            tokio::spawn(connection.map(|()| drop(permit)));
         }
     }
 
-    async fn answer(&self, request: Request<()>) -> Response {
+    async fn serve(self: Arc<Self>, stream: Stream, caller: Caller, replaced: CancellationToken) {
+        let (admin, replaced) = (&self, &replaced);
+        let answer = service_fn(|request: Request<Incoming>| async move {
+            let mut response = admin.answer(request.map(drop), caller).await;
+            if replaced.is_cancelled() {
+                response
+                    .headers_mut()
+                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
+            }
+            Ok::<_, Infallible>(response)
+        });
+        let connection = net::http::server()
+            .timer(TokioTimer::new())
+            .header_read_timeout(IDLE_TIMEOUT)
+            .serve_connection(TokioIo::new(stream), answer);
+        // A probe that hangs up is not worth a log line.
+        let _ = connection.await;
+        // The drain starts only now, or an idle process would exit before it has answered.
+        if self.drain_asked.load(Relaxed) {
+            self.drain.notify_one();
+        }
+    }
+
+    async fn answer(&self, request: Request<()>, caller: Caller) -> Response {
         let reading = matches!(*request.method(), Method::GET | Method::HEAD);
         match request.uri().path() {
             "/healthz" if reading => text(StatusCode::OK, "ok"),
@@ -129,9 +166,16 @@ impl Admin {
                 if let Some(status) = self.status.get() {
                     metrics::memory_bytes().set(status.memory.used() as f64);
                 }
-                content("text/plain; version=0.0.4", self.exporter.render())
+                let metrics =
+                    predecessors::add_metrics(self.exporter.render(), &self.predecessors(caller))
+                        .await;
+                content("text/plain; version=0.0.4", metrics)
             }
-            _ if let Err(denial) = self.admit(&request) => refuse(denial),
+            _ if caller == Caller::Anyone
+                && let Err(denial) = self.admit(&request) =>
+            {
+                refuse(denial)
+            }
             "/" if reading => {
                 content("text/html; charset=utf-8", include_str!("admin/status.html"))
             }
@@ -146,12 +190,22 @@ impl Admin {
                     .insert(header::CONNECTION, HeaderValue::from_static("close"));
                 response
             }
-            _ => api::answer(&request, self.proxies()).await,
+            _ => {
+                let own = api::answer(&request, self.proxies()).await;
+                predecessors::complete(own, &request, &self.predecessors(caller)).await
+            }
         }
     }
 
     fn admit(&self, request: &Request<()>) -> Result<(), Denial> {
         access::check(request.headers(), self.token.borrow().as_ref(), self.address.ip())
+    }
+
+    fn predecessors(&self, caller: Caller) -> Predecessors {
+        match (caller, self.status.get().and_then(|status| status.cluster.as_ref())) {
+            (Caller::Anyone, Some(cluster)) => cluster.predecessors().clone(),
+            _ => Predecessors::default(),
+        }
     }
 
     fn proxies(&self) -> &[Proxy] {

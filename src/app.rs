@@ -1,6 +1,7 @@
-//! Puts a configuration to work: start, listeners, reload and drain.
+//! Puts a configuration to work: start, listeners, reload, upgrade and drain.
 
 mod error;
+mod inheritance;
 mod listener;
 mod names;
 mod proxy;
@@ -9,6 +10,7 @@ mod running;
 
 pub use self::{
     error::StartError,
+    inheritance::Inheritance,
     proxy::Proxy,
-    running::{Running, Status, check, start},
+    running::{Running, Status, check, start, start_with},
 };

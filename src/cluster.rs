@@ -1,121 +1,125 @@
-//! Sidecars that share a store. Each registers there the sessions that it holds, and a connection
-//! that lands on another replica is forwarded to it.
-//!
-//! A registration carries its replica's address, certificate and secret, which are all made at the
-//! start. So whoever can read the store belongs to the cluster, and there is nothing to configure.
+//! The other processes that may hold a client's session: replicas that share a store, and those
+//! that an upgrade has replaced. A connection that lands here is forwarded to its holder.
 
+mod fleet;
 mod listener;
 mod liveness;
 mod membership;
+mod predecessors;
 mod registration;
 mod replica;
 
-use std::{
-    io,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{io, sync::Arc};
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
 use http::{HeaderMap, uri::PathAndQuery};
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::Value;
-use tokio::{sync::OnceCell, time::sleep};
+use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 use self::{
-    listener::ReplicaListener, liveness::LivenessProbes, membership::Membership,
-    registration::LocalSessions,
+    fleet::Fleet,
+    listener::{ReplicaListener, Sources},
+    liveness::LivenessProbes,
 };
 pub use self::{
+    listener::Credentials,
     liveness::ReplicaLost,
+    predecessors::{Predecessor, Predecessors},
     registration::Registration,
-    replica::{ForwardRequest, ReplicaAddress},
+    replica::{ForwardRequest, Holder, ReplicaAddress},
 };
 use crate::{
     config,
     message::{Digest, Upgrade},
-    net::{Peer, Stream, websocket},
-    store::{Store, Swap, json},
+    net::{Peer, Ports, Shutdown, Stream, tcp, websocket},
+    store::Store,
     telemetry::metrics,
 };
 
-const MEMBERSHIP_REFRESH: Duration = Duration::from_secs(1);
-/// A registration outlives a replica that dies by up to this long.
-const REGISTRATION_TTL: Duration = Duration::from_secs(180);
-const REGISTRATION_REFRESH: Duration = Duration::from_secs(60);
-const REGISTRATION_RETRY: Duration = Duration::from_secs(1);
-
 pub struct Cluster {
-    store: Store,
-    local: Arc<LocalSessions>,
-    /// It is opened for the first registration, unless the configuration names its address.
-    listener: OnceCell<ReplicaListener>,
-    membership: Membership,
+    owner: u128,
+    sources: Sources,
+    /// There is one only if the store is shared.
+    fleet: Option<Arc<Fleet>>,
+    /// It is opened at the first upgrade.
+    for_successors: OnceCell<ReplicaListener>,
+    /// Only successors are told the name under which the admin API is registered.
+    admin_name: Digest,
     probes: LivenessProbes,
 }
 
-pub enum Holder {
-    Reached(Stream, ReplicaAddress),
-    /// No other living replica holds the session.
-    Nobody,
-    /// The replica that holds it does not answer just now.
-    Unsure,
-}
-
 impl Cluster {
-    /// Returns `None` unless the store is shared, and fails if the configured port cannot be bound.
+    /// Fails if the port of `[fleet]` cannot be bound.
     pub async fn start(
         store: &Store,
-        settings: Option<&config::Fleet>,
-    ) -> io::Result<Option<Arc<Self>>> {
-        if !store.is_shared() {
-            return Ok(None);
+        (settings, credentials): (Option<&config::Fleet>, Option<Credentials>),
+        predecessors: Predecessors,
+        ports: &Ports,
+        shutdown: &Shutdown,
+    ) -> io::Result<Arc<Self>> {
+        let sources =
+            Sources { local: Arc::default(), predecessors, clients: shutdown.clients.clone() };
+        let mut fleet = None;
+        if store.is_shared() {
+            fleet = Some(Fleet::start(store, settings, credentials, &sources, ports).await?);
         }
-        let (local, mut listener) = (Arc::default(), None);
-        if let Some(config::Fleet { listen, advertise }) = settings {
-            let address = (listen.host.as_str(), listen.port);
-            listener =
-                Some(ReplicaListener::bind(store, &local, address, advertise.as_ref()).await?);
-        }
-        let cluster = Arc::new(Self {
-            store: store.clone(),
-            local,
-            listener: OnceCell::new_with(listener),
-            membership: Membership::default(),
+        Ok(Arc::new(Self {
+            owner: store.owner(),
+            sources,
+            fleet,
+            for_successors: OnceCell::new(),
+            admin_name: Digest(rand::random()),
             probes: LivenessProbes::default(),
-        });
-        tokio::spawn(follow_membership(Arc::downgrade(&cluster)));
-        Ok(Some(cluster))
+        }))
     }
 
-    /// Has connections for `name` that land on other replicas forwarded to `accept`, with what they
-    /// say of their client. The store is told in the background, so no session waits for it.
+    /// Whether another process may hold a session, or may have held one.
+    pub fn has_others(&self) -> bool {
+        self.fleet.is_some() || !self.predecessors().0.is_empty()
+    }
+
+    pub fn predecessors(&self) -> &Predecessors {
+        &self.sources.predecessors
+    }
+
+    /// Has connections for `name` that land on other processes forwarded to `accept`, with what they
+    /// say of their client. A shared store is told in the background, so no session waits for it.
     pub fn register<Client: DeserializeOwned>(
-        self: &Arc<Self>,
+        &self,
         name: Digest,
         accept: impl Fn(Stream, Client) + Send + Sync + 'static,
     ) -> Registration {
-        let registration = self.local.add(name, move |stream, client| {
-            if let Ok(client) = serde_json::from_value(client) {
-                accept(stream, client);
-            }
-        });
-        tokio::spawn(self.clone().keep_published(name, registration.ended()));
+        let registration = self.register_for_successors(name, accept);
+        if let Some(fleet) = &self.fleet {
+            tokio::spawn(fleet.clone().keep_published(name, registration.ended()));
+        }
         registration
     }
 
-    /// Connects a client to the other replica that registered `name`.
+    /// Works as [`Cluster::register`] does, and tells no other replica.
+    pub fn register_for_successors<Client: DeserializeOwned>(
+        &self,
+        name: Digest,
+        accept: impl Fn(Stream, Client) + Send + Sync + 'static,
+    ) -> Registration {
+        self.sources.local.add(name, move |stream, client| {
+            if let Ok(client) = serde_json::from_value(client) {
+                accept(stream, client);
+            }
+        })
+    }
+
+    /// Takes the connections of [`Predecessor::connect_admin`].
+    pub fn register_admin(&self, accept: impl Fn(Stream) + Send + Sync + 'static) -> Registration {
+        self.register_for_successors(self.admin_name, move |stream, ()| accept(stream))
+    }
+
+    /// Connects a client to the other process that registered `name`.
     pub async fn forward(&self, name: Digest, client: impl Serialize) -> Holder {
         let client = serde_json::to_value(client).expect("plain data");
-        let holder = match self.store.load(key(name)).await {
-            Ok(stored) => match stored.as_deref().and_then(json::decode::<ReplicaAddress>) {
-                Some(replica) if replica.owner != self.store.owner() => {
-                    self.ask(replica, name, &client).await
-                }
-                _ => Holder::Nobody,
-            },
-            Err(_) => self.ask_all(name, &client).await,
+        let holder = match (self.predecessors().forward(name, &client).await, &self.fleet) {
+            (Holder::Nobody, Some(fleet)) => fleet.forward(name, &client).await,
+            (holder, _) => holder,
         };
         if matches!(holder, Holder::Reached(..)) {
             metrics::passed_connections().increment(1);
@@ -123,97 +127,32 @@ impl Cluster {
         holder
     }
 
-    /// Becomes ready once a replica has stopped answering.
+    /// Becomes ready once a process has stopped answering.
     pub fn watch(&self, replica: ReplicaAddress) -> ReplicaLost {
         self.probes.watch(replica)
     }
 
-    async fn ask(&self, replica: ReplicaAddress, name: Digest, client: &Value) -> Holder {
-        match replica.forward(name, client).await {
-            Ok(Some(stream)) => Holder::Reached(stream, replica),
-            Ok(None) => Holder::Nobody,
-            Err(_) if self.store.is_alive(replica.owner).await == Ok(false) => Holder::Nobody,
-            Err(error) => {
-                tracing::warn!("cannot reach the replica at {replica}: {error}");
-                Holder::Unsure
-            }
-        }
+    /// Returns this process as those that replace it will know it.
+    pub async fn listen_for_successors(&self) -> io::Result<Predecessor> {
+        let listener = self.for_successors.get_or_try_init(async || {
+            let socket = tcp::bind("127.0.0.1", 0).await?;
+            let address = (self.owner, "127.0.0.1".into(), socket.local_addr()?.port());
+            // A successor asks each of its predecessors itself.
+            let sources = Sources { predecessors: Predecessors::default(), ..self.sources.clone() };
+            ReplicaListener::start(socket, address, Credentials::new()?, sources, Ports::default())
+        });
+        Ok(Predecessor {
+            pid: std::process::id(),
+            address: listener.await?.address.clone(),
+            admin_name: self.admin_name.0,
+            exited: CancellationToken::new(),
+        })
     }
 
-    /// With no store to say who lives, a replica that does not answer counts as dead.
-    async fn ask_all(&self, name: Digest, client: &Value) -> Holder {
-        let ask =
-            |replica: ReplicaAddress| async move { (replica.forward(name, client).await, replica) };
-        let mut answers: FuturesUnordered<_> =
-            self.membership.others().into_iter().map(ask).collect();
-        while let Some((answer, replica)) = answers.next().await {
-            if let Ok(Some(stream)) = answer {
-                return Holder::Reached(stream, replica);
-            }
-        }
-        Holder::Nobody
+    /// A successor that takes the port of `[fleet]` answers there for this process too.
+    pub fn fleet_credentials(&self) -> Option<Credentials> {
+        self.fleet.as_ref()?.credentials()
     }
-
-    /// The record is removed at the end, or short sessions would pile up in the store.
-    async fn keep_published(self: Arc<Self>, name: Digest, ended: CancellationToken) {
-        let mut is_new = true;
-        while !ended.is_cancelled() {
-            let is_published = Box::pin(self.publish(name, is_new)).await.is_some();
-            is_new &= !is_published;
-            let pause = if is_published { REGISTRATION_REFRESH } else { REGISTRATION_RETRY };
-            ended.run_until_cancelled(sleep(pause)).await;
-        }
-        Box::pin(self.withdraw(name)).await;
-    }
-
-    /// A new session takes the name from any other replica, and an old one only keeps what it has.
-    async fn publish(&self, name: Digest, is_new: bool) -> Option<()> {
-        let bind = async || {
-            let host = self.store.local_address().await?.to_string();
-            ReplicaListener::bind(&self.store, &self.local, (&host, 0), None).await
-        };
-        let own = json::encode(&self.listener.get_or_try_init(bind).await.ok()?.address);
-        let mut expected = (!is_new).then(|| own.clone());
-        loop {
-            match self
-                .store
-                .swap(key(name), expected, Some(own.clone()), REGISTRATION_TTL)
-                .await
-                .ok()?
-            {
-                Swap::Found(found) if is_new || found.is_none() => expected = found,
-                Swap::Found(_) | Swap::Done => return Some(()),
-            }
-        }
-    }
-
-    async fn withdraw(&self, name: Digest) {
-        let Some(listener) = self.listener.get() else { return };
-        if self.local.contains(name) {
-            return;
-        }
-        // If this fails, the record expires.
-        let own = Some(json::encode(&listener.address));
-        let _ = self.store.swap(key(name), own, None, Duration::ZERO).await;
-        // The player may have come back while the record was being removed.
-        if self.local.contains(name) {
-            self.publish(name, false).await;
-        }
-    }
-}
-
-async fn follow_membership(cluster: Weak<Cluster>) {
-    while let Some(cluster) = cluster.upgrade() {
-        let own = cluster.listener.get().map(|listener| &listener.address);
-        // The store logs a failure, and the replicas that are known so far are kept.
-        let _ = cluster.membership.refresh(&cluster.store, own).await;
-        drop(cluster);
-        sleep(MEMBERSHIP_REFRESH).await;
-    }
-}
-
-fn key(name: Digest) -> Digest {
-    Digest::of([b"listing".as_slice(), &name.0])
 }
 
 /// Speaks WebSocket to a holder, which keeps the bounds of the messages that are passed on.

@@ -41,7 +41,7 @@ pub use edges::Edges;
 pub use endpoint::{Endpoint, Scheme};
 pub use file::Config;
 pub use game_url::GameUrl;
-pub use life_cycle::Drain;
+pub use life_cycle::{Drain, UpgradeLimits};
 pub use limits::Limits;
 pub use live::Live;
 pub use proxy::Proxy;

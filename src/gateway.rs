@@ -13,6 +13,7 @@ mod forward;
 mod observe;
 mod plain;
 mod polling;
+mod predecessor;
 mod recording;
 mod replies;
 mod response;
@@ -141,15 +142,11 @@ impl Gateway {
         let mut first_head = pin!(sleep(handshake_timeout));
 
         let (dispatcher, handler) = (self.dispatcher.clone(), connection.clone());
-        let leaving = shutdown.leaving.clone();
+        let stage = shutdown.clone();
         let respond = move |request| {
             let response = dispatcher.respond(&handler, request);
             // Closing an idle connection would race with its next request, so the client is told.
-            if leaving.is_cancelled() {
-                response.map(last_unless_switching).boxed()
-            } else {
-                response
-            }
+            if stage.is_leaving() { response.map(last_unless_switching).boxed() } else { response }
         };
         let mut inbound = tokio::select! {
             biased;

@@ -32,6 +32,7 @@ use self::{
     task::Task,
 };
 use crate::{
+    cluster::Cluster,
     host::FirstDial,
     message::{Acceptance, Opening, Problem, Refusal},
     net::{Client, Peer},
@@ -105,7 +106,7 @@ pub async fn open(
     let rules = task.rules().clone();
     acceptance.terms = client.is_linked().then(|| rules.terms());
     task.io.resume = rules.solo_hold.then(|| Box::new(Resumable::new(&acceptance.headers)));
-    let may_forward = rules.solo_hold && context.replicas.is_some();
+    let may_forward = rules.solo_hold && context.cluster().is_some_and(Cluster::has_others);
     task.io.opening = (rules.reconnect || dials_late || may_forward).then(|| Box::new(opening));
     Ok((acceptance, Opened(Destination::New(task))))
 }

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// One answer has at most this many rows.
-const PAGE: usize = 1000;
+pub const PAGE: usize = 1000;
 /// A session answers in its next turn. Only one that is still being opened takes this long.
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -155,6 +155,7 @@ fn no_such_session() -> (StatusCode, String) {
 fn session_json(session: &Snapshot) -> Value {
     json!({
         "session": session.number,
+        "process": std::process::id(),
         "address": session.address,
         "linked": session.linked,
         "upstream": session.upstream.as_ref().map(|to| to.endpoint.to_string()),

@@ -2,13 +2,13 @@
 
 use std::{error::Error, time::Duration};
 
-use http::{Method, Request, header};
+use http::{Method, Request, header, request::Builder};
 use http_body_util::BodyExt;
 use hyper_util::rt::TokioIo;
 
 use crate::{
     config,
-    net::{self, tcp},
+    net::{self, Stream, tcp},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -25,19 +25,28 @@ async fn exchange(
     admin: &config::Admin,
     method: Method,
     path: &str,
-) -> Result<String, Box<dyn Error>> {
+) -> Result<String, Box<dyn Error + Send + Sync>> {
     let host = match admin.listen.host.as_str() {
         "0.0.0.0" | "::" => "127.0.0.1",
         host => host,
     };
     let socket = tcp::connect((host, admin.listen.port)).await?;
-    let (mut sender, connection) = net::http::client().handshake(TokioIo::new(socket)).await?;
-    tokio::spawn(connection);
-    let mut request = Request::builder().method(method).uri(path).header(header::HOST, "localhost");
+    let mut request = Request::builder().method(method).uri(path);
     if let Some(token) = &admin.token {
         request = request.header(header::AUTHORIZATION, format!("Bearer {}", token.expose()));
     }
-    let (head, body) = sender.send_request(request.body(String::new())?).await?.into_parts();
+    send(Box::new(socket), request).await
+}
+
+/// Returns the body of a success, and makes an error of any other.
+pub(super) async fn send(
+    stream: Stream,
+    request: Builder,
+) -> Result<String, Box<dyn Error + Send + Sync>> {
+    let (mut sender, connection) = net::http::client().handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(connection);
+    let request = request.header(header::HOST, "localhost").body(String::new())?;
+    let (head, body) = sender.send_request(request).await?.into_parts();
     let line = String::from_utf8_lossy(&body.collect().await?.to_bytes()).trim().to_owned();
     if head.status.is_success() { Ok(line) } else { Err(line.into()) }
 }

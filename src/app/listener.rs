@@ -4,7 +4,7 @@ use std::{net::SocketAddr, sync::Arc};
 
 use rustls::ServerConfig;
 use tokio::net::{TcpListener, TcpStream};
-use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::{
     accept::{Acceptor, Rejection},
@@ -12,7 +12,7 @@ use crate::{
     gateway::Gateway,
     limits::{ConnectionPermit, Memory, Seniority},
     message::Opening,
-    net::{Client, Stream, Via, raw_peer, tcp, tls},
+    net::{Client, Shutdown, Stream, Via, raw_peer, tcp, tls},
     relay::{self, SessionContext},
 };
 
@@ -27,7 +27,7 @@ pub(super) struct Listener {
     pub memory: Arc<Memory>,
     pub gateway: Arc<Gateway>,
     pub sessions: Arc<SessionContext>,
-    pub tasks: TaskTracker,
+    pub shutdown: Shutdown,
 }
 
 impl Listener {
@@ -36,7 +36,8 @@ impl Listener {
         loop {
             let (socket, address) = accept(&mut listener, bound).await;
             if let Some(permit) = self.acceptor.admit_tcp(&socket, address) {
-                tokio::spawn(self.clone().serve(socket, address, scheme, permit));
+                let arrival = self.shutdown.clients.token();
+                tokio::spawn(self.clone().serve(socket, address, scheme, permit, arrival));
             }
         }
     }
@@ -47,6 +48,7 @@ impl Listener {
         address: SocketAddr,
         scheme: Scheme,
         permit: Arc<ConnectionPermit>,
+        arrival: TaskTrackerToken,
     ) {
         let timeout = self.settings.get().limits.handshake;
         // The future is boxed, since an HTTP connection keeps this task for as long as it is open.
@@ -54,13 +56,15 @@ impl Listener {
         let result = tokio::time::timeout(timeout, handshake).await;
         match result.unwrap_or(Err(Rejection::HandshakeTime)) {
             Ok((stream, client)) if scheme.is_web() => {
+                // The gateway keeps its own count.
+                drop(arrival);
                 self.gateway.clone().serve(stream, client, Some(permit)).await;
             }
             Ok((stream, client)) => {
                 let peer = raw_peer(stream);
                 let opening = Box::pin(relay::open(&self.sessions, Opening::Stream, client));
                 if let Ok((_, opened)) = opening.await {
-                    self.tasks.spawn(opened.run(peer));
+                    self.shutdown.tasks.spawn(opened.run(peer));
                 }
             }
             Err(rejection) => rejection.count(address),

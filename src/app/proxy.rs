@@ -6,6 +6,7 @@ use std::{
     sync::{Arc, OnceLock, Weak},
 };
 
+use futures_util::FutureExt;
 use rustls::ServerConfig;
 use tokio::task::JoinSet;
 
@@ -15,10 +16,7 @@ use crate::{
     carrier::{Origin, OriginContext},
     config::{self, Endpoint, Live, Scheme, TlsFiles},
     gateway::{ExchangeContext, Gateway},
-    net::{
-        tcp,
-        tls::{self, TlsError},
-    },
+    net::tls::{self, TlsError},
     relay::{Command, Reporter, RuleState, SessionContext, Sessions},
     rules::TokenVerifier,
     telemetry::journal::Journal,
@@ -83,6 +81,8 @@ impl Proxy {
             acceptor: acceptor.clone(),
             memory: memory.clone(),
             cluster: resources.cluster.clone(),
+            ports: resources.ports.clone(),
+            shutdown: shutdown.clone(),
             on_channel: Box::new({
                 let gateway = gateway_of_origin.clone();
                 move |channel, opening, client| {
@@ -103,7 +103,7 @@ impl Proxy {
             memory: memory.clone(),
             gateway,
             sessions,
-            tasks: shutdown.tasks.clone(),
+            shutdown: shutdown.clone(),
         });
         Ok(Self {
             settings,
@@ -160,10 +160,11 @@ impl Proxy {
                 tasks.spawn(serve_udp);
                 socket
             }
-            _ => tcp::bind(&endpoint.host, endpoint.port).await?,
+            _ => resources.ports.tcp(endpoint.scheme.name(), &endpoint.host, endpoint.port).await?,
         };
         let address = socket.local_addr()?;
-        tasks.spawn(self.listener.clone().run(socket, address, endpoint.scheme));
+        let accept = self.listener.clone().run(socket, address, endpoint.scheme);
+        tasks.spawn(resources.ports.serve(accept).map(drop));
         Ok(Endpoint::at(endpoint.scheme, address))
     }
 

@@ -3,13 +3,13 @@
 
 use std::sync::Arc;
 
-use super::error::StartError;
+use super::{error::StartError, inheritance::Inheritance};
 use crate::{
     cluster::Cluster,
     config::{Config, Proxy, State},
     dead_letters::DeadLetters,
     limits::Memory,
-    net::Shutdown,
+    net::{Ports, Shutdown},
     store::Store,
 };
 
@@ -20,13 +20,14 @@ pub(super) struct Resources {
     pub memory: Arc<Memory>,
     pub dead_letters: Arc<DeadLetters>,
     pub cluster: Option<Arc<Cluster>>,
+    pub ports: Ports,
     pub shutdown: Shutdown,
     /// This is the configuration at the start, without its proxies.
     pub config: Config,
 }
 
 impl Resources {
-    pub async fn open(config: &Config) -> Result<Self, StartError> {
+    pub async fn open(config: &Config, inheritance: Inheritance) -> Result<Self, StartError> {
         let store = match &config.state {
             #[cfg(feature = "server")]
             State::Folder(folder) => Store::sqlite(folder, config.state_limit)?,
@@ -42,12 +43,20 @@ impl Resources {
         if config.proxies.iter().any(Proxy::may_store) {
             store.verify();
         }
-        let cluster =
-            Cluster::start(&store, config.fleet.as_ref()).await.map_err(StartError::Replicas)?;
+        let (Inheritance { ports, predecessors, fleet }, shutdown) =
+            (inheritance, Shutdown::default());
+        let mut cluster = None;
+        if predecessors.is_some() || store.is_shared() {
+            let (fleet, predecessors) =
+                ((config.fleet.as_ref(), fleet), predecessors.unwrap_or_default());
+            let started = Cluster::start(&store, fleet, predecessors, &ports, &shutdown).await;
+            cluster = Some(started.map_err(StartError::Replicas)?);
+        }
         Ok(Self {
             dead_letters: Arc::new(DeadLetters::start(&config.reports, &memory)?),
             cluster,
-            shutdown: Shutdown::default(),
+            ports,
+            shutdown,
             store,
             dry_run_store: Store::memory(config.memory as u64 / 8).within(&memory),
             memory,

@@ -8,11 +8,14 @@ use std::{
 use tokio::{task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{error::StartError, names, proxy::Proxy, resources::Resources};
+use super::{
+    error::StartError, inheritance::Inheritance, names, proxy::Proxy, resources::Resources,
+};
 use crate::{
+    cluster::Cluster,
     config::{Config, Drain, Endpoint, Scheme},
     limits::Memory,
-    net::{self, tls},
+    net::{self, Ports, Shutdown, tls},
     relay::Command,
     session::Rules,
     store::Store,
@@ -35,6 +38,7 @@ pub struct Running {
 pub struct Status {
     pub proxies: Arc<[Proxy]>,
     pub memory: Arc<Memory>,
+    pub cluster: Option<Arc<Cluster>>,
     store: Store,
     /// These are the rules at the start, until a reload has replaced them.
     first_rules: Vec<Weak<Rules>>,
@@ -43,7 +47,12 @@ pub struct Status {
 
 /// Binds every listener and starts to serve.
 pub async fn start(config: Config) -> Result<Running, StartError> {
-    let resources = Resources::open(&config).await?;
+    start_with(config, Inheritance::default()).await
+}
+
+/// Binds the listeners that it does not inherit, and serves once its ports are opened.
+pub async fn start_with(config: Config, inheritance: Inheritance) -> Result<Running, StartError> {
+    let resources = Resources::open(&config, inheritance).await?;
     let (mut proxies, mut addresses, mut tasks) = (Vec::new(), Vec::new(), JoinSet::new());
     let names = names::resolve(&config.proxies, &resources.store, &mut tasks).await;
     for (name, settings) in names.iter().zip(config.proxies) {
@@ -90,10 +99,19 @@ impl Running {
         &self.proxies
     }
 
+    pub fn ports(&self) -> &Ports {
+        &self.resources.ports
+    }
+
+    pub fn cluster(&self) -> Option<&Cluster> {
+        self.resources.cluster.as_deref()
+    }
+
     pub fn status(&self) -> Status {
         Status {
             proxies: self.proxies.clone(),
             memory: self.resources.memory.clone(),
+            cluster: self.resources.cluster.clone(),
             store: self.resources.store.clone(),
             first_rules: self
                 .proxies
@@ -126,6 +144,24 @@ impl Running {
         Ok(())
     }
 
+    /// Leaves new connections to the process that has taken over. Those that are here go on.
+    pub fn hand_over(&self) {
+        self.resources.ports.hand_over();
+        self.resources.shutdown.replaced.cancel();
+    }
+
+    /// Waits until no session, connection or request is left.
+    pub async fn emptied(&self) {
+        let Shutdown { clients, tasks, .. } = &self.resources.shutdown;
+        clients.close();
+        tasks.close();
+        // A handshake becomes a connection, and that a session.
+        while !(clients.is_empty() && tasks.is_empty()) {
+            clients.wait().await;
+            tasks.wait().await;
+        }
+    }
+
     /// Goes through the stages of a drain. The listeners stay open to the end, since a dropped
     /// player may come back for a reply.
     pub async fn drain(&self, stages: Drain) {
@@ -137,7 +173,14 @@ impl Running {
         if !stages.sessions.is_zero() {
             shutdown.refusing.cancel();
             shutdown.clients.close();
-            let _ = timeout(stages.sessions, shutdown.clients.wait()).await;
+            let sessions = async {
+                // The players of a replaced process make their HTTP requests here.
+                if let Some(cluster) = self.cluster() {
+                    cluster.predecessors().exited().await;
+                }
+                shutdown.clients.wait().await;
+            };
+            let _ = timeout(stages.sessions, sessions).await;
         }
         self.finish(stages.requests).await;
     }

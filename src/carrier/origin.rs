@@ -9,7 +9,13 @@ mod sockets;
 mod state;
 mod task;
 
-use std::{future::poll_fn, io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    future::{pending, poll_fn},
+    io,
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
 use rustls::ServerConfig;
@@ -24,7 +30,7 @@ use self::{
 use crate::{
     config::{Edges, Endpoint, Live},
     limits::ConnectionPermit,
-    link::{Announcement, Carrier},
+    link::{Announcement, Carrier, Directory},
     message::{Frame, Message},
     net::{Client, Peer, quic},
     store::Store,
@@ -35,6 +41,15 @@ const CERTIFICATE_REFRESH: Duration = Duration::from_secs(60);
 /// The links of one proxy, whichever of its listeners their carriers come to.
 #[derive(Clone)]
 pub struct Origin(Arc<OriginState>);
+
+/// Dropping it ends the links, since nothing can reach them any more.
+struct Links(Arc<OriginState>);
+
+impl Drop for Links {
+    fn drop(&mut self) {
+        *self.0.directory.lock() = Directory::new(Instant::now());
+    }
+}
 
 impl Origin {
     pub fn new(context: OriginContext) -> Self {
@@ -49,9 +64,13 @@ impl Origin {
     ) -> io::Result<(SocketAddr, impl Future<Output = ()> + use<>)> {
         let (tcp, sockets) =
             Sockets::bind(&self.0, endpoint, None, tls, quic::Clients::Edges).await?;
-        Ok((sockets.address(), async move {
-            tokio::join!(sockets.accept_tcp(tcp), sockets.accept_udp());
-        }))
+        let address = sockets.address();
+        Ok((
+            address,
+            self.serve(async move {
+                tokio::join!(sockets.accept_tcp(tcp), sockets.accept_udp());
+            }),
+        ))
     }
 
     /// Binds a web listener, which the caller serves, and the UDP socket that goes with it. The
@@ -83,9 +102,23 @@ impl Origin {
                 announce(&certificates);
             }
         };
-        Ok((tcp, async move {
-            tokio::join!(sockets.accept_udp(), rotate);
-        }))
+        Ok((
+            tcp,
+            self.serve(async move {
+                tokio::join!(sockets.accept_udp(), rotate);
+            }),
+        ))
+    }
+
+    /// Runs `accept` until an upgrade takes the ports. The links outlast that, since their edges then
+    /// reach them through the new process.
+    fn serve<F: Future>(&self, accept: F) -> impl Future<Output = ()> + use<F> {
+        let (links, accept) = (Links(self.0.clone()), self.0.context.ports.serve(accept));
+        async move {
+            let _links = links;
+            accept.await;
+            pending().await
+        }
     }
 
     /// Takes a carrier that has come to a web listener, and tells it where UDP is.

@@ -41,7 +41,7 @@ impl Edge {
         let (_log, mut signals) = (self.logging.start()?, Signals::listen()?);
         let running = app::start(config).await?;
         println!("{}", url.at(&running.addresses()[0]));
-        while signals.next().await == Signal::Reload {}
+        while matches!(signals.next().await, Signal::Reload | Signal::Upgrade) {}
         running.drain(Drain::ON_DEVICE).await;
         Ok(())
     }

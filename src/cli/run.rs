@@ -1,24 +1,38 @@
 //! `tideover run`: the life of the process, from binding to the end of the drain.
 
 pub(super) mod signals;
+#[cfg_attr(not(unix), path = "run/no_upgrade.rs")]
+mod upgrade;
 mod watch;
 
-use std::{future, num::NonZeroU8, sync::Arc};
+use std::{
+    future,
+    num::NonZeroU8,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use tokio::runtime::Builder;
-use tracing::{error, info};
+use tokio::{
+    runtime::Builder,
+    time::{sleep, timeout},
+};
+use tracing::{error, info, warn};
 
 use self::{
     signals::{Signal, Signals},
+    upgrade::{Lineage, Successor},
     watch::Watch,
 };
 use super::{error::CliResult, logging::Logging, source::Source};
 use crate::{
     admin::Admin,
     app::{self, Running, StartError},
-    config::Config,
+    config::{Config, State},
     telemetry::metrics,
 };
+
+/// A process may take this long to exit after the last stage of its drain.
+const EXIT_TIME: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Run {
@@ -54,50 +68,134 @@ impl Run {
     }
 }
 
+/// What an operator asks for, by a signal, the file or the admin port.
+enum Order {
+    Reload,
+    Upgrade,
+    Drain,
+}
+
 struct Process<'a> {
     source: &'a Source,
     config: Config,
     watch: Watch,
     admin: Option<Arc<Admin>>,
     running: Running,
+    lineage: Lineage,
 }
 
 impl<'a> Process<'a> {
     async fn start(source: &'a Source, config: Config, watch: Watch) -> CliResult<Self> {
+        let (lineage, inheritance) = Lineage::join().await?;
         let admin = match &config.admin {
-            Some(settings) => Some(Admin::start(settings).await?),
+            Some(settings) => Some(Admin::start(settings, &inheritance.ports).await?),
             None => None,
         };
-        let running = app::start(config.clone()).await?;
+        let running = app::start_with(config.clone(), inheritance).await?;
         metrics::config_valid().set(1);
         if let Some(admin) = &admin {
             admin.attach(running.status());
+        }
+        lineage.take_over(&running).await?;
+        running.ports().open();
+        if let Some(admin) = &admin {
             info!("admin listening on http://{}", admin.address());
         }
         for address in running.addresses() {
             info!("listening on {address}");
         }
-        Ok(Self { source, config, watch, admin, running })
+        Ok(Self { source, config, watch, admin, running, lineage })
     }
 
     async fn serve(mut self, mut signals: Signals) -> CliResult {
         loop {
-            tokio::select! {
-                () = self.watch.changed() => self.reload(),
-                () = drain_requested(&self.admin) => break,
-                signal = signals.next() => match signal {
-                    Signal::Reload => self.reload(),
-                    Signal::Terminate | Signal::Interrupt => break,
+            match self.next_order(&mut signals).await {
+                Order::Reload => self.reload(),
+                Order::Drain => break,
+                Order::Upgrade => match self.upgrade(&mut signals).await {
+                    Some(Ok(successor)) => {
+                        return self.serve_old_sessions(successor, signals).await;
+                    }
+                    Some(Err(cause)) => {
+                        error!("the upgrade failed, and this process carries on: {cause}")
+                    }
+                    None => break,
                 },
             }
         }
-        info!("draining, for at most {}", humantime::format_duration(self.config.drain.total()));
-        // Some supervisors send SIGTERM twice, so only Ctrl-C cuts the drain short.
-        let interrupted = async { while signals.next().await != Signal::Interrupt {} };
+        // Edges reach the replaced processes through this one, so it stays until they have gone.
+        let predecessors =
+            timeout(self.config.drain.total() + EXIT_TIME, self.lineage.drain_predecessors());
+        until_interrupted(signals, async { tokio::join!(self.drain(), predecessors) }).await
+    }
+
+    async fn next_order(&self, signals: &mut Signals) -> Order {
         tokio::select! {
-            () = self.running.drain(self.config.drain) => Ok(()),
-            () = interrupted => Err("interrupted before the drain had ended".into()),
+            () = self.watch.changed() => Order::Reload,
+            () = drain_requested(&self.admin) => Order::Drain,
+            signal = signals.next() => match signal {
+                Signal::Reload => Order::Reload,
+                Signal::Upgrade => Order::Upgrade,
+                Signal::Terminate | Signal::Interrupt => Order::Drain,
+            },
         }
+    }
+
+    /// Returns `None` if a drain is asked for meanwhile, which calls the upgrade off.
+    async fn upgrade(&self, signals: &mut Signals) -> Option<CliResult<Successor>> {
+        info!("upgrading: starting the installed binary");
+        if self.config.state == State::Memory {
+            warn!(
+                "records in memory do not carry over, so a retry may run again in the new process"
+            );
+        }
+        let drain = async {
+            loop {
+                match self.next_order(signals).await {
+                    Order::Drain => return,
+                    Order::Upgrade => warn!("an upgrade is already under way"),
+                    // A changed file is still noticed afterwards.
+                    Order::Reload => {}
+                }
+            }
+        };
+        tokio::select! {
+            result = self.lineage.upgrade(&self.running, self.config.upgrade.start) => Some(result),
+            () = drain => None,
+        }
+    }
+
+    /// The life of a process that has been replaced.
+    async fn serve_old_sessions(mut self, successor: Successor, mut signals: Signals) -> CliResult {
+        self.running.hand_over();
+        let (replaced, pid) = (Instant::now(), std::process::id());
+        info!("upgraded: process {} has taken over, and {pid} keeps its sessions", successor.pid);
+        loop {
+            let limit = self.config.upgrade.sessions.unwrap_or(Duration::MAX);
+            let order = tokio::select! {
+                order = self.next_order(&mut signals) => order,
+                () = successor.drain_requested() => Order::Drain,
+                () = self.running.emptied() => {
+                    info!("the replaced process {pid} has no session left");
+                    break;
+                }
+                () = sleep(limit.saturating_sub(replaced.elapsed())) => {
+                    info!("the replaced process {pid} ends its sessions, at `upgrade.sessions`");
+                    break;
+                }
+            };
+            match order {
+                Order::Reload => self.reload(),
+                Order::Upgrade => info!("process {pid} has been replaced, and ignores SIGUSR2"),
+                Order::Drain => return until_interrupted(signals, self.drain()).await,
+            }
+        }
+        until_interrupted(signals, self.running.finish(self.config.drain.requests)).await
+    }
+
+    async fn drain(&self) {
+        info!("draining, for at most {}", humantime::format_duration(self.config.drain.total()));
+        self.running.drain(self.config.drain).await;
     }
 
     fn reload(&mut self) {
@@ -131,5 +229,14 @@ async fn drain_requested(admin: &Option<Arc<Admin>>) {
     match admin {
         Some(admin) => admin.drain_requested().await,
         None => future::pending().await,
+    }
+}
+
+/// Some supervisors send SIGTERM twice, so only Ctrl-C cuts a drain short.
+async fn until_interrupted(mut signals: Signals, drain: impl Future) -> CliResult {
+    let interrupted = async { while signals.next().await != Signal::Interrupt {} };
+    tokio::select! {
+        _ = drain => Ok(()),
+        () = interrupted => Err("interrupted before the drain had ended".into()),
     }
 }

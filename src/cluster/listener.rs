@@ -1,4 +1,4 @@
-//! The port on which a replica takes connections from the others.
+//! The port on which a process takes connections from the others.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -6,24 +6,24 @@ use rustls::{
     ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
+use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 use tokio::{
-    io::AsyncWriteExt,
+    io::{AsyncWriteExt, copy_bidirectional},
     net::{TcpListener, TcpStream},
     sync::Semaphore,
     time::timeout,
 };
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::{
-    registration::LocalSessions,
-    replica::{ForwardRequest, ReplicaAddress},
+    predecessors::Predecessors,
+    registration::{Listing, LocalSessions},
+    replica::{Answer, CERTIFIED_NAME, ForwardRequest, Holder, ReplicaAddress},
 };
 use crate::{
-    config::Endpoint,
     message::Digest,
-    net::{tcp, tls},
-    store::Store,
+    net::{Ports, Stream, tcp, tls},
 };
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -31,45 +31,66 @@ const HANDSHAKES_AT_ONCE: usize = 1024;
 
 pub struct ReplicaListener {
     pub address: ReplicaAddress,
-    _task: AbortOnDropHandle<()>,
+    pub credentials: Credentials,
+    _task: AbortOnDropHandle<Option<()>>,
+}
+
+/// The certificate and its key are in PEM form.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Credentials {
+    secret: u128,
+    certificate: String,
+    key: String,
+}
+
+/// Where a listener looks for a session.
+#[derive(Clone)]
+pub struct Sources {
+    pub local: Arc<LocalSessions>,
+    pub predecessors: Predecessors,
+    /// A process that relays to a predecessor must not exit meanwhile.
+    pub clients: TaskTracker,
 }
 
 struct Acceptor {
     tls: Arc<ServerConfig>,
     secret: u128,
-    local: Arc<LocalSessions>,
+    sources: Sources,
+}
+
+impl Credentials {
+    pub(super) fn new() -> io::Result<Self> {
+        let keys = rcgen::generate_simple_self_signed([CERTIFIED_NAME.into()])
+            .map_err(io::Error::other)?;
+        let (certificate, key) = (keys.cert.pem(), keys.signing_key.serialize_pem());
+        Ok(Self { secret: rand::random(), certificate, key })
+    }
+
+    fn server_config(&self) -> Result<ServerConfig, Box<dyn std::error::Error + Send + Sync>> {
+        let chain = vec![CertificateDer::from_pem_slice(self.certificate.as_bytes())?];
+        Ok(ServerConfig::builder_with_provider(tls::provider())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(chain, PrivateKeyDer::from_pem_slice(self.key.as_bytes())?)?)
+    }
 }
 
 impl ReplicaListener {
-    pub async fn bind(
-        store: &Store,
-        local: &Arc<LocalSessions>,
-        (host, port): (&str, u16),
-        advertise: Option<&Endpoint>,
+    pub fn start(
+        socket: TcpListener,
+        (owner, host, port): (u128, String, u16),
+        credentials: Credentials,
+        sources: Sources,
+        ports: Ports,
     ) -> io::Result<Self> {
-        let listener = tcp::bind(host, port).await?;
-        let bound = listener.local_addr()?;
-        let (host, port) = match advertise {
-            Some(address) => (address.host.clone(), address.port),
-            None if bound.ip().is_unspecified() => {
-                (store.local_address().await?.to_string(), bound.port())
-            }
-            None => (bound.ip().to_string(), bound.port()),
-        };
-        tracing::info!("other replicas reach this one at {host}:{port}");
-
-        let (certificate, key) = self_signed()?;
-        let chain =
-            vec![CertificateDer::from_pem_slice(certificate.as_bytes()).map_err(io::Error::other)?];
-        let tls = ServerConfig::builder_with_provider(tls::provider())
-            .with_safe_default_protocol_versions()
-            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
-            .map_err(io::Error::other)?;
-        let secret = rand::random();
-        let acceptor = Arc::new(Acceptor { tls: Arc::new(tls), secret, local: local.clone() });
+        let tls = Arc::new(credentials.server_config().map_err(io::Error::other)?);
+        let (secret, certificate) = (credentials.secret, credentials.certificate.clone());
+        let acceptor = Arc::new(Acceptor { tls, secret, sources });
+        let task = tokio::spawn(ports.serve(acceptor.run(socket)));
         Ok(Self {
-            address: ReplicaAddress { owner: store.owner(), host, port, secret, certificate },
-            _task: AbortOnDropHandle::new(tokio::spawn(acceptor.run(listener))),
+            address: ReplicaAddress { owner, host, port, secret, certificate },
+            credentials,
+            _task: AbortOnDropHandle::new(task),
         })
     }
 }
@@ -91,28 +112,46 @@ impl Acceptor {
     }
 
     async fn answer(&self, socket: TcpStream) -> io::Result<()> {
-        let mut stream = tls::accept(self.tls.clone(), socket).await?;
+        let mut stream: Stream = Box::new(tls::accept(self.tls.clone(), socket).await?);
         let request = ForwardRequest::read(&mut stream).await?;
-        let is_replica = request.secret.to_be_bytes().ct_eq(&self.secret.to_be_bytes()).into();
-        let accept = if is_replica { self.local.get(Digest(request.name)) } else { None };
-        stream.write_u8(accept.is_some().into()).await?;
-        stream.flush().await?;
-        if let Some(accept) = accept {
-            accept(Box::new(stream), request.client);
+        if !bool::from(request.secret.to_be_bytes().ct_eq(&self.secret.to_be_bytes())) {
+            return send(&mut stream, Answer::Unknown).await;
+        }
+        match self.sources.local.get(Digest(request.name)) {
+            Some(Listing::Held(accept)) => {
+                send(&mut stream, Answer::Held).await?;
+                accept(stream, request.client);
+            }
+            Some(Listing::Released(asked)) => {
+                send(&mut stream, Answer::Released).await?;
+                asked.cancel();
+            }
+            None => self.answer_for_predecessors(stream, request).await?,
         }
         Ok(())
     }
+
+    /// Their registrations still name this port, which was theirs.
+    async fn answer_for_predecessors(
+        &self,
+        mut stream: Stream,
+        request: ForwardRequest,
+    ) -> io::Result<()> {
+        match self.sources.predecessors.forward(Digest(request.name), &request.client).await {
+            Holder::Reached(mut holder, _) => {
+                send(&mut stream, Answer::Held).await?;
+                let relay = async move { copy_bidirectional(&mut stream, &mut holder).await };
+                self.sources.clients.spawn(relay);
+                Ok(())
+            }
+            Holder::Released => send(&mut stream, Answer::Released).await,
+            Holder::Nobody => send(&mut stream, Answer::Unknown).await,
+            Holder::Unsure => Ok(()),
+        }
+    }
 }
 
-/// Makes a certificate in PEM form, and its key.
-#[cfg(feature = "server")]
-fn self_signed() -> io::Result<(String, PrivateKeyDer<'static>)> {
-    let keys = rcgen::generate_simple_self_signed([super::replica::CERTIFIED_NAME.into()])
-        .map_err(io::Error::other)?;
-    Ok((keys.cert.pem(), keys.signing_key.into()))
-}
-
-#[cfg(not(feature = "server"))]
-fn self_signed() -> io::Result<(String, PrivateKeyDer<'static>)> {
-    Err(io::Error::other("an edge inside a game joins no cluster"))
+async fn send(stream: &mut Stream, answer: Answer) -> io::Result<()> {
+    stream.write_u8(answer as u8).await?;
+    stream.flush().await
 }

@@ -1,7 +1,7 @@
 //! Dials another replica, and asks it to take over a connection.
 //!
 //! Inside TLS to that replica's own certificate, the caller sends a [`ForwardRequest`] as JSON after
-//! a 16-bit length. The replica answers with one byte, which is 1 if it takes the connection.
+//! a 16-bit length. The replica answers with one byte, an [`Answer`].
 
 use std::{fmt, io, sync::Arc, time::Duration};
 
@@ -44,6 +44,29 @@ pub struct ForwardRequest {
     pub(super) client: Value,
 }
 
+pub(super) enum Answer {
+    Unknown = 0,
+    /// The connection is taken.
+    Held = 1,
+    Released = 2,
+}
+
+pub enum Holder {
+    Reached(Stream, ReplicaAddress),
+    /// No other living process holds the session.
+    Nobody,
+    /// Its holder has just let go of it, with nothing under way.
+    Released,
+    /// The process that holds it does not answer just now.
+    Unsure,
+}
+
+impl Holder {
+    pub(super) fn into_stream(self) -> Option<Stream> {
+        if let Self::Reached(stream, _) = self { Some(stream) } else { None }
+    }
+}
+
 impl ForwardRequest {
     /// Reads no byte of the connection that follows it.
     pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Self> {
@@ -59,15 +82,18 @@ impl ForwardRequest {
 }
 
 impl ReplicaAddress {
-    /// Returns `None` if the replica does not hold `name`.
-    pub(super) async fn forward(&self, name: Digest, client: &Value) -> io::Result<Option<Stream>> {
+    pub(super) async fn forward(&self, name: Digest, client: &Value) -> io::Result<Holder> {
         let request = ForwardRequest { secret: self.secret, name: name.0, client: client.clone() }
             .encode()?;
         let ask = async {
             let mut stream = self.connect().await?;
             stream.write_all(&request).await?;
             stream.flush().await?;
-            Ok((stream.read_u8().await? == 1).then_some(stream))
+            Ok(match stream.read_u8().await? {
+                byte if byte == Answer::Held as u8 => Holder::Reached(stream, self.clone()),
+                byte if byte == Answer::Released as u8 => Holder::Released,
+                _ => Holder::Nobody,
+            })
         };
         timeout(DIAL_TIMEOUT, ask).await?
     }

@@ -10,7 +10,7 @@ use super::{
     admin::AdminTable,
     diagnostic::{At, Mistake, optional},
     environment::{self, Lookup},
-    life_cycle::DrainKey,
+    life_cycle::{DrainKey, UpgradeLimits, UpgradeTable},
     limits::LimitsTable,
     proxy::ProxyTable,
     requirements,
@@ -31,6 +31,7 @@ pub struct Config {
     pub reports: Reports,
     pub fleet: Option<Fleet>,
     pub drain: Drain,
+    pub upgrade: UpgradeLimits,
     /// All sessions and requests together may hold this many bytes.
     pub memory: usize,
     pub admin: Option<Admin>,
@@ -72,6 +73,7 @@ impl Config {
             reports: Reports::default(),
             fleet: None,
             drain: Drain::ON_DEVICE,
+            upgrade: UpgradeTable::default().build(),
             memory: DEFAULT_MEMORY,
             admin: None,
             proxies: vec![Proxy::edge(server, listen)],
@@ -111,6 +113,8 @@ pub(super) struct FileTable {
     fleet: Option<FleetTable>,
     /// How long a shutdown waits for pending requests, or a table of its stages.
     drain: Option<DrainKey>,
+    #[serde(default)]
+    upgrade: UpgradeTable,
     /// What sessions, requests and the records of `state = "memory"` may hold in memory together.
     memory: Option<Size>,
     admin: Option<AdminTable>,
@@ -140,13 +144,14 @@ impl FileTable {
         self.check_names()?;
         self.check_ports(admin.as_ref())?;
         let drain = DrainKey::build(self.drain.as_ref());
+        let upgrade = self.upgrade.build();
         let memory = self.memory.map(|size| size.0);
         let state_limit = state.limit(&self.state_limit, memory)?;
         let reports = self.reports.build(&state, folder)?;
         let fleet = self.fleet.as_ref().map(|fleet| fleet.build(&state)).transpose()?;
         let in_memory = if state == State::Memory { state_limit as usize } else { 0 };
         let memory = memory.unwrap_or(DEFAULT_MEMORY.max(in_memory.saturating_mul(2)));
-        Ok(Config { memory, state, state_limit, reports, fleet, drain, admin, proxies })
+        Ok(Config { memory, state, state_limit, reports, fleet, drain, upgrade, admin, proxies })
     }
 
     fn check_names(&self) -> Result<(), Mistake> {

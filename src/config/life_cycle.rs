@@ -1,4 +1,4 @@
-//! The `drain` table: how the process ends.
+//! The `drain` and `upgrade` tables: how the process ends, or is replaced.
 
 use std::{fmt, time::Duration};
 
@@ -8,10 +8,39 @@ use serde::{
     de::{self, IntoDeserializer, value::MapAccessDeserializer},
 };
 
-use super::units::Time;
+use super::units::{Period, Time, Timeout};
 
 /// A drain of this length ends within the 30 s that Kubernetes allows by default.
 const DEFAULT_REQUESTS: Duration = Duration::from_secs(25);
+/// This leaves time for a migration of the store.
+const DEFAULT_START: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct UpgradeLimits {
+    /// A new process must be ready within this time.
+    pub start: Duration,
+    /// The old one then keeps its sessions for this long, or until they end.
+    pub sessions: Option<Duration>,
+}
+
+/// The limits of an upgrade by SIGUSR2.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = r#"a table, such as { sessions = "2h" }"#)]
+pub(super) struct UpgradeTable {
+    /// How long the new process may take to start.
+    start: Option<Period>,
+    /// How long the old process keeps its sessions. By default it does until they end.
+    sessions: Option<Timeout>,
+}
+
+impl UpgradeTable {
+    pub fn build(&self) -> UpgradeLimits {
+        UpgradeLimits {
+            start: self.start.map_or(DEFAULT_START, |time| time.0),
+            sessions: self.sessions.and_then(|time| time.0),
+        }
+    }
+}
 
 /// The stages of a drain, in their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -39,7 +39,7 @@ pub(super) struct Connection {
     pub replies: Arc<Replies>,
     /// Only a link can tell that a reply has not arrived.
     pub last_reply: Option<LastReply>,
-    memory: Arc<Memory>,
+    pub memory: Arc<Memory>,
     /// The latest request came from this address. A balancer's connection carries many clients'.
     address: Mutex<IpAddr>,
     /// The client has been served before, so it may use the last of the memory too.

@@ -4,6 +4,7 @@
 use std::{borrow::Cow, collections::HashMap, future::poll_fn, sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::{
     HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri,
     header::{
@@ -23,13 +24,13 @@ use super::{
     body::Payload,
     connection::Connection,
     exchange::ExchangeContext,
-    plain,
+    plain, predecessor,
     response::{last, refuse},
 };
 use crate::{
     compression::BROWSER_OFFER,
     config::{self, Live},
-    message::{Acceptance, Close, Frame, Opening, PeerEvent, Reason, Refusal, Upgrade},
+    message::{Acceptance, Close, Digest, Frame, Opening, PeerEvent, Reason, Refusal, Upgrade},
     net::{
         Client, Peer,
         http::{Body, detached},
@@ -105,7 +106,11 @@ impl PollingClients {
             return self.handshake(&connection, request).await;
         };
         let Some(listed) = self.clients.lock().get(&*id).cloned() else {
-            return error(UNKNOWN_SESSION);
+            let (name, clients) = (cluster_name(&id), &self.exchanges.shutdown.clients);
+            let cluster = self.sessions.cluster();
+            let answer =
+                Box::pin(predecessor::forward(cluster, name, &connection, clients, request));
+            return answer.await.unwrap_or_else(|| error(UNKNOWN_SESSION));
         };
         connection.mark_playing();
         if websocket::is_offer(request.headers()) {
@@ -203,9 +208,19 @@ impl PollingClients {
         let poller = Arc::new(poller);
         let permit = connection.permit.clone();
         self.clients.lock().insert(id.clone(), Listed::Polling(poller.clone()));
+        let registration = self.sessions.cluster().map(|cluster| {
+            let (this, memory) = (self.clone(), connection.memory.clone());
+            cluster.register_for_successors(cluster_name(&id), move |stream, client| {
+                let (this, limits) = (this.clone(), this.settings.get().limits);
+                let connection = Arc::new(Connection::new(client, None, &memory));
+                let respond =
+                    move |request| this.clone().respond(connection.clone(), request).boxed();
+                tokio::spawn(predecessor::serve(stream, limits, respond));
+            })
+        });
         tokio::spawn(async move {
             poller.handle.closed().await;
-            drop((poller, permit));
+            drop((poller, permit, registration));
             if ended.try_recv() == Err(TryRecvError::Empty) {
                 self.clients.lock().insert(id.clone(), Listed::Upgraded);
                 let _ = ended.await;
@@ -348,6 +363,10 @@ fn answer(status: StatusCode, content_type: &'static str, body: Bytes) -> Refusa
     ];
     let headers = headers.map(|(name, value)| (name, HeaderValue::from_static(value)));
     Refusal { status, headers: headers.into_iter().collect(), body }
+}
+
+fn cluster_name(id: &str) -> Digest {
+    Digest::of(["polling", id])
 }
 
 fn session_id(uri: &Uri) -> Option<Cow<'_, str>> {

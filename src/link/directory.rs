@@ -10,6 +10,8 @@ use crate::message::Digest;
 /// How long a link that has ended is remembered, at least. Past this many, the time is cut short.
 const MEMORY: Duration = Duration::from_secs(10);
 const MOST_ENDED: usize = 100_000;
+/// An edge waits this long for a link by default.
+const LONGEST_OPENING: Duration = Duration::from_secs(60);
 
 /// What a new link is made from.
 #[derive(Clone, Copy, Debug)]
@@ -73,6 +75,13 @@ impl<T> Directory<T> {
             *older = std::mem::replace(newer, (now, BTreeMap::new()));
         }
         newer.1.entry(name).or_insert(now);
+    }
+
+    /// Notes that another process has ended a link while it had no session. So no opening that its
+    /// edge still waits for has been seen, and each may be sent again.
+    pub fn note_released(&mut self, now: Instant, name: Digest) {
+        self.remove(now, name);
+        self.ended[1].1.insert(name, now.checked_sub(LONGEST_OPENING).unwrap_or(now));
     }
 
     pub fn count(&self) -> usize {

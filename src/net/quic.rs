@@ -14,7 +14,7 @@ mod web_transport;
 
 use std::{
     io,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
     sync::Arc,
 };
 
@@ -29,7 +29,7 @@ pub use self::{
     datagrams::{Datagrams, RemoteAddr},
     pinned::{certificate_hash, pinned_to},
 };
-use super::{Peer, Via};
+use super::{Peer, Ports, Via, udp};
 
 const ALPN: &[u8] = b"tideover";
 const HTTP3_ALPN: &[u8] = b"h3";
@@ -76,10 +76,11 @@ pub struct Incoming {
 }
 
 impl Listener {
-    pub fn bind(address: SocketAddr, acceptor: &Acceptor) -> io::Result<Self> {
+    /// When `ports` are handed over its connections are closed, and their edges dial again.
+    pub fn new(socket: UdpSocket, acceptor: &Acceptor, ports: &Ports) -> io::Result<Self> {
         let (sender, backlog) = mpsc::channel(BACKLOG);
         let server = Some((acceptor.0.clone(), sender));
-        let endpoint = Endpoint::bind(address, tuning::endpoint(CONNECTION_ID), server)?;
+        let endpoint = Endpoint::new(socket, tuning::endpoint(CONNECTION_ID), server, ports)?;
         Ok(Self { address: endpoint.socket().address()?, endpoint, backlog: Mutex::new(backlog) })
     }
 
@@ -178,7 +179,8 @@ pub async fn connect(
     config.transport_config(Arc::new(tuning::transport()));
     let any =
         if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-    let endpoint = Endpoint::bind(SocketAddr::new(any, 0), tuning::endpoint(0), None)?;
+    let socket = udp::bind(SocketAddr::new(any, 0))?;
+    let endpoint = Endpoint::new(socket, tuning::endpoint(0), None, &Ports::default())?;
     let connection = endpoint.connect(config, address, host)?;
     Datagrams::new(endpoint, connection).handshake().await
 }

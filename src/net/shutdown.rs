@@ -2,7 +2,7 @@
 
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-/// The tokens are the stages of a drain, in their order.
+/// The first four tokens are the stages of a drain, in their order.
 #[derive(Clone)]
 pub struct Shutdown {
     /// Clients are still served, and should make their next connection elsewhere.
@@ -13,6 +13,8 @@ pub struct Shutdown {
     pub draining: CancellationToken,
     /// The drain is out of time.
     pub stopping: CancellationToken,
+    /// Another process has taken over the ports, and serves all new connections.
+    pub replaced: CancellationToken,
     /// Each session, tunnel and handshake holds a token of this.
     pub clients: TaskTracker,
     /// The last stage of the drain waits for these tasks.
@@ -23,7 +25,31 @@ impl Default for Shutdown {
     fn default() -> Self {
         let draining = CancellationToken::new();
         let refusing = draining.child_token();
-        let (stopping, clients, tasks) = Default::default();
-        Self { leaving: refusing.child_token(), refusing, draining, stopping, clients, tasks }
+        let (stopping, replaced, clients, tasks) = Default::default();
+        Self {
+            leaving: refusing.child_token(),
+            refusing,
+            draining,
+            stopping,
+            replaced,
+            clients,
+            tasks,
+        }
+    }
+}
+
+impl Shutdown {
+    /// Whether a client's next connection belongs elsewhere.
+    pub fn is_leaving(&self) -> bool {
+        self.leaving.is_cancelled() || self.replaced.is_cancelled()
+    }
+
+    /// Whether new sessions belong elsewhere.
+    pub fn is_closed(&self) -> bool {
+        self.refusing.is_cancelled() || self.replaced.is_cancelled()
+    }
+
+    pub async fn closed(&self) {
+        self.replaced.run_until_cancelled(self.refusing.cancelled()).await;
     }
 }

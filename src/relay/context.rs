@@ -24,7 +24,6 @@ pub struct SessionContext {
     pub(super) sessions: Arc<Sessions>,
     pub(super) limiter: SessionLimiter,
     pub(super) outboxes: Arc<Outboxes>,
-    /// There are other replicas only with a shared store.
     pub(super) replicas: Option<Arc<Replicas>>,
 }
 
@@ -52,6 +51,10 @@ impl SessionContext {
             reporter,
             sessions,
         }
+    }
+
+    pub(crate) fn cluster(&self) -> Option<&Cluster> {
+        Some(&self.replicas.as_ref()?.cluster)
     }
 
     pub fn sessions(&self) -> &Arc<Sessions> {

@@ -36,7 +36,7 @@ pub(super) struct ReplicaConnection {
 
 /// Finds and offers held sessions among the replicas of one proxy.
 pub(super) struct Replicas {
-    cluster: Arc<Cluster>,
+    pub cluster: Arc<Cluster>,
     scope: Digest,
     sessions: Arc<Sessions>,
     settings: Live<config::Proxy>,

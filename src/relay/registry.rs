@@ -17,6 +17,11 @@ use super::{
 };
 use crate::session::Rules;
 
+/// Each upgrade moves on to the next such range, which leaves the old process room to go on counting.
+const NUMBERS_PER_PROCESS: u64 = 1_000_000_000;
+
+static LAST_NUMBER: AtomicU64 = AtomicU64::new(0);
+
 #[derive(Default)]
 pub struct Sessions {
     pub(super) resumable: ResumeIndex,
@@ -25,6 +30,15 @@ pub struct Sessions {
 }
 
 impl Sessions {
+    pub fn last_number() -> u64 {
+        LAST_NUMBER.load(Ordering::Relaxed)
+    }
+
+    /// Keeps this process's numbers apart from those of the process that it replaces.
+    pub fn number_after(last: u64) {
+        LAST_NUMBER.store((last + 1).next_multiple_of(NUMBERS_PER_PROCESS), Ordering::Relaxed);
+    }
+
     pub fn count(&self) -> usize {
         self.mailboxes.lock().len()
     }
@@ -47,7 +61,6 @@ impl Sessions {
 
     /// Gives a new session its number, which is unique in the process, and its mailbox.
     pub(super) fn register(&self) -> (u64, Arc<Mailbox>) {
-        static LAST_NUMBER: AtomicU64 = AtomicU64::new(0);
         let number = LAST_NUMBER.fetch_add(1, Ordering::Relaxed) + 1;
         (number, self.mailboxes.lock().entry(number).or_default().clone())
     }

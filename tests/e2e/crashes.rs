@@ -4,7 +4,7 @@
 //! `KILLS=200 cargo test --test e2e crashes` is the long form.
 
 mod players;
-mod shop;
+pub mod shop;
 
 use std::{
     io::Write,

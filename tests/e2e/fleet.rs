@@ -246,6 +246,25 @@ async fn assert_filed_under_alice(replica: &Sidecar) {
     assert!(letter.contains(&format!(r#""player":"{alice}""#)), "{letter}");
 }
 
+#[tokio::test]
+async fn a_replica_answers_on_its_fixed_port_for_the_process_that_it_replaced() {
+    let mut fleet = Fleet::start(Mode::Quic, Setup { rules: RULES, ..Setup::WS }).await;
+    let (_reservation, port) = redis::reserve_port();
+    let file = fleet.rig.sidecar.path("tideover.toml");
+    let table = format!("[fleet]\nlisten = '127.0.0.1:{port}'");
+    fleet.listed().await;
+    fleet.rig.sidecar.kill().await;
+    fleet.redis.ask("FLUSHALL").await;
+    std::fs::write(&file, std::fs::read_to_string(&file).unwrap() + &table).unwrap();
+    fleet.rig.restart_sidecar().await;
+    fleet.rig.edge.as_mut().unwrap().restart().await;
+    let (mut client, mut server) = fleet.connect().await;
+
+    fleet.rig.sidecar.upgrade().await;
+    fleet.move_to(fleet.twin.address("link"));
+    assert_quiet(&mut client, &mut server).await;
+}
+
 /// The holder is reached only through a relay, as behind NAT.
 #[tokio::test]
 async fn replicas_use_the_addresses_in_the_file() {

@@ -6,6 +6,7 @@ mod drain;
 mod life_cycle;
 mod status_page;
 mod unread;
+mod upgrades;
 
 use std::net::SocketAddr;
 

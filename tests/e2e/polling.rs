@@ -169,6 +169,26 @@ async fn an_upgrade_loses_and_reorders_nothing(mode: Mode) {
     eventually(async || poll().await.contains("Session ID unknown")).await;
 }
 
+#[tokio::test]
+async fn a_polling_session_outlives_an_upgrade_of_the_sidecar() {
+    let rig = Rig::start(Mode::Solo, RULES).await;
+    let (client, mut server) = Poller::start(&rig).await;
+    let second = rig.sidecar.upgrade().await;
+    assert_eq!(client.post("42[\"one\"]").await, 200);
+    assert_eq!(server.recv_text().await, "42[\"one\"]");
+    let (noop, mut socket) = tokio::join!(client.poll(), client.probe());
+    assert_eq!(noop, "6");
+    socket.send("5").await;
+
+    // The second process has no session of its own, and has to stay for this one's socket.
+    rig.sidecar.upgrade().await;
+    pause(300).await;
+    server.send("42[\"two\"]").await;
+    assert_eq!(socket.recv_text().await, "42[\"two\"]");
+    drop((socket, server));
+    eventually(async || !rig.sidecar.runs(second)).await;
+}
+
 async fn a_failed_upgrade_leaves_polling_as_it_was(mode: Mode) {
     let rig = Rig::start(mode, RULES).await;
     let (client, mut server) = Poller::start(&rig).await;

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 
 use tideover::{
     message::{self, Close, Frame, PeerEvent},
-    net::{Peer, quic, tls},
+    net::{Peer, Ports, quic, tls},
 };
 
 use crate::support::*;
@@ -15,7 +15,8 @@ async fn connect() -> (Box<dyn Peer>, Box<dyn Peer>, Relay, quic::Listener) {
     let (cert, key) = (&identity.certificate(), &identity.folder.path().join("key.pem"));
     let config = tls::server_config(tls::Identity { cert, key }, None).unwrap();
     let acceptor = quic::Acceptor::new(&config, quic::Clients::Edges);
-    let listener = quic::Listener::bind(([127, 0, 0, 1], 0).into(), &acceptor).unwrap();
+    let socket = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    let listener = quic::Listener::new(socket, &acceptor, &Ports::default()).unwrap();
     let network = Relay::start(listener.address()).await.unwrap();
     let trust = tls::client_config(Some(cert), None).unwrap();
     let mut edge = None::<Box<dyn Peer>>;

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     accept::Rejection,
     carrier::limits::{PACKET_LIMIT, link_limits},
-    cluster::Registration,
+    cluster::{Cluster, Registration},
     host,
     limits::{ConnectionPermit, Seniority},
     link::{self, Carrier, Hello, LinkParams, OriginLink, Secret},
@@ -153,12 +153,13 @@ async fn find_link(
         let (limits, hold) = (link_limits(&settings), settings.rules.hold);
         Some(LinkParams { secret, seed: rand::random(), limits, hold })
     };
-    let (directory, is_replica) = (&mut *state.directory.lock(), state.context.cluster.is_some());
+    let is_replica = state.context.cluster.as_deref().is_some_and(Cluster::has_others);
+    let directory = &mut *state.directory.lock();
     let keep = |end: OriginLink| task::spawn(state, register(state, end.name()), end, address);
     host::find_link(directory, (hello, Instant::now()), is_replica, new_link, keep)
 }
 
-/// Lets the other replicas find a link. `None` if there are none.
+/// Lets other processes find a link. `None` if there can be none.
 fn register(state: &Arc<OriginState>, link: Digest) -> Option<Registration> {
     let (cluster, state) = (state.context.cluster.as_ref()?, state.clone());
     Some(cluster.register(link, move |stream, forwarded: ForwardedClient| {

@@ -10,7 +10,7 @@ use crate::{
     limits::Memory,
     link::{Hello, OriginLink},
     message::{Acceptance, Opening, Refusal},
-    net::{Client, Peer},
+    net::{Client, Peer, Ports, Shutdown},
 };
 
 pub struct OriginContext {
@@ -18,6 +18,8 @@ pub struct OriginContext {
     pub acceptor: Acceptor,
     pub memory: Arc<Memory>,
     pub cluster: Option<Arc<Cluster>>,
+    pub ports: Ports,
+    pub shutdown: Shutdown,
     /// This is called for each connection that an edge opens.
     pub on_channel: Box<dyn Fn(NewChannel, Opening, Client) + Send + Sync>,
 }

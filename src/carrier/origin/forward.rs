@@ -3,6 +3,7 @@
 use std::{
     future::poll_fn,
     task::{Context, Poll},
+    time::Instant,
 };
 
 use super::state::{Arrival, OriginState, Remote, next_packet};
@@ -39,6 +40,10 @@ pub async fn greet(
     let stream = match cluster.forward(name, forwarded).await {
         Holder::Reached(stream, _) => stream,
         Holder::Nobody => return Ok(None),
+        Holder::Released => {
+            state.directory.lock().note_released(Instant::now(), name);
+            return Ok(None);
+        }
         Holder::Unsure => return Err(Rejection::Gone),
     };
     let mut holder = cluster::upgrade(stream, PACKET_LIMIT).await.map_err(|_| Rejection::Gone)?;

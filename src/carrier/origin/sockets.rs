@@ -1,6 +1,6 @@
 //! An origin's own sockets, and the handshakes that start on them.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Instant};
+use std::{io, net::SocketAddr, sync::Arc};
 
 use rustls::ServerConfig;
 use tokio::net::TcpListener;
@@ -13,17 +13,14 @@ use super::{
 use crate::{
     accept::Rejection,
     config::{Endpoint, Live},
-    link::Directory,
     net::{quic, tcp},
 };
 
 /// Past this many QUIC handshakes at once, a newcomer first has to prove its address. That also
 /// weeds out the dials that their edges have given up.
 const UNPROVEN_HANDSHAKES: usize = 64;
-/// A port that the system picked for TCP may be taken for UDP.
-const PORT_TRIES: usize = 16;
 
-/// Dropping it closes its UDP socket and ends the origin's links.
+/// Dropping it closes its UDP socket.
 pub struct Sockets {
     state: Arc<OriginState>,
     tls: Live<ServerConfig>,
@@ -41,18 +38,10 @@ impl Sockets {
         clients: quic::Clients,
     ) -> io::Result<(TcpListener, Self)> {
         let acceptor = quic::Acceptor::new(&tls.get(), clients);
-        let mut tries = if endpoint.port == 0 { PORT_TRIES } else { 1 };
-        loop {
-            let tcp = tcp::bind(&endpoint.host, endpoint.port).await?;
-            let address = udp_address.unwrap_or(tcp.local_addr()?);
-            match quic::Listener::bind(address, &acceptor) {
-                Ok(udp) => return Ok((tcp, Self { state: state.clone(), tls, clients, udp })),
-                Err(error) if error.kind() == io::ErrorKind::AddrInUse && tries > 1 => tries -= 1,
-                Err(error) => {
-                    return Err(io::Error::new(error.kind(), format!("UDP {address}: {error}")));
-                }
-            }
-        }
+        let (ports, address) = (&state.context.ports, (endpoint.host.as_str(), endpoint.port));
+        let (tcp, udp) = ports.tcp_and_udp(endpoint.scheme.name(), address, udp_address).await?;
+        let udp = quic::Listener::new(udp, &acceptor, ports)?;
+        Ok((tcp, Self { state: state.clone(), tls, clients, udp }))
     }
 
     /// The address of the UDP socket.
@@ -109,12 +98,5 @@ impl Sockets {
                 Rejection::HandshakeTime.count(address);
             }
         });
-    }
-}
-
-impl Drop for Sockets {
-    /// A link ends when nothing can reach it any more.
-    fn drop(&mut self) {
-        *self.state.directory.lock() = Directory::new(Instant::now());
     }
 }

@@ -5,10 +5,11 @@ use std::{
     net::{IpAddr, SocketAddr},
     sync::Arc,
     task::{Context, Poll, Waker},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
-use tokio::sync::mpsc;
+use futures_util::{FutureExt, future::BoxFuture};
+use tokio::{sync::mpsc, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -25,8 +26,13 @@ use crate::{
     limits::{Charge, ConnectionPermit},
     link::{ChannelId, End, Hello, OriginLink},
     message::{Digest, Opening, Reason},
-    net::Client,
+    net::{Client, Shutdown},
 };
+
+/// A process that has ended an idle link stays this long for its edge to dial again.
+const REDIAL_TIME: Duration = Duration::from_secs(3);
+/// If it lives on, it answers for longer: an edge that missed the hang-up finds out at its next ping.
+const RELEASE_TIME: Duration = Duration::from_secs(30);
 
 /// The link's mailbox closes once the link is over and its sessions have ended.
 pub fn spawn(
@@ -44,13 +50,16 @@ pub fn spawn(
         charge: state.context.memory.charge(address, LINK_MEMORY),
         shed: CancellationToken::new(),
         opened: Vec::new(),
+        is_idle: false,
     };
+    let shutdown = state.context.shutdown.clone();
     let mut task = Task {
         link: Shared::new(end),
         host: OriginHost::default(),
         commands,
         pump: Pump::new(),
         permit: None,
+        closed: async move { shutdown.closed().await }.boxed(),
         resources,
     };
     tokio::spawn(async move {
@@ -66,6 +75,8 @@ struct Task {
     commands: mpsc::Receiver<Command>,
     pump: Pump,
     permit: Option<Arc<ConnectionPermit>>,
+    /// This becomes ready when new sessions belong in another process.
+    closed: BoxFuture<'static, ()>,
     resources: Resources,
 }
 
@@ -79,6 +90,8 @@ struct Resources {
     shed: CancellationToken,
     /// New sessions, which are started once the link is unlocked.
     opened: Vec<(ChannelId, Opening, Client)>,
+    /// The link has been greeted, and had no session after its last turn.
+    is_idle: bool,
 }
 
 impl Task {
@@ -93,7 +106,9 @@ impl Task {
             }
         }
         let mut io = Io { carrier: Polled { pump: &mut self.pump, cx }, link: &mut self.resources };
-        let (next, report) = self.link.drive(|end| (self.host.turn(end, &mut io), end.report()));
+        let (next, report, is_empty) = self
+            .link
+            .drive(|end| (self.host.turn(end, &mut io), end.report(), end.channels().is_empty()));
         self.pump.finish(cx, next, report);
         if !self.pump.is_attached() {
             self.permit = None;
@@ -101,6 +116,13 @@ impl Task {
         for (id, opening, client) in std::mem::take(&mut self.resources.opened) {
             let channel = Channel { link: self.link.clone(), id };
             (self.resources.state.context.on_channel)(NewChannel(channel), opening, client);
+        }
+        self.resources.is_idle = is_empty && self.resources.remote.is_some();
+        if self.resources.is_idle && !self.host.has_ended() && self.closed.poll_unpin(cx).is_ready()
+        {
+            // The edge dials again, and gets a new link where its next sessions belong.
+            self.end(cx, Reason::ShuttingDown);
+            return Poll::Ready(());
         }
         if next == Next::Never { Poll::Ready(()) } else { Poll::Pending }
     }
@@ -183,7 +205,26 @@ impl OriginIo for Io<'_, '_> {
             Reason::Overloaded => tracing::warn!(%link, "a link is closed to free its memory"),
             _ => tracing::debug!(%link, %reason, "a link is over"),
         }
-        self.link.registration = None;
+        let shutdown = &self.link.state.context.shutdown;
+        if let Some(registration) = self.link.registration.take()
+            && self.link.is_idle
+            && self.link.opened.is_empty()
+            && shutdown.is_closed()
+        {
+            release(registration, shutdown);
+        }
         self.link.state.directory.lock().remove(Instant::now(), link);
     }
+}
+
+/// Tells the process that the edge dials next that its link ended with no session, so that one which
+/// the edge opened in that instant is not lost.
+fn release(registration: Registration, shutdown: &Shutdown) {
+    let (asked, draining) = (registration.release(), shutdown.draining.clone());
+    let redialled = asked.clone().cancelled_owned();
+    shutdown.tasks.spawn(timeout(REDIAL_TIME, draining.run_until_cancelled_owned(redialled)));
+    tokio::spawn(async move {
+        let _ = timeout(RELEASE_TIME, asked.cancelled()).await;
+        drop(registration);
+    });
 }

@@ -11,6 +11,7 @@ use tokio::signal::windows;
 #[cfg_attr(windows, expect(dead_code, reason = "Windows has only Ctrl-C"))]
 pub enum Signal {
     Reload,
+    Upgrade,
     Terminate,
     Interrupt,
 }
@@ -18,6 +19,7 @@ pub enum Signal {
 #[cfg(unix)]
 pub struct Signals {
     hangup: unix::Signal,
+    user2: unix::Signal,
     terminate: unix::Signal,
     interrupt: unix::Signal,
 }
@@ -27,6 +29,7 @@ impl Signals {
     pub fn listen() -> io::Result<Self> {
         Ok(Self {
             hangup: unix::signal(SignalKind::hangup())?,
+            user2: unix::signal(SignalKind::user_defined2())?,
             terminate: unix::signal(SignalKind::terminate())?,
             interrupt: unix::signal(SignalKind::interrupt())?,
         })
@@ -35,6 +38,7 @@ impl Signals {
     pub async fn next(&mut self) -> Signal {
         tokio::select! {
             _ = self.hangup.recv() => Signal::Reload,
+            _ = self.user2.recv() => Signal::Upgrade,
             _ = self.terminate.recv() => Signal::Terminate,
             _ = self.interrupt.recv() => Signal::Interrupt,
         }

@@ -1,6 +1,11 @@
 //! A UDP socket with its QUIC connections, and the task that sorts its packets among them.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Instant};
+use std::{
+    io,
+    net::{SocketAddr, UdpSocket},
+    sync::Arc,
+    time::Instant,
+};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -13,6 +18,7 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{inbox::Inbox, socket::Socket};
+use crate::net::Ports;
 
 /// An Ethernet frame's worth. Anything longer is no packet of ours.
 const LONGEST_PACKET: usize = 1500;
@@ -44,16 +50,18 @@ struct Router {
 pub type Server = (Arc<ServerConfig>, mpsc::Sender<Box<Incoming>>);
 
 impl Endpoint {
-    pub fn bind(
-        address: SocketAddr,
+    pub fn new(
+        socket: UdpSocket,
         config: EndpointConfig,
         server: Option<Server>,
+        ports: &Ports,
     ) -> io::Result<Arc<Self>> {
         let (server_config, backlog) = server.unzip();
         let quic = quinn_proto::Endpoint::new(Arc::new(config), server_config, false, None);
         let router = Mutex::new(Router { quic, inboxes: HashMap::default() });
-        let shared = Arc::new(Shared { socket: Socket::bind(address)?, router });
-        let reader = AbortOnDropHandle::new(tokio::spawn(shared.clone().read(backlog)));
+        let shared = Arc::new(Shared { socket: Socket::new(socket)?, router });
+        let reader =
+            AbortOnDropHandle::new(tokio::spawn(shared.clone().read(backlog, ports.clone())));
         Ok(Arc::new(Self { shared, _reader: reader }))
     }
 
@@ -109,9 +117,9 @@ impl Endpoint {
 }
 
 impl Shared {
-    async fn read(self: Arc<Self>, backlog: Option<mpsc::Sender<Box<Incoming>>>) {
+    async fn read(self: Arc<Self>, backlog: Option<mpsc::Sender<Box<Incoming>>>, ports: Ports) {
         let read = self.socket.read(|from, packet| self.route(from, packet, backlog.as_ref()));
-        if let Err(error) = read.await {
+        if let Some(Err(error)) = ports.serve(read).await {
             tracing::warn!("a link's UDP socket has failed: {error}");
         }
         self.router.lock().inboxes.values().for_each(|inbox| inbox.close());

@@ -32,7 +32,7 @@ impl Inbox {
         state.wake();
     }
 
-    /// No more packets will come, since the socket has failed.
+    /// No more packets will come, since the socket has failed or been handed over.
     pub fn close(&self) {
         let mut state = self.0.lock();
         state.is_closed = true;

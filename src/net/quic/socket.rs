@@ -8,11 +8,8 @@ use std::{
 
 use quinn_proto::Transmit;
 use quinn_udp::{BATCH_SIZE, EcnCodepoint, RecvMeta, UdpSocketState};
-use socket2::{Domain, Type};
 use tokio::{io::Interest, net::UdpSocket};
 
-/// Asked of the kernel, which may grant less.
-const KERNEL_BUFFER: usize = 4 << 20;
 /// The most that the kernel hands over in one piece, however many packets it has joined.
 const LONGEST_RUN: usize = 64 * 1024;
 /// The runs that one system call reads.
@@ -32,18 +29,10 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub fn bind(address: SocketAddr) -> io::Result<Self> {
-        let socket = socket2::Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
-        if address.is_ipv6() {
-            socket.set_only_v6(false)?;
-        }
-        // Some systems refuse a size that others would cap. Their default will do.
-        let _ = socket.set_recv_buffer_size(KERNEL_BUFFER);
-        let _ = socket.set_send_buffer_size(KERNEL_BUFFER);
-        socket.bind(&address.into())?;
+    pub fn new(socket: std::net::UdpSocket) -> io::Result<Self> {
         // This also makes the socket non-blocking.
         let state = UdpSocketState::new((&socket).into())?;
-        Ok(Self { io: UdpSocket::from_std(socket.into())?, state })
+        Ok(Self { io: UdpSocket::from_std(socket)?, state })
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
@@ -121,7 +110,8 @@ mod tests {
     #[tokio::test]
     async fn a_run_of_packets_comes_apart_and_an_empty_one_is_skipped() {
         const PACKET: usize = 1200;
-        let open = || Socket::bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let open =
+            || Socket::new(crate::net::udp::bind(([127, 0, 0, 1], 0).into()).unwrap()).unwrap();
         let (sender, receiver) = (open(), open());
         let destination = receiver.io.local_addr().unwrap();
         let run: Vec<u8> = (0..49 * PACKET + 100).map(|index| (index / PACKET) as u8).collect();

@@ -16,7 +16,7 @@ fn metric_names(text: &str) -> BTreeSet<&str> {
     words.filter(|word| word.starts_with("tideover_")).collect()
 }
 
-async fn promtool(arguments: &str, input: &str) {
+pub async fn promtool(arguments: &str, input: &str) {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, input).unwrap();
     let mut command = Command::new("promtool");

@@ -7,6 +7,7 @@ use std::{
     process::{ExitStatus, Stdio},
 };
 
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, BufReader},
@@ -14,13 +15,18 @@ use tokio::{
     sync::watch,
 };
 
-use super::soon;
+use super::{eventually, soon};
 
+pub const BINARY: &str = env!("CARGO_BIN_EXE_tideover");
 const LISTENING: &str = "listening on ";
 
 /// The binary, to be run in `folder`.
 pub fn tideover(folder: &Path) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_tideover"));
+    command(Path::new(BINARY), folder)
+}
+
+fn command(program: &Path, folder: &Path) -> Command {
+    let mut command = Command::new(program);
     command.current_dir(folder).stdin(Stdio::null()).kill_on_drop(true);
     command
 }
@@ -29,6 +35,8 @@ pub fn tideover(folder: &Path) -> Command {
 pub struct Sidecar {
     /// Variables for the next [`Sidecar::restart`].
     pub env: Vec<(&'static str, &'static str)>,
+    /// The binary for the next [`Sidecar::restart`].
+    pub program: PathBuf,
     child: Child,
     log: watch::Receiver<Vec<String>>,
     folder: TempDir,
@@ -43,8 +51,8 @@ impl Sidecar {
     /// For a config that names files in `folder`.
     pub async fn start_in(folder: TempDir, config: &str) -> Self {
         fs::write(folder.path().join("tideover.toml"), config).unwrap();
-        let (child, log) = spawn(folder.path(), &[]);
-        let sidecar = Self { env: Vec::new(), child, log, folder };
+        let (child, log) = spawn(Path::new(BINARY), folder.path(), &[]);
+        let sidecar = Self { env: Vec::new(), program: BINARY.into(), child, log, folder };
         sidecar.bound().await;
         sidecar
     }
@@ -53,7 +61,7 @@ impl Sidecar {
     pub async fn restart(&mut self) {
         self.kill().await;
         self.assert_no_panic();
-        (self.child, self.log) = spawn(self.folder.path(), &self.env);
+        (self.child, self.log) = spawn(&self.program, self.folder.path(), &self.env);
         self.bound().await;
     }
 
@@ -97,6 +105,28 @@ impl Sidecar {
     /// Sends a signal by its name: `TERM`, `HUP`, `STOP`, `CONT`.
     pub async fn signal(&self, name: &str) {
         send_signal(self.pid(), name).await;
+    }
+
+    /// Upgrades the latest process by SIGUSR2, and returns the id of the one that takes over.
+    pub async fn upgrade(&self) -> u32 {
+        let before = self.successors();
+        send_signal(before.last().copied().unwrap_or_else(|| self.pid()), "USR2").await;
+        eventually(async || self.successors().len() > before.len()).await;
+        self.successors()[before.len()]
+    }
+
+    /// The processes that upgrades have started, the oldest first.
+    pub fn successors(&self) -> Vec<u32> {
+        let pid = |line: &String| {
+            line.split_once("upgraded: process ")?.1.split(' ').next()?.parse().ok()
+        };
+        self.log.borrow().iter().filter_map(pid).collect()
+    }
+
+    /// Whether one of this sidecar's processes still runs.
+    pub fn runs(&self, pid: u32) -> bool {
+        fs::read_link(format!("/proc/{pid}/cwd")).ok()
+            == Some(self.folder.path().canonicalize().unwrap())
     }
 
     pub async fn kill(&mut self) {
@@ -143,6 +173,10 @@ impl Sidecar {
 
 impl Drop for Sidecar {
     fn drop(&mut self) {
+        for pid in self.successors().into_iter().filter(|&pid| self.runs(pid)) {
+            // It may exit by itself just now.
+            let _ = kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), Signal::KILL);
+        }
         if !std::thread::panicking() {
             self.assert_no_panic();
         }
@@ -154,8 +188,12 @@ pub async fn send_signal(pid: u32, name: &str) {
     assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
 }
 
-fn spawn(folder: &Path, env: &[(&str, &str)]) -> (Child, watch::Receiver<Vec<String>>) {
-    let mut command = tideover(folder);
+fn spawn(
+    program: &Path,
+    folder: &Path,
+    env: &[(&str, &str)],
+) -> (Child, watch::Receiver<Vec<String>>) {
+    let mut command = command(program, folder);
     command.args(["run", "-c", "tideover.toml"]).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.env("NO_COLOR", "1").envs(env.iter().copied()).spawn().unwrap();
     let pid = child.id().unwrap();

@@ -1,0 +1,49 @@
+//! Takes a polling client's requests to its session, in a process that an upgrade has replaced.
+
+use std::future::poll_fn;
+
+use futures_util::future::BoxFuture;
+use http::{Request, Response};
+use http_body_util::BodyExt;
+use tokio_util::task::TaskTracker;
+
+use super::{connection::Connection, tunnel};
+use crate::{
+    cluster::Cluster,
+    config::Limits,
+    message::Digest,
+    net::{
+        Stream,
+        http::{Body, Inbound, Outbound},
+    },
+};
+
+/// Returns `None` unless such a process has registered `name`, and answers.
+pub(super) async fn forward(
+    cluster: Option<&Cluster>,
+    name: Digest,
+    connection: &Connection,
+    clients: &TaskTracker,
+    mut request: Request<Body>,
+) -> Option<Response<Body>> {
+    let stream = cluster?.predecessors().connect(name, connection.client).await?;
+    let client = hyper::upgrade::on(&mut request);
+    let held = (connection.charge(tunnel::MEMORY), clients.token());
+    let response =
+        Outbound::handshake(stream).await.ok()?.send(Box::new(request), drop).await.ok()?;
+    Some(tunnel::start_if_switched(client, response.map(BodyExt::boxed_unsync), held))
+}
+
+/// Answers what a successor forwards.
+pub(super) async fn serve(
+    stream: Stream,
+    limits: Limits,
+    respond: impl Fn(Request<Body>) -> BoxFuture<'static, Response<Body>> + Send + 'static,
+) {
+    if let Ok(mut inbound) =
+        Inbound::accept(stream, limits.headers, Some(limits.idle), respond).await
+    {
+        let result = poll_fn(|cx| inbound.poll(cx)).await;
+        inbound.close(result);
+    }
+}
