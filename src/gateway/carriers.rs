@@ -123,7 +123,9 @@ impl Carriers {
             Ok((acceptance, _)) => &mut acceptance.headers,
             Err(refusal) => &mut refusal.headers,
         };
-        answer.extend(headers.get_all(SET_COOKIE).iter().map(|it| (SET_COOKIE, it.clone())));
+        let cookies = headers.get_all(SET_COOKIE).iter();
+        let cookies = cookies.map(|cookie| request.scope_cookie(cookie.as_bytes()));
+        answer.extend(cookies.filter_map(|cookie| Some((SET_COOKIE, cookie.try_into().ok()?))));
         *headers = [SEC_WEBSOCKET_PROTOCOL, SEC_WEBSOCKET_EXTENSIONS]
             .into_iter()
             .filter_map(|name| Some((name.clone(), headers.get(name)?.clone())))

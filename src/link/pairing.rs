@@ -63,7 +63,8 @@ impl Announcement {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PageRequest {
     features: Features,
-    ends_with_slash: bool,
+    /// As the page wrote it. The session's own is the carrier's, which proxies may have checked.
+    path: String,
     /// It is empty, or starts with `?`.
     query: String,
     /// The value of `Sec-WebSocket-Protocol`, or nothing.
@@ -75,7 +76,7 @@ impl PageRequest {
     pub fn new(path: &str, query: &str, subprotocols: &str) -> (String, Self) {
         let request = Self {
             features: Features::ALL,
-            ends_with_slash: path.ends_with('/'),
+            path: path.to_owned(),
             query: query.to_owned(),
             subprotocols: subprotocols.to_owned(),
         };
@@ -85,8 +86,19 @@ impl PageRequest {
     /// The game's own target. `prefix` is the carrier's path without [`LINK_PATH`], as any proxy
     /// on the way has rewritten it.
     pub fn target(&self, prefix: &str) -> String {
-        let slash = if self.ends_with_slash || prefix.is_empty() { "/" } else { "" };
+        let slash = if self.path.ends_with('/') || prefix.is_empty() { "/" } else { "" };
         format!("{prefix}{slash}{}", self.query)
+    }
+
+    /// A browser gives a cookie with no `Path` the folder of the URL that set it (RFC 6265, 5.1.4).
+    /// This makes that the game's folder, and not the carrier's. Of two such attributes the last
+    /// counts, so the server's own still does.
+    pub fn scope_cookie(&self, cookie: &[u8]) -> Vec<u8> {
+        let folder = self.path.rsplit_once('/').map(|(folder, _)| folder);
+        let folder = folder.filter(|it| it.starts_with('/') && !it.contains(';')).unwrap_or("/");
+        let (pair, attributes) =
+            cookie.split_at(memchr::memchr(b';', cookie).unwrap_or(cookie.len()));
+        [pair, b"; Path=", folder.as_bytes(), attributes].concat()
     }
 
     /// The request stands for the link's first hello, which saves a round trip.
@@ -97,7 +109,7 @@ impl PageRequest {
     pub fn to_subprotocol(&self) -> String {
         let mut out = Vec::new();
         out.put_counted(&self.hello().encode());
-        out.push(self.ends_with_slash.into());
+        out.put_counted(self.path.as_bytes());
         out.put_counted(self.query.as_bytes());
         out.put_counted(self.subprotocols.as_bytes());
         format!("{REQUEST_PREFIX}{}", BASE64URL_NOPAD.encode(&out))
@@ -108,12 +120,11 @@ impl PageRequest {
         let bytes = BASE64URL_NOPAD.decode(text.strip_prefix(REQUEST_PREFIX)?.as_bytes()).ok()?;
         let mut reader = Reader(&bytes);
         let features = Hello::decode(reader.counted()?).ok()?.features;
-        let ends_with_slash = reader.byte()? != 0;
         let mut text = || Some(str::from_utf8(reader.counted()?).ok()?.to_owned());
-        let (query, subprotocols) = (text()?, text()?);
+        let (path, query, subprotocols) = (text()?, text()?, text()?);
         // Anything else would add to the path, past the rules of a proxy that has seen only the start.
         let is_query = query.is_empty() || query.starts_with('?');
-        is_query.then_some(Self { features, ends_with_slash, query, subprotocols })
+        is_query.then_some(Self { features, path, query, subprotocols })
     }
 }
 

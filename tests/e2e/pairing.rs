@@ -241,7 +241,7 @@ async fn a_pages_first_carrier_is_the_games_request() {
     let (page, _server) =
         tokio::join!(Socket::connect(dial(origin.network.address()).await, request), accept);
     let (mut carrier, response) = page.unwrap();
-    assert_eq!(response.headers()["set-cookie"], "id=secret; HttpOnly");
+    assert_eq!(response.headers()["set-cookie"], "id=secret; Path=/rooms/7; HttpOnly");
     let mut packets = Vec::new();
     for _ in ["announcement", "welcome", "accept"] {
         packets.push(carrier.recv_message().await.unwrap().into_data());
