@@ -6,6 +6,7 @@ mod error;
 pub mod inspect;
 mod keygen;
 mod logging;
+mod parent;
 mod preset;
 mod run;
 mod source;

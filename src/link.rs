@@ -21,6 +21,7 @@ mod origin;
 mod pairing;
 mod path;
 mod queues;
+mod status;
 mod wire;
 
 pub use carrier::Carrier;
@@ -38,3 +39,4 @@ pub use pairing::{
 };
 pub use path::{Counts, Report};
 use queues::give_back;
+pub use status::LinkStatus;

@@ -19,6 +19,7 @@ use crate::{
     carrier::Edge,
     config::{self, State},
     limits::Memory,
+    link::LinkStatus,
     message::{Acceptance, Cause, Digest, Failure, Opening, Problem, Refusal, Upgrade},
     net::{
         Client, Peer, PeerStream,
@@ -106,6 +107,11 @@ impl Upstream {
         if let UpstreamKind::Link(edge) = self.kind() {
             edge.network_changed();
         }
+    }
+
+    pub fn link_status(&self) -> LinkStatus {
+        let UpstreamKind::Link(edge) = self.kind() else { return LinkStatus::Direct };
+        edge.status()
     }
 
     pub fn has_several_servers(&self) -> bool {

@@ -119,7 +119,7 @@ impl Proxy {
         self.settings.get()
     }
 
-    pub fn upstream(&self) -> &Upstream {
+    pub fn upstream(&self) -> &Arc<Upstream> {
         &self.upstream
     }
 

@@ -28,7 +28,9 @@ use super::{
 use crate::{
     config::{self, Endpoint, State},
     host::{CarrierIo, Dial, EdgeHost, EdgeIo},
-    link::{Carrier, ConnectTimeouts, EdgeLink, EdgeOptions, End, Limits, Pairing, Secret},
+    link::{
+        Carrier, ConnectTimeouts, EdgeLink, EdgeOptions, End, Limits, LinkStatus, Pairing, Secret,
+    },
     message::{Acceptance, Opening, Reason, Refusal, Terms},
     net::{
         Client, Peer, Stream,
@@ -159,6 +161,10 @@ impl Edge {
             end.handle_clocks(Instant::now(), wall_clock());
             end.is_up()
         })
+    }
+
+    pub fn status(&self) -> LinkStatus {
+        self.handle.0.drive(|end| end.status(Instant::now()))
     }
 
     pub fn network_changed(&self) {

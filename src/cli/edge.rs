@@ -2,9 +2,12 @@
 
 use std::path::PathBuf;
 
+use futures_util::future::OptionFuture;
+
 use super::{
     error::CliResult,
     logging::Logging,
+    parent,
     run::signals::{Signal, Signals},
 };
 use crate::{
@@ -22,6 +25,9 @@ pub struct Edge {
     /// A PEM file of the certificates to accept from the server, in place of the system's roots
     #[arg(long, value_name = "FILE")]
     trust: Option<PathBuf>,
+    /// Exit when the game that starts this command does. PID is that game's process id
+    #[arg(long, value_name = "PID")]
+    parent: Option<u32>,
     #[command(flatten)]
     logging: Logging,
 }
@@ -36,12 +42,18 @@ impl Edge {
         if !listen.scheme.is_web() || listen.scheme.is_tls() {
             return Err(format!("--listen takes a ws:// or http:// address, not {listen}").into());
         }
+        if let Some(pid) = self.parent.filter(|&pid| !parent::is_running(pid)) {
+            return Err(format!("--parent {pid} is not the process that started this one").into());
+        }
         let mut config = Config::edge(&url.server, listen);
         config.proxies[0].tls.trust = self.trust.clone();
         let (_log, mut signals) = (self.logging.start()?, Signals::listen()?);
         let running = app::start(config).await?;
         println!("{}", url.at(&running.addresses()[0]));
-        while matches!(signals.next().await, Signal::Reload | Signal::Upgrade) {}
+        tokio::select! {
+            () = async { while matches!(signals.next().await, Signal::Reload | Signal::Upgrade) {} } => {}
+            Some(()) = OptionFuture::from(self.parent.map(parent::ended)) => {}
+        }
         running.drain(Drain::ON_DEVICE).await;
         Ok(())
     }

@@ -20,11 +20,10 @@ pub(super) async fn write(path: Option<PathBuf>, mut queue: mpsc::UnboundedRecei
     let mut lines = Vec::new();
     while queue.recv_many(&mut lines, LINES_PER_WRITE).await > 0 {
         let (path, lines) = (path.clone(), std::mem::take(&mut lines));
-        let _ = spawn_blocking(move || match path {
-            Some(path) => append_by_priority(&path, lines),
+        match path {
+            Some(path) => drop(spawn_blocking(move || append_by_priority(&path, lines)).await),
             None => log(&lines),
-        })
-        .await;
+        }
     }
 }
 

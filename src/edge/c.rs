@@ -1,14 +1,92 @@
-//! The C interface of [`Edge`]. `tideover.h`, beside this file, states what each caller must uphold.
+//! The C interface. `tideover.h`, beside this file, states what each caller must uphold.
 
 #![expect(unsafe_code, reason = "C passes raw pointers")]
 
+mod log;
+
 use std::{
-    ffi::{CStr, c_char},
+    ffi::{CStr, c_char, c_int},
+    mem::MaybeUninit,
     panic::{AssertUnwindSafe, catch_unwind},
     ptr,
+    time::Duration,
 };
 
-use super::Edge;
+use super::{Carrier, Edge, LinkStatus};
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tideover_wrap(url: *const c_char, buffer: *mut c_char, size: usize) -> c_int {
+    let wrapped = start(|| {
+        // SAFETY: the header asks for a string that ends in NUL.
+        let url = unsafe { text(url, "url")? };
+        let wrapped = super::wrap(url).map_err(|error| error.to_string())?;
+        if buffer.is_null() || wrapped.len() >= size {
+            return Err("`buffer` is too small".into());
+        }
+        Ok(wrapped)
+    });
+    let (Ok(output) | Err(output)) = &wrapped;
+    // SAFETY: the header asks for `size` bytes at `buffer`.
+    unsafe { write(output, buffer, size) };
+    if let Err(cause) = wrapped {
+        tracing::warn!("a URL was not wrapped: {cause}");
+        return -1;
+    }
+    0
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tideover_link_status(
+    url: *const c_char,
+    microseconds: Option<&mut MaybeUninit<u32>>,
+) -> c_int {
+    // SAFETY: the header asks for a string that ends in NUL.
+    let url = unsafe { text(url, "url") }.unwrap_or_default();
+    let (state, round_trip) = match contain(|| super::link_status(url)) {
+        Some(LinkStatus::Direct) | None => (0, Duration::ZERO),
+        Some(LinkStatus::Idle) => (1, Duration::ZERO),
+        Some(LinkStatus::Connecting) => (2, Duration::ZERO),
+        Some(LinkStatus::Up { carrier: Carrier::Udp, round_trip }) => (3, round_trip),
+        Some(LinkStatus::Up { carrier: Carrier::Tcp, round_trip }) => (4, round_trip),
+    };
+    if let Some(microseconds) = microseconds {
+        microseconds.write(round_trip.as_micros().try_into().unwrap_or(u32::MAX));
+    }
+    state
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tideover_use_folder(folder: *const c_char) {
+    log::install();
+    // SAFETY: the header asks for a string that ends in NUL.
+    match unsafe { text(folder, "folder") } {
+        Ok(folder) => super::use_folder(folder),
+        Err(cause) => tracing::warn!("{cause}"),
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tideover_pause() {
+    contain(super::pause);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tideover_resume() {
+    contain(super::resume);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tideover_shutdown() {
+    contain(super::shutdown);
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tideover_read_log(buffer: *mut c_char, size: usize) -> c_int {
+    let Some(line) = log::take_line() else { return 0 };
+    // SAFETY: the header asks for `size` bytes at `buffer`.
+    unsafe { write(&line, buffer, size) };
+    1
+}
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn tideover_start(
@@ -17,25 +95,13 @@ unsafe extern "C" fn tideover_start(
     error: *mut c_char,
     error_size: usize,
 ) -> Option<Box<Edge>> {
-    let start = || {
+    let started = start(|| {
         // SAFETY: the header asks for strings that end in NUL.
         let (config, folder) = unsafe { (text(config, "config")?, text(folder, "folder")?) };
-        without_sigpipe(|| Edge::start(config, folder)).map_err(|error| error.to_string())
-    };
-    let cause = match contain(start) {
-        Some(Ok(edge)) => return Some(Box::new(edge)),
-        Some(Err(cause)) => cause,
-        None => "internal error".into(),
-    };
-    if !error.is_null() && error_size > 0 {
-        let length = cause.floor_char_boundary(error_size - 1);
-        // SAFETY: the header asks for `error_size` bytes at `error`, and this writes no more.
-        unsafe {
-            ptr::copy_nonoverlapping(cause.as_ptr().cast(), error, length);
-            error.add(length).write(0);
-        }
-    }
-    None
+        Edge::start(config, folder).map_err(|error| error.to_string())
+    });
+    // SAFETY: the header asks for `error_size` bytes at `error`.
+    started.map(Box::new).inspect_err(|cause| unsafe { write(cause, error, error_size) }).ok()
 }
 
 #[unsafe(no_mangle)]
@@ -45,12 +111,18 @@ extern "C" fn tideover_port(edge: Option<&Edge>, listener: usize) -> u16 {
 
 #[unsafe(no_mangle)]
 extern "C" fn tideover_network_changed(edge: Option<&Edge>) {
-    contain(|| edge.map(Edge::network_changed));
+    contain(|| edge.map_or_else(super::network_changed, Edge::network_changed));
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn tideover_stop(edge: Option<Box<Edge>>) {
     contain(|| drop(edge));
+}
+
+/// Runs a call that may start the edge's thread.
+fn start<T>(call: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
+    log::install();
+    without_sigpipe(|| contain(call)).unwrap_or_else(|| Err("internal error".into()))
 }
 
 /// A panic that reached C would abort the game.
@@ -67,6 +139,22 @@ unsafe fn text<'a>(pointer: *const c_char, name: &str) -> Result<&'a str, String
     }
     // SAFETY: it is not null, and the rest is the caller's promise.
     unsafe { CStr::from_ptr(pointer) }.to_str().map_err(|_| format!("`{name}` is not UTF-8"))
+}
+
+/// Writes as much of `text` as fits, and a NUL.
+///
+/// # Safety
+///
+/// `buffer` is null, or has room for `size` bytes.
+unsafe fn write(text: &str, buffer: *mut c_char, size: usize) {
+    if !buffer.is_null() && size > 0 {
+        let length = text.floor_char_boundary(size - 1);
+        // SAFETY: this writes no more than `size` bytes.
+        unsafe {
+            ptr::copy_nonoverlapping(text.as_ptr().cast(), buffer, length);
+            buffer.add(length).write(0);
+        }
+    }
 }
 
 /// Unlike a Rust program, a C one dies when it writes to a closed socket. Threads that `spawn`

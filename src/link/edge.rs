@@ -10,8 +10,8 @@ use bytes::Bytes;
 use web_time::Instant;
 
 use super::{
-    Announcement, Carrier, ChannelId, Channels, Command, End, Features, Hello, Limits, Pairing,
-    Rejection, Report, Secret,
+    Announcement, Carrier, ChannelId, Channels, Command, End, Features, Hello, Limits, LinkStatus,
+    Pairing, Rejection, Report, Secret,
     channel::Channel,
     channels::unavailable,
     core::{LinkCore, Role},
@@ -291,6 +291,20 @@ impl EdgeLink {
 
     pub fn is_up(&self) -> bool {
         self.core.stalled_since().is_none()
+    }
+
+    pub fn status(&self, now: Instant) -> LinkStatus {
+        match self.core.report() {
+            Some(Report { carrier, rtt, .. }) if self.is_up() => {
+                LinkStatus::Up { carrier, round_trip: rtt }
+            }
+            _ if !self.core.channels.is_empty() && !self.has_no_origin(now) => {
+                LinkStatus::Connecting
+            }
+            // Direct sessions may well outlive the time for which new ones are not tried on a link.
+            _ if self.no_origin_until.is_some() => LinkStatus::Direct,
+            _ => LinkStatus::Idle,
+        }
     }
 
     /// Whether an origin holds sessions for this edge, so that dialling another would lose them.

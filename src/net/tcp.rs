@@ -21,6 +21,7 @@ const LONGEST_UNACKED: Duration = Duration::from_secs(150);
 const EBADF: i32 = 9;
 
 /// Descriptors left for the store, the admin port and reloads when game traffic has all the rest.
+/// The library leaves a game's descriptors to the game, and so reserves none.
 const RESERVED: u64 = 32;
 
 /// Listens on the host's first address. `::` takes IPv4 as well.
@@ -105,7 +106,7 @@ pub fn is_short_of_descriptors(accepted: &TcpStream) -> bool {
 
 /// How many connections fit in the process's descriptors, if each has another to the server.
 pub fn connection_capacity() -> usize {
-    #[cfg(unix)]
+    #[cfg(all(unix, feature = "server"))]
     if let Ok(limit) = rlimit::Resource::NOFILE.get_soft() {
         return (limit.saturating_sub(3 * RESERVED) / 2).try_into().unwrap_or(usize::MAX);
     }
@@ -113,13 +114,13 @@ pub fn connection_capacity() -> usize {
 }
 
 /// A new socket gets the lowest free number, so all the numbers below it are in use.
-#[cfg(unix)]
+#[cfg(all(unix, feature = "server"))]
 fn leaves_fewer_than(spare: u64, socket: &impl std::os::fd::AsRawFd) -> bool {
     let limit = rlimit::Resource::NOFILE.get_soft().unwrap_or(u64::MAX);
     socket.as_raw_fd() as u64 + spare.min(limit / 2) >= limit
 }
 
-#[cfg(not(unix))]
+#[cfg(not(all(unix, feature = "server")))]
 fn leaves_fewer_than<S>(_spare: u64, _socket: &S) -> bool {
     false
 }

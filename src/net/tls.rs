@@ -1,5 +1,7 @@
 //! TLS settings from PEM files, and handshakes over TCP.
 
+mod platform;
+
 use std::{
     io,
     path::{Path, PathBuf},
@@ -66,10 +68,13 @@ pub fn client_config(
     identity: Option<Identity>,
 ) -> Result<ClientConfig, TlsError> {
     let pinned = trust.map(certificates).transpose()?;
-    let issuers = pinned.clone().unwrap_or_else(|| rustls_native_certs::load_native_certs().certs);
-    let issued = WebPkiServerVerifier::builder_with_provider(roots(issuers), provider())
-        .build()
-        .map_err(|error| trust.map_or(TlsError::NoRoots, |path| blame(path)(error)))?;
+    let issued = match trust.zip(pinned.clone()) {
+        Some((path, issuers)) => {
+            let builder = WebPkiServerVerifier::builder_with_provider(roots(issuers), provider());
+            builder.build().map_err(blame(path))?
+        }
+        None => platform::verifier(provider()).ok_or(TlsError::NoRoots)?,
+    };
     // For a server that insists on it.
     let mut offered = Arc::unwrap_or_clone(provider());
     offered.kx_groups.push(kx_group::SECP384R1);
@@ -161,7 +166,7 @@ fn roots(certificates: Vec<CertificateDer<'static>>) -> Arc<RootCertStore> {
 #[derive(Debug)]
 struct PinnedOrIssued {
     pinned: Vec<CertificateDer<'static>>,
-    issued: Arc<WebPkiServerVerifier>,
+    issued: Arc<dyn ServerCertVerifier>,
 }
 
 impl ServerCertVerifier for PinnedOrIssued {

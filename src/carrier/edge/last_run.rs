@@ -61,10 +61,30 @@ fn claim(folder: &Path, name: Digest) -> io::Result<File> {
     let mut slot = 0;
     loop {
         let file = options.open(folder.join(format!("edge-{name}-{slot}")))?;
-        match file.try_lock() {
+        match try_lock(&file) {
             Ok(()) => return Ok(file),
             Err(TryLockError::WouldBlock) => slot += 1,
             Err(TryLockError::Error(error)) => return Err(error),
         }
+    }
+}
+
+#[cfg(not(target_os = "android"))]
+fn try_lock(file: &File) -> Result<(), TryLockError> {
+    file.try_lock()
+}
+
+/// The standard library of Rust 1.95 has no locks on Android.
+#[cfg(target_os = "android")]
+#[expect(unsafe_code, reason = "it makes one system call")]
+fn try_lock(file: &File) -> Result<(), TryLockError> {
+    let descriptor = std::os::fd::AsRawFd::as_raw_fd(file);
+    // SAFETY: the descriptor is open, and no memory is passed.
+    if unsafe { libc::flock(descriptor, libc::LOCK_EX | libc::LOCK_NB) } == 0 {
+        return Ok(());
+    }
+    match io::Error::last_os_error() {
+        error if error.kind() == io::ErrorKind::WouldBlock => Err(TryLockError::WouldBlock),
+        error => Err(TryLockError::Error(error)),
     }
 }

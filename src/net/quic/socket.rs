@@ -99,7 +99,13 @@ impl Socket {
             segment_size: transmit.segment_size,
             src_ip: transmit.src_ip,
         };
-        self.state.send((&self.io).into(), &transmit)
+        match self.state.try_send((&self.io).into(), &transmit) {
+            Err(error) if error.kind() != io::ErrorKind::WouldBlock => {
+                tracing::debug!("a packet to {} was not sent: {error}", transmit.destination);
+                Ok(())
+            }
+            result => result,
+        }
     }
 }
 
