@@ -98,7 +98,9 @@ impl Protocol {
 
     pub fn new(description: Description) -> Result<Self, DescriptionError> {
         let description = description.merged_with_preset()?;
-        Self::compile(&description, description.export())
+        let protocol = Self::compile(&description, description.export())?;
+        protocol.check_description(&description)?;
+        Ok(protocol)
     }
 
     /// Reads what [`Protocol::exported`] gave, which needs no preset and so no TOML parser.
@@ -137,7 +139,6 @@ impl Protocol {
                 }
             }
         }
-        protocol.check_description(description)?;
         Ok(protocol)
     }
 

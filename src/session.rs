@@ -25,6 +25,7 @@ mod login;
 mod origin_terms;
 mod outbox;
 mod packets;
+pub(crate) mod part;
 mod player;
 mod pushes;
 mod queue;
@@ -69,6 +70,7 @@ use self::{
     login::{Login, LoginResult},
     outbox::Outbox,
     packets::{ReceivedBatch, is_request},
+    part::{HAS_RULES, Part, part},
     pushes::Pushes,
     queue::Retention,
     reconnect::{Next, Reconnect},
@@ -96,14 +98,14 @@ pub struct Session {
     pushes: Pushes,
     outbox: Outbox,
     heartbeats: Option<Box<Heartbeats>>,
-    login: Option<Box<Login>>,
+    login: Option<Part<Login>>,
     login_filter: Option<Box<LoginFilter>>,
-    sequence: Option<Box<SequenceGuard>>,
-    server_acks: Option<Box<ServerAcks>>,
-    handshake: Option<Box<HandshakeLog>>,
-    hold: Option<Box<Hold>>,
-    reconnect: Option<Box<Reconnect>>,
-    deferred_dial: Option<Box<DeferredDial>>,
+    sequence: Option<Part<SequenceGuard>>,
+    server_acks: Option<Part<ServerAcks>>,
+    handshake: Option<Part<HandshakeLog>>,
+    hold: Option<Part<Hold>>,
+    reconnect: Option<Part<Reconnect>>,
+    deferred_dial: Option<Part<DeferredDial>>,
 }
 
 /// Whether the client's next message can be admitted now.
@@ -119,19 +121,23 @@ impl Session {
         let login_filter = setup.terms.as_ref().and_then(LoginFilter::new);
         let mut cx = Context::new(setup, now);
         let presented = match (&rules.player, opening) {
-            (Some(identity), Opening::WebSocket(it)) => identity.presented(&it.target, &it.headers),
+            (Some(identity), Opening::WebSocket(it)) if HAS_RULES => {
+                identity.presented(&it.target, &it.headers)
+            }
             _ => None,
         };
-        let login = Login::new(presented, &cx).map(Box::new);
+        let login = part(|| Login::new(presented, &cx));
         let holds = rules.solo_hold && !cx.linked.client;
         let outlives_connections = holds || rules.reconnect;
         // A client is not read while its messages wait behind a login, which is as if it were away.
         let may_be_away =
             cx.linked.client || cx.linked.server || outlives_connections || login.is_some();
-        let push_envelopes = (rules.client_envelopes.as_ref().filter(|rule| rule.wrap_pushes))
-            .map(|rule| PushEnvelopes::new(rule.format.clone(), cx.rng.random(), holds));
-        let server_acks = (rules.server_envelopes.clone())
-            .map(|rule| Box::new(ServerAcks::new(rule, cx.rng.random())));
+        let push_envelopes = part(|| {
+            let rule = rules.client_envelopes.as_ref().filter(|rule| rule.wrap_pushes)?;
+            Some(PushEnvelopes::new(rule.format.clone(), cx.rng.random(), holds))
+        });
+        let server_acks =
+            part(|| Some(ServerAcks::new(rules.server_envelopes.clone()?, cx.rng.random())));
         let mut session = Self {
             input: ClientInput::new(now),
             calls: Calls::new(outlives_connections, &cx),
@@ -140,18 +146,19 @@ impl Session {
             heartbeats: may_be_away.then(|| Box::new(Heartbeats::new(now))),
             login,
             login_filter,
-            sequence: rules.sequence.is_some().then(Box::default),
+            sequence: part(|| rules.sequence.is_some().then(SequenceGuard::default)),
             server_acks,
-            handshake: outlives_connections
-                .then(|| Box::new(HandshakeLog::new(rules.limits.message))),
-            hold: holds.then(|| Box::new(Hold::new(opening, &cx))),
-            reconnect: rules.reconnect.then(|| Box::new(Reconnect::new(&cx))),
+            handshake: part(|| {
+                outlives_connections.then(|| HandshakeLog::new(rules.limits.message))
+            }),
+            hold: part(|| holds.then(|| Hold::new(opening, &cx))),
+            reconnect: part(|| rules.reconnect.then(|| Reconnect::new(&cx))),
             deferred_dial: None,
             cx,
         };
         let player = presented.and_then(|presented| presented.player);
         session.note_login(player);
-        if session.login.is_none() {
+        if HAS_RULES && session.login.is_none() {
             session.become_player(player);
         }
         session
@@ -173,12 +180,13 @@ impl Session {
             PeerEvent::Back => {
                 let noticed = cx.sides[from].away_since().unwrap_or(now);
                 cx.sides[from].come_back();
-                if from == Side::Client {
+                if HAS_RULES && from == Side::Client {
                     let last_heard = self.input.heard_at();
                     self.calls.handle_outage(Outage { last_heard, noticed, ended: now }, cx);
                     self.credit_outage();
                 }
             }
+            PeerEvent::Linked if !HAS_RULES => {}
             PeerEvent::Linked => {
                 cx.linked[from] = true;
                 self.heartbeats.get_or_insert_with(|| Box::new(Heartbeats::new(now)));
@@ -257,7 +265,7 @@ impl Session {
         if rules.protocol != cx.rules.protocol || beginning(&rules) != beginning(&cx.rules) {
             return;
         }
-        if cx.linked.client && rules.terms() != cx.rules.terms() {
+        if HAS_RULES && cx.linked.client && rules.terms() != cx.rules.terms() {
             cx.sides.client.push(Frame::Terms(Box::new(rules.terms())));
         }
         cx.codec.set_message_limit(rules.limits.message);
@@ -579,7 +587,7 @@ impl Session {
         {
             let player = login::sender_of(packet, login, cx);
             Some(dedup::by_envelope(packet, position, acks.window(), player, cx))
-        } else if route.dedup.is_some() {
+        } else if HAS_RULES && route.dedup.is_some() {
             dedup::by_route(packet, route, login::sender_of(packet, login, cx), cx)
         } else {
             None
@@ -1073,7 +1081,7 @@ impl Session {
     /// Starts the session with no server. It asks for one once its client has spoken.
     pub fn defer_dial(&mut self, now: Instant) {
         self.cx.now = now;
-        self.deferred_dial = Some(Box::new(DeferredDial::new(&mut self.cx)));
+        self.deferred_dial = part(|| Some(DeferredDial::new(&mut self.cx)));
     }
 
     /// Takes the result of an [`Action::Dial`], and says whether the new connection is wanted.

@@ -13,7 +13,10 @@ use super::{
 use crate::{
     message::{Digest, Frame, Message, PeerEvent, PerSide, Reason, Side},
     policy::earliest,
-    session::{Action, Dialled, Rules, Session, Setup},
+    session::{
+        Action, Dialled, Rules, Session, Setup,
+        part::{Part, part},
+    },
 };
 
 /// Frames read from one side before the other gets its turn and the batch is written.
@@ -93,7 +96,7 @@ pub enum Event {
 
 pub struct SessionHost {
     session: Session,
-    dry_run: Option<Box<DryRun>>,
+    dry_run: Option<Part<DryRun>>,
     claims: ClaimOrder,
     /// Only on an edge, whose device may be suspended.
     clock: Option<Box<AwakeClock>>,
@@ -111,7 +114,7 @@ impl SessionHost {
     pub fn new(setup: Setup, prepare: impl FnOnce(&mut Session), now: Instant) -> Self {
         let (mut dry_run, mut rules) = (None, setup.rules.clone());
         if rules.observe {
-            dry_run = Some(Box::new(DryRun::new(Session::new(setup.clone(), now))));
+            dry_run = part(|| Some(DryRun::new(Session::new(setup.clone(), now))));
             rules = Arc::new(rules.pass_through());
         }
         let clock = setup.terms.is_some().then(Box::default);

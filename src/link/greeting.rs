@@ -44,11 +44,15 @@ impl Features {
     pub const PARITY: Self = Self(1);
     /// Packets may be sent more than once. A carrier that would merge the copies leaves it out.
     pub const COPIES: Self = Self(2);
-    /// All that this build has.
-    pub const ALL: Self = Self(Self::PARITY.0 | Self::COPIES.0);
+    /// All that this build has. The tables of parity would add 100 kB to a browser's download.
+    pub const ALL: Self = if cfg!(target_family = "wasm") {
+        Self::COPIES
+    } else {
+        Self(Self::PARITY.0 | Self::COPIES.0)
+    };
 
-    pub fn contains(self, other: Self) -> bool {
-        self.intersection(other) == other
+    pub const fn contains(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
     }
 
     pub fn intersection(self, other: Self) -> Self {

@@ -1,11 +1,11 @@
 //! Reads the balances of the resource guard from the server's messages.
 
-use super::context::Context;
+use super::{context::Context, part::HAS_RULES};
 use crate::protocol::Packet;
 
 /// Notes the balances in a message from the server.
 pub(super) fn observe(packet: &Packet, cx: &mut Context) {
-    for (resource, paths) in &cx.rules.resources {
+    for (resource, paths) in cx.rules.resources.iter().filter(|_| HAS_RULES) {
         if let Some(value) = paths.iter().find_map(|path| cx.codec.field(packet, path)) {
             cx.player.state().balances().observe(resource, value);
         }

@@ -32,6 +32,7 @@ use super::{
     context::Context,
     dedup::Record,
     packets::{is_request, packet_len},
+    part::HAS_RULES,
     rules::Matched,
     send_queue::Entry,
 };
@@ -110,12 +111,14 @@ impl Calls {
         let caller = self.responder.new_caller(&incoming, cx);
         let Incoming { mut packet, route, .. } = incoming;
         let mut call = Call::new(route, Some(caller));
+        let record = record.filter(|_| HAS_RULES);
         let step = match record.map_or(Known::Nothing, |it| self.records.look_up(&it, cx)) {
             Known::Running(key) => {
                 self.join(key, &mut call, cx);
                 return None;
             }
             Known::Decided(decision) => Step::Done(decision),
+            Known::Nothing if !HAS_RULES => Step::Done(Decision::Run),
             Known::Nothing => call.start_admission(&packet, record, cx),
         };
         let question = match step {
@@ -329,7 +332,9 @@ impl Calls {
                 packet = self.reserve_id(key, &mut call, packet, cx);
             }
             call.replies_due += 1;
-            call.plan_retry(&packet, cx);
+            if HAS_RULES {
+                call.plan_retry(&packet, cx);
+            }
             self.table.put(key, call);
         } else {
             self.records.settle(&mut call, Settlement::Executed, cx);

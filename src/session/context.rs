@@ -9,6 +9,7 @@ use super::{
     action::{Action, LONGEST_PAYLOAD},
     closing::Closing,
     origin_terms::OriginTerms,
+    part::HAS_RULES,
     player::CurrentPlayer,
     queue::release_if_drained,
     rules::{Matched, Rules},
@@ -63,7 +64,7 @@ impl Context {
             linked: PerSide { client: linked, server: origin.is_some() },
             origin,
             reports_payloads: false,
-            path: Digest::of(path),
+            path: if HAS_RULES { Digest::of(path) } else { Digest([0; _]) },
             player: CurrentPlayer::new(address),
             sides: PerSide::default(),
             send_queue: SendQueue::default(),
@@ -73,11 +74,14 @@ impl Context {
     }
 
     pub fn emit(&mut self, action: Action) {
-        self.actions.push_back(action);
+        // A page has no store and keeps no reports.
+        if HAS_RULES {
+            self.actions.push_back(action);
+        }
     }
 
     pub fn poll_action(&mut self) -> Option<Action> {
-        let action = self.actions.pop_front()?;
+        let action = self.actions.pop_front_if(|_| HAS_RULES)?;
         release_if_drained(&mut self.actions);
         Some(action)
     }

@@ -4,6 +4,7 @@ use super::{
     acks::PushEnvelopes,
     context::Context,
     packets::frames_of,
+    part::{HAS_RULES, Part, part},
     queue::{Class, FrameQueue, Retention},
     undelivered,
 };
@@ -16,13 +17,13 @@ use crate::{
 #[derive(Debug)]
 pub(super) struct Pushes {
     /// The pushes that wait for the client's return.
-    held: Option<Box<FrameQueue>>,
-    envelopes: Option<Box<PushEnvelopes>>,
+    held: Option<Part<FrameQueue>>,
+    envelopes: Option<Part<PushEnvelopes>>,
 }
 
 impl Pushes {
-    pub fn new(envelopes: Option<PushEnvelopes>) -> Self {
-        Self { held: None, envelopes: envelopes.map(Box::new) }
+    pub fn new(envelopes: Option<Part<PushEnvelopes>>) -> Self {
+        Self { held: None, envelopes }
     }
 
     pub fn push(&mut self, push: Packet, cx: &mut Context) {
@@ -49,7 +50,8 @@ impl Pushes {
     /// Starts to keep pushes, beginning with those that were queued for the lost connection. The
     /// replies among them mean nothing on another, and are reported as lost.
     pub fn hold(&mut self, unsent: FrameQueue, cx: &mut Context) {
-        let held = self.held.get_or_insert_default();
+        self.held = self.held.take().or_else(|| part(|| Some(FrameQueue::default())));
+        let Some(held) = &mut self.held else { return };
         held.start_thinning();
         let mut lost = Vec::new();
         for (class, frames) in unsent.into_messages() {
@@ -65,11 +67,11 @@ impl Pushes {
 
     /// Sends a returned client what it has missed.
     pub fn release(&mut self, cx: &mut Context) {
-        let Some(held) = self.held.take() else { return };
+        let Some(mut held) = self.held.take() else { return };
         if let Some(envelopes) = &self.envelopes {
             envelopes.resend(cx);
         }
-        for (class, frames) in held.into_messages() {
+        for (class, frames) in std::mem::take(&mut *held).into_messages() {
             if let Class::Push(retention) = class {
                 self.send(frames, retention, cx);
             }
@@ -108,7 +110,7 @@ impl Pushes {
 
 /// What a push's route allows while the client is away or behind.
 pub(super) fn retention_of(push: &Packet, cx: &Context) -> Retention {
-    if cx.rules.routes.is_empty() {
+    if !HAS_RULES || cx.rules.routes.is_empty() {
         return Retention::Keep;
     }
     let route = cx.route_of(push);

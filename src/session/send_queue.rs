@@ -8,6 +8,7 @@ use web_time::Instant;
 use super::{
     action::CallKey,
     packets::{ReceivedBatch, packet_len},
+    part::HAS_RULES,
     queue::{ITEM_OVERHEAD, release_if_drained},
     rules::Matched,
 };
@@ -106,7 +107,8 @@ impl SendQueue {
         now: Instant,
     ) -> Option<Item> {
         for entry in self.items.front_mut()?.0.entries_mut() {
-            if let Some(limit) = entry.throttle.as_ref().and_then(|route| route.rate)
+            if HAS_RULES
+                && let Some(limit) = entry.throttle.as_ref().and_then(|route| route.rate)
                 && is_wanted(entry)
                 && let Err(wait) = player().take(limit, now)
             {

@@ -4,6 +4,7 @@ use super::{
     action::{Action, Undelivered},
     context::Context,
     packets::is_request,
+    part::HAS_RULES,
 };
 use crate::{
     message::{Frame, Outcome, Reason, Side},
@@ -30,6 +31,9 @@ pub(super) fn describe(
     outcome: Outcome,
     cx: &Context,
 ) -> Option<Undelivered> {
+    if !HAS_RULES {
+        return None;
+    }
     let is_missed = |packet: &Packet| {
         let is_answered = to == Side::Server && is_request(packet);
         !(is_answered || packet.kind.is_heartbeat() || packet.kind == Kind::Handshake)

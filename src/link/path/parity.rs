@@ -11,7 +11,10 @@ use raptorq::{
     SourceBlockEncoder,
 };
 
-use crate::link::envelope::Parity;
+use crate::link::{Features, envelope::Parity};
+
+/// Where this is false, the compiler leaves RaptorQ out.
+const IS_BUILT: bool = Features::ALL.contains(Features::PARITY);
 
 /// The most packets in a group, and the most parity packets for one.
 pub const LARGEST_GROUP: usize = 16;
@@ -42,6 +45,9 @@ impl Group {
 
 /// The first `count` parity symbols of a group with these bodies.
 pub fn encode(bodies: &[impl AsRef<[u8]>], count: usize) -> Vec<Vec<u8>> {
+    if !IS_BUILT {
+        return Vec::new();
+    }
     let size = LENGTH + bodies.iter().map(|body| body.as_ref().len()).max().unwrap_or(0);
     let symbols: Vec<_> = bodies.iter().map(|body| symbol(body.as_ref(), size)).collect();
     let encoder = SourceBlockEncoder::new(0, &layout(bodies.len(), size), &symbols.concat());
@@ -110,7 +116,7 @@ impl ParityDecoder {
         let missing = group.numbers().filter(|&number| self.body(number).is_none()).count();
         let rebuilt = match missing {
             0 => Some(Vec::new()),
-            _ if missing <= symbols.len() => self.decode(group, symbols),
+            _ if IS_BUILT && missing <= symbols.len() => self.decode(group, symbols),
             _ => None,
         };
         if let (Some(_), Some(last)) = (&rebuilt, group.numbers().last()) {

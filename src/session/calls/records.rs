@@ -15,6 +15,7 @@ use crate::{
         action::{Action, CallKey},
         context::Context,
         dedup::{Place, Record},
+        part::{HAS_RULES, Part, part},
     },
 };
 
@@ -22,7 +23,7 @@ use crate::{
 pub(super) struct Records {
     cache: ReplyCache,
     /// This exists once a reply has been sent whose record must know whether it arrived.
-    deliveries: Option<Box<Deliveries>>,
+    deliveries: Option<Part<Deliveries>>,
     last_outage: Option<Box<Outage>>,
     /// How many claims in the store this session has won and not yet settled.
     open_claims: usize,
@@ -77,7 +78,7 @@ impl Records {
         reply: &Packet,
         cx: &mut Context,
     ) -> Option<RecordName> {
-        let name = call.record.as_ref()?.name;
+        let name = call.record.as_ref().filter(|_| HAS_RULES)?.name;
         if call.route.release.as_ref().is_some_and(|release| cx.codec.matches(reply, release)) {
             self.settle(call, Settlement::Released, cx);
             return None;
@@ -92,7 +93,7 @@ impl Records {
     }
 
     pub fn settle(&mut self, call: &mut Call, settlement: Settlement, cx: &mut Context) {
-        let Some(record) = call.record.take() else { return };
+        let Some(record) = call.record.take_if(|_| HAS_RULES) else { return };
         let OpenRecord { name, admission } = *record;
         let Some(mut admission) = admission else {
             return self.cache.settle(&name.claim, settlement, cx.rules.limits.cache, cx.now);
@@ -124,7 +125,9 @@ impl Records {
             _ if call.is_streaming => now,
             _ => caller.started,
         };
-        self.deliveries.get_or_insert_with(|| Box::new(Deliveries::new(cx.rng.random())));
+        if self.deliveries.is_none() {
+            self.deliveries = part(|| Some(Deliveries::new(cx.rng.random())));
+        }
         self.update_deliveries(cx, |deliveries| deliveries.reply_sent(claim, asked, now));
     }
 
@@ -147,11 +150,13 @@ impl Records {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.cache.next_sweep()
+        HAS_RULES.then(|| self.cache.next_sweep())?
     }
 
     pub fn handle_timeout(&mut self, now: Instant) {
-        self.cache.sweep(now);
+        if HAS_RULES {
+            self.cache.sweep(now);
+        }
     }
 
     pub fn bytes(&self) -> usize {

@@ -15,6 +15,7 @@ use crate::{
         action::{Action, Report, Verdict},
         context::Context,
         packets::is_request,
+        part::{HAS_RULES, Part, part},
         pushes,
         rules::Matched,
         sequence,
@@ -34,7 +35,7 @@ pub struct Incoming {
 #[derive(Debug)]
 pub(super) struct Responder {
     pub batches: Batches,
-    pub acks: Option<Box<ClientAcks>>,
+    pub acks: Option<Part<ClientAcks>>,
     order: Option<Box<AnswerOrder>>,
     /// How many client connections a held session has lost.
     connection: u32,
@@ -44,7 +45,7 @@ impl Responder {
     pub fn new(cx: &Context) -> Self {
         Self {
             batches: Batches::default(),
-            acks: cx.rules.client_envelopes.clone().map(|rule| Box::new(ClientAcks::new(rule))),
+            acks: part(|| cx.rules.client_envelopes.clone().map(ClientAcks::new)),
             order: cx.rules.protocol.matches_by_order().then(Box::default),
             connection: 0,
         }
@@ -174,7 +175,8 @@ impl Responder {
         if !is_present {
             return;
         }
-        let mut answer = answer.map(|it| sequence::write_number(it, caller.sequence_number, cx));
+        let number = caller.sequence_number.filter(|_| HAS_RULES);
+        let mut answer = answer.map(|it| sequence::write_number(it, number, cx));
         if let (Some(turn), Some(order), Some(to)) = (caller.turn, &mut self.order, &caller.address)
         {
             return order.answer(to.id(), turn, answer, |it| cx.sides.client.push_packet(it));
