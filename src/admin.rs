@@ -3,9 +3,14 @@
 mod access;
 mod api;
 pub mod client;
+mod health;
+mod history;
+mod page;
 mod predecessors;
 mod prometheus;
+mod query;
 mod response;
+mod routes;
 
 use std::{
     convert::Infallible,
@@ -30,8 +35,9 @@ use tokio_util::sync::CancellationToken;
 
 use self::{
     access::Denial,
+    health::Health,
     prometheus::Exporter,
-    response::{Response, content, text},
+    response::{Response, content, json, text},
 };
 use crate::{
     app::{Proxy, StartError, Status},
@@ -59,6 +65,7 @@ pub struct Admin {
     exporter: Exporter,
     status: OnceLock<Status>,
     for_successors: OnceLock<Registration>,
+    health: Health,
     drain_asked: AtomicBool,
     drain: Notify,
 }
@@ -80,6 +87,7 @@ impl Admin {
             exporter: Exporter::install()?,
             status: OnceLock::new(),
             for_successors: OnceLock::new(),
+            health: Health::default(),
             drain_asked: AtomicBool::new(false),
             drain: Notify::new(),
         });
@@ -114,6 +122,11 @@ impl Admin {
         self.token.send_replace(token);
     }
 
+    /// Says why the changed file was rejected, or that it was not.
+    pub fn set_config_fault(&self, fault: Option<String>) {
+        *self.health.config_fault.lock() = fault;
+    }
+
     /// Waits for `POST /drain`.
     pub async fn drain_requested(&self) {
         self.drain.notified().await;
@@ -134,7 +147,7 @@ impl Admin {
     async fn serve(self: Arc<Self>, stream: Stream, caller: Caller, replaced: CancellationToken) {
         let (admin, replaced) = (&self, &replaced);
         let answer = service_fn(|request: Request<Incoming>| async move {
-            let mut response = admin.answer(request.map(drop), caller).await;
+            let mut response = admin.answer(request, caller).await;
             if replaced.is_cancelled() {
                 response
                     .headers_mut()
@@ -154,7 +167,9 @@ impl Admin {
         }
     }
 
-    async fn answer(&self, request: Request<()>, caller: Caller) -> Response {
+    async fn answer(&self, request: Request<Incoming>, caller: Caller) -> Response {
+        let (head, body) = request.into_parts();
+        let request = Request::from_parts(head, ());
         let reading = matches!(*request.method(), Method::GET | Method::HEAD);
         match request.uri().path() {
             "/healthz" if reading => text(StatusCode::OK, "ok"),
@@ -176,12 +191,15 @@ impl Admin {
             {
                 refuse(denial)
             }
-            "/" if reading => {
-                content("text/html; charset=utf-8", include_str!("admin/status.html"))
-            }
-            "/status.js" if reading => {
-                content("text/javascript; charset=utf-8", include_str!("admin/status.js"))
-            }
+            path if reading && let Some(file) = page::file(path) => file,
+            "/status" if reading => match self.status.get() {
+                Some(status) => json(Ok(self.health.report(status).await)),
+                None => text(StatusCode::SERVICE_UNAVAILABLE, "starting"),
+            },
+            "/history" if request.method() == Method::POST => match self.status.get() {
+                Some(status) => json(history::search(status, request.map(|()| body)).await),
+                None => text(StatusCode::SERVICE_UNAVAILABLE, "starting"),
+            },
             "/drain" if request.method() == Method::POST => {
                 self.drain_asked.store(true, Relaxed);
                 let mut response = text(StatusCode::ACCEPTED, "draining");

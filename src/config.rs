@@ -15,6 +15,7 @@ mod file;
 mod game_url;
 mod guards;
 mod hints;
+mod history;
 mod http;
 #[cfg(feature = "server")]
 mod jwt;
@@ -41,6 +42,8 @@ pub use edges::Edges;
 pub use endpoint::{Endpoint, Scheme};
 pub use file::Config;
 pub use game_url::GameUrl;
+pub use history::{AccountSource, History};
+pub use http::checked_pattern as http_pattern;
 pub use life_cycle::{Drain, UpgradeLimits};
 pub use limits::Limits;
 pub use live::Live;

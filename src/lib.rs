@@ -15,6 +15,8 @@ pub mod session;
 #[cfg(not(target_family = "wasm"))]
 mod accept;
 #[cfg(feature = "server")]
+pub mod activity;
+#[cfg(feature = "server")]
 pub mod admin;
 #[cfg(not(target_family = "wasm"))]
 pub mod app;

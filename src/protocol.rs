@@ -67,6 +67,7 @@ pub struct Protocol {
     shapes: Vec<Shape>,
     routes: Routes,
     dictionary: Option<LastDictionary>,
+    declined: Vec<Condition>,
     batches: bool,
     hold: Option<Safety>,
     reconnect: Option<Safety>,
@@ -119,6 +120,7 @@ impl Protocol {
             format: description.format.map(Format::from),
             routes: Routes::new(description),
             dictionary: (description.pomelo_dictionary == Some(true)).then(LastDictionary::default),
+            declined: description.declined.clone(),
             batches: description.batches.unwrap_or(false),
             hold: description.hold.clone(),
             reconnect: description.reconnect.clone(),
@@ -314,6 +316,9 @@ impl Protocol {
         }
         for path in description.echo.iter().flat_map(|paths| &paths.0) {
             self.check_field(path).map_err(|error| error.under(["echo".into()]))?;
+        }
+        for path in description.declined.iter().flat_map(Condition::paths) {
+            self.check_field(path).map_err(|error| error.under(["declined".into()]))?;
         }
         for (name, path) in &description.fields {
             self.check_field(path).map_err(|error| error.under(["fields".into(), name.clone()]))?;

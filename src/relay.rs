@@ -103,6 +103,7 @@ pub async fn open(
     if let Some(server) = server {
         task.io.attach_server(server);
     }
+    task.watch(&opening);
     let rules = task.rules().clone();
     acceptance.terms = client.is_linked().then(|| rules.terms());
     task.io.resume = rules.solo_hold.then(|| Box::new(Resumable::new(&acceptance.headers)));

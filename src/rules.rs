@@ -12,12 +12,13 @@ mod players;
 mod rate;
 mod route;
 mod spend;
+mod watch;
 
 pub use self::{
     admission::{Admission, Decision, LATE_REPLY_WAIT, RecordName, Step},
     deliveries::{ConnectionEnd, Deliveries, Outage},
     guards::{Guards, Rejection},
-    identity::{Identity, KeyFetch, PlayerSource, Presented, SecretPlace, TokenVerifier},
+    identity::{Identity, KeyFetch, PlayerSource, Presented, SecretPlace, TokenVerifier, token_in},
     players::{Player, Players},
     rate::RateCheck,
     route::{
@@ -25,4 +26,5 @@ pub use self::{
         Route, Window,
     },
     spend::{Balances, Spend},
+    watch::{ReplyKind, RequestEvent, RequestWatcher, Watched},
 };

@@ -40,6 +40,7 @@ mod side;
 #[cfg(test)]
 mod testing;
 mod undelivered;
+mod watcher;
 
 use std::sync::Arc;
 
@@ -55,6 +56,7 @@ pub use self::{
     rules::{ClientEnvelopes, Issuer, Limits, Matched, Retry, Rules, Sequence, ServerEnvelopes},
     sequence_record::{SequenceCheck, SequenceUpdate},
     setup::{Setup, Shared},
+    watcher::SessionWatcher,
 };
 use self::{
     acks::{FromClient, PushEnvelopes, ServerAcks},
@@ -169,6 +171,9 @@ impl Session {
     pub fn handle_event(&mut self, from: Side, event: PeerEvent, now: Instant) {
         let cx = &mut self.cx;
         cx.now = now;
+        if let (Side::Client, Some(watcher)) = (from, &mut cx.watcher) {
+            watcher.client_event(&event, now);
+        }
         match event {
             PeerEvent::Frame(frame) => self.handle_frame(from, frame),
             PeerEvent::Away => {
@@ -274,6 +279,10 @@ impl Session {
         if !self.outbox.is_open() {
             self.outbox.open(cx);
         }
+    }
+
+    pub fn set_watcher(&mut self, watcher: Box<dyn SessionWatcher>) {
+        self.cx.watcher = Some(watcher);
     }
 
     /// Makes the reports of failures carry the start of the message.
@@ -507,7 +516,8 @@ impl Session {
             if let Some(log) = &mut self.handshake {
                 log.record_from_client(&packet, None);
             }
-            return Some(Entry::new(packet, None));
+            let watched = cx.watch_unrouted(&packet);
+            return Some(Entry { watched, ..Entry::new(packet, None) });
         }
         if has_routes && !packet.has_shape() {
             let reason = if cx.codec.reads(packet.message.format) {
@@ -674,7 +684,7 @@ impl Session {
 
     /// Tells the parts that an entry is being written, and returns its packet unless it is no
     /// longer wanted.
-    fn write(&mut self, Entry { mut packet, call, durable, .. }: Entry) -> Option<Packet> {
+    fn write(&mut self, Entry { mut packet, call, durable, watched, .. }: Entry) -> Option<Packet> {
         let cx = &mut self.cx;
         if let Some(id) = durable {
             if !self.outbox.contains(id, cx.now) {
@@ -687,6 +697,9 @@ impl Session {
         }
         if let Some(reconnect) = &mut self.reconnect {
             reconnect.note_written(&packet, call, cx);
+        }
+        if let (Some(watcher), Some((watched, route))) = (&mut cx.watcher, watched) {
+            watcher.sent(watched, &packet, route, cx.now);
         }
         Some(packet)
     }
@@ -786,6 +799,9 @@ impl Session {
             }
         }
         if let (Kind::Reply | Kind::StreamItem, Some(id)) = (packet.kind, &packet.id) {
+            if let Some(watcher) = &mut self.cx.watcher {
+                watcher.replied(&packet, &self.cx.codec, self.cx.now);
+            }
             let Some(key) = self.calls.find(id) else {
                 return self.calls.passes_unknown_replies().then_some(packet);
             };
@@ -997,6 +1013,9 @@ impl Session {
     fn detach_client(&mut self) {
         self.note_client_connection_ended(ConnectionEnd::Failed);
         let cx = &mut self.cx;
+        if let Some(watcher) = &mut cx.watcher {
+            watcher.client_event(&PeerEvent::Frame(Frame::Close(Close::Abrupt)), cx.now);
+        }
         let unsent = cx.sides.client.detach(cx.now);
         self.pushes.hold(unsent, cx);
         self.calls.handle_client_lost();
@@ -1496,6 +1515,7 @@ impl Session {
             + self.cx.codec.buffered_bytes()
             + self.input.bytes()
             + self.outbox.bytes()
+            + self.cx.watcher.as_ref().map_or(0, |watcher| watcher.memory_bytes())
             + self.login.as_ref().map_or(0, |login| login.bytes())
     }
 }

@@ -138,6 +138,17 @@ impl Store {
         self.values.health().is_ready()
     }
 
+    /// Why requests that need the store are refused at present, if they are.
+    pub fn fault(&self) -> Option<String> {
+        let is_full = self.values.backend().space().is_nearly_full();
+        self.values.health().fault().or_else(|| is_full.then(|| StoreError::Full.to_string()))
+    }
+
+    /// Whether there is room for values that no request needs.
+    pub fn has_spare_room(&self) -> bool {
+        self.values.backend().space().has_spare_room()
+    }
+
     /// Names this process to the store's other users.
     pub fn owner(&self) -> u128 {
         self.claims.owner()

@@ -4,5 +4,6 @@ pub mod journal;
 pub mod log;
 pub mod metrics;
 mod unprotected;
+pub mod watch;
 
 pub use unprotected::unprotected;

@@ -1,12 +1,16 @@
 //! The admin API: sessions, the outcomes of requests, and the trace.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use http::{Request, StatusCode};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::response::{Response, content, text};
+use super::{
+    query::{Answer, Query},
+    response::{self, Response},
+    routes,
+};
 use crate::{
     app::Proxy,
     message::{Digest, Outcome, Reason},
@@ -20,8 +24,6 @@ pub const PAGE: usize = 1000;
 /// A session answers in its next turn. Only one that is still being opened takes this long.
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(2);
 
-type Answer<T = Value> = Result<T, (StatusCode, String)>;
-
 pub async fn answer(request: &Request<()>, proxies: &[Proxy]) -> Response {
     let query = request.uri().query().unwrap_or_default();
     let path: Vec<_> = request.uri().path().split('/').skip(1).collect();
@@ -29,15 +31,13 @@ pub async fn answer(request: &Request<()>, proxies: &[Proxy]) -> Response {
         ("GET", ["sessions"]) => list_sessions(proxies, query).await,
         ("GET", ["sessions", number]) => inspect_session(proxies, number).await,
         ("DELETE", ["sessions", number]) => end_session(proxies, number),
+        ("GET", ["routes"]) => routes::list(proxies, query),
         ("GET", ["requests"]) => find_requests(proxies, query),
         ("PUT", ["trace"]) => set_trace(proxies, query),
         ("DELETE", ["trace"]) => set_trace(proxies, ""),
         _ => Err((StatusCode::NOT_FOUND, "there is no such method and path".into())),
     };
-    match answer {
-        Ok(value) => content("application/json", format!("{value:#}\n")),
-        Err((status, cause)) => text(status, &cause),
-    }
+    response::json(answer)
 }
 
 async fn list_sessions(proxies: &[Proxy], query: &str) -> Answer {
@@ -180,37 +180,4 @@ fn entry_json(entry: &Entry) -> Value {
         "seconds": entry.elapsed.as_secs_f64(),
         "tries": entry.tries,
     })
-}
-
-struct Query(BTreeMap<String, String>);
-
-impl Query {
-    /// A misspelt filter is an error, since ignoring it would show the wrong players.
-    fn parse(query: &str, known: &[&str]) -> Answer<Self> {
-        let query = Self(url::form_urlencoded::parse(query.as_bytes()).into_owned().collect());
-        if query.0.keys().all(|name| known.contains(&name.as_str())) {
-            return Ok(query);
-        }
-        Err((StatusCode::BAD_REQUEST, format!("the parameters here are {}", known.join(", "))))
-    }
-
-    fn get<T>(
-        &self,
-        name: &str,
-        kind: &str,
-        parse: impl FnOnce(&str) -> Option<T>,
-    ) -> Answer<Option<T>> {
-        let invalid = || (StatusCode::BAD_REQUEST, format!("`{name}` must be {kind}"));
-        self.0.get(name).map(|text| parse(text).ok_or_else(invalid)).transpose()
-    }
-
-    fn session(&self, name: &str) -> Answer<Option<u64>> {
-        self.get(name, "a session's number", |text| text.parse().ok())
-    }
-
-    fn player(&self) -> Answer<Option<u64>> {
-        let hash =
-            |text: &str| if text.len() == 16 { u64::from_str_radix(text, 16).ok() } else { None };
-        self.get("player", "the 16 hex digits that /sessions and the log show, not a secret", hash)
-    }
 }

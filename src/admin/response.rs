@@ -4,6 +4,8 @@ use bytes::Bytes;
 use http::{HeaderValue, StatusCode, header};
 use http_body_util::Full;
 
+use super::query::Answer;
+
 /// The page runs its own script and nothing else.
 const PAGE_POLICY: &str =
     "default-src 'self'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'";
@@ -21,6 +23,13 @@ pub fn content(kind: &'static str, body: impl Into<Bytes>) -> Response {
         response.headers_mut().insert(name, HeaderValue::from_static(value));
     }
     response
+}
+
+pub fn json(answer: Answer) -> Response {
+    match answer {
+        Ok(value) => content("application/json", format!("{value:#}\n")),
+        Err((status, cause)) => text(status, &cause),
+    }
 }
 
 pub fn text(status: StatusCode, line: &str) -> Response {

@@ -11,6 +11,8 @@ use rustls::ServerConfig;
 use tokio::task::JoinSet;
 
 use super::{listener::Listener, resources::Resources};
+#[cfg(feature = "server")]
+use crate::activity::Activity;
 use crate::{
     accept::Acceptor,
     carrier::{Origin, OriginContext},
@@ -27,6 +29,8 @@ pub struct Proxy {
     settings: Live<config::Proxy>,
     upstream: Arc<Upstream>,
     reporter: Arc<Reporter>,
+    #[cfg(feature = "server")]
+    activity: Option<Arc<Activity>>,
     listener: Arc<Listener>,
     origin: Origin,
     link_tls: Option<Live<ServerConfig>>,
@@ -55,7 +59,15 @@ impl Proxy {
         let (budget, state) = (&rules.shared.retry_budget, &resources.config.state);
         let upstream = Arc::new(Upstream::start(&first, budget, state, memory)?);
         let dead_letters = resources.dead_letters.clone();
-        let reporter = Arc::new(Reporter { dead_letters, journal: Journal::default() });
+        #[cfg(feature = "server")]
+        let activity = (resources.config.admin.is_some()).then(|| {
+            Activity::new(rules.shared.scope, &settings, resources.history.clone(), memory)
+        });
+        let watchers = cfg_select! {
+            feature = "server" => activity.clone().map(|activity| activity as _),
+            _ => None,
+        };
+        let reporter = Arc::new(Reporter { dead_letters, journal: Journal::default(), watchers });
         let sessions = Arc::new(SessionContext::start(
             settings.clone(),
             upstream.clone(),
@@ -109,6 +121,8 @@ impl Proxy {
             settings,
             upstream,
             reporter,
+            #[cfg(feature = "server")]
+            activity,
             listener,
             origin,
             link_tls: link_tls(&first)?.map(Live::new),
@@ -125,6 +139,12 @@ impl Proxy {
 
     pub fn sessions(&self) -> &Sessions {
         self.listener.sessions.sessions()
+    }
+
+    /// There is none without an admin port.
+    #[cfg(feature = "server")]
+    pub fn activity(&self) -> Option<&Activity> {
+        self.activity.as_deref()
     }
 
     pub fn journal(&self) -> &Journal {

@@ -4,6 +4,8 @@
 use std::sync::Arc;
 
 use super::{error::StartError, inheritance::Inheritance};
+#[cfg(feature = "server")]
+use crate::activity::history::History;
 use crate::{
     cluster::Cluster,
     config::{Config, Proxy, State},
@@ -19,6 +21,9 @@ pub(super) struct Resources {
     pub dry_run_store: Store,
     pub memory: Arc<Memory>,
     pub dead_letters: Arc<DeadLetters>,
+    /// It is kept only where an admin port can search it.
+    #[cfg(feature = "server")]
+    pub history: Option<Arc<History>>,
     pub cluster: Option<Arc<Cluster>>,
     pub ports: Ports,
     pub shutdown: Shutdown,
@@ -54,6 +59,9 @@ impl Resources {
         }
         Ok(Self {
             dead_letters: Arc::new(DeadLetters::start(&config.reports, &memory)?),
+            #[cfg(feature = "server")]
+            history: (config.admin.is_some() && !config.history.keep.is_zero())
+                .then(|| History::start(config.history, &store, &memory)),
             cluster,
             ports,
             shutdown,
@@ -70,6 +78,11 @@ impl Resources {
         let changes = [
             ("`state`", new.state != old.state),
             ("`state_limit`", new.state_limit != old.state_limit && new.state != State::Memory),
+            (
+                "[history]",
+                new.history.keep != old.history.keep
+                    || new.history.size != old.history.size && new.state_limit == old.state_limit,
+            ),
             ("[reports]", new.reports != old.reports),
             ("[fleet]", new.fleet != old.fleet),
         ];
@@ -84,6 +97,12 @@ impl Resources {
     }
 
     pub async fn flush(&self) {
-        tokio::join!(self.store.flush(), self.dead_letters.flush());
+        let history = async {
+            #[cfg(feature = "server")]
+            if let Some(history) = &self.history {
+                history.flush().await;
+            }
+        };
+        tokio::join!(self.store.flush(), self.dead_letters.flush(), history);
     }
 }

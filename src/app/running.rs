@@ -11,6 +11,8 @@ use tokio_util::sync::CancellationToken;
 use super::{
     error::StartError, inheritance::Inheritance, names, proxy::Proxy, resources::Resources,
 };
+#[cfg(feature = "server")]
+use crate::activity::history::History;
 use crate::{
     cluster::Cluster,
     config::{Config, Drain, Endpoint, Scheme},
@@ -39,7 +41,9 @@ pub struct Status {
     pub proxies: Arc<[Proxy]>,
     pub memory: Arc<Memory>,
     pub cluster: Option<Arc<Cluster>>,
-    store: Store,
+    pub store: Store,
+    #[cfg(feature = "server")]
+    pub history: Option<Arc<History>>,
     /// These are the rules at the start, until a reload has replaced them.
     first_rules: Vec<Weak<Rules>>,
     leaving: CancellationToken,
@@ -113,6 +117,8 @@ impl Running {
             memory: self.resources.memory.clone(),
             cluster: self.resources.cluster.clone(),
             store: self.resources.store.clone(),
+            #[cfg(feature = "server")]
+            history: self.resources.history.clone(),
             first_rules: self
                 .proxies
                 .iter()
@@ -221,9 +227,13 @@ impl Drop for Running {
 }
 
 impl Status {
+    pub fn is_draining(&self) -> bool {
+        self.leaving.is_cancelled()
+    }
+
     /// The error says why the process should get no new clients.
     pub async fn readiness(&self) -> Result<(), &'static str> {
-        if self.leaving.is_cancelled() {
+        if self.is_draining() {
             return Err("draining");
         }
         self.startup()?;

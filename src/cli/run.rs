@@ -202,6 +202,9 @@ impl<'a> Process<'a> {
         self.watch.acknowledge();
         let result = self.try_reload();
         metrics::config_valid().set(u8::from(result.is_ok()));
+        if let Some(admin) = &self.admin {
+            admin.set_config_fault(result.as_ref().err().map(ToString::to_string));
+        }
         match result {
             Ok(()) => info!("configuration reloaded"),
             Err(cause) => error!("the old configuration stays: {cause}"),

@@ -6,10 +6,11 @@ use schemars::{JsonSchema, schema_for};
 use serde::Deserialize;
 
 use super::{
-    Admin, ConfigError, Drain, Endpoint, Fleet, Proxy, Reports,
+    Admin, ConfigError, Drain, Endpoint, Fleet, History, Proxy, Reports,
     admin::AdminTable,
     diagnostic::{At, Mistake, optional},
     environment::{self, Lookup},
+    history::HistoryTable,
     life_cycle::{DrainKey, UpgradeLimits, UpgradeTable},
     limits::LimitsTable,
     proxy::ProxyTable,
@@ -28,6 +29,7 @@ pub struct Config {
     pub state: State,
     /// A folder or memory may hold this many bytes of records.
     pub state_limit: u64,
+    pub history: History,
     pub reports: Reports,
     pub fleet: Option<Fleet>,
     pub drain: Drain,
@@ -70,6 +72,7 @@ impl Config {
             state: State::Memory,
             // An edge keeps no records.
             state_limit: 0,
+            history: History::default(),
             reports: Reports::default(),
             fleet: None,
             drain: Drain::ON_DEVICE,
@@ -109,6 +112,8 @@ pub(super) struct FileTable {
     /// How much a folder or memory may hold. The defaults are "4GiB" and "256MiB".
     state_limit: Option<At<Size>>,
     #[serde(default)]
+    history: HistoryTable,
+    #[serde(default)]
     reports: ReportsTable,
     fleet: Option<FleetTable>,
     /// How long a shutdown waits for pending requests, or a table of its stages.
@@ -147,11 +152,23 @@ impl FileTable {
         let upgrade = self.upgrade.build();
         let memory = self.memory.map(|size| size.0);
         let state_limit = state.limit(&self.state_limit, memory)?;
+        let history = self.history.build(&state, state_limit)?;
         let reports = self.reports.build(&state, folder)?;
         let fleet = self.fleet.as_ref().map(|fleet| fleet.build(&state)).transpose()?;
         let in_memory = if state == State::Memory { state_limit as usize } else { 0 };
         let memory = memory.unwrap_or(DEFAULT_MEMORY.max(in_memory.saturating_mul(2)));
-        Ok(Config { memory, state, state_limit, reports, fleet, drain, upgrade, admin, proxies })
+        Ok(Config {
+            memory,
+            state,
+            state_limit,
+            history,
+            reports,
+            fleet,
+            drain,
+            upgrade,
+            admin,
+            proxies,
+        })
     }
 
     fn check_names(&self) -> Result<(), Mistake> {

@@ -22,6 +22,12 @@ pub(super) fn pattern(text: &str) -> Option<String> {
     is_http.then(|| route_name(method, path))
 }
 
+/// The same, for a `match` that a proxy with a `protocol` would take. Any other is an error.
+pub fn checked_pattern(text: &str) -> Result<Option<String>, String> {
+    check_not_foreign(text)?;
+    pattern(text).map(|pattern| check_unambiguous(text).map(|()| pattern)).transpose()
+}
+
 /// Refuses an HTTP pattern such as `delete *`, which could as well be meant for messages.
 pub(super) fn check_unambiguous(text: &str) -> Result<(), String> {
     match split(text) {

@@ -178,6 +178,10 @@ impl Verifier {
 }
 
 impl TokenVerifier for Verifier {
+    fn claim(&self) -> &str {
+        &self.claim
+    }
+
     fn issuer_name(&self) -> Option<&str> {
         self.name.as_deref()
     }

@@ -16,6 +16,7 @@ use super::{
     edges::{Edges, EdgesKey},
     envelopes::{ClientEnvelopesTable, ServerEnvelopesTable},
     guards::{self, ResourcesTable, SequenceTable},
+    history::{self, AccountSource, AccountTable},
     limits::LimitsTable,
     player::{self, PlayerTable},
     protocol::{self, ProtocolKey},
@@ -47,6 +48,7 @@ pub struct Proxy {
     pub limits: Limits,
     pub rules: Arc<Rules>,
     pub http: HttpRules,
+    pub account: Vec<AccountSource>,
     pub connect_tries: u32,
     pub health: Health,
     pub trusted: Networks,
@@ -74,6 +76,7 @@ impl Proxy {
             limits: Limits::default(),
             rules: Arc::new(Rules::for_edge()),
             http: HttpRules::default(),
+            account: Vec::new(),
             connect_tries: CONNECT_TRIES,
             health: Health::default(),
             trusted: Networks::default(),
@@ -134,6 +137,8 @@ pub(super) struct ProxyTable {
     mode: Option<Word<Mode>>,
     /// Where the client presents its secret. Of several sources, the first that is present counts.
     pub player: Option<At<OneOrManyTables<PlayerTable>>>,
+    /// Where the account id is, by which support can search. Of several places, the first that is present counts.
+    account: Option<At<OneOrManyTables<AccountTable>>>,
     /// Keep the server's connection for `hold` when a client with no edge drops.
     pub solo_hold: Option<At<bool>>,
     /// Keep the client connected for `hold` while the server restarts.
@@ -202,6 +207,10 @@ impl ProxyTable {
             link,
             limits: self.limits.for_listeners(),
             http: route::build_http(&self.route.0, server, &rules.protocol, http_timeout)?,
+            account: optional(&self.account, |tables| {
+                history::account_sources(tables, &rules.protocol, server.is_web())
+            })?
+            .unwrap_or_default(),
             rules: Arc::new(rules),
             connect_tries: tries.map_or(CONNECT_TRIES, |count| count.0),
             health: optional(&self.health, |table| table.build(server.is_web()))?

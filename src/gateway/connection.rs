@@ -3,7 +3,7 @@
 use std::{
     net::{IpAddr, SocketAddr},
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
@@ -24,6 +24,7 @@ use crate::{
     message::{Digest, Problem, Reason},
     net::{Client, Stream, http::BUFFER},
     rules::ConnectionEnd,
+    telemetry::watch::HttpWatcher,
     upstream::Pool,
 };
 
@@ -37,6 +38,8 @@ pub(super) struct Connection {
     /// On an edge, this holds the client's streams to the origin.
     pub pool: Arc<Pool>,
     pub replies: Arc<Replies>,
+    /// It is set with the first plain request, if the proxy has watchers.
+    pub watcher: Arc<OnceLock<Arc<dyn HttpWatcher>>>,
     /// Only a link can tell that a reply has not arrived.
     pub last_reply: Option<LastReply>,
     pub memory: Arc<Memory>,
@@ -57,6 +60,7 @@ impl Connection {
             permit,
             pool: Pool::new(memory),
             replies: Arc::default(),
+            watcher: Arc::default(),
             last_reply: None,
             memory: memory.clone(),
             address: Mutex::new(client.address.ip()),
@@ -128,9 +132,13 @@ impl Connection {
         // Some balancers reset their connections as a matter of course.
         let is_balancer =
             !self.client.is_linked() && settings.trusted.contains(self.client.address.ip());
-        let replies = self.replies.clone();
+        let (replies, watcher) = (self.replies.clone(), self.watcher.clone());
         Box::new(Watched::new(stream, self.client.secure, move |end| {
-            replies.connection_ended(if is_balancer { ConnectionEnd::Orderly } else { end });
+            let end = if is_balancer { ConnectionEnd::Orderly } else { end };
+            replies.connection_ended(end);
+            if let Some(watcher) = watcher.get() {
+                watcher.connection_ended(end);
+            }
         }))
     }
 }

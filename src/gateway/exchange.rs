@@ -12,7 +12,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{HeaderValue, Request, Response, request::Parts};
+use http::{HeaderValue, Request, Response, StatusCode, request::Parts};
 
 use super::{
     body::{Payload, metered},
@@ -28,8 +28,8 @@ use crate::{
     net::{Shutdown, http::Body},
     relay::{Reporter, RuleState},
     rules::{
-        Guards, RateCheck, Route, Window,
-        http::{HttpRequest, RecentKeys, Records},
+        Guards, RateCheck, RequestEvent, Route, Watched, Window,
+        http::{HttpRequest, RecentKeys, Records, reply_kind},
     },
     telemetry::{self, journal::Entry, metrics},
     upstream::Upstream,
@@ -65,6 +65,7 @@ pub(super) struct Exchange {
     payload: OnceLock<Bytes>,
     address: IpAddr,
     position: Option<usize>,
+    watched: Option<Watched>,
 }
 
 pub(super) enum Answer {
@@ -94,7 +95,7 @@ impl Exchange {
             let players = context.rules.charge_players();
             RateCheck::for_http(players, limit, presented, network(address), started)
         });
-        let exchange = Self {
+        let mut exchange = Self {
             player: presented.and_then(|presented| presented.player),
             number: connection.replies.request_came(),
             context: context.clone(),
@@ -109,8 +110,25 @@ impl Exchange {
             payload: OnceLock::new(),
             address,
             position,
+            watched: None,
         };
+        let Some(watchers) = &context.reporter.watchers else { return (exchange, body) };
+        let watcher = connection.watcher.get_or_init(|| watchers.clone().for_http());
+        let label = position.map(|_| exchange.label());
+        let (watched, body) = watcher.received(exchange.rules(), label, address, body);
+        exchange.watched = Some(watched);
         (exchange, body)
+    }
+
+    /// Tells the request's watcher, if it has one.
+    pub(super) fn note(&self, event: RequestEvent) {
+        if let Some(watched) = &self.watched {
+            watched.note(event, Instant::now());
+        }
+    }
+
+    pub(super) fn note_reply(&self, status: StatusCode) {
+        self.note(RequestEvent::Replied(reply_kind(status), Some(status.as_u16())));
     }
 
     /// Refuses the request if no memory can be freed for it. Where rules are enforced, a drain is
@@ -154,6 +172,12 @@ impl Exchange {
         let records = self.rules().records(body, &self.context.recent_keys);
         for &gap in &records.gaps {
             telemetry::unprotected(gap);
+            self.note(RequestEvent::Unprotected(gap));
+        }
+        if let (Some(watcher), Some(watched), Some(body)) =
+            (self.connection.watcher.get(), &self.watched, body)
+        {
+            watcher.body_read(watched, self.rules(), body);
         }
         records
     }
@@ -200,6 +224,11 @@ impl Exchange {
                 problem.outcome = self.rules().outcome(problem.outcome, ruled_out);
             }
             (Ok(_), _) => {}
+        }
+        match &answer {
+            Ok(Answer::Replied(response)) => self.note_reply(response.status()),
+            Ok(Answer::Replayed(_)) => self.note(RequestEvent::Replayed),
+            Err(problem) => self.note(RequestEvent::Failed(problem.reason, problem.outcome)),
         }
         let failed = answer.as_ref().err().map(|problem| problem.outcome);
         let (outcome, mut response) = match answer {

@@ -18,6 +18,7 @@ use super::{
 use crate::{
     message::{Cause, Problem},
     net::http::{Body, has_token, strip_hop_headers},
+    rules::RequestEvent,
     telemetry::metrics,
     upstream::Lease,
 };
@@ -118,6 +119,7 @@ pub(super) async fn send(
     request: Box<Request<Body>>,
 ) -> Result<Response<Body>, Unanswered> {
     exchange.sent.fetch_add(1, Relaxed);
+    exchange.note(RequestEvent::Sent);
     match lease.send(request).await {
         Ok(response) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
             if !tunnel::is_requested(&exchange.head.method, &exchange.head.headers) {

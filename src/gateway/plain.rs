@@ -27,7 +27,7 @@ use crate::{
     message::{Cause, Failure, Outcome, Problem, Settlement},
     net::http::Body,
     relay::pass_guards,
-    rules::{Decision, LATE_REPLY_WAIT},
+    rules::{Decision, LATE_REPLY_WAIT, RequestEvent},
 };
 
 pub(super) fn start(
@@ -122,6 +122,10 @@ async fn run(exchange: Exchange, body: Body, client: Responder) {
     if records.are_conclusive && decision.is_ok() {
         exchange.rule_out_earlier_copies();
     }
+    // With no decision, it has waited in vain for a copy that is running.
+    if decision.as_ref().ok().is_none_or(Decision::is_for_duplicate) {
+        exchange.note(RequestEvent::Duplicate);
+    }
     let answer = match decision {
         Ok(Decision::Run) => return execute(&exchange, whole, claims, client).await,
         Ok(Decision::Replay(saved)) => recording::replay(saved)
@@ -173,6 +177,7 @@ async fn execute(exchange: &Exchange, whole: Whole, mut claims: Claims, client: 
         Err(Cause::Timeout) if exchange.failure(Cause::Timeout).outcome == Outcome::Unknown => {
             client.answer(fail(exchange, &mut claims, exchange.failure(Cause::Timeout)));
             let Ok(Ok(late)) = timeout_at(deadline, forwarding).await else { return };
+            exchange.note_reply(late.status());
             Recording::start(late).0
         }
         Ok(Err(problem)) => return client.answer(fail(exchange, &mut claims, problem)),

@@ -15,7 +15,7 @@ use crate::{
     limits::Charge,
     message::Settlement,
     net::http::{Body, full, head, holding},
-    rules::http::did_not_happen,
+    rules::{RequestEvent, http::did_not_happen},
     telemetry,
 };
 
@@ -64,6 +64,9 @@ impl Recording {
         let body = is_whole.then(|| &self.copy[start..]);
         let is_released = did_not_happen(exchange.route(), self.status, &self.headers, body)
             .inspect_err(|&gap| telemetry::unprotected(gap));
+        if is_released == Ok(true) {
+            exchange.note(RequestEvent::Released);
+        }
         let settlement = match is_released {
             Ok(true) => Settlement::Released,
             _ if is_whole => Settlement::Replied(self.copy.into()),

@@ -8,7 +8,7 @@ use web_time::Instant;
 use super::claims::{ClaimOrder, StoreReply};
 use crate::{
     message::{Digest, PeerEvent, Side},
-    session::{Action, Rules, Session},
+    session::{Action, Rules, Session, SessionWatcher},
 };
 
 /// Real traffic is never paused for a dry run. One that falls this many events behind stops looking.
@@ -27,6 +27,10 @@ impl DryRun {
     pub fn new(session: Session) -> Self {
         let (claims, backlog) = Default::default();
         Self { session, claims, backlog, backlog_bytes: 0, has_stopped: false }
+    }
+
+    pub fn set_watcher(&mut self, watcher: Box<dyn SessionWatcher>) {
+        self.session.set_watcher(watcher);
     }
 
     pub fn see(&mut self, from: Side, event: PeerEvent, now: Instant) {

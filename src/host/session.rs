@@ -14,7 +14,7 @@ use crate::{
     message::{Digest, Frame, Message, PeerEvent, PerSide, Reason, Side},
     policy::earliest,
     session::{
-        Action, Dialled, Rules, Session, Setup,
+        Action, Dialled, Rules, Session, SessionWatcher, Setup,
         part::{Part, part},
     },
 };
@@ -122,6 +122,14 @@ impl SessionHost {
         prepare(&mut session);
         let (claims, timer, cutoff) = Default::default();
         Self { session, dry_run, claims, clock, timer, cutoff, has_new_peer: false }
+    }
+
+    /// The watcher goes to the session that reads the messages.
+    pub fn set_watcher(&mut self, watcher: Box<dyn SessionWatcher>) {
+        match &mut self.dry_run {
+            Some(dry_run) => dry_run.set_watcher(watcher),
+            None => self.session.set_watcher(watcher),
+        }
     }
 
     pub fn session(&self) -> &Session {

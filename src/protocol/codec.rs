@@ -1,7 +1,7 @@
 //! One session's use of a protocol: it turns what each side sends into packets, reads their fields,
 //! and writes the sidecar's own messages.
 
-use std::sync::Arc;
+use std::{hash::Hasher, sync::Arc};
 
 use bytes::Bytes;
 
@@ -165,6 +165,11 @@ impl Codec {
         self.view(packet).is_some_and(|view| condition.matches(&view))
     }
 
+    /// Whether a reply is the server's way of saying no.
+    pub fn is_declined(&self, reply: &Packet) -> bool {
+        self.protocol().declined.iter().any(|condition| self.matches(reply, condition))
+    }
+
     /// The route within its scope. It is equal for a handshake, its repeat and its answer.
     pub fn topic(&self, packet: &Packet) -> Id {
         let scope = self.view(packet).and_then(|view| view.scope());
@@ -219,7 +224,12 @@ impl Codec {
         content::exact(&self.parser, request)
     }
 
-    /// The same for a client that builds its request again. Swift, Lua and Go clients write the
+    /// Hashes what [`Codec::content`] covers, byte for byte and with no copy.
+    pub fn hash_content(&self, request: &Packet, hasher: &mut impl Hasher) {
+        content::hash(self.view(request), request, hasher);
+    }
+
+    /// [`Codec::content`] for a client that builds its request again. Swift, Lua and Go clients write the
     /// same map in another order each time.
     pub fn canonical_content(&self, request: &Packet, ignored: &[FieldPath]) -> Digest {
         content::canonical(&self.parser, request, ignored)

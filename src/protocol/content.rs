@@ -1,6 +1,6 @@
 //! Makes the digests by which two requests are known to ask for the same thing.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, hash::Hasher};
 
 use smallvec::SmallVec;
 
@@ -26,6 +26,26 @@ pub fn exact(parser: &Parser, request: &Packet) -> Digest {
 /// The same without the `ignored` fields, and with the keys of any sortable body in order.
 pub fn canonical(parser: &Parser, request: &Packet, ignored: &[FieldPath]) -> Digest {
     digest(parser, request, parser.protocol().view(request).is_some_and(is_sortable), ignored)
+}
+
+/// Hashes the route, and the bytes of the body around its ids. The header is left out, since the
+/// length in it grows with the id.
+pub fn hash(view: Option<View>, request: &Packet, hasher: &mut impl Hasher) {
+    hasher.write(request.route());
+    let Some(view) = view else { return };
+    let (mut rest, mut ids) = (view.body(), in_body(view, ids(view)));
+    ids.sort_unstable_by_key(|id| id.as_ptr());
+    for id in ids {
+        let start = id.as_ptr().addr().wrapping_sub(rest.as_ptr().addr());
+        if let Some(after) = rest.get(start.saturating_add(id.len())..) {
+            hasher.write(&rest[..start]);
+            rest = after;
+        }
+    }
+    hasher.write(rest);
+    for attachment in &request.attachments {
+        hasher.write(&attachment.bytes);
+    }
 }
 
 /// Whether [`exact`] and [`canonical`] can differ for a request of which no field is ignored.

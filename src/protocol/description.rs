@@ -51,6 +51,8 @@ pub struct Description {
     pub(super) replies: BTreeMap<String, String>,
     /// The sidecar's error reply.
     pub(super) error: Option<Template>,
+    /// The replies by which the server declines a request: those that meet any of these conditions.
+    pub(super) declined: Vec<Condition>,
     /// The shapes of messages. The first that fits wins.
     pub(super) messages: Vec<MessageDescription>,
     /// Whether a JSON array is a batch of messages.
@@ -170,6 +172,7 @@ impl Description {
             names: base.names.into_iter().chain(self.names).collect(),
             replies: base.replies.into_iter().chain(self.replies).collect(),
             error: self.error.or(base.error),
+            declined: self.declined.into_iter().chain(base.declined).collect(),
             messages: self.messages.into_iter().chain(base.messages).collect(),
             batches: self.batches.or(base.batches),
             ignore_case: self.ignore_case.or(base.ignore_case),

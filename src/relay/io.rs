@@ -1,6 +1,7 @@
 //! A session's sockets, store and metrics, as its host sees them.
 
 use std::{
+    net::IpAddr,
     sync::Arc,
     task::{Context, Poll},
     time::Instant,
@@ -110,6 +111,11 @@ impl Io {
     pub fn attach_holder(&mut self, ReplicaConnection { peer, lost }: ReplicaConnection) {
         self.attach(Side::Server, peer);
         self.jobs(None).start(lost.map(|()| Completion::HolderLost));
+    }
+
+    /// The client's address, behind any trusted balancer.
+    pub fn address(&self) -> IpAddr {
+        self.permit.address.ip()
     }
 
     pub fn polled<'a, 'b>(&'a mut self, cx: &'a mut Context<'b>) -> Polled<'a, 'b> {

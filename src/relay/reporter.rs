@@ -8,13 +8,15 @@ use crate::{
     dead_letters::DeadLetters,
     message::Digest,
     protocol::Id,
-    telemetry::{journal::Journal, metrics},
+    telemetry::{journal::Journal, metrics, watch::Watchers},
 };
 
 pub(crate) struct Reporter {
     /// All the proxies of a process share these.
     pub dead_letters: Arc<DeadLetters>,
     pub journal: Journal,
+    /// There are none unless an admin port shows what they see.
+    pub watchers: Option<Arc<dyn Watchers>>,
 }
 
 /// Counts a request in observe mode. `outcome` is what the rules would have made of it, unless they

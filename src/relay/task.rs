@@ -79,6 +79,14 @@ impl Task {
         task
     }
 
+    /// A session that only relays is not watched, or its replica and the holder would both count it.
+    pub fn watch(&mut self, opening: &Opening) {
+        let watchers = self.io.context.reporter.watchers.clone();
+        if let Some(watcher) = watchers.and_then(|it| it.for_session(opening, self.io.address())) {
+            self.host.set_watcher(watcher);
+        }
+    }
+
     pub fn rules(&self) -> &Arc<Rules> {
         self.host.session().rules()
     }

@@ -86,6 +86,11 @@ impl Decision {
         Self::Refuse(failure.into())
     }
 
+    /// Whether the request does not run because an earlier copy has, or may have.
+    pub fn is_for_duplicate(&self) -> bool {
+        self.settlement() != Settlement::Released
+    }
+
     /// What the records that a request has claimed should say if it does not run. A duplicate by
     /// content may have come under a new key, which then gets the same answer.
     pub fn settlement(&self) -> Settlement {

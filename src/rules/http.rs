@@ -8,8 +8,9 @@ mod request;
 mod routes;
 
 pub use self::{
-    owner::RecentKeys,
-    reply::did_not_happen,
+    content::{Content, digest_of_query},
+    owner::{RecentKeys, is_per_try},
+    reply::{did_not_happen, reply_kind},
     request::{HttpRequest, KeyError, Records},
     routes::{HttpRules, route_name},
 };

@@ -39,6 +39,9 @@ pub trait TokenVerifier: Debug + Send + Sync {
     /// The operator's name for the tokens' issuer. Two issuers may give one id to different players.
     fn issuer_name(&self) -> Option<&str>;
 
+    /// The claim that names the player.
+    fn claim(&self) -> &str;
+
     /// Starts to fetch keys that an issuer publishes, and to follow their rotation.
     fn follow_keys(&self) {}
 
@@ -124,6 +127,16 @@ impl Identity {
         presented?.player
     }
 
+    /// The player of a secret that nothing verifies.
+    pub fn player_of_secret(secret: &[u8]) -> Digest {
+        Digest::of([b"player", token_in(secret)])
+    }
+
+    /// The player that a token of this verifier's names.
+    pub fn player_of_subject(verifier: &dyn TokenVerifier, subject: &str) -> Digest {
+        Digest::of(["subject", subject].into_iter().chain(verifier.issuer_name()))
+    }
+
     /// Whether a login message can name the player.
     pub fn is_in_login(&self) -> bool {
         self.login_fields().next().is_some()
@@ -147,7 +160,11 @@ impl Identity {
 }
 
 impl SecretPlace {
-    fn values<'a>(&self, target: &'a PathAndQuery, headers: &'a HeaderMap) -> Vec<Cow<'a, [u8]>> {
+    pub fn values<'a>(
+        &self,
+        target: &'a PathAndQuery,
+        headers: &'a HeaderMap,
+    ) -> Vec<Cow<'a, [u8]>> {
         match self {
             Self::Query(name) => {
                 url::form_urlencoded::parse(target.query().unwrap_or("").as_bytes())
@@ -173,9 +190,9 @@ impl PlayerSource {
         match &self.verifier {
             Some(verifier) => {
                 let subject = verifier.subject(str::from_utf8(token).ok()?)?;
-                Some(Digest::of(["subject", &subject].into_iter().chain(verifier.issuer_name())))
+                Some(Identity::player_of_subject(&**verifier, &subject))
             }
-            None => Some(Digest::of([b"player", token])),
+            None => Some(Identity::player_of_secret(secret)),
         }
     }
 }
@@ -209,7 +226,8 @@ pub(super) fn is_blank(secret: &[u8]) -> bool {
     is_listed(secret) || behind_scheme.is_some_and(is_listed)
 }
 
-fn token_in(secret: &[u8]) -> &[u8] {
+/// A secret without its `Bearer` scheme.
+pub fn token_in(secret: &[u8]) -> &[u8] {
     match secret.split_at_checked("bearer ".len()) {
         Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"bearer ") => token.trim_ascii(),
         _ => secret,

@@ -121,6 +121,17 @@ pub struct Dedup {
     pub ignore: Ignored,
 }
 
+impl Dedup {
+    /// What is no part of what a request asks for. A purchase under a new key is an equal purchase.
+    pub fn ignored_with_key(&self) -> Ignored {
+        let mut ignored = self.ignore.clone();
+        if let DedupBy::Field(path) = &self.by {
+            ignored.fields.push(path.clone());
+        }
+        ignored
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum DedupBy {
     /// The id of a message, or the `Idempotency-Key` of an HTTP request.

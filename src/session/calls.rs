@@ -153,8 +153,9 @@ impl Calls {
             is_tracked = false;
         }
         let (durable, throttle) = (persisted.map(|it| it.id), call.throttle(cx));
+        let watched = call.watched();
         let call = is_tracked.then(|| self.track(call, &packet, record, question, cx));
-        Some(Entry { packet, call, durable, throttle })
+        Some(Entry { packet, call, durable, throttle, watched })
     }
 
     /// Answers a message with an error, without admitting it.
@@ -249,7 +250,11 @@ impl Calls {
                     return self.remove(key, call, Failure::not_executed(Cause::Overloaded), cx);
                 };
                 let entry = Entry::new(request.clone(), Some(key));
-                cx.send_queue.push_entry(Entry { throttle: call.throttle(cx), ..entry });
+                cx.send_queue.push_entry(Entry {
+                    throttle: call.throttle(cx),
+                    watched: call.watched(),
+                    ..entry
+                });
             }
             Step::Done(Decision::Run) => call.stage = Stage::Queued,
             Step::Done(decision) => {
@@ -270,19 +275,18 @@ impl Calls {
         name: Option<RecordName>,
         cx: &mut Context,
     ) {
+        if decision.is_for_duplicate() {
+            call.mark_as_duplicate();
+        }
         let rejection = match decision {
             Decision::Run => return,
             Decision::Refuse(rejection) => rejection,
             Decision::Replay(saved) => match cx.codec.restore(Side::Server, saved) {
-                Some(reply) => {
-                    call.mark_as_duplicate();
-                    return self.reply(call, reply, name, cx);
-                }
+                Some(reply) => return self.reply(call, reply, name, cx),
                 None => Failure::unknown(Cause::AlreadyExecuted).into(),
             },
         };
         if rejection.failure.cause == Cause::AlreadyExecuted && !call.has_request() {
-            call.mark_as_duplicate();
             return self.responder.acknowledge(call, cx);
         }
         if rejection.closes_connection() && !cx.rules.observe {

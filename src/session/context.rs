@@ -16,10 +16,12 @@ use super::{
     send_queue::SendQueue,
     setup::{Setup, Shared},
     side::SideState,
+    watcher::SessionWatcher,
 };
 use crate::{
     message::{Digest, Frame, Message, Opening, PerSide, Side},
     protocol::{Codec, Packet},
+    rules::Watched,
 };
 
 pub(super) struct Context {
@@ -42,6 +44,7 @@ pub(super) struct Context {
     pub sides: PerSide<SideState>,
     pub send_queue: SendQueue,
     pub closing: Closing,
+    pub watcher: Option<Box<dyn SessionWatcher>>,
     actions: VecDeque<Action>,
 }
 
@@ -69,15 +72,33 @@ impl Context {
             sides: PerSide::default(),
             send_queue: SendQueue::default(),
             closing: Closing::default(),
+            watcher: None,
             actions: VecDeque::new(),
         }
     }
 
     pub fn emit(&mut self, action: Action) {
+        if let (Action::Unprotected(reason), Some(watcher)) = (&action, &mut self.watcher) {
+            watcher.unprotected(*reason);
+        }
         // A page has no store and keeps no reports.
         if HAS_RULES {
             self.actions.push_back(action);
         }
+    }
+
+    /// Shows a client's message to the watcher, which may want to hear what becomes of it.
+    pub fn watch(&mut self, packet: &Packet, route: &Matched) -> Option<Watched> {
+        self.watcher.as_mut()?.received(packet, route, self.player.id(), &self.codec, self.now)
+    }
+
+    /// The same for a message that passes with no route looked up.
+    pub fn watch_unrouted(&mut self, packet: &Packet) -> Option<(Watched, Matched)> {
+        if self.watcher.is_none() || packet.kind.is_heartbeat() {
+            return None;
+        }
+        let route = Matched::fallback(&self.rules);
+        Some((self.watch(packet, &route)?, route))
     }
 
     pub fn poll_action(&mut self) -> Option<Action> {

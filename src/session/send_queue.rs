@@ -12,7 +12,11 @@ use super::{
     queue::{ITEM_OVERHEAD, release_if_drained},
     rules::Matched,
 };
-use crate::{message::Frame, protocol::Packet, rules::Player};
+use crate::{
+    message::Frame,
+    protocol::Packet,
+    rules::{Player, Watched},
+};
 
 #[derive(Debug, Default)]
 pub(super) struct SendQueue {
@@ -38,11 +42,13 @@ pub(super) struct Entry {
     pub durable: Option<u64>,
     /// The route whose rate token it has yet to take.
     pub throttle: Option<Matched>,
+    /// The watcher is told when the message is first written.
+    pub watched: Option<(Watched, Matched)>,
 }
 
 impl Entry {
     pub fn new(packet: Packet, call: Option<CallKey>) -> Self {
-        Self { packet, call, durable: None, throttle: None }
+        Self { packet, call, durable: None, throttle: None, watched: None }
     }
 }
 

@@ -64,6 +64,11 @@ impl Health {
         self.is_ready.load(Relaxed)
     }
 
+    /// The cause of the last failure, until writes work again.
+    pub fn fault(&self) -> Option<String> {
+        self.history.lock().last_failure.clone().map(|(_, cause)| cause)
+    }
+
     /// Makes the store count as not ready until it has taken a write.
     #[cfg(feature = "server")]
     pub fn await_first_write(&self) {

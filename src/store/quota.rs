@@ -37,6 +37,11 @@ impl Space {
         self.free.load(Relaxed) <= self.capacity.load(Relaxed) / 128
     }
 
+    /// Whether over a quarter is free.
+    pub fn has_spare_room(&self) -> bool {
+        self.free.load(Relaxed) > self.capacity.load(Relaxed) / 4
+    }
+
     fn take(&self, bytes: u64) {
         let _ = self.free.fetch_update(Relaxed, Relaxed, |free| Some(free.saturating_sub(bytes)));
     }

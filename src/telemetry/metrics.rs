@@ -34,6 +34,8 @@ declare! {
         "Requests answered, by route and outcome";
     Histogram request_seconds(route) = "tideover_request_seconds",
         "Time from a request to its answer, by route";
+    Counter duplicates(route) = "tideover_duplicates_stopped_total",
+        "Duplicates that did not reach the server, by route";
     Counter unprotected(reason) = "tideover_unprotected_total",
         "Traffic that a rule could not protect, by reason";
     Counter retries(kind) = "tideover_retries_total", "Retries towards the server, by kind";

@@ -3,7 +3,9 @@
 mod admin;
 mod deploy;
 mod drain;
+mod history;
 mod life_cycle;
+mod routes;
 mod status_page;
 mod unread;
 mod upgrades;
@@ -43,12 +45,20 @@ impl AdminPort {
 
     /// `line` is a method and a target.
     async fn call(&self, line: &str, headers: &[(&str, &str)]) -> (u16, String) {
+        self.call_with(line, headers, "").await
+    }
+
+    async fn post(&self, target: &str, form: &str) -> (u16, String) {
+        self.call_with(&format!("POST {target}"), &[], form).await
+    }
+
+    async fn call_with(&self, line: &str, headers: &[(&str, &str)], body: &str) -> (u16, String) {
         let (method, target) = line.split_once(' ').unwrap();
         let mut request = Request::builder().method(method).uri(target);
         for &(name, value) in headers {
             request = request.header(name, value);
         }
-        let mut request = request.body(http::body("")).unwrap();
+        let mut request = request.body(http::body(body.to_owned())).unwrap();
         request.headers_mut().entry("host").or_insert(self.0.to_string().parse().unwrap());
         let mut client = http::Client::connect(self.0).await;
         let mut response = client.send(request).await;
@@ -66,6 +76,36 @@ impl AdminPort {
         serde_json::from_str(&body).unwrap()
     }
 
+    async fn history(&self, form: &str) -> Value {
+        let (status, body) = self.post("/history", form).await;
+        assert_eq!(status, 200, "{body}");
+        serde_json::from_str(&body).unwrap()
+    }
+
+    /// A route's row in the table, or null.
+    async fn route(&self, name: &str) -> Value {
+        let table = self.json("GET /routes").await;
+        table["routes"].as_array().unwrap().iter().find(|row| row["name"] == name).cloned().into()
+    }
+
+    async fn wait_for_route(&self, name: &str, fields: Value) {
+        eventually(async || {
+            let route = self.route(name).await;
+            let is_so = fields.as_object().unwrap().iter().all(|(key, value)| route[key] == *value);
+            if !is_so {
+                println!("waiting for {fields} in {route}");
+                pause(200).await;
+            }
+            is_so
+        })
+        .await;
+    }
+
+    /// The TOML that is suggested for the first proxy.
+    async fn advice(&self) -> String {
+        self.json("GET /routes").await["advice"][0]["toml"].as_str().unwrap().to_owned()
+    }
+
     async fn metrics(&self) -> String {
         self.call("GET /metrics", &[]).await.1
     }
@@ -73,6 +113,10 @@ impl AdminPort {
     async fn wait_for_metric(&self, line: &str) {
         eventually(async || self.metrics().await.lines().any(|found| found == line)).await;
     }
+}
+
+fn error_reply(id: u32) -> Value {
+    json!({ "jsonrpc": "2.0", "id": id, "error": { "code": 1, "message": "no gems" } })
 }
 
 async fn round_trip(client: &mut Socket, server: &mut Socket, id: u32, method: &str) {

@@ -9,7 +9,8 @@ use source::{Source, words};
 
 const PURE: &[&str] =
     &["message", "compression", "protocol", "policy", "rules", "session", "link", "host"];
-const RIM: &[&str] = &["cluster", "config", "dead_letters", "limits", "store", "telemetry", "net"];
+const RIM: &[&str] =
+    &["activity", "cluster", "config", "dead_letters", "limits", "store", "telemetry", "net"];
 /// Each of these may import those in front of it.
 const PROXY: &[&str] = &["accept", "carrier", "upstream", "relay", "gateway", "app"];
 
@@ -52,6 +53,7 @@ fn allowed_imports(module: &str) -> Vec<&'static str> {
         "dead_letters" => {
             [PURE, &["config", "limits", "private_file", "net", "telemetry"]].concat()
         }
+        "activity" => [PURE, &["config", "limits", "net", "store", "telemetry"]].concat(),
         "store" => vec!["message", "limits", "private_file", "telemetry"],
         "cluster" => vec!["message", "config", "store", "telemetry", "net"],
         "net" => vec!["message", "compression"],

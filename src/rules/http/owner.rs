@@ -1,7 +1,7 @@
 //! Tells callers apart where `player` does not, without guessing what any header means.
 
 use http::{
-    HeaderMap,
+    HeaderMap, HeaderName,
     header::{AUTHORIZATION, CONTENT_TYPE, COOKIE},
 };
 use parking_lot::Mutex;
@@ -72,11 +72,15 @@ const PER_TRY: &[&str] = &[
 /// Standard headers, besides `Accept*`, `Content-*` and `Sec-*`, that hold no secret of a game's.
 const STANDARD: &[&str] = &["host", "idempotency-key", "origin", "referer", "user-agent"];
 
+pub fn is_per_try(name: &HeaderName) -> bool {
+    PER_TRY.contains(&name.as_str())
+}
+
 /// Stands for every header by which a server could tell one caller from another.
 pub fn digest_of_headers(headers: &HeaderMap) -> Digest {
     let mut lines: Vec<[&[u8]; 3]> = Vec::new();
     for (name, value) in headers {
-        if name == COOKIE || PER_TRY.contains(&name.as_str()) {
+        if name == COOKIE || is_per_try(name) {
             continue;
         }
         let value = match value.to_str() {

@@ -8,7 +8,7 @@ use super::encoding::{Sender, decode};
 use crate::{
     message::Unprotected,
     protocol::{Document, Value},
-    rules::route::Route,
+    rules::{route::Route, watch::ReplyKind},
 };
 
 /// The statuses by which a server says that it did not process a request.
@@ -21,6 +21,17 @@ const NOT_PROCESSED: [StatusCode; 7] = [
     StatusCode::TOO_MANY_REQUESTS,
     StatusCode::SERVICE_UNAVAILABLE,
 ];
+
+/// What a status alone says of a request.
+pub fn reply_kind(status: StatusCode) -> ReplyKind {
+    if status.is_client_error() || NOT_PROCESSED.contains(&status) {
+        ReplyKind::Declined
+    } else if status.is_server_error() {
+        ReplyKind::Inconclusive
+    } else {
+        ReplyKind::Success
+    }
+}
 
 /// `body` is `None` if it was not kept whole. Fails if `release` needs a body that cannot be read.
 /// The request must then be taken to have happened.

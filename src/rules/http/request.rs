@@ -148,9 +148,19 @@ impl<'a> HttpRequest<'a> {
         records
     }
 
+    /// A digest that is equal for requests that ask for the same thing, under any key.
+    pub fn content(self, body: &[u8]) -> Digest {
+        let content = Content::read(&self.head.headers, body);
+        let ignored = self.route.dedup.as_ref().map(Dedup::ignored_with_key).unwrap_or_default();
+        let target_and_body =
+            self.fingerprints(body, content.as_ref(), ignored, &mut Vec::new()).canonical;
+        Digest::of([self.head.method.as_str().as_bytes(), target_and_body.as_ref()])
+    }
+
     fn name_records(self, key: Option<&str>, body: &[u8], recent: &RecentKeys, out: &mut Records) {
         let content = Content::read(&self.head.headers, body);
-        let fingerprints = self.fingerprints(body, content.as_ref(), &mut out.gaps);
+        let ignored = self.route.dedup.as_ref().map(|it| it.ignore.clone()).unwrap_or_default();
+        let fingerprints = self.fingerprints(body, content.as_ref(), ignored, &mut out.gaps);
         let add = |sameness: Sameness, out: &mut Records| match self.player {
             Some(player) => out.names.push(self.players_record(player, &sameness, fingerprints)),
             None if self.can_be_owned(sameness.is_random) => {
@@ -188,17 +198,15 @@ impl<'a> HttpRequest<'a> {
         self,
         body: &[u8],
         content: Option<&Content>,
+        mut ignored: Ignored,
         gaps: &mut Vec<Unprotected>,
     ) -> Fingerprints {
         let (path, query) = (self.head.uri.path(), self.head.uri.query().unwrap_or_default());
-        let nothing = Ignored::default();
-        let ignored = self.route.dedup.as_ref().map_or(&nothing, |dedup| &dedup.ignore);
-        let content = content.and_then(|content| content.digest(ignored)).unwrap_or_else(|| {
+        let content = content.and_then(|content| content.digest(&ignored)).unwrap_or_else(|| {
             gaps.push(Unprotected::BodyUnreadable);
             Digest::of([body])
         });
         // A player's secret is no part of what it asks for, and may be renewed between two tries.
-        let mut ignored = ignored.clone();
         if let (Some(identity), Some(_)) = (self.identity, self.player) {
             ignored.parameters.extend(identity.query_parameters().map(str::to_owned));
         }

@@ -9,7 +9,7 @@ use crate::{
     message::{ClaimResult, Outcome},
     policy::earliest,
     protocol::{Address, Id, Packet},
-    rules::{Admission, Decision, Guards, OverRate, RecordName, Spend, Step},
+    rules::{Admission, Decision, Guards, OverRate, RecordName, Spend, Step, Watched},
     session::{
         acks::AckKey,
         action::{Action, CallKey},
@@ -86,6 +86,7 @@ pub(super) struct Caller {
     pub connection: u32,
     /// It joined a call that another request began.
     pub is_duplicate: bool,
+    pub watched: Option<Watched>,
 }
 
 impl Stage {
@@ -131,6 +132,11 @@ impl Call {
     /// Whether any caller expects an answer, which a notification does not.
     pub fn has_request(&self) -> bool {
         self.callers.iter().any(|caller| caller.address.is_some())
+    }
+
+    /// What the session's watcher knows the first caller by.
+    pub fn watched(&self) -> Option<(Watched, Matched)> {
+        Some((self.callers.front()?.watched.clone()?, self.route.clone()))
     }
 
     pub fn mark_as_duplicate(&mut self) {

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use super::{
     batches::{BatchKey, Batches, Source},
-    call::{Call, Caller},
+    call::{Call, Caller, Stage},
     order::AnswerOrder,
 };
 use crate::{
     message::{Cause, Failure, Frame, Outcome, Side},
     protocol::{Address, Packet, Value},
+    rules::RequestEvent,
     session::{
         acks::ClientAcks,
         action::{Action, Report, Verdict},
@@ -51,7 +52,7 @@ impl Responder {
         }
     }
 
-    pub fn new_caller(&mut self, incoming: &Incoming, cx: &Context) -> Caller {
+    pub fn new_caller(&mut self, incoming: &Incoming, cx: &mut Context) -> Caller {
         let Incoming { packet, route, batch, sequence_number } = incoming;
         let mut caller = Caller {
             address: None,
@@ -64,6 +65,7 @@ impl Responder {
             payload: cx.excerpt(&packet.message),
             connection: self.connection,
             is_duplicate: false,
+            watched: cx.watch(packet, route),
         };
         if is_request(packet) {
             let address = caller.address.insert(cx.codec.address(packet));
@@ -246,6 +248,20 @@ fn timeout(request: &Packet, route: &Matched, cx: &Context) -> Option<Duration> 
 }
 
 fn report(call: &Call, caller: &Caller, verdict: Verdict, cx: &mut Context) {
+    if let Some(watched) = &caller.watched {
+        match verdict {
+            // The watcher has seen the reply itself.
+            Verdict::Answered => {}
+            Verdict::Replayed => watched.note(RequestEvent::Replayed, cx.now),
+            Verdict::Failed(Failure { cause, outcome }) => {
+                let follows = caller.is_duplicate || call.stage == Stage::Following;
+                if follows && outcome == Outcome::Unknown {
+                    watched.note(RequestEvent::Duplicate, cx.now);
+                }
+                watched.note(RequestEvent::Failed(cause.label(), outcome), cx.now);
+            }
+        }
+    }
     let has_failed = matches!(verdict, Verdict::Failed(_));
     cx.emit(Action::Report(Report {
         route: call.route.clone(),

@@ -137,10 +137,13 @@ async fn beyond_loopback_only_health_and_metrics_need_no_token() {
     {
         let top = &format!("admin.listen = '0.0.0.0:0'\n{token}");
         let (_rig, admin) = AdminPort::with(Mode::Solo, Setup { top, ..Setup::WS }).await;
+        assert_eq!(admin.post("/history", "who=ann").await.0, without);
         for line in ["GET /healthz", "GET /readyz", "GET /metrics"] {
             assert_eq!(admin.status(line).await, 200);
         }
-        for line in ["GET /", "GET /sessions", "GET /requests", "PUT /trace"] {
+        for line in
+            ["GET /", "GET /sessions", "GET /requests", "GET /routes", "GET /status", "PUT /trace"]
+        {
             assert_eq!(admin.status(line).await, without);
             assert_eq!(admin.call(line, &[("authorization", "Bearer correct")]).await.0, without);
             assert_eq!(admin.call(line, &[("authorization", &bearer)]).await.0, with);
