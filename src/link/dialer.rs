@@ -22,9 +22,6 @@ const SPARE_REDIAL: Backoff = backoff(2000, 4);
 const UDP_REDIAL: Backoff = backoff(8000, 8);
 /// How long a TCP dial that has been answered is waited for. The network may change under it.
 const HANDSHAKE: Backoff = backoff(6000, 6);
-/// A browser makes one connection to a host at a time, and delays new ones after many failures. So
-/// its dials cannot overlap, and each is left for long enough to repeat itself.
-const BROWSER_REDIAL: Backoff = backoff(3000, 3);
 const IDLE_REDIAL: Backoff = backoff(600, 30);
 const RETURN: Backoff = backoff(1000, 10);
 const IDLE_RETURN: Backoff = backoff(1000, 300);
@@ -194,7 +191,6 @@ impl Dialer {
             (Need::Udp, true) => RETURN,
             (Need::Udp, false) => IDLE_RETURN,
             (_, true) if carrier == Carrier::Udp => UDP_REDIAL,
-            (_, true) if self.pairing == Pairing::Browser => BROWSER_REDIAL,
             (Need::Spare, true) => SPARE_REDIAL,
             (_, true) => REDIAL,
             (_, false) => IDLE_REDIAL,

@@ -313,7 +313,9 @@ impl EdgeLink {
     }
 
     fn handle_welcome(&mut self, now: Instant, carrier: Carrier, welcome: Welcome) {
-        if self.hello.resume != Some(welcome.secret) {
+        // A page's first carrier has opened its session on the very link that this welcome names.
+        let is_pages_first = self.options.pairing == Pairing::Browser && self.hello.attempt == 1;
+        if self.hello.resume != Some(welcome.secret) && !is_pages_first {
             self.lose_sessions(now, Reason::SessionLost, welcome.memory);
             self.commands.push_back(Command::Remember(welcome.secret));
         }
