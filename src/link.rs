@@ -34,8 +34,8 @@ pub use envelope::{ChannelId, SMALLEST_PACKET};
 pub use greeting::{Features, Hello, Rejection, Secret};
 pub use origin::OriginLink;
 pub use pairing::{
-    Announcement, EDGE_HEADER, LINK_PATH, PageRequest, Pairing, SUBPROTOCOL, join_packets,
-    split_packets,
+    Announcement, BrowserRequest, EDGE_HEADER, LINK_PATH, Pairing, SUBPROTOCOL, join_packets,
+    take_packet,
 };
 pub use path::{Counts, Report};
 use queues::give_back;

@@ -176,8 +176,7 @@ impl Upstream {
                 {
                     return Ok(lease);
                 }
-                let Some(opened) = Box::pin(direct::try_link(&edge, &Opening::Http, client)).await
-                else {
+                let Some(opened) = Box::pin(edge.open(&Opening::Http, client)).await else {
                     return Box::pin(direct::lease(&edge, own)).await;
                 };
                 let (_, peer) =
@@ -200,7 +199,7 @@ impl Upstream {
         let UpstreamKind::Link(edge) = self.kind() else { return false };
         if edge.http_rules().is_none() {
             // Only the terms in the answer are of use.
-            direct::try_link(&edge, &Opening::Http, client).await;
+            edge.open(&Opening::Http, client).await;
         }
         !edge.has_no_origin() && edge.http_rules().is_some_and(|rules| rules.is_engine_io)
     }

@@ -24,7 +24,7 @@ use self::{
 };
 use crate::{
     host::{EdgeHost, Next, SessionHost},
-    link::{self, Carrier, ChannelId, EdgeLink, End, PageRequest},
+    link::{self, BrowserRequest, Carrier, ChannelId, EdgeLink, End},
     message::{Acceptance, Close, Digest, Message, Opening, Side, Upgrade},
     session::{Rules, Setup, Shared},
 };
@@ -49,7 +49,7 @@ impl CarrierRequest {
     /// `subprotocols` is the game's own list, as in a header.
     #[wasm_bindgen(constructor)]
     pub fn new(path: &str, query: &str, subprotocols: &str) -> Self {
-        let (path, request) = PageRequest::new(path, query, subprotocols);
+        let (path, request) = BrowserRequest::new(path, query, subprotocols);
         Self { path, opening: request.to_subprotocol(), subprotocol: link::SUBPROTOCOL.into() }
     }
 }

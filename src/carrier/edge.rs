@@ -113,24 +113,36 @@ impl Edge {
     }
 
     /// The server side of a new session. While the link is down it waits for `limits.connect`, and
-    /// then gives a 503.
+    /// then gives a 503. `None` means that there is no origin at the game's URL.
     pub async fn open(
         &self,
         opening: &Opening,
         client: &Client,
-    ) -> Result<(Acceptance, Box<dyn Peer>), Refusal> {
+    ) -> Option<Result<(Acceptance, Box<dyn Peer>), Refusal>> {
+        if self.has_no_origin() {
+            return None;
+        }
         let link = self.handle.0.clone();
         let is_certified =
             self.tls.as_ref().is_some_and(|tls| tls.client_auth_cert_resolver.has_certs());
         let address = is_certified.then_some(client.address);
         let id = link.prompt(|end| end.open_for(Instant::now(), opening.clone(), address));
         let channel = Channel { link, id };
-        let verdict = poll_fn(|cx| channel.poll(cx, Interest::Reading, |end| end.poll_verdict(id)));
-        let mut acceptance = verdict.await?;
+        let ask = |end: &mut EdgeLink| {
+            if end.should_go_direct(Instant::now(), id) {
+                Some(None)
+            } else {
+                end.poll_verdict(id).map(Some)
+            }
+        };
+        let mut acceptance = match poll_fn(|cx| channel.poll(cx, Interest::Reading, ask)).await? {
+            Ok(acceptance) => acceptance,
+            Err(refusal) => return Some(Err(refusal)),
+        };
         if let Some(terms) = acceptance.terms.take_if(|_| *opening == Opening::Http) {
             self.set_http_terms(terms);
         }
-        Ok((acceptance, Box::new(channel)))
+        Some(Ok((acceptance, Box::new(channel))))
     }
 
     pub fn set_http_terms(&self, terms: Terms) {

@@ -9,10 +9,8 @@ use std::{
     sync::Arc,
     task::{Context, Poll},
     time::Duration,
-    vec,
 };
 
-use bytes::Bytes;
 use futures_util::FutureExt;
 use http::{
     HeaderMap, HeaderValue, Method, Request, Response, StatusCode,
@@ -20,14 +18,23 @@ use http::{
         ACCESS_CONTROL_ALLOW_ORIGIN, CACHE_CONTROL, ORIGIN, SEC_WEBSOCKET_EXTENSIONS,
         SEC_WEBSOCKET_PROTOCOL, SET_COOKIE,
     },
+    uri::PathAndQuery,
 };
-use tokio::time::{Sleep, sleep};
+use tokio::{
+    sync::oneshot,
+    time::{Sleep, sleep},
+};
 
-use super::{body::Payload, connection::Connection, sockets::Sockets};
+use super::{
+    body::{Payload, Whole},
+    connection::Connection,
+    polling,
+    sockets::Sockets,
+};
 use crate::{
     carrier::{FirstSession, NewChannel, Origin, PACKET_LIMIT},
     config::{self, Live},
-    link::{self, EDGE_HEADER, LINK_PATH, PageRequest, SUBPROTOCOL},
+    link::{self, BrowserRequest, EDGE_HEADER, LINK_PATH, SUBPROTOCOL},
     message::{Close, Frame, Message, Opening, PeerEvent, Problem, Refusal, Upgrade},
     net::{
         Client, Peer, Via,
@@ -66,7 +73,11 @@ impl Carriers {
             if request.method() == Method::POST {
                 let body = Payload::read(request.into_body(), BEACON_LIMIT, &connection).await?;
                 let Payload::Whole(body) = body else { return Err(refused("It is too large.")) };
-                self.origin.admit(Box::new(Beacon::new(&body.bytes)), page, permit, None);
+                let (alive, dropped) = oneshot::channel();
+                let beacon = Beacon { body, linger: Box::pin(sleep(BEACON_LINGER)), _alive: alive };
+                self.origin.admit(Box::new(beacon), page, permit, None);
+                // The answer waits, so that a connection is only one carrier at a time.
+                let _ = dropped.await;
             }
             return Ok(proof_of_origin());
         }
@@ -103,13 +114,14 @@ impl Carriers {
     async fn open(
         &self,
         Upgrade { target, mut headers }: Upgrade,
-        request: &PageRequest,
+        request: &BrowserRequest,
         client: Client,
         answer: &mut HeaderMap,
     ) -> Result<FirstSession, Refusal> {
         let prefix = target.path().strip_suffix(LINK_PATH).unwrap_or_default();
-        let target =
+        let target: PathAndQuery =
             request.target(prefix).parse().map_err(|_| refused("The query is invalid."))?;
+        let is_polling = polling::is_upgrade(&target.clone().into());
         headers.remove(SEC_WEBSOCKET_PROTOCOL);
         if !request.subprotocols.is_empty() {
             let offered = HeaderValue::try_from(&request.subprotocols);
@@ -121,6 +133,11 @@ impl Carriers {
 
         let headers = match &mut verdict {
             Ok((acceptance, _)) => &mut acceptance.headers,
+            // Another process may take it: the next that a balancer tries, or else the one that the
+            // browser's own socket reaches.
+            Err(refusal) if refusal.status.is_server_error() || is_polling => {
+                return Err(refusal.clone());
+            }
             Err(refusal) => &mut refusal.headers,
         };
         let cookies = headers.get_all(SET_COOKIE).iter();
@@ -138,10 +155,10 @@ impl Carriers {
 }
 
 /// Only a link's first carrier has a request. Later ones offer nothing but the subprotocol.
-fn page_request(headers: &HeaderMap) -> Result<Option<PageRequest>, Refusal> {
+fn page_request(headers: &HeaderMap) -> Result<Option<BrowserRequest>, Refusal> {
     match Vec::from_iter(tokens(headers, SEC_WEBSOCKET_PROTOCOL))[..] {
         [SUBPROTOCOL] => Ok(None),
-        [request, SUBPROTOCOL] => PageRequest::from_subprotocol(request)
+        [request, SUBPROTOCOL] => BrowserRequest::from_subprotocol(request)
             .map(Some)
             .ok_or(refused("The edge speaks another version of the link.")),
         _ => Err(refused("This path is for tideover's edges.")),
@@ -163,20 +180,14 @@ fn refused(detail: &'static str) -> Refusal {
 
 /// The last carrier of a page that has closed. Its packets came in one request, and it takes none.
 struct Beacon {
-    packets: vec::IntoIter<Bytes>,
+    body: Whole,
     linger: Pin<Box<Sleep>>,
-}
-
-impl Beacon {
-    fn new(body: &Bytes) -> Self {
-        let packets = Vec::from_iter(link::split_packets(body)).into_iter();
-        Self { packets, linger: Box::pin(sleep(BEACON_LINGER)) }
-    }
+    _alive: oneshot::Sender<()>,
 }
 
 impl Peer for Beacon {
     fn poll_event(&mut self, cx: &mut Context<'_>, reading: bool) -> Poll<PeerEvent> {
-        if reading && let Some(packet) = self.packets.next() {
+        if reading && let Some(packet) = link::take_packet(&mut self.body.bytes) {
             return Poll::Ready(PeerEvent::Frame(Frame::Data(Message::binary(packet))));
         }
         self.linger.poll_unpin(cx).map(|()| PeerEvent::Frame(Frame::Close(Close::Abrupt)))

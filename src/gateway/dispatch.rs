@@ -84,8 +84,12 @@ impl Dispatcher {
         request: Request<Body>,
     ) -> BoxFuture<'static, Response<Body>> {
         let page = match PageRequest::of(&request) {
-            // A browser applies no CORS to a WebSocket.
-            Some(page) if !websocket::is_offer(request.headers()) => page,
+            // A browser applies no CORS to a WebSocket, and the link's path is not the server's.
+            Some(page)
+                if !websocket::is_offer(request.headers()) && !carriers::is_for_link(&request) =>
+            {
+                page
+            }
             _ => return self.dispatch_with_key(connection, request),
         };
         let response = self.dispatch_with_key(connection, request);

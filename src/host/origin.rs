@@ -76,7 +76,8 @@ pub fn find_link<T: Clone>(
 
 #[derive(Debug, Default)]
 pub struct OriginHost {
-    edge: Option<(EdgeAddress, bool)>,
+    address: Option<EdgeAddress>,
+    is_certified: bool,
     first_address: Option<IpAddr>,
     has_ended: bool,
 }
@@ -93,7 +94,8 @@ impl OriginHost {
         let wins = end.handle_hello(now, hello, carrier);
         if wins {
             end.channels().limits.sessions = edge.max_sessions;
-            self.edge = Some((EdgeAddress::new(edge.address, now), edge.is_certified));
+            self.address = Some(EdgeAddress::new(edge.address, now));
+            self.is_certified = edge.is_certified;
         }
         wins
     }
@@ -117,11 +119,10 @@ impl OriginHost {
         end.handle_timeout(now);
         self.open_sessions(end, io, now);
         let bytes = LINK_MEMORY + end.channels().unowned_bytes() / LINK_MEMORY * LINK_MEMORY;
-        let is_certified = self.edge.as_ref().is_some_and(|(_, is_certified)| *is_certified);
         if end.is_over() {
             self.end(end, Reason::HoldExpired, io);
         }
-        if !io.charge(bytes, bytes > LINK_MEMORY && !is_certified) {
+        if !io.charge(bytes, bytes > LINK_MEMORY && !self.is_certified) {
             self.end(end, Reason::Overloaded, io);
         }
         if self.has_ended {
@@ -132,12 +133,12 @@ impl OriginHost {
     }
 
     fn open_sessions(&mut self, end: &mut OriginLink, io: &mut impl OriginIo, now: Instant) {
-        let Some((address, is_certified)) = &mut self.edge else { return };
+        let Some(address) = &mut self.address else { return };
         address.follow(now, || io.remote_address());
         while let Some((id, opening)) = end.poll_opening() {
             let first_address = Some(*self.first_address.get_or_insert(address.believed.ip()));
             let client = match end.claimed_client(id) {
-                Some(address) if *is_certified => LinkedClient { address, first_address: None },
+                Some(address) if self.is_certified => LinkedClient { address, first_address: None },
                 _ => LinkedClient { address: address.believed, first_address },
             };
             io.open(id, opening, client);

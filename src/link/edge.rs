@@ -215,15 +215,23 @@ impl EdgeLink {
         !self.is_up() && self.no_origin_until.is_some_and(|until| now < until)
     }
 
+    /// Whether a session that waits for its verdict should connect directly instead. One whose
+    /// opening has left must not, or the server could get it twice.
+    pub fn should_go_direct(&self, now: Instant, id: ChannelId) -> bool {
+        self.has_no_origin(now)
+            && self.core.channels.get(id).is_some_and(Channel::is_unknown_to_peer)
+    }
+
     /// What the origin last said of its UDP socket.
     pub fn announcement(&self) -> Option<&Announcement> {
         self.announcement.as_ref()
     }
 
     fn note_refusal(&mut self, now: Instant, lasts: Duration) {
-        match self.options.pairing {
-            Pairing::Url => self.no_origin_until = Some(now + lasts),
-            Pairing::Link | Pairing::Browser => self.is_refused = true,
+        self.is_refused = true;
+        if self.options.pairing == Pairing::Url {
+            self.no_origin_until = Some(now + lasts);
+            self.openings.keys().for_each(|&id| self.core.channels.wake(id));
         }
     }
 
@@ -361,9 +369,6 @@ impl EdgeLink {
         let (_, oldest) = self.openings.first_key_value()?;
         let ConnectTimeouts { refused, silent } = self.connect_timeouts;
         let since = self.core.stalled_since()?.max(oldest.waiting_since);
-        if self.no_origin_until.is_some_and(|until| oldest.waiting_since < until) {
-            return Some(since);
-        }
         since.checked_add(if self.is_refused { refused } else { silent })
     }
 
@@ -381,6 +386,7 @@ impl EdgeLink {
     fn need(&self) -> Need {
         match self.stage {
             _ if self.options.is_on_demand && self.core.channels.is_empty() => Need::Nothing,
+            Stage::Offline if self.no_origin_until.is_some() && !self.is_bound() => Need::Nothing,
             Stage::Offline | Stage::Greeting { patience: None, .. } => Need::Any,
             Stage::Attached(Carrier::Udp) if self.core.channels.is_away() => Need::Spare,
             Stage::Attached(Carrier::Tcp) if self.core.channels.is_away() => Need::Any,
@@ -447,6 +453,7 @@ impl End for EdgeLink {
         if let Stage::Greeting { patience, .. } = &mut self.stage {
             patience.take_if(|until| *until <= now);
         }
+        self.no_origin_until.take_if(|until| *until <= now);
         if self.expires_at().is_some_and(|at| at <= now) {
             self.give_up(now, Reason::HoldExpired);
         }
@@ -488,6 +495,7 @@ impl End for EdgeLink {
             self.core.poll_timeout(),
             self.dialer.poll_timeout(),
             self.opening_deadline(),
+            self.no_origin_until,
             self.idle_since.map(|since| since + IDLE_LINGER),
             self.expires_at(),
         ])

@@ -61,7 +61,7 @@ impl Announcement {
 /// The parts of a game's WebSocket request that a page chooses, besides the path. They travel in a
 /// subprotocol of the first carrier, where a server that is no origin will not act on them.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PageRequest {
+pub struct BrowserRequest {
     features: Features,
     /// As the page wrote it. The session's own is the carrier's, which proxies may have checked.
     path: String,
@@ -71,7 +71,7 @@ pub struct PageRequest {
     pub subprotocols: String,
 }
 
-impl PageRequest {
+impl BrowserRequest {
     /// Returns the path of the carriers for a game's request, and what is left of that request.
     pub fn new(path: &str, query: &str, subprotocols: &str) -> (String, Self) {
         let request = Self {
@@ -137,10 +137,12 @@ pub fn join_packets(packets: impl IntoIterator<Item = Bytes>) -> Vec<u8> {
     out
 }
 
-/// Undoes [`join_packets`], as far as the body is well formed.
-pub fn split_packets(body: &Bytes) -> impl Iterator<Item = Bytes> {
+/// Takes the next packet from what [`join_packets`] made, as far as that is well formed.
+pub fn take_packet(body: &mut Bytes) -> Option<Bytes> {
     let mut reader = Reader(body);
-    std::iter::from_fn(move || Some(body.slice_ref(reader.counted()?)))
+    let packet = body.slice_ref(reader.counted()?);
+    *body = body.slice_ref(reader.rest());
+    Some(packet)
 }
 
 #[cfg(test)]
@@ -150,8 +152,8 @@ mod tests {
     #[test]
     fn a_target_is_put_together_again() {
         for (path, query) in [("/", ""), ("/play", "?a=1"), ("/socket.io/", "?"), ("//a//", "")] {
-            let (carrier, request) = PageRequest::new(path, query, "v1, v2");
-            let read = PageRequest::from_subprotocol(&request.to_subprotocol()).unwrap();
+            let (carrier, request) = BrowserRequest::new(path, query, "v1, v2");
+            let read = BrowserRequest::from_subprotocol(&request.to_subprotocol()).unwrap();
             assert_eq!(read, request);
             let prefix = carrier.strip_suffix(LINK_PATH).unwrap();
             assert_eq!(read.target(prefix), format!("{path}{query}"));
@@ -160,8 +162,8 @@ mod tests {
 
     #[test]
     fn a_page_cannot_add_to_the_path() {
-        let (_, request) = PageRequest::new("/play", "/../admin", "");
-        assert_eq!(PageRequest::from_subprotocol(&request.to_subprotocol()), None);
+        let (_, request) = BrowserRequest::new("/play", "/../admin", "");
+        assert_eq!(BrowserRequest::from_subprotocol(&request.to_subprotocol()), None);
     }
 
     #[test]
@@ -169,8 +171,8 @@ mod tests {
         let hashes = vec![[1; 32], [2; 32]];
         let announcement = Announcement { host: "udp.example.com".into(), port: 443, hashes };
         let packets = [announcement.encode(), Bytes::from_static(b"second")];
-        let body = join_packets(packets.clone()).into();
-        assert_eq!(Vec::from_iter(split_packets(&body)), packets);
+        let mut body = join_packets(packets.clone()).into();
+        assert_eq!(Vec::from_iter(std::iter::from_fn(|| take_packet(&mut body))), packets);
         assert_eq!(Announcement::decode(&packets[0]), Some(announcement));
     }
 }

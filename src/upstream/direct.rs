@@ -14,18 +14,9 @@ use crate::{
 
 type Verdict = Result<(Acceptance, Box<dyn Peer>), Refusal>;
 
-/// Opens a session on the link. `None` means that there is no origin to ask.
-pub async fn try_link(edge: &Edge, opening: &Opening, client: &Client) -> Option<Verdict> {
-    if edge.has_no_origin() {
-        return None;
-    }
-    Some(edge.open(opening, client).await)
-        .filter(|verdict| verdict.is_ok() || !edge.has_no_origin())
-}
-
 /// Opens a session on the link, or else directly.
 pub async fn open(edge: &Edge, opening: &Opening, client: &Client) -> Verdict {
-    match (try_link(edge, opening, client).await, opening) {
+    match (edge.open(opening, client).await, opening) {
         (Some(verdict), _) => verdict,
         (None, Opening::WebSocket(upgrade)) => open_websocket(edge, upgrade.clone()).await,
         (None, _) => Err(Problem::from(Failure::not_executed(Cause::UpstreamUnavailable)).into()),

@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, process::Stdio, time::Instant};
 
 use tideover::{
-    link::{Announcement, Carrier, EdgeLink, End, Limits, PageRequest, SUBPROTOCOL},
+    link::{Announcement, BrowserRequest, Carrier, EdgeLink, End, Limits, SUBPROTOCOL},
     message::{Acceptance, Opening, Refusal, Upgrade},
 };
 use tokio::{
@@ -158,7 +158,7 @@ async fn an_edge_has_a_link_only_while_it_has_a_session() {
 
 #[tokio::test]
 async fn with_no_origin_an_edge_connects_directly() {
-    for answer in ["404", "a WebSocket", "none"] {
+    for answer in ["404", "a WebSocket", "a hang-up", "none"] {
         let server = Server::start();
         let edge = Edge::start(&[&format!("ws://{}/play", server.address())]).await;
         let serve = async {
@@ -170,6 +170,10 @@ async fn with_no_origin_an_edge_connects_directly() {
                     Box::new(connection)
                 }
                 "a WebSocket" => Box::new(Socket::accept(carrier).await),
+                "a hang-up" => {
+                    drop(carrier);
+                    Box::new(())
+                }
                 _ => Box::new(carrier),
             };
             Socket::accept_with(server.accept().await, |request, _| {
@@ -223,7 +227,7 @@ async fn a_page_cannot_open_a_session_with_headers_of_its_own() {
 #[tokio::test]
 async fn a_pages_first_carrier_is_the_games_request() {
     let origin = Origin::start("").await;
-    let (path, page) = PageRequest::new("/rooms/7/", "?token=abc", "v2, v1");
+    let (path, page) = BrowserRequest::new("/rooms/7/", "?token=abc", "v2, v1");
     let mut request = format!("ws://game.test{path}").into_client_request().unwrap();
     let offered = format!("{}, {SUBPROTOCOL}", page.to_subprotocol());
     for (name, value) in [("sec-websocket-protocol", &*offered), ("cookie", "id=1")] {

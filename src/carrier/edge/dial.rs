@@ -31,7 +31,7 @@ use crate::{
 /// Enough for TCP, TLS and the upgrade over a round trip of two seconds.
 const DIAL_TIME: Duration = Duration::from_secs(8);
 /// A server that is no origin may leave an upgrade to an unknown path unanswered. It is taken for
-/// one after this long, plus a few of the round trips that connecting took.
+/// one after this long plus a few round trips, or after three times as long if an origin was there.
 const UPGRADE_TIME: Duration = Duration::from_secs(2);
 /// Between the addresses of one name, as in RFC 8305.
 const STAGGER: Duration = Duration::from_millis(250);
@@ -99,11 +99,21 @@ impl Origins {
             link.prompt(|end| end.handle_tcp_answered(Instant::now()));
             let stream = self.secure(endpoint, socket).await?;
             let upgrade = upgrade(stream, endpoint);
-            if endpoint.scheme == Scheme::Link || link.prompt(|end| end.announcement().is_some()) {
+            let (is_bound, has_met_origin) =
+                link.prompt(|end| (end.is_bound(), end.announcement().is_some()));
+            if endpoint.scheme == Scheme::Link || is_bound {
                 return upgrade.await;
             }
-            let answer = timeout(UPGRADE_TIME + 4 * round_trip, upgrade).await;
-            answer.unwrap_or_else(|_| Err(no_origin("the upgrade got no answer")))
+            let limit =
+                if has_met_origin { 3 * UPGRADE_TIME } else { UPGRADE_TIME + 4 * round_trip };
+            match timeout(limit, upgrade).await {
+                Err(_) => Err(no_origin("the upgrade got no answer")),
+                // Socket.IO, for one, hangs up on an upgrade to an unknown path.
+                Ok(Err(error)) if !has_met_origin && error.kind() != io::ErrorKind::Unsupported => {
+                    Err(no_origin(&error.to_string()))
+                }
+                Ok(result) => result,
+            }
         };
         race((&endpoint.host, endpoint.port), preferred, connect).await
     }
