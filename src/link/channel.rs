@@ -43,6 +43,8 @@ pub struct Channel {
     pub client: Option<SocketAddr>,
     /// It is past the cap on sessions, and exists only to be refused.
     pub is_surplus: bool,
+    /// Its opening went by another way than the link, so both ends know of it from the start.
+    pub was_opened_outside: bool,
     /// It stands in a queue of channels with something to send.
     pub is_queued: bool,
     /// Its session found no room, and waits to be woken.
@@ -71,6 +73,7 @@ impl Channel {
             owner,
             client: None,
             is_surplus: false,
+            was_opened_outside: false,
             is_queued: false,
             wants_room: false,
             owes_away: false,
@@ -230,7 +233,7 @@ impl Channel {
     }
 
     pub fn is_unknown_to_peer(&self) -> bool {
-        self.outbox.is_untouched() && self.inbox.is_untouched()
+        !self.was_opened_outside && self.outbox.is_untouched() && self.inbox.is_untouched()
     }
 
     pub fn has_room(&self, allowance: usize) -> bool {

@@ -189,7 +189,9 @@ impl Channels {
         if let Some(seen) = &mut self.seen {
             seen.insert(id.0);
         }
-        self.all.insert(id, Box::new(Channel::new(now, Owner::Session)));
+        let mut channel = Channel::new(now, Owner::Session);
+        channel.was_opened_outside = true;
+        self.all.insert(id, Box::new(channel));
     }
 
     pub(super) fn poll_verdict(&mut self, id: ChannelId) -> Option<Result<Acceptance, Refusal>> {

@@ -320,10 +320,13 @@ impl EdgeLink {
         self.hello.resume.is_some() && self.core.channels.len() > self.openings.len()
     }
 
+    /// That carrier has opened a session on a link which only its own welcome will name.
+    fn is_on_pages_first_carrier(&self) -> bool {
+        self.options.pairing == Pairing::Browser && self.hello.attempt == 1
+    }
+
     fn handle_welcome(&mut self, now: Instant, carrier: Carrier, welcome: Welcome) {
-        // A page's first carrier has opened its session on the very link that this welcome names.
-        let is_pages_first = self.options.pairing == Pairing::Browser && self.hello.attempt == 1;
-        if self.hello.resume != Some(welcome.secret) && !is_pages_first {
+        if self.hello.resume != Some(welcome.secret) && !self.is_on_pages_first_carrier() {
             self.lose_sessions(now, Reason::SessionLost, welcome.memory);
             self.commands.push_back(Command::Remember(welcome.secret));
         }
@@ -387,6 +390,7 @@ impl EdgeLink {
         match self.stage {
             _ if self.options.is_on_demand && self.core.channels.is_empty() => Need::Nothing,
             Stage::Offline if self.no_origin_until.is_some() && !self.is_bound() => Need::Nothing,
+            Stage::Greeting { .. } if self.is_on_pages_first_carrier() => Need::Nothing,
             Stage::Offline | Stage::Greeting { patience: None, .. } => Need::Any,
             Stage::Attached(Carrier::Udp) if self.core.channels.is_away() => Need::Spare,
             Stage::Attached(Carrier::Tcp) if self.core.channels.is_away() => Need::Any,
