@@ -4,6 +4,10 @@ import { openNative } from "./native.js";
 
 /** A WebSocket that holds this much is not keeping up, and the link keeps its packets back. */
 const MOST_BUFFERED = 64 * 1024;
+/** Browsers queue a single datagram each way by default, which spaces out bursts or drops them. */
+const MOST_RECEIVED = 1024;
+/** With this many waiting, the browser's own congestion control is holding them back. */
+const MOST_UNSENT = 16;
 const HASH_BYTES = 32;
 
 export interface Carrier {
@@ -20,6 +24,8 @@ export interface Carrier {
 export interface CarrierEvents {
   opened(carrier: Carrier): void;
   received(carrier: Carrier, packet: Uint8Array): void;
+  /** The carrier is no longer blocked. */
+  drained(): void;
   /** The carrier has failed to open, or has ended. */
   closed(carrier: Carrier): void;
 }
@@ -63,12 +69,14 @@ type Datagrams = WebTransportDatagramDuplexStream & { createWritable?(): Writabl
 
 export class WebTransportCarrier implements Carrier {
   readonly kind = "udp";
-  readonly isBlocked = false;
+  readonly #events: CarrierEvents;
   readonly #transport: WebTransport;
   #writer: WritableStreamDefaultWriter | undefined;
   #isClosed = false;
+  #isDraining = false;
 
   constructor(url: string, hashes: Uint8Array, events: CarrierEvents) {
+    this.#events = events;
     const serverCertificateHashes = [];
     for (let start = 0; start < hashes.length; start += HASH_BYTES) {
       const value = hashes.slice(start, start + HASH_BYTES);
@@ -88,6 +96,8 @@ export class WebTransportCarrier implements Carrier {
     await this.#transport.ready;
     if (this.#isClosed) return;
     const datagrams: Datagrams = this.#transport.datagrams;
+    datagrams.incomingHighWaterMark = MOST_RECEIVED;
+    datagrams.outgoingHighWaterMark = MOST_UNSENT;
     this.#writer = (datagrams.createWritable?.() ?? datagrams.writable).getWriter();
     const reader = datagrams.readable.getReader();
     events.opened(this);
@@ -96,6 +106,18 @@ export class WebTransportCarrier implements Carrier {
       if (done || this.#isClosed) return;
       events.received(this, value);
     }
+  }
+
+  get isBlocked(): boolean {
+    if (!this.#isDraining && (this.#writer?.desiredSize ?? 1) <= 0) {
+      this.#isDraining = true;
+      const drained = () => {
+        this.#isDraining = false;
+        if (!this.#isClosed) this.#events.drained();
+      };
+      this.#writer?.ready.then(drained, () => {});
+    }
+    return this.#isDraining;
   }
 
   get datagramSize(): number {

@@ -8,9 +8,12 @@ export type { LinkEvent, LinkStatus } from "./socket.js";
 export { TideoverWebSocket, TideoverWebSocket as WebSocket };
 
 export interface Options {
-  /** The game's servers, each as "name" or "name:port". Sockets to other hosts stay as they are. */
+  /** The game's servers, each as "name" or "name:port". Sockets to other hosts connect directly. */
   hosts: readonly string[];
 }
+
+/** A server that renders the page keeps its own `WebSocket`, if it has one. */
+const isInBrowser = NativeWebSocket !== undefined && "location" in globalThis;
 
 const hosts = new Set<string>();
 
@@ -22,8 +25,7 @@ export function install(options: Options): void {
   for (const host of options.hosts) {
     hosts.add(normalize(host));
   }
-  // A page that is rendered on a server has no sockets to carry.
-  if (NativeWebSocket) preload();
+  if (isInBrowser) preload();
 }
 
 function normalize(host: string): string {
@@ -42,18 +44,11 @@ function isListed(url: URL): boolean {
 
 // Libraries such as Socket.IO copy the global class as they are imported, which is before the
 // importing module can call `install`.
-if (NativeWebSocket) {
-  const Native = NativeWebSocket;
-  const Installed: typeof TideoverWebSocket = new Proxy(TideoverWebSocket, {
-    construct(target, [url, protocols, ...rest], newTarget): object {
-      if (url !== undefined && hosts.size > 0 && isListed(resolveUrl(url))) {
-        return Reflect.construct(target, [url, protocols], newTarget);
-      }
-      if (newTarget !== Installed) {
-        return Reflect.construct(target, [url, protocols, DIRECT], newTarget);
-      }
-      return Reflect.construct(Native, url === undefined ? [] : [url, protocols, ...rest]);
+if (isInBrowser) {
+  globalThis.WebSocket = new Proxy(TideoverWebSocket, {
+    construct(target, [url, protocols], newTarget): object {
+      const mode = url !== undefined && isListed(resolveUrl(url)) ? undefined : DIRECT;
+      return Reflect.construct(target, [url, protocols, mode], newTarget);
     },
   });
-  globalThis.WebSocket = Installed;
 }

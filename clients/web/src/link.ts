@@ -2,12 +2,15 @@
 
 import type { Edge } from "../generated/edge.js";
 import { type Carrier, type CarrierEvents, WebSocketCarrier, WebTransportCarrier } from "./carriers.js";
+import { type WebSocketDial, WebSocketDials, WebTransportDial } from "./dials.js";
 import { queueTask } from "./native.js";
 import { ABNORMAL, type LinkStatus, type Transport, type TransportEvents } from "./transport.js";
 import type { Wasm } from "./wasm.js";
 
 /** A server that is no origin may leave the first carrier unanswered, so after this long it is asked. */
 const PROBE_AFTER_MS = 1000;
+/** If it answers neither, the socket connects directly after this much longer. */
+const FIRST_CARRIER_MS = 9000;
 /** How an origin answers that question. */
 const ORIGIN_STATUS = 202;
 /** A longer timer would overflow, and fire at once. */
@@ -26,10 +29,13 @@ export function preload(): Promise<Wasm> {
   return loading;
 }
 
+/** Called in place of any event if there can be no link. `wasTurnedAway` says that the server answered so. */
+type FallBack = (wasTurnedAway: boolean) => void;
+
 export class LinkTransport implements Transport {
   readonly #url: URL;
   readonly #events: TransportEvents;
-  readonly #fallBack: () => void;
+  readonly #fallBack: FallBack;
   readonly #listening = new AbortController();
   #carrierUrl: URL;
   #subprotocol = "";
@@ -37,21 +43,28 @@ export class LinkTransport implements Transport {
   #carrier: Carrier | undefined;
   /** A carrier that has just opened, until the edge takes it or has no use for it. */
   #candidate: Carrier | undefined;
-  #dials: { udp?: Carrier; tcp?: Carrier } = {};
+  readonly #udpDial = new WebTransportDial(() => this.#openWebTransport());
+  readonly #tcpDials: WebSocketDials;
+  readonly #tcpDial: WebSocketDial = {
+    probeUrl: () => this.#httpUrl,
+    roundTrip: () => this.#lastRoundTrip,
+    open: () => new WebSocketCarrier(this.#carrierUrl, [this.#subprotocol], this.#carrierEvents),
+  };
+  #lastRoundTrip = 0;
   /** The edge cannot be asked for the UDP address while it is calling, so dials wait for its return. */
   #wantedDials = new Set<Carrier["kind"]>();
   #timer: ReturnType<typeof setTimeout> | undefined;
   #isTurnQueued = false;
   #state: "connecting" | "up" | "down" = "connecting";
 
-  /** `fallBack` is called, in place of any event, if there is no edge or no origin to be had. */
-  constructor(url: URL, protocols: string[], events: TransportEvents, fallBack: () => void) {
+  constructor(url: URL, protocols: string[], events: TransportEvents, fallBack: FallBack) {
     this.#url = this.#carrierUrl = url;
+    this.#tcpDials = WebSocketDials.to(url.host);
     this.#events = events;
     this.#fallBack = fallBack;
     preload()
       .then((wasm) => this.#connect(wasm, protocols.join(", ")))
-      .catch(() => this.#giveUp());
+      .catch(() => this.#giveUp(false));
   }
 
   get status(): LinkStatus {
@@ -96,19 +109,28 @@ export class LinkTransport implements Transport {
       ...this.#carrierEvents,
       opened: () => {
         this.#edge = new Edge(this.#runtime, protocols, crypto.getRandomValues(new Uint32Array(1))[0]);
-        this.#watchPage();
+        this.#watchNetwork();
         this.#turn();
       },
-      closed: (carrier) => (this.#edge ? this.#carrierEvents.closed(carrier) : this.#giveUp()),
+      closed: (carrier) => (this.#edge ? this.#carrierEvents.closed(carrier) : this.#giveUp(true)),
     });
     this.#timer = setTimeout(() => this.#probe(), PROBE_AFTER_MS);
   }
 
-  /** On a slow network this answer is as slow as the carrier's, so only a quick "no" ends the wait. */
+  /** On a slow network this answer is as slow as the carrier's, so only a clear "no" ends the wait. */
   async #probe(): Promise<void> {
+    this.#timer = setTimeout(() => this.#giveUp(false), FIRST_CARRIER_MS);
     const { signal } = this.#listening;
-    const answer = await fetch(this.#httpUrl, { signal }).catch(() => undefined);
-    if (answer?.status !== ORIGIN_STATUS && !this.#edge) this.#giveUp();
+    const ask = (mode: RequestMode) => fetch(this.#httpUrl, { mode, signal }).catch(() => undefined);
+    let answer = await ask("cors");
+    if (!answer) {
+      // No answer at all says nothing, but one that the page may not read is not an origin's.
+      if (!(await ask("no-cors"))) return;
+      answer = await ask("cors");
+    }
+    if (this.#edge) return;
+    if (answer?.status === ORIGIN_STATUS) clearTimeout(this.#timer);
+    else this.#giveUp(true);
   }
 
   get #httpUrl(): string {
@@ -116,32 +138,40 @@ export class LinkTransport implements Transport {
     return `${protocol.replace("ws", "http")}//${host}${pathname}`;
   }
 
-  #giveUp(): void {
+  #giveUp(wasTurnedAway: boolean): void {
     if (this.#listening.signal.aborted) return;
     this.#stop();
-    this.#fallBack();
+    this.#fallBack(wasTurnedAway);
   }
 
-  #watchPage(): void {
+  #watchNetwork(): void {
     const options = { signal: this.#listening.signal };
     const check = () => {
+      this.#udpDial.forgetFailures();
+      this.#tcpDials.redial();
       this.#edge?.handleNetworkChange();
       this.#queueTurn();
     };
-    globalThis.addEventListener("online", check, options);
-    globalThis.addEventListener("pagehide", () => this.#leave(), options);
+    globalThis.addEventListener?.("online", check, options);
+  }
+
+  /** The game's own `pagehide` listeners may still send, so each packet moves this one behind them. */
+  #listenForLeaving(): void {
+    globalThis.removeEventListener?.("pagehide", this.#leave);
+    if (this.#edge) globalThis.addEventListener?.("pagehide", this.#leave);
   }
 
   /** A browser drops a closing page's connections with what they hold, but still sends its beacons. */
-  #leave(): void {
+  readonly #leave = (): void => {
     const body = this.#edge?.leave();
     if (body) navigator.sendBeacon(this.#httpUrl, body.slice());
     this.#fail();
-  }
+  };
 
   readonly #carrierEvents: CarrierEvents = {
     opened: (carrier) => {
-      delete this.#dials[carrier.kind];
+      this.#cancelDial(carrier.kind, carrier);
+      if (carrier.kind === "udp" || this.#state === "down") this.#udpDial.forgetFailures();
       this.#candidate = carrier;
       this.#edge?.handleDial(carrier.kind === "udp", true);
       this.#turn();
@@ -150,14 +180,15 @@ export class LinkTransport implements Transport {
     },
     received: (carrier, packet) => {
       if (carrier !== this.#carrier) return;
+      this.#listenForLeaving();
       this.#edge?.handlePacket(packet);
       this.#turn();
     },
+    drained: () => this.#turn(),
     closed: (carrier) => {
       if (carrier === this.#carrier) {
         this.#edge?.handleHangup();
-      } else if (carrier === this.#dials[carrier.kind]) {
-        delete this.#dials[carrier.kind];
+      } else {
         this.#edge?.handleDial(carrier.kind === "udp", false);
       }
       this.#turn();
@@ -219,7 +250,7 @@ export class LinkTransport implements Transport {
       throw error;
     }
     if (wait === undefined) return this.#stop();
-    for (const kind of this.#wantedDials) this.#dial(edge, kind);
+    if (this.#wantedDials.size > 0) this.#dial(edge);
     if (this.#state === (edge.isAway ? "up" : "down")) {
       this.#state = edge.isAway ? "down" : "up";
       this.#events.linkChanged(!edge.isAway);
@@ -230,25 +261,26 @@ export class LinkTransport implements Transport {
     else this.#timer = setTimeout(next, Math.min(Math.ceil(wait), LONGEST_TIMER_MS));
   }
 
-  /** A browser makes one connection to a host at a time, so a new dial replaces the last. */
-  #dial(edge: Edge, kind: Carrier["kind"]): void {
-    this.#cancelDial(kind);
-    if (kind === "tcp") {
-      this.#dials.tcp = new WebSocketCarrier(this.#carrierUrl, [this.#subprotocol], this.#carrierEvents);
-      return;
-    }
+  #dial(edge: Edge): void {
+    this.#lastRoundTrip = edge.roundTrip ?? this.#lastRoundTrip;
+    if (this.#wantedDials.delete("udp")) this.#udpDial.start(edge.isAway);
+    if (this.#wantedDials.delete("tcp")) this.#tcpDials.add(this.#tcpDial);
+  }
+
+  #openWebTransport(): Carrier | undefined {
+    const url = this.#edge?.udpUrl(this.#url.hostname);
     try {
-      const url = edge.udpUrl(this.#url.hostname) ?? "";
-      this.#dials.udp = new WebTransportCarrier(url, edge.udpHashes(), this.#carrierEvents);
+      return new WebTransportCarrier(url ?? "", this.#edge?.udpHashes() ?? new Uint8Array(), this.#carrierEvents);
     } catch {
       // This browser or this page has no WebTransport, so the link stays on its WebSocket.
+      return undefined;
     }
   }
 
-  #cancelDial(kind: Carrier["kind"]): void {
+  #cancelDial(kind: Carrier["kind"], keep?: Carrier): void {
     this.#wantedDials.delete(kind);
-    this.#dials[kind]?.close();
-    delete this.#dials[kind];
+    if (kind === "udp") this.#udpDial.cancel(keep);
+    else this.#tcpDials.remove(this.#tcpDial, keep);
   }
 
   #fail(): void {
@@ -264,5 +296,6 @@ export class LinkTransport implements Transport {
     this.#runtime.hangUp();
     this.#edge?.free();
     this.#edge = undefined;
+    this.#listenForLeaving();
   }
 }

@@ -34,13 +34,13 @@ const TOKEN = /^[\w!#$%&'*+.^`|~-]+$/;
 const NO_ORIGIN_MS = 30_000;
 
 const encoder = new TextEncoder();
-const noOriginUntil = new Map<string, number>();
+const withNoOrigin = new Set<string>();
 
 type Handler<E> = ((this: WebSocket, event: E) => unknown) | null;
 type Outgoing = string | Uint8Array<ArrayBuffer>;
 
+// oxlint-disable no-unsafe-declaration-merging
 // Browsers have these as accessors and constants on the prototype, where they are defined below.
-// oxlint-disable-next-line no-unsafe-declaration-merging
 export interface TideoverWebSocket extends Pick<WebSocket, "CONNECTING" | "OPEN" | "CLOSING" | "CLOSED"> {
   onopen: Handler<Event>;
   onmessage: Handler<MessageEvent>;
@@ -78,13 +78,13 @@ export class TideoverWebSocket extends EventTarget {
     const target = (this.#url = resolveUrl(url));
     const offered = listProtocols(protocols);
     const key = `${target.host}${target.pathname}`;
-    if (mode === DIRECT || isMixedContent(target) || Date.now() < (noOriginUntil.get(key) ?? 0)) {
+    if (mode === DIRECT || isMixedContent(target) || withNoOrigin.has(key)) {
       this.#transport = new DirectTransport(target, offered, this.#events);
       return;
     }
-    this.#transport = new LinkTransport(target, offered, this.#events, () => {
+    this.#transport = new LinkTransport(target, offered, this.#events, (wasTurnedAway) => {
       // If this fails too, it was the network that was missing and not the origin.
-      this.addEventListener("open", () => noOriginUntil.set(key, Date.now() + NO_ORIGIN_MS));
+      if (wasTurnedAway) this.addEventListener("open", () => noteNoOrigin(key));
       try {
         this.#transport = new DirectTransport(target, offered, this.#events);
       } catch {
@@ -137,7 +137,7 @@ export class TideoverWebSocket extends EventTarget {
     if (this.#readyState === CONNECTING) {
       throw new DOMException("The socket is still connecting.", "InvalidStateError");
     }
-    const message = data instanceof Blob ? data : toOutgoing(data);
+    const message = toOutgoing(data);
     if (this.#readyState !== OPEN) {
       this.#held += sizeOf(message);
     } else if (!(message instanceof Blob) && !this.#behindBlob) {
@@ -288,6 +288,11 @@ export function resolveUrl(text: string | URL): URL {
   return url;
 }
 
+function noteNoOrigin(key: string): void {
+  withNoOrigin.add(key);
+  setTimeout(() => withNoOrigin.delete(key), NO_ORIGIN_MS);
+}
+
 function listProtocols(protocols: unknown): string[] {
   if (protocols === undefined) return [];
   const isList = typeof protocols === "object" && protocols !== null && Symbol.iterator in protocols;
@@ -304,13 +309,20 @@ function isMixedContent(url: URL): boolean {
   return url.protocol === "ws:" && globalThis.location?.protocol === "https:" && !isLoopback;
 }
 
-function toOutgoing(data: unknown): Outgoing {
+function toOutgoing(data: unknown): Outgoing | Blob {
   if (ArrayBuffer.isView(data)) {
     return new Uint8Array(data.buffer as ArrayBuffer, data.byteOffset, data.byteLength);
   }
-  // A buffer from another frame is no instance of this one's class.
-  const isBuffer = Object.prototype.toString.call(data) === "[object ArrayBuffer]";
-  return isBuffer ? new Uint8Array(data as ArrayBuffer) : String(data);
+  // An object from another frame is no instance of this one's classes.
+  switch (Object.prototype.toString.call(data)) {
+    case "[object ArrayBuffer]":
+      return new Uint8Array(data as ArrayBuffer);
+    case "[object Blob]":
+    case "[object File]":
+      return new Blob([data as Blob]);
+    default:
+      return String(data);
+  }
 }
 
 function sizeOf(message: Outgoing | Blob): number {
