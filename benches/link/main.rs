@@ -26,6 +26,9 @@ struct Options {
     /// The profiles of benches/link/profiles.toml to run [default: all]
     #[arg(short, long, value_delimiter = ',')]
     profiles: Vec<String>,
+    /// Play the profiles of benches/link/browser.toml instead, in headless Chromium
+    #[arg(long)]
+    browser: bool,
     /// Who to run on each [default: as the profile says]
     #[arg(short, long, value_delimiter = ',')]
     contenders: Vec<Contender>,
@@ -70,6 +73,13 @@ struct Options {
     bench: bool,
 }
 
+impl Options {
+    /// The contender that the targets bind.
+    fn judged(&self) -> Contender {
+        if self.browser { Contender::BrowserEdge } else { Contender::Paired }
+    }
+}
+
 fn main() -> Result<()> {
     let options = Options::parse();
     let profiles = profile::select(&options)?;
@@ -77,11 +87,14 @@ fn main() -> Result<()> {
     if contenders.any(|contender| contender.kcptun_flags(false).is_some()) {
         rig::process::require("kcptun-client", "kcptun")?;
     }
+    if options.browser {
+        rig::process::require("chromium", "chromium")?;
+    }
     let launcher = Arc::new(Launcher::new(&options.tideover)?);
     launcher.clean_up_when_interrupted()?;
 
     let results = pool::run(&profiles, &launcher, &options);
-    let verdicts = results.judge(&profiles);
+    let verdicts = results.judge(&profiles, options.judged());
     let scenarios: BTreeMap<_, _> =
         profiles.iter().map(|profile| (&profile.name, &profile.scenario)).collect();
     let json = json!({ "profiles": scenarios, "results": results.rows, "targets": verdicts });

@@ -167,6 +167,8 @@ fn look(contender: Contender) -> (&'static str, ShapeStyle) {
         Contender::KcptunTwoCopies => ("kcptun 1+2", RGBColor(204, 121, 167), 2),
         Contender::Solo => ("tideover solo", RGBColor(86, 180, 233), 2),
         Contender::Paired => ("tideover paired", RGBColor(0, 90, 181), 4),
+        Contender::Browser => ("Chromium's WebSocket", RGBColor(60, 60, 60), 2),
+        Contender::BrowserEdge => ("tideover in Chromium", RGBColor(0, 90, 181), 4),
     };
     (name, colour.stroke_width(width))
 }

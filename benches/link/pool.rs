@@ -81,6 +81,8 @@ fn weight(scenario: &Scenario, contender: Contender) -> u32 {
         Contender::Tcp => (0.0, 0.15),
         Contender::Solo => (0.0, 0.25),
         Contender::Paired => (0.0, 0.6),
+        Contender::Browser => (0.0, 0.6),
+        Contender::BrowserEdge => (0.0, 2.0),
         _ => (3.5, 0.35),
     };
     let players = f64::from(scenario.players);
@@ -91,7 +93,9 @@ fn weight(scenario: &Scenario, contender: Contender) -> u32 {
         Play::Pushes => players * scenario.hz * (1.0 + scenario.size as f64 / 2400.0) / 2.0,
         Play::Requests => players * scenario.hz * (1.0 + scenario.size as f64 / 2400.0),
     };
-    (players * each_player + packets * each_packet).ceil() as u32
+    // Starting Chromium is a burst of work, so few may start beside each other.
+    let to_start = if contender.is_in_browser() { 180.0 } else { 0.0 };
+    (to_start + players * each_player + packets * each_packet).ceil() as u32
 }
 
 fn summary(outcome: &Result<Outcome>) -> String {

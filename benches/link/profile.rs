@@ -1,4 +1,4 @@
-//! The profiles of profiles.toml, narrowed and altered as the command line asks.
+//! The profiles of profiles.toml or browser.toml, narrowed and altered as the command line asks.
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
@@ -40,11 +40,13 @@ fn first_section() -> String {
 }
 
 fn everyone() -> Vec<Contender> {
-    Contender::value_variants().into()
+    Contender::value_variants().iter().copied().filter(|each| !each.is_in_browser()).collect()
 }
 
 pub fn select(options: &Options) -> Result<Vec<Profile>> {
-    let all = toml::from_str::<File>(include_str!("profiles.toml"))?.profile;
+    let file =
+        if options.browser { include_str!("browser.toml") } else { include_str!("profiles.toml") };
+    let all = toml::from_str::<File>(file)?.profile;
     let mut selected = Vec::new();
     for profile in crate::rig::pick(all, &options.profiles, |profile| &profile.name)? {
         if profile.name == DRAWN {
@@ -67,7 +69,7 @@ pub fn select(options: &Options) -> Result<Vec<Profile>> {
         }
     }
     if options.targets_only {
-        keep_what_targets_need(&mut selected);
+        keep_what_targets_need(&mut selected, options.judged());
     }
     ensure!(!selected.is_empty(), "there is nothing to run");
     selected.into_iter().map(|profile| alter(profile, options)).collect()
@@ -83,11 +85,11 @@ fn draw(template: &Profile, options: &Options) -> impl Iterator<Item = Profile> 
     })
 }
 
-fn keep_what_targets_need(profiles: &mut Vec<Profile>) {
+fn keep_what_targets_need(profiles: &mut Vec<Profile>, judged: Contender) {
     let mut needed = Vec::new();
     for Profile { name, targets, .. } in profiles.iter() {
         for target in targets {
-            needed.push((name.clone(), Contender::Paired));
+            needed.push((name.clone(), judged));
             needed.extend(target.rival(name).map(|(name, rival)| (name.to_owned(), rival)));
         }
     }

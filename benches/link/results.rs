@@ -59,16 +59,16 @@ impl Results {
         }
     }
 
-    /// The verdicts on tideover paired.
-    pub fn judge(&self, profiles: &[Profile]) -> Vec<Verdict> {
+    /// The verdicts on `judged`.
+    pub fn judge(&self, profiles: &[Profile], judged: Contender) -> Vec<Verdict> {
         let look_up = |profile: &str, contender, figure| self.figure(profile, contender, figure);
         let mut verdicts = Vec::new();
         for Profile { name, targets, .. } in profiles {
-            let judge = |target: &Target<_>| target.judge(name, Contender::Paired, look_up);
+            let judge = |target: &Target<_>| target.judge(name, judged, look_up);
             verdicts.extend(targets.iter().filter_map(judge));
         }
-        let paired = self.rows.iter().filter(|row| row.contender == Contender::Paired);
-        verdicts.extend(paired.map(Row::faults).reduce(|a, b| a + b).map(|value| Verdict {
+        let rows = self.rows.iter().filter(|row| row.contender == judged);
+        verdicts.extend(rows.map(Row::faults).reduce(|a, b| a + b).map(|value| Verdict {
             case: "all".into(),
             target: "no faults".into(),
             value,

@@ -33,6 +33,10 @@ pub enum Contender {
     KcptunTwoCopies,
     Solo,
     Paired,
+    /// Chromium's own WebSocket.
+    Browser,
+    /// The npm package in Chromium.
+    BrowserEdge,
 }
 
 impl fmt::Display for Contender {
@@ -42,13 +46,17 @@ impl fmt::Display for Contender {
 }
 
 impl Contender {
+    pub fn is_in_browser(self) -> bool {
+        matches!(self, Self::Browser | Self::BrowserEdge)
+    }
+
     pub fn kcptun_flags(self, compress: bool) -> Option<String> {
         let manual = "--mode manual --nodelay 1 --interval 10 --resend 1 --nc 1 --ds 1";
         let mode = match self {
             Self::KcptunFast3 => "--mode fast3".into(),
             Self::KcptunOneCopy => format!("{manual} --ps 1"),
             Self::KcptunTwoCopies => format!("{manual} --ps 2"),
-            Self::Tcp | Self::Solo | Self::Paired => return None,
+            _ => return None,
         };
         let compression = if compress { "" } else { " --nocomp" };
         Some(format!("{mode}{compression} --quiet"))
@@ -134,6 +142,9 @@ impl Launcher {
             }
             (Contender::Solo, _) => self.tideover(&solo_config(address, game))?,
             (Contender::Paired, _) => self.tideover(&origin_config(address, game, compress))?,
+            (Contender::BrowserEdge, _) => {
+                self.tideover(&(solo_config(address, game) + "edges = true\n"))?
+            }
             _ => return Ok(Door { address: game, process: None }),
         };
         Ok(Door { address, process: Some(process) })

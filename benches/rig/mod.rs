@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each target that includes the rig uses a part of it")]
 
 pub mod alarm;
+pub mod browser;
 pub mod contender;
 pub mod dialects;
 pub mod download;

@@ -68,7 +68,7 @@ impl Schedule {
 pub struct Diary {
     pub player: u32,
     pub replies: Vec<(u32, Instant)>,
-    lateness: Samples,
+    pub lateness: Samples,
     pub dropped: bool,
 }
 

@@ -10,10 +10,11 @@ use futures_util::future::try_join_all;
 use futures_util::{SinkExt, StreamExt};
 use tokio::time::{sleep, sleep_until, timeout};
 
+use super::browser::Page;
 use super::contender::{Contender, Door, Launcher};
 use super::download;
 use super::figures::{Figure, Figures, Samples};
-use super::game::{self, Call, Socket};
+use super::game::{self, Call, Padding, Socket};
 use super::host::run_ahead;
 use super::players::{self, PATIENCE, Schedule, Tally};
 use super::process::Process;
@@ -102,6 +103,9 @@ impl<'a> Trial<'a> {
     async fn play(&mut self) -> Result<Tally> {
         // Time for the server's side to start listening.
         sleep(Duration::from_millis(500)).await;
+        if self.contender.is_in_browser() {
+            return self.play_in_browser().await;
+        }
         if self.scenario.play == Play::ConnectCold {
             return self.connect_again_and_again(None).await;
         }
@@ -121,6 +125,33 @@ impl<'a> Trial<'a> {
             Play::Idle => self.idle(sockets).await,
             _ => self.send_requests(sockets, doors[0]).await,
         }
+    }
+
+    async fn play_in_browser(&mut self) -> Result<Tally> {
+        let (mut page, chromium) = Page::open(self.launcher, self.contender, self.front).await?;
+        let mut tally = Tally::default();
+        if self.scenario.play == Play::ConnectCold {
+            let Scenario { size, hz, seconds, .. } = *self.scenario;
+            let request = Call { player: 0, id: 0 }.request(size, &Padding::new(size));
+            sleep(WARM_UP).await;
+            for _ in 0..(hz * seconds) as u32 {
+                tally.time(Some(page.connect(request.to_text()?).await?));
+            }
+        } else {
+            page.join(self.scenario, self.wire.seed).await?;
+            let schedule = Schedule::new(self.scenario, self.wire.start(), self.wire.seed);
+            let schedule = self.schedule.get_or_init(|| Arc::new(schedule)).clone();
+            let (start, from) = (schedule.start, schedule.start + WARM_UP);
+            let end = *schedule.end.get_or_init(|| from + self.scenario.measured());
+            let (diaries, ()) =
+                tokio::try_join!(page.play(start, end), self.watch_requests(start, end))?;
+            for diary in diaries {
+                tally.add(diary, &self.ran.lock().unwrap(), &schedule, &(from..end));
+            }
+        }
+        // It comes last, since the first process is taken for the server's side.
+        self.processes.push(chromium);
+        Ok(tally)
     }
 
     fn open_door(&self, number: u32) -> Result<Door> {
