@@ -2,7 +2,7 @@ import { Room, Server } from "@colyseus/core";
 import { Client } from "@colyseus/sdk";
 import { WebSocketTransport } from "@colyseus/ws-transport";
 
-export async function serve(shop) {
+export async function serve(shop, { publicAddress }) {
   const rooms = [];
   class Shop extends Room {
     onCreate() {
@@ -18,7 +18,7 @@ export async function serve(shop) {
     }
   }
   const transport = new WebSocketTransport({ pingInterval: 1500 });
-  const server = new Server({ transport, greet: false });
+  const server = new Server({ transport, greet: false, publicAddress });
   server.define("shop", Shop);
   await server.listen(0, "127.0.0.1");
   const push = (number) => rooms.forEach((room) => room.broadcast("tick", number));

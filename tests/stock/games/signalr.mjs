@@ -4,7 +4,10 @@ import { demand, serveSockets } from "./mock.mjs";
 const END = "\x1e";
 
 export function serve(shop) {
-  const negotiate = (_, response) => {
+  const negotiate = ({ headers }, response) => {
+    response.setHeader("Access-Control-Allow-Origin", headers.origin ?? "*");
+    response.setHeader("Access-Control-Allow-Headers", headers["access-control-request-headers"] ?? "");
+    response.setHeader("Access-Control-Allow-Credentials", "true");
     const availableTransports = [{ transport: "WebSockets", transferFormats: ["Text"] }];
     const ids = { connectionId: "c", connectionToken: "t" };
     response.end(JSON.stringify({ negotiateVersion: 1, ...ids, availableTransports }));
