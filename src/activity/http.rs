@@ -51,18 +51,22 @@ impl Requests {
     }
 
     /// With no player, a client is known by its headers and, if those hold no credential, its address.
-    fn client(&self, request: HttpRequest, address: IpAddr) -> u64 {
-        if let Some(player) = request.player {
-            return player.short();
-        }
+    fn sender(&self, request: HttpRequest, address: IpAddr, may_be_double: bool) -> Sender {
         let headers = &request.head.headers;
-        let has_credential = headers.contains_key(AUTHORIZATION) || headers.contains_key(COOKIE);
-        let start = self.activity.hash((!has_credential).then(|| network(address)));
-        // A double tap has a key of its own, and a form a new boundary.
-        let lines = headers.iter().filter(|(name, _)| {
-            !(*name == CONTENT_TYPE || *name == "idempotency-key" || is_per_try(name))
+        let credentials = [AUTHORIZATION, COOKIE].map(|name| headers.get(name));
+        let is_anonymous = request.player.is_none() && credentials == [None; 2];
+        let client = request.player.map(Digest::short).unwrap_or_else(|| {
+            let rough = self.activity.hash((is_anonymous.then(|| network(address)), credentials));
+            if !may_be_double {
+                return rough;
+            }
+            // A double tap has a key of its own, and a form a new boundary.
+            let lines = headers.iter().filter(|(name, _)| {
+                !(*name == CONTENT_TYPE || *name == "idempotency-key" || is_per_try(name))
+            });
+            lines.map(|line| self.activity.hash(line)).fold(rough, u64::wrapping_add)
         });
-        lines.map(|line| self.activity.hash(line)).fold(start, u64::wrapping_add)
+        Sender { address, client, caller: None, is_anonymous }
     }
 
     fn guard<'a>(&self, request: HttpRequest, label: Option<&'a str>) -> Guard<'a> {
@@ -118,22 +122,12 @@ impl HttpWatcher for Requests {
         self.connection.confirm_until(now);
         let is_guarded = needs_body || request.route.dedup.is_some() || request.requires_key();
         let is_harmless = head.method.is_safe() && !is_guarded;
-        let client = if is_harmless && request.player.is_none() {
-            // It can be no double, so a rougher guess will do, which costs less.
-            self.activity.hash((
-                network(address),
-                head.headers.get(AUTHORIZATION),
-                head.headers.get(COOKIE),
-            ))
-        } else {
-            self.client(request, address)
-        };
         let arrival = Arrival {
             transport: Transport::Http,
             name: &names::of_http(&head.method, head.uri.path()),
             route: request.route,
             expects: Expects::Reply,
-            sender: Sender { address, client, caller: None },
+            sender: self.sender(request, address, !is_harmless),
             is_harmless,
             content: None,
             guard: is_guarded.then(|| self.guard(request, label)),

@@ -212,6 +212,7 @@ impl SessionWatcher for Messages {
                 address: self.address,
                 client: player.unwrap_or(self.own_key),
                 caller: (player.is_none() && is_early).then_some(self.caller),
+                is_anonymous: false,
             },
             is_harmless: false,
             content: Some(self.content(packet, route, codec)),

@@ -1,6 +1,11 @@
 //! One request, from its arrival until nobody waits for it, as the table and the history see it.
 
-use std::{fmt, net::IpAddr, sync::Arc, time::Instant};
+use std::{
+    fmt,
+    net::IpAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
 
@@ -17,6 +22,9 @@ use crate::{
     rules::{ReplyKind, RequestEvent, RequestWatcher, Route},
     telemetry::metrics,
 };
+
+/// A request that is given up sooner was not waited for.
+const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 
 /// What is known of a request when it arrives.
 pub(super) struct Arrival<'a> {
@@ -47,6 +55,16 @@ pub(super) struct Sender {
     pub client: u64,
     /// For a session with no player, what it has in common with its client's earlier sessions.
     pub caller: Option<u64>,
+    /// It names no player and has no credential, so `client` may stand for many.
+    pub is_anonymous: bool,
+}
+
+impl Sender {
+    /// The requests of different players must not look like one's steady repeats. So where they
+    /// cannot be told apart, each content counts as a client of its own.
+    fn key_for(self, content: u64) -> u64 {
+        if self.is_anonymous { self.client ^ content } else { self.client }
+    }
 }
 
 /// What the history needs of a request that a rule guards.
@@ -142,7 +160,7 @@ impl Request {
             None => Answer::NotExpected,
         };
         let run = Run { route, content, sent, answer, connection: self.connection.clone() };
-        let Sender { client, caller, .. } = self.sender;
+        let (client, caller) = (self.sender.key_for(content), self.sender.caller);
         let finding = self.activity.doubles.lock().note_run(client, caller, run);
         if finding == Default::default() {
             return;
@@ -198,7 +216,12 @@ impl Request {
 
     fn note_answer(&self, state: &State, sent: Instant, answer: Option<Answer>) {
         if let (Some(_), Some(content)) = (self.route, state.content) {
-            self.activity.doubles.lock().note_answer(self.sender.client, content, sent, answer);
+            self.activity.doubles.lock().note_answer(
+                self.sender.key_for(content),
+                content,
+                sent,
+                answer,
+            );
         }
     }
 
@@ -226,7 +249,9 @@ impl Request {
         let mut figures = self.figures.lock();
         figures.stop_waiting(since);
         figures.counts.unanswered += 1;
-        if has_timed_out || now >= sent + CLIENT_TIMEOUT {
+        if has_timed_out
+            || now - sent >= figures.latency.mean().unwrap_or_default().max(SHORTEST_WAIT)
+        {
             figures.latency.record(now - sent);
         }
     }

@@ -50,6 +50,7 @@ impl Health {
         let keep = status.history.as_ref().map(|history| history.settings.keep.as_secs());
         json!({
             "draining": status.is_draining(),
+            "replaced_processes": status.cluster.as_ref().map_or(0, |it| it.predecessors().living().count()),
             "proxies": proxies.collect::<Value>(),
             "store_fault": status.store.fault(),
             "config_fault": *self.config_fault.lock(),

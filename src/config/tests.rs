@@ -360,3 +360,12 @@ fn records_in_memory_fit_within_the_budget() {
     assert_eq!(sizes("state_limit = '2GiB'"), Ok((2048, 4096)));
     assert!(sizes("memory = '1GiB'\nstate_limit = '1GiB'").is_err());
 }
+
+#[test]
+fn an_account_has_one_place_and_the_history_leaves_room_for_records() {
+    refused(proxy("account = { header = 'X-Account', claim = 'sub' }"), 4, "exactly one");
+    refused(proxy("account = { header = 'X Account' }"), 4, "not a header name");
+    refused(proxy("account = { field = 'account' }"), 4, "pointer");
+    refused(parse(&format!("history.size = '3GiB'\n{PROXY}")), 1, "half of `state_limit`");
+    assert_eq!(parse(PROXY).unwrap().history.size, 1 << 30);
+}

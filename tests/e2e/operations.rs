@@ -76,10 +76,17 @@ impl AdminPort {
         serde_json::from_str(&body).unwrap()
     }
 
+    /// It asks again while the store is behind, as it may be on a busy machine.
     async fn history(&self, form: &str) -> Value {
-        let (status, body) = self.post("/history", form).await;
-        assert_eq!(status, 200, "{body}");
-        serde_json::from_str(&body).unwrap()
+        let mut found = Value::Null;
+        eventually(async || {
+            let (status, body) = self.post("/history", form).await;
+            assert_eq!(status, 200, "{body}");
+            found = serde_json::from_str(&body).unwrap();
+            !found["missing"].to_string().contains("store")
+        })
+        .await;
+        found
     }
 
     /// A route's row in the table, or null.

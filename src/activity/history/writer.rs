@@ -306,3 +306,25 @@ fn note_loss(spans: &mut Vec<Span>, lost: Span) {
         spans[0] = spans[0].and(oldest);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{super::layout::Labels, *};
+
+    #[test]
+    fn a_flood_under_anothers_account_id_pushes_none_of_its_streams_out() {
+        let mut index = Index::default();
+        let mut list = |player, source| {
+            let labels = Labels { player: Some(player), account: Some(1) };
+            enter(&mut index, Listing { labels, route: "buy".into(), span: Span(5, 9), source }, 0);
+        };
+        list(1, 66);
+        for made_up in 0..MOST_LISTED as u64 + 10 {
+            list(100 + made_up, 66);
+        }
+        list(2, 7);
+        let players = index.streams.iter().filter_map(|it| it.labels.player);
+        assert_eq!(players.filter(|player| *player < 100).collect::<Vec<_>>(), [1, 2]);
+        assert_eq!((index.streams.len(), index.lost), (MOST_LISTED, Some(Span(5, 9))));
+    }
+}

@@ -5,7 +5,7 @@ import { fill, make } from "./page.js";
 /** @typedef {{name: string, server: "up" | "down" | "unknown", mode: string, reads_messages: boolean,
  *   names_players: boolean, sessions: number}} Proxy */
 /** @typedef {{draining: boolean, proxies: Proxy[], store_fault: string | null, config_fault: string | null,
- *   history_seconds: number | null}} Status */
+ *   history_seconds: number | null, replaced_processes: number}} Status */
 /** @typedef {[text: string, tone: string]} Verdict */
 
 /** @type {Record<Proxy["server"], Verdict>} */
@@ -17,12 +17,15 @@ function tile(name, [text, tone], detail) {
 }
 
 /** @param {Status} status */
-export function drawHealth({ proxies, store_fault, config_fault }) {
+export function drawHealth({ proxies, store_fault, config_fault, replaced_processes }) {
   const servers = proxies.map(({ name, server, mode }) =>
     tile("Game server", SERVERS[server], mode === "observe" ? `${name}, only observed` : name),
   );
+  const left = "Their requests are not in the rate or the routes below.";
+  const upgrade = replaced_processes > 0 ? [tile("Older processes", [`${replaced_processes} still serving`, "warn"], left)] : [];
   fill("health", [
     ...servers,
+    ...upgrade,
     tile("Store", store_fault ? ["failing", "bad"] : ["working", "good"], store_fault),
     tile("Configuration", config_fault ? ["rejected; the old one runs", "bad"] : ["valid", "good"], config_fault),
   ]);

@@ -54,11 +54,11 @@ function drawRows(rows) {
 function answerTo({ summary, missing, total, kept_from }, { form, rows }) {
   const [from, to] = [form.get("from"), form.get("to")];
   const period = from && to ? `between ${local(from)} and ${local(to)}` : `since ${local(kept_from)}`;
-  const shown = rows.length < total ? `, of which the newest ${rows.length} are shown` : "";
-  const scope = total > 0 ? `Guarded requests ${period}: ${total}${shown}.` : `No guarded request was found ${period}.`;
+  const shown = rows.length < total ? ` The newest ${rows.length} are shown.` : "";
+  const requests = total > 1 ? `${total} guarded requests were` : `${total === 1 ? "One" : "No"} guarded request was`;
   return [
     ...summary.map((line) => make("p", "", make("strong", "", line))),
-    make("p", total > 0 ? "note" : "", scope),
+    make("p", total > 0 ? "note" : "", `${requests} found ${period}.${shown}`),
     ...(missing.length > 0 ? [make("p", "warn", `This answer is incomplete. ${missing.join(" ")}`)] : []),
   ];
 }

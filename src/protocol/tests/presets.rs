@@ -265,3 +265,54 @@ fn a_description_reaches_an_edge_unchanged() {
         assert_eq!(Protocol::import(protocol.exported().unwrap().clone()), Some(protocol));
     }
 }
+
+#[test]
+fn each_preset_knows_its_servers_errors() {
+    for (name, error, success) in [
+        (
+            "json-rpc",
+            text(r#"{"id":1,"error":{"code":1}}"#),
+            text(r#"{"id":1,"result":1,"error":null}"#),
+        ),
+        ("socket.io", text(r#"431[{"error":"no"}]"#), text(r#"431["error"]"#)),
+        (
+            "signalr",
+            text(concat!(r#"{"type":3,"invocationId":"1","error":"no"}"#, "\x1e")),
+            text(concat!(r#"{"type":3,"invocationId":"1"}"#, "\x1e")),
+        ),
+        ("nakama", text(r#"{"cid":"1","error":{}}"#), text(r#"{"cid":"1","rpc":{}}"#)),
+        ("nakama", binary("0a0131 5a00"), binary("0a0131 c20100")),
+        (
+            "phoenix",
+            text(r#"["1","2","a","phx_reply",{"status":"error"}]"#),
+            text(r#"["1","2","a","phx_reply",{"status":"ok"}]"#),
+        ),
+        ("colyseus", binary("16 01 01 c0"), binary("16 01 00 c0")),
+        ("pomelo", binary("04 000004 24 01 '{}'"), binary("04 000004 04 01 '{}'")),
+        (
+            "pomelo",
+            binary(r#"04 00000e 04 01 '{"code":500}'"#),
+            binary(r#"04 00000e 04 01 '{"code":200}'"#),
+        ),
+    ] {
+        let codec = preset(name);
+        let replies = [error, success].map(|message| codec.classify(Side::Server, message));
+        let verdicts = replies.map(|reply| (reply.kind, codec.is_declined(&reply)));
+        assert_eq!(verdicts, [(Kind::Reply, true), (Kind::Reply, false)], "{name}");
+    }
+}
+
+#[test]
+fn the_quick_hash_leaves_out_only_the_ids() {
+    use std::hash::{DefaultHasher, Hasher};
+
+    let codec = preset("phoenix");
+    let hash = |request: &str| {
+        let mut hasher = DefaultHasher::new();
+        codec.hash_content(&codec.classify(Side::Client, text(request)), &mut hasher);
+        hasher.finish()
+    };
+    let first = hash(r#"["1","9","shop","buy",{"n":1}]"#);
+    assert_eq!(first, hash(r#"["20","100","shop","buy",{"n":1}]"#));
+    assert_ne!(first, hash(r#"["1","9","shop","buy",{"n":2}]"#));
+}

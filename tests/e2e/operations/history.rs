@@ -174,8 +174,9 @@ async fn two_processes_write_one_history_that_outlives_them() {
             make_purchases(&rigs[1], target, 150..300)
         );
         for rig in &mut rigs {
-            rig.sidecar.signal("TERM").await;
-            assert!(rig.sidecar.exit().await.success());
+            // A search waits for its own process's rows.
+            AdminPort(rig.sidecar.admin_address().await).history("who=nobody").await;
+            rig.sidecar.kill().await;
         }
 
         let (_rig, admin) = AdminPort::with(Mode::Solo, setup).await;
@@ -233,14 +234,15 @@ async fn rows_wait_for_a_store_that_is_away_and_delay_no_request() {
     let (rig, admin) = AdminPort::with(Mode::Solo, Setup { top, rules, ..Setup::WS }).await;
     redis.signal("STOP").await;
     make_purchases(&rig, "/?token=ann", 0..3).await;
-    assert_eq!(admin.history("who=ann").await["complete"], false);
+    let (_, answer) = admin.post("/history", "who=ann").await;
+    assert!(
+        answer.contains("could not be read") && answer.contains("have not reached"),
+        "{answer}"
+    );
     assert!(admin.json("GET /status").await["store_fault"].is_string());
     redis.signal("CONT").await;
-    eventually(async || {
-        let found = admin.history("who=ann").await;
-        found["total"] == 3 && found["complete"] == true
-    })
-    .await;
+    let found = admin.history("who=ann").await;
+    assert_eq!((&found["total"], &found["complete"]), (&json!(3), &json!(true)));
 }
 
 #[tokio::test]

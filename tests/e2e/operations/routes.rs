@@ -89,18 +89,30 @@ async fn an_http_double_counts_when_both_tries_time_out_at_the_client() {
 }
 
 #[tokio::test]
+async fn the_retries_of_anonymous_players_at_one_address_all_count() {
+    let (rig, admin) = AdminPort::with(Mode::Solo, Setup { top: ADMIN, ..Setup::HTTP }).await;
+    let mut waiting = Vec::new();
+    for player in (0..80).map(|number| number % 40) {
+        let mut client = http::Client::connect(rig.address()).await;
+        let response = client.start(http::post("/buy", http::body(player.to_string()))).await;
+        waiting.push((client, response, rig.server.accept().await));
+    }
+    admin.wait_for_route("POST /buy", json!({ "requests": 80, "ran_twice": 40 })).await;
+}
+
+#[tokio::test]
 async fn enforce_mode_counts_what_was_saved_and_what_went_unprotected() {
     let rules = "protocol = 'json-rpc'\nplayer = { query = 'token' }
         route = [
-            { match = 'buy', timeout = '100ms', dedup = { by = 'content', window = '1h' } },
+            { match = 'buy', timeout = '100ms', dedup = { by = 'id' } },
             { match = 'gift', dedup = { by = 'content', window = '1h' } },
             { match = 'pay', dedup = { by = 'field', field = '/params/key' } },
             { match = 'search', rate = '1/h' },
         ]";
     let (rig, admin) = AdminPort::start(Mode::Solo, rules).await;
     let (mut client, mut server) = rig.connect_to("/?token=ann").await;
-    for id in 1..=3 {
-        client.send(request(id, "buy")).await;
+    for _ in 0..3 {
+        client.send(request(1, "buy")).await;
         assert_eq!(client.recv().await["error"]["data"]["reason"], "timeout");
     }
     for _ in 0..3 {
@@ -123,13 +135,7 @@ async fn enforce_mode_counts_what_was_saved_and_what_went_unprotected() {
     admin.wait_for_route("search", json!({ "requests": 51, "refused": 50 })).await;
     assert!(admin.route("search").await["mean_seconds"].as_f64().unwrap() >= 0.2);
 
-    // On a busy machine the first try can time out before the store has let it through.
-    let buy = admin.route("buy").await;
-    let count = |name: &str| buy[name].as_u64().unwrap();
-    assert_eq!(
-        (count("duplicates_stopped") + count("refused") + count("unanswered"), count("ran_twice")),
-        (3, 0)
-    );
+    admin.wait_for_route("buy", json!({ "duplicates_stopped": 2, "unanswered": 1 })).await;
     admin.wait_for_metric(r#"tideover_duplicates_stopped_total{route="gift"} 2"#).await;
 }
 

@@ -116,8 +116,7 @@ async fn the_page_shows_each_proxys_routes_and_answers_a_ticket() {
     };
     let now = &now.to_string()[..16];
     page.run(&search(now, "")).await;
-    page.shows("#answer", "pay: 52 ran. An equal request ran twice.*54, of which the newest 50")
-        .await;
+    page.shows("#answer", "pay: 52 ran. An equal request ran twice.*54 guarded.*newest 50").await;
     page.run("await page.click('#older')").await;
     page.shows("#history tr:nth-child(54)", "^buy.*Ran.*delivered.*equal to 1 other row").await;
     page.run(&search("2020-01-01T12:00", "")).await;
