@@ -30,9 +30,10 @@ export class Network {
     this.#host = host;
   }
 
-  async listen() {
-    await once(this.#tcp.listen(0, this.#host), "listening");
-    await once(this.#udp.bind(0, this.#host), "listening");
+  /** With no `port`, TCP and UDP each take a free one. */
+  async listen(port = 0) {
+    await once(this.#tcp.listen(port, this.#host), "listening");
+    await once(this.#udp.bind(port, this.#host), "listening");
     return this;
   }
 

@@ -8,6 +8,7 @@ import * as headers from "./cases/headers.mjs";
 import * as outages from "./cases/outages.mjs";
 import * as parity from "./cases/parity.mjs";
 import * as stock from "./cases/stock.mjs";
+import * as tutorial from "./cases/tutorial.mjs";
 import { browsers } from "./support/browsers.mjs";
 import "./package.mjs";
 
@@ -16,7 +17,7 @@ for (const [name, launch] of Object.entries(browsers)) {
     let browser;
     before(async () => (browser = await launch()));
     after(() => browser.close());
-    for (const [topic, { cases }] of Object.entries({ stock, outages, fleet, parity, headers, fallback, example })) {
+    for (const [topic, { cases }] of Object.entries({ stock, outages, fleet, parity, headers, fallback, example, tutorial })) {
       for (const [title, run] of Object.entries(cases)) {
         it(`${name} ${topic}: ${title}`, { timeout: 240_000 }, (t) => run(t, browser, name));
       }
