@@ -3,10 +3,13 @@
 
 mod edge;
 mod limits;
+#[cfg(feature = "server")]
 mod origin;
 mod pump;
 mod shared;
 
 pub use edge::Edge;
+#[cfg(feature = "server")]
 pub use limits::PACKET_LIMIT;
+#[cfg(feature = "server")]
 pub use origin::{FirstSession, NewChannel, Origin, OriginContext};

@@ -1,50 +1,68 @@
 //! Serves clients' HTTP connections: plain requests, long-polling, and upgrades.
 
+#[cfg(feature = "server")]
 mod admission;
 mod alias;
 mod body;
+#[cfg(feature = "server")]
 mod carriers;
 mod connection;
 mod cors;
 mod dispatch;
+#[cfg(feature = "server")]
 mod edge_channel;
+#[cfg(feature = "server")]
 mod exchange;
 mod forward;
+#[cfg(not(feature = "server"))]
+mod library;
+#[cfg(feature = "server")]
 mod observe;
+#[cfg(feature = "server")]
 mod plain;
 mod polling;
+#[cfg(feature = "server")]
 mod predecessor;
+#[cfg(feature = "server")]
 mod recording;
+#[cfg(feature = "server")]
 mod replies;
 mod response;
+#[cfg(feature = "server")]
+mod retry;
+#[cfg(feature = "server")]
 mod sockets;
 mod summary;
 mod timeout;
 mod to_origin;
 mod tunnel;
+mod watched;
 
 use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use futures_util::FutureExt;
-use http::StatusCode;
 use tokio::time::sleep;
 
 pub(crate) use self::exchange::ExchangeContext;
-use self::{
-    connection::Connection, dispatch::Dispatcher, edge_channel::EdgeChannel,
-    response::last_unless_switching,
-};
+use self::{connection::Connection, dispatch::Dispatcher, response::last_unless_switching};
+// Inside a game, every plain request goes to the origin.
+#[cfg(not(feature = "server"))]
+use self::{library as exchange, to_origin as plain};
 use crate::{
     accept::Rejection,
-    carrier::{NewChannel, Origin},
     config::{self, Live},
     limits::{ConnectionPermit, Memory},
-    message::{Opening, Problem},
     net::{
-        Client, PeerStream, Shutdown, Stream, Via,
+        Client, Shutdown, Stream,
         http::{Inbound, Phase},
     },
     relay::SessionContext,
+};
+#[cfg(feature = "server")]
+use crate::{
+    carrier::{NewChannel, Origin},
+    message::{Opening, Problem},
+    net::{PeerStream, Via},
 };
 
 /// A connection counts for this much more while a request is in flight.
@@ -64,7 +82,7 @@ impl Gateway {
         settings: &Live<config::Proxy>,
         sessions: Arc<SessionContext>,
         exchanges: ExchangeContext,
-        origin: Origin,
+        #[cfg(feature = "server")] origin: Origin,
         memory: &Arc<Memory>,
         shutdown: &Shutdown,
     ) -> Self {
@@ -78,6 +96,7 @@ impl Gateway {
                 settings,
                 sessions,
                 exchanges,
+                #[cfg(feature = "server")]
                 origin,
                 &shutdown.tasks,
             )),
@@ -104,6 +123,7 @@ impl Gateway {
     }
 
     /// Serves a connection that an edge has opened over its link.
+    #[cfg(feature = "server")]
     pub(crate) async fn serve_channel(
         self: Arc<Self>,
         channel: NewChannel,
@@ -113,11 +133,12 @@ impl Gateway {
         if client.via == Via::Page {
             // The page would have written the headers, and a server may take them for the browser's.
             let detail = "A browser's link carries only the session that it was made for.";
-            channel.refuse(Problem::refused(StatusCode::FORBIDDEN, "malformed", detail).into());
+            channel
+                .refuse(Problem::refused(http::StatusCode::FORBIDDEN, "malformed", detail).into());
         } else if opening == Opening::Http {
             let mut connection = Connection::new(client, None, &self.memory);
             let last_reply = connection.last_reply.insert(Arc::default()).clone();
-            let channel = EdgeChannel::accept(channel, &self.exchanges, last_reply);
+            let channel = edge_channel::EdgeChannel::accept(channel, &self.exchanges, last_reply);
             let stream = Box::new(PeerStream::new(Box::new(channel)));
             self.serve_connection(Arc::new(connection), stream).await;
         } else {

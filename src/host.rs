@@ -7,6 +7,7 @@ mod dry_run;
 mod edge;
 mod link;
 mod next;
+#[cfg(feature = "server")]
 mod origin;
 mod session;
 mod start;
@@ -15,6 +16,7 @@ pub use claims::StoreReply;
 pub use edge::{Dial, EdgeHost, EdgeIo};
 pub use link::{CarrierIo, Received};
 pub use next::Next;
+#[cfg(feature = "server")]
 pub use origin::{EdgeInfo, LINK_MEMORY, LinkedClient, OriginHost, OriginIo, find_link};
 pub use session::{Effect, Event, SessionHost, SessionIo};
 pub use start::{FirstDial, failed_dial, relay_rules};

@@ -1,7 +1,12 @@
 //! A sidecar that tides an online game over a bad network, with no change to its client or server.
 //!
 //! `docs/architecture.md` describes the modules and what each may import. For a browser, only
-//! the pure ones are compiled.
+//! the pure ones are compiled. Without the feature `server`, this is the edge inside a game.
+
+#![cfg_attr(
+    not(feature = "server"),
+    allow(dead_code, reason = "types that an edge shares have methods for the server too")
+)]
 
 pub mod compression;
 pub mod host;
@@ -24,7 +29,7 @@ pub mod app;
 mod carrier;
 #[cfg(feature = "server")]
 pub mod cli;
-#[cfg(not(target_family = "wasm"))]
+#[cfg(feature = "server")]
 pub mod cluster;
 #[cfg(not(target_family = "wasm"))]
 pub mod config;
@@ -42,7 +47,7 @@ pub mod net;
 mod private_file;
 #[cfg(not(target_family = "wasm"))]
 pub mod relay;
-#[cfg(not(target_family = "wasm"))]
+#[cfg(feature = "server")]
 pub mod store;
 #[cfg(not(target_family = "wasm"))]
 pub mod telemetry;

@@ -10,6 +10,7 @@ mod channels;
 mod command;
 mod core;
 mod dialer;
+#[cfg(feature = "server")]
 mod directory;
 mod edge;
 mod end;
@@ -17,6 +18,7 @@ mod envelope;
 mod fallback;
 mod greeting;
 mod item;
+#[cfg(feature = "server")]
 mod origin;
 mod pairing;
 mod path;
@@ -27,11 +29,13 @@ mod wire;
 pub use carrier::Carrier;
 pub use channels::{Channels, Limits};
 pub use command::Command;
+#[cfg(feature = "server")]
 pub use directory::{Directory, LinkParams};
 pub use edge::{ConnectTimeouts, EdgeLink, EdgeOptions};
 pub use end::End;
 pub use envelope::{ChannelId, SMALLEST_PACKET};
 pub use greeting::{Features, Hello, Rejection, Secret};
+#[cfg(feature = "server")]
 pub use origin::OriginLink;
 pub use pairing::{
     Announcement, BrowserRequest, EDGE_HEADER, LINK_PATH, Pairing, SUBPROTOCOL, join_packets,

@@ -1,123 +1,53 @@
 //! Opens and runs WebSocket and TCP sessions, whether they come from a listener or over a link.
 
+#[cfg(feature = "server")]
 mod admission;
+#[cfg(feature = "server")]
 mod context;
+#[cfg(feature = "server")]
 mod forward;
+#[cfg(feature = "server")]
 mod inspection;
+#[cfg(feature = "server")]
 mod io;
+#[cfg(feature = "server")]
 mod jobs;
+#[cfg(not(feature = "server"))]
+mod library;
+#[cfg(feature = "server")]
 mod mailbox;
+#[cfg(feature = "server")]
 mod meters;
+#[cfg(feature = "server")]
+mod open;
+#[cfg(feature = "server")]
 mod outbox;
+#[cfg(feature = "server")]
 mod permit;
+#[cfg(feature = "server")]
 mod registry;
+#[cfg(feature = "server")]
 mod reporter;
+#[cfg(feature = "server")]
 mod resume;
+#[cfg(feature = "server")]
 mod rule_state;
+#[cfg(feature = "server")]
 mod task;
 
-use std::{sync::Arc, time::Instant};
-
+#[cfg(not(feature = "server"))]
+pub use self::library::{Opened, SessionContext, open};
+#[cfg(feature = "server")]
 pub(crate) use self::{
     admission::pass_guards,
     reporter::{Reporter, count_observed},
     rule_state::RuleState,
 };
+#[cfg(feature = "server")]
 pub use self::{
-    context::SessionContext, inspection::Snapshot, mailbox::Command, registry::Sessions,
+    context::SessionContext,
+    inspection::Snapshot,
+    mailbox::Command,
+    open::{Opened, open},
+    registry::Sessions,
 };
-use self::{
-    mailbox::{ResumeSlot, Returning},
-    resume::Resumable,
-    task::Task,
-};
-use crate::{
-    cluster::Cluster,
-    host::FirstDial,
-    message::{Acceptance, Opening, Problem, Refusal},
-    net::{Client, Peer},
-    session::Session,
-};
-
-/// A session that is ready for its client, who has yet to hear so.
-pub struct Opened(Destination);
-
-enum Destination {
-    New(Box<Task>),
-    Held(Box<ResumeSlot>, Client),
-}
-
-pub async fn open(
-    context: &Arc<SessionContext>,
-    opening: Opening,
-    client: Client,
-) -> Result<(Acceptance, Opened), Refusal> {
-    let settings = context.settings.get();
-    let rules = settings.rules.clone();
-    let resume_key = if client.is_linked() { None } else { rules.resume_key(&opening) };
-    if let Some(key) = resume_key
-        && let Some(slot) = context.sessions.resumable.find(key).await
-    {
-        return Ok((slot.acceptance.clone(), Opened(Destination::Held(Box::new(slot), client))));
-    }
-    let rate = admission::admit_upgrade(&settings, &context.rules, &opening, &client).await?;
-    let permit = context.limiter.admit(&settings, &opening, &client).map_err(Problem::from)?;
-    if let Some(key) = resume_key
-        && let Some(replicas) = &context.replicas
-        && let Some((acceptance, holder)) = Box::pin(replicas.find(key, client, false)).await
-    {
-        let player = match (&rules.player, &opening) {
-            (Some(source), Opening::WebSocket(it)) => source.identify(&it.target, &it.headers),
-            _ => None,
-        };
-        let prepare = |session: &mut Session| session.set_player_id(player);
-        let task = Task::relay_session(context, (&opening, client, permit), holder, prepare);
-        return Ok((acceptance, Opened(Destination::New(task))));
-    }
-    // A client that is accepted early is told what the server last said about compression.
-    let predicted = context.upstream.deflate.predict(&opening);
-    let first_dial = FirstDial {
-        is_linked: client.is_linked(),
-        has_several_servers: context.upstream.has_several_servers(),
-        can_predict_acceptance: predicted.is_some(),
-    };
-    let dials_late = first_dial.is_deferred(&rules, &opening);
-    let (mut acceptance, server) = if dials_late {
-        (predicted.unwrap_or_default(), None)
-    } else {
-        let opened = context.upstream.open(&opening, &client, None).await;
-        if let Some(rate) = rate {
-            let status =
-                opened.as_ref().map_or_else(|refusal| refusal.status, |_| http::StatusCode::OK);
-            rate.note_status(status, Instant::now());
-        }
-        opened.map(|(yes, server)| (yes, Some(server)))?
-    };
-    let prepare = |session: &mut Session| {
-        if dials_late {
-            session.defer_dial(Instant::now());
-        }
-    };
-    let terms = acceptance.terms.take();
-    let mut task = Task::new(context, (&opening, client, permit), (rules, terms), prepare);
-    if let Some(server) = server {
-        task.io.attach_server(server);
-    }
-    task.watch(&opening);
-    let rules = task.rules().clone();
-    acceptance.terms = client.is_linked().then(|| rules.terms());
-    task.io.resume = rules.solo_hold.then(|| Box::new(Resumable::new(&acceptance.headers)));
-    let may_forward = rules.solo_hold && context.cluster().is_some_and(Cluster::has_others);
-    task.io.opening = (rules.reconnect || dials_late || may_forward).then(|| Box::new(opening));
-    Ok((acceptance, Opened(Destination::New(task))))
-}
-
-impl Opened {
-    /// Runs the session to its end, or gives the client to the session that was held for it.
-    pub async fn run(self, peer: Box<dyn Peer>) {
-        match self.0 {
-            Destination::New(task) => task.run(peer).await,
-            Destination::Held(slot, client) => slot.fill(Returning { peer, client, sent: None }),
-        }
-    }
-}

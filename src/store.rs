@@ -15,9 +15,7 @@ mod owner;
 mod pending;
 mod quota;
 mod record;
-#[cfg(feature = "server")]
 mod redis;
-#[cfg(feature = "server")]
 mod sqlite;
 mod values;
 
@@ -51,20 +49,17 @@ impl Store {
     }
 
     /// Keeps up to `limit` bytes of records in `folder`, which is made when it is first needed.
-    #[cfg(feature = "server")]
     pub fn sqlite(folder: &std::path::Path, limit: u64) -> Result<Self, StoreError> {
         Ok(Self::new(Backend::Sqlite(sqlite::Sqlite::open(folder, limit)?)))
     }
 
     /// Connects in the background, and again whenever it has to.
-    #[cfg(feature = "server")]
     pub fn redis(url: &str) -> Result<Self, StoreError> {
         let store = Self::new(Backend::Redis(redis::Redis::connect(url)?));
         store.await_first_write();
         Ok(store)
     }
 
-    #[cfg(feature = "server")]
     pub fn check_redis_url(url: &str) -> Result<(), StoreError> {
         redis::parse(url).map(drop)
     }
@@ -95,7 +90,6 @@ impl Store {
 
     /// Finds out now, and not at the first purchase, whether a folder can be written.
     pub fn verify(&self) {
-        #[cfg(feature = "server")]
         if let Backend::Sqlite(sqlite) = self.values.backend()
             && !sqlite.looks_writable()
         {
@@ -104,7 +98,6 @@ impl Store {
     }
 
     /// The liveness record is the write that is tried, once a second, and its failure is logged.
-    #[cfg(feature = "server")]
     fn await_first_write(&self) {
         self.values.health().await_first_write();
         self.claims.start_upkeep();
@@ -112,7 +105,6 @@ impl Store {
 
     /// Waits until a folder has been made for the first record. Other stores exist from the start.
     pub async fn created(&self) {
-        #[cfg(feature = "server")]
         if let Backend::Sqlite(sqlite) = self.values.backend() {
             sqlite.created.wait().await;
         }
@@ -126,7 +118,6 @@ impl Store {
     /// This machine's address on the way to a shared store, where its other users can reach it too.
     pub async fn local_address(&self) -> io::Result<IpAddr> {
         match self.values.backend() {
-            #[cfg(feature = "server")]
             Backend::Redis(redis) => redis.local_address().await,
             _ => Err(io::Error::other("the store is not shared")),
         }

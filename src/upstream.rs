@@ -1,33 +1,42 @@
 //! Connects to the game server: directly to one of its addresses or, on an edge, over the link.
 
+#![cfg_attr(
+    not(feature = "server"),
+    expect(
+        irrefutable_let_patterns,
+        unused_variables,
+        reason = "inside a game, every upstream is a link"
+    )
+)]
+
 mod deflate;
+mod destination;
 mod direct;
+#[cfg(feature = "server")]
 mod health;
 mod pool;
+#[cfg(feature = "server")]
 mod server;
+#[cfg(feature = "server")]
 mod servers;
+#[cfg(feature = "server")]
+mod to_server;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use http::{HeaderMap, Method, StatusCode};
+use http::HeaderMap;
 use parking_lot::RwLock;
 
+use self::deflate::DeflateSupport;
+pub use self::destination::{Destination, ServerConnection};
 pub(crate) use self::pool::{Lease, Pool};
-pub use self::server::Destination;
-use self::{deflate::DeflateSupport, servers::Servers};
 use crate::{
     carrier::Edge,
     config::{self, State},
     limits::Memory,
     link::LinkStatus,
-    message::{Acceptance, Cause, Digest, Failure, Opening, Problem, Refusal, Upgrade},
-    net::{
-        Client, Peer, PeerStream,
-        http::strip_hop_headers,
-        raw_peer,
-        tls::TlsError,
-        websocket::{self, UpgradeError},
-    },
+    message::{Acceptance, Cause, Digest, Failure, Opening, Refusal},
+    net::{Client, PeerStream, tls::TlsError},
     policy::RetryBudget,
     rules::http::HttpRules,
 };
@@ -40,16 +49,11 @@ pub struct Upstream {
     pub deflate: DeflateSupport,
 }
 
-/// The server's side of a session.
-pub struct ServerConnection {
-    pub peer: Box<dyn Peer>,
-    pub destination: Arc<Destination>,
-}
-
 /// The upstream under one version of the settings. A reload does not affect open connections.
 #[derive(Clone)]
 pub(crate) enum UpstreamKind {
-    Direct(Arc<Servers>),
+    #[cfg(feature = "server")]
+    Direct(Arc<servers::Servers>),
     Link(Edge),
 }
 
@@ -60,12 +64,13 @@ impl UpstreamKind {
         state: &State,
         memory: &Arc<Memory>,
     ) -> Result<Self, TlsError> {
-        if settings.is_edge() {
-            return Ok(Self::Link(Edge::start(settings, state)?));
+        #[cfg(feature = "server")]
+        if !settings.is_edge() {
+            let servers = Arc::new(servers::Servers::new(settings, budget, memory)?);
+            health::watch(&servers);
+            return Ok(Self::Direct(servers));
         }
-        let servers = Arc::new(Servers::new(settings, budget, memory)?);
-        health::watch(&servers);
-        Ok(Self::Direct(servers))
+        Ok(Self::Link(Edge::start(settings, state)?))
     }
 }
 
@@ -114,6 +119,7 @@ impl Upstream {
         edge.status()
     }
 
+    #[cfg(feature = "server")]
     pub fn has_several_servers(&self) -> bool {
         matches!(self.kind(), UpstreamKind::Direct(servers) if servers.are_several())
     }
@@ -125,29 +131,17 @@ impl Upstream {
         client: &Client,
         player: Option<Digest>,
     ) -> Result<(Acceptance, ServerConnection), Refusal> {
-        let opened = match (self.kind(), opening) {
-            (UpstreamKind::Link(edge), _) => {
+        let opened = match self.kind() {
+            #[cfg(feature = "server")]
+            UpstreamKind::Direct(servers) => {
+                to_server::open(&servers, opening, client, player).await
+            }
+            UpstreamKind::Link(edge) => {
                 direct::open(&edge, opening, client).await.map(|(yes, peer)| {
                     let destination =
                         Destination { endpoint: edge.upstream()[0].clone(), address: None };
                     (yes, ServerConnection { peer, destination: Arc::new(destination) })
                 })
-            }
-            (UpstreamKind::Direct(servers), Opening::WebSocket(upgrade))
-                if servers.speak_http() =>
-            {
-                open_websocket(&servers, upgrade.clone(), client, player).await
-            }
-            (UpstreamKind::Direct(servers), Opening::Stream) if !servers.speak_http() => {
-                let dialled = servers.dial(servers.affinity(player), client).await;
-                let (server, stream) = dialled.map_err(Problem::from)?;
-                let (peer, destination) = (raw_peer(stream), server.destination.clone());
-                Ok((Acceptance::default(), ServerConnection { peer, destination }))
-            }
-            // An edge can ask for anything, and a raw tunnel to a web server would pass every rule.
-            (UpstreamKind::Direct(_), _) => {
-                let detail = "The edge's listener and the origin's upstream differ in kind.";
-                Err(Problem::refused(StatusCode::BAD_REQUEST, "malformed", detail).into())
             }
         };
         opened.inspect(|(acceptance, _)| self.deflate.record(opening, acceptance))
@@ -163,11 +157,13 @@ impl Upstream {
         own: &Arc<Pool>,
     ) -> Result<Lease, Failure> {
         match self.kind() {
+            #[cfg(feature = "server")]
             UpstreamKind::Direct(servers) if servers.speak_http() => {
                 own.note_request(headers);
                 let private = own.is_authenticated().then_some(own);
                 servers.lease(servers.web_affinity(player, client, headers), client, private).await
             }
+            #[cfg(feature = "server")]
             UpstreamKind::Direct(_) => Err(Failure::not_executed(Cause::UpstreamUnavailable)),
             UpstreamKind::Link(edge) => {
                 // While the link is down a new stream waits for it, where an old one may be lost.
@@ -205,6 +201,7 @@ impl Upstream {
     }
 
     /// Whether a new client would find a server.
+    #[cfg(feature = "server")]
     pub async fn is_ready(&self) -> bool {
         match self.kind() {
             UpstreamKind::Direct(servers) => health::any_is_healthy(&servers).await,
@@ -215,35 +212,4 @@ impl Upstream {
     fn kind(&self) -> UpstreamKind {
         self.kind.read().clone()
     }
-}
-
-async fn open_websocket(
-    servers: &Servers,
-    mut upgrade: Upgrade,
-    client: &Client,
-    player: Option<Digest>,
-) -> Result<(Acceptance, ServerConnection), Refusal> {
-    let config::Proxy { rules, http, trusted, .. } = &*servers.settings;
-    // Otherwise an edge could name `X-Forwarded-For` in `Connection`, and have it removed.
-    strip_hop_headers(&mut upgrade.headers);
-    let player =
-        player.or_else(|| rules.player.as_ref()?.identify(&upgrade.target, &upgrade.headers));
-    let affinity = servers.web_affinity(player, client, &upgrade.headers);
-    let (server, stream) = servers.dial(affinity, client).await.map_err(Problem::from)?;
-    client.add_forwarded_headers(&mut upgrade.headers, trusted);
-    let host = server.endpoint.authority();
-    let timeout = http.timeout(&Method::GET, upgrade.target.path()).unwrap_or(Duration::MAX);
-    let handshake = websocket::connect(stream, &host, upgrade, rules.limits.message);
-    let cause = match tokio::time::timeout(timeout, handshake).await {
-        Ok(Ok((yes, peer))) => {
-            return Ok((yes, ServerConnection { peer, destination: server.destination.clone() }));
-        }
-        Ok(Err(UpgradeError::Refused(refusal))) => return Err(*refusal),
-        Ok(Err(error)) => {
-            tracing::warn!("{server}: {error}");
-            Cause::UpstreamUnavailable
-        }
-        Err(_) => Cause::Timeout,
-    };
-    Err(Problem::from(Failure::unknown(cause)).into())
 }

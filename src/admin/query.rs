@@ -12,7 +12,7 @@ pub struct Query(pub BTreeMap<String, String>);
 impl Query {
     /// A misspelt filter is an error, since ignoring it would show the wrong players.
     pub fn parse(query: impl AsRef<[u8]>, known: &[&str]) -> Answer<Self> {
-        let query = Self(url::form_urlencoded::parse(query.as_ref()).into_owned().collect());
+        let query = Self(form_urlencoded::parse(query.as_ref()).into_owned().collect());
         if query.0.keys().all(|name| known.contains(&name.as_str())) {
             return Ok(query);
         }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::{config::Endpoint, net::tls::TlsError, store::StoreError};
+use crate::{config::Endpoint, net::tls::TlsError};
 
 /// Each of these is one line.
 #[derive(Debug, thiserror::Error)]
@@ -13,8 +13,9 @@ pub enum StartError {
     Replicas(io::Error),
     #[error(transparent)]
     Tls(#[from] TlsError),
+    #[cfg(feature = "server")]
     #[error(transparent)]
-    Store(#[from] StoreError),
+    Store(#[from] crate::store::StoreError),
     #[error("a change of {0} needs a restart")]
     NeedsRestart(&'static str),
 }

@@ -11,10 +11,9 @@ use rustls::ServerConfig;
 use tokio::task::JoinSet;
 
 use super::{listener::Listener, resources::Resources};
-#[cfg(feature = "server")]
-use crate::activity::Activity;
 use crate::{
     accept::Acceptor,
+    activity::Activity,
     carrier::{Origin, OriginContext},
     config::{self, Endpoint, Live, Scheme, TlsFiles},
     gateway::{ExchangeContext, Gateway},
@@ -29,7 +28,6 @@ pub struct Proxy {
     settings: Live<config::Proxy>,
     upstream: Arc<Upstream>,
     reporter: Arc<Reporter>,
-    #[cfg(feature = "server")]
     activity: Option<Arc<Activity>>,
     listener: Arc<Listener>,
     origin: Origin,
@@ -59,14 +57,10 @@ impl Proxy {
         let (budget, state) = (&rules.shared.retry_budget, &resources.config.state);
         let upstream = Arc::new(Upstream::start(&first, budget, state, memory)?);
         let dead_letters = resources.dead_letters.clone();
-        #[cfg(feature = "server")]
         let activity = (resources.config.admin.is_some()).then(|| {
             Activity::new(rules.shared.scope, &settings, resources.history.clone(), memory)
         });
-        let watchers = cfg_select! {
-            feature = "server" => activity.clone().map(|activity| activity as _),
-            _ => None,
-        };
+        let watchers = activity.clone().map(|activity| activity as _);
         let reporter = Arc::new(Reporter { dead_letters, journal: Journal::default(), watchers });
         let sessions = Arc::new(SessionContext::start(
             settings.clone(),
@@ -121,7 +115,6 @@ impl Proxy {
             settings,
             upstream,
             reporter,
-            #[cfg(feature = "server")]
             activity,
             listener,
             origin,
@@ -142,7 +135,6 @@ impl Proxy {
     }
 
     /// There is none without an admin port.
-    #[cfg(feature = "server")]
     pub fn activity(&self) -> Option<&Activity> {
         self.activity.as_deref()
     }

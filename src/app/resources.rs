@@ -4,9 +4,8 @@
 use std::sync::Arc;
 
 use super::{error::StartError, inheritance::Inheritance};
-#[cfg(feature = "server")]
-use crate::activity::history::History;
 use crate::{
+    activity::history::History,
     cluster::Cluster,
     config::{Config, Proxy, State},
     dead_letters::DeadLetters,
@@ -22,7 +21,6 @@ pub(super) struct Resources {
     pub memory: Arc<Memory>,
     pub dead_letters: Arc<DeadLetters>,
     /// It is kept only where an admin port can search it.
-    #[cfg(feature = "server")]
     pub history: Option<Arc<History>>,
     pub cluster: Option<Arc<Cluster>>,
     pub ports: Ports,
@@ -34,14 +32,9 @@ pub(super) struct Resources {
 impl Resources {
     pub async fn open(config: &Config, inheritance: Inheritance) -> Result<Self, StartError> {
         let store = match &config.state {
-            #[cfg(feature = "server")]
             State::Folder(folder) => Store::sqlite(folder, config.state_limit)?,
             State::Memory => Store::memory(config.state_limit),
-            #[cfg(feature = "server")]
             State::Redis(url) => Store::redis(url.expose())?,
-            // An edge keeps no records that matter: its origin enforces the rules.
-            #[cfg(not(feature = "server"))]
-            _ => Store::memory(config.state_limit),
         };
         let memory = Memory::new(config.memory);
         let store = store.within(&memory);
@@ -59,7 +52,6 @@ impl Resources {
         }
         Ok(Self {
             dead_letters: Arc::new(DeadLetters::start(&config.reports, &memory)?),
-            #[cfg(feature = "server")]
             history: (config.admin.is_some() && !config.history.keep.is_zero())
                 .then(|| History::start(config.history, &store, &memory)),
             cluster,
@@ -98,7 +90,6 @@ impl Resources {
 
     pub async fn flush(&self) {
         let history = async {
-            #[cfg(feature = "server")]
             if let Some(history) = &self.history {
                 history.flush().await;
             }

@@ -9,11 +9,15 @@ use tokio::{task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    error::StartError, inheritance::Inheritance, names, proxy::Proxy, resources::Resources,
+    error::StartError,
+    inheritance::Inheritance,
+    names,
+    proxy::Proxy,
+    resources::Resources,
+    timing::{FLUSH_TIMEOUT, READ_GRACE},
 };
-#[cfg(feature = "server")]
-use crate::activity::history::History;
 use crate::{
+    activity::history::History,
     cluster::Cluster,
     config::{Config, Drain, Endpoint, Scheme},
     limits::Memory,
@@ -22,11 +26,6 @@ use crate::{
     session::Rules,
     store::Store,
 };
-
-/// A drain first reads for this long what clients wrote just before it, such as a last save.
-const READ_GRACE: Duration = Duration::from_millis(50);
-/// A drain waits this long for closes to reach their peers, and for the store's last writes.
-const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Dropping it closes the listeners, and starts a drain that nobody waits for.
 pub struct Running {
@@ -42,7 +41,6 @@ pub struct Status {
     pub memory: Arc<Memory>,
     pub cluster: Option<Arc<Cluster>>,
     pub store: Store,
-    #[cfg(feature = "server")]
     pub history: Option<Arc<History>>,
     /// These are the rules at the start, until a reload has replaced them.
     first_rules: Vec<Weak<Rules>>,
@@ -74,7 +72,6 @@ pub async fn start_with(config: Config, inheritance: Inheritance) -> Result<Runn
 
 /// Loads every certificate that [`start`] would, and binds nothing.
 pub fn check(config: &Config) -> Result<(), StartError> {
-    #[cfg(feature = "server")]
     if let crate::config::State::Redis(url) = &config.state {
         Store::check_redis_url(url.expose())?;
     }
@@ -117,7 +114,6 @@ impl Running {
             memory: self.resources.memory.clone(),
             cluster: self.resources.cluster.clone(),
             store: self.resources.store.clone(),
-            #[cfg(feature = "server")]
             history: self.resources.history.clone(),
             first_rules: self
                 .proxies

@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::de::{DeTable, ValueDeserializer};
 
@@ -20,7 +19,8 @@ pub struct Admin {
 }
 
 /// Health checks, metrics, the status page and the admin API.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table, such as [admin] with `listen` below it")]
 pub(super) struct AdminTable {
     /// A host and port, such as "127.0.0.1:9901".

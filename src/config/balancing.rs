@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use http::uri::PathAndQuery;
-use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{units::Period, values::Word};
@@ -15,7 +14,8 @@ pub struct ProxyProtocol {
     pub send: Option<ProxyVersion>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum ProxyVersion {
     V1,
@@ -23,7 +23,8 @@ pub enum ProxyVersion {
 }
 
 /// The PROXY protocol, which carries a client's address at the start of a TCP connection.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = r#"a table, such as { accept = true, send = "v2" }"#)]
 pub(super) struct ProxyProtocolTable {
     /// Connections from `trusted` networks start with a header of either version.
@@ -58,7 +59,8 @@ impl Default for Health {
 }
 
 /// How several servers are checked.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = r#"a table, such as { path = "/healthz" }"#)]
 pub(super) struct HealthTable {
     /// A server is healthy while a GET of this path gives a 2xx. Without it, connecting is enough.

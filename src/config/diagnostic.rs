@@ -1,7 +1,8 @@
 //! Says where in the file a mistake is.
 
-use std::{borrow::Cow, fmt, ops::Deref, path::Path};
+use std::{fmt, ops::Deref, path::Path};
 
+#[cfg(feature = "server")]
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 use toml::de::{DeTable, DeValue};
@@ -152,12 +153,13 @@ impl<T> Deref for At<T> {
     }
 }
 
+#[cfg(feature = "server")]
 impl<T: JsonSchema> JsonSchema for At<T> {
     fn inline_schema() -> bool {
         true
     }
 
-    fn schema_name() -> Cow<'static, str> {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
         T::schema_name()
     }
 

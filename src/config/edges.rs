@@ -1,11 +1,11 @@
 //! The `edges` key, which makes a web proxy an origin too.
 
 use std::{
-    borrow::Cow,
     fmt,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
 };
 
+#[cfg(feature = "server")]
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{
     Deserialize, Deserializer,
@@ -26,7 +26,8 @@ pub struct Edges {
 /// `None` for `edges = false`.
 pub(super) struct EdgesKey(Option<EdgesTable>);
 
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Default, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 struct EdgesTable {
     /// Where edges send UDP, such as "game.example.com:7443". The default is the listener's port.
@@ -91,8 +92,9 @@ impl<'de> de::Visitor<'de> for EdgesKey {
     }
 }
 
+#[cfg(feature = "server")]
 impl JsonSchema for EdgesKey {
-    fn schema_name() -> Cow<'static, str> {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
         "Edges".into()
     }
 

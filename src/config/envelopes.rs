@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::units::{Period, backoff};
@@ -17,7 +16,8 @@ const BACKOFF: Backoff = Backoff { first: Duration::from_millis(200), cap: Durat
 const RESENDS: u32 = 5;
 
 /// The clients send ack envelopes, and the server does not know them.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table, which may be empty: {}")]
 pub(super) struct ClientEnvelopesTable {
     #[serde(default)]
@@ -30,7 +30,8 @@ pub(super) struct ClientEnvelopesTable {
 }
 
 /// The server takes ack envelopes and drops duplicates, and the clients do not know them.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table, which may be empty: {}")]
 pub(super) struct ServerEnvelopesTable {
     #[serde(default)]
@@ -47,7 +48,8 @@ pub(super) struct ServerEnvelopesTable {
 }
 
 /// The names of the envelope's fields, where they differ.
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Default, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = r#"a table, such as { id = "msgId" }"#)]
 struct FieldsTable {
     /// The field that says "DATA", "ACK" or "NACK".

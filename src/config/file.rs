@@ -2,6 +2,7 @@
 
 use std::{collections::HashSet, net::IpAddr, path::Path};
 
+#[cfg(feature = "server")]
 use schemars::{JsonSchema, schema_for};
 use serde::Deserialize;
 
@@ -12,10 +13,8 @@ use super::{
     environment::{self, Lookup},
     history::HistoryTable,
     life_cycle::{DrainKey, UpgradeLimits, UpgradeTable},
-    limits::LimitsTable,
     proxy::ProxyTable,
     requirements,
-    route::RouteTable,
     state::{FleetTable, ReportsTable, State},
     text,
     units::Size,
@@ -84,6 +83,7 @@ impl Config {
     }
 
     /// Returns the JSON schema of the file, for editors.
+    #[cfg(feature = "server")]
     pub fn schema() -> schemars::Schema {
         let settings = schemars::generate::SchemaSettings::draft07();
         settings.into_generator().into_root_schema_for::<FileTable>()
@@ -103,9 +103,10 @@ impl Config {
 }
 
 /// tideover's configuration file.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
-#[schemars(title = "tideover")]
+#[cfg_attr(feature = "server", schemars(title = "tideover"))]
 pub(super) struct FileTable {
     /// Where records that outlive a session are kept: a folder, "memory" or a Redis URL.
     state: Option<At<String>>,
@@ -208,7 +209,10 @@ fn leads_to(server: &Endpoint, listener: &Endpoint) -> bool {
 
 /// A key belongs to the header above it, so one that is added at the end of a file often lands in
 /// the wrong table.
+#[cfg(feature = "server")]
 fn home_of(key: &str) -> Option<&'static str> {
+    use super::{limits::LimitsTable, route::RouteTable};
+
     fn has<Table: JsonSchema>(key: &str) -> bool {
         schema_for!(Table).get("properties").is_some_and(|keys| keys.get(key).is_some())
     }
@@ -220,4 +224,10 @@ fn home_of(key: &str) -> Option<&'static str> {
         _ if has::<LimitsTable>(key) => Some("in the proxy's `limits = { … }`"),
         _ => None,
     }
+}
+
+/// The library has no schema to look the key up in.
+#[cfg(not(feature = "server"))]
+fn home_of(_: &str) -> Option<&'static str> {
+    None
 }

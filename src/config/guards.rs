@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::values::{OneOrMany, Word};
@@ -12,7 +11,8 @@ use crate::{
 };
 
 /// A number that each request on a `sequenced` route must carry.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = r#"a table, such as { field = "/params/seq", … }"#)]
 pub(super) struct SequenceTable {
     /// Where a request carries its number.

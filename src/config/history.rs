@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
@@ -33,7 +32,8 @@ pub enum AccountSource {
 }
 
 /// The history of guarded requests, which is kept while there is an admin port to search it.
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Default, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table, such as [history] with `keep` below it")]
 pub(super) struct HistoryTable {
     /// For how long a request can be found. The default is "14d", and "0s" keeps none.
@@ -43,7 +43,8 @@ pub(super) struct HistoryTable {
 }
 
 /// Where the account id is, by which support searches the history. It is never an identity.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = r#"a table, such as { header = "X-Account" }"#)]
 pub(super) struct AccountTable {
     /// A query parameter.

@@ -2,7 +2,6 @@
 
 use std::{fmt, time::Duration};
 
-use schemars::JsonSchema;
 use serde::{
     Deserialize, Deserializer,
     de::{self, IntoDeserializer, value::MapAccessDeserializer},
@@ -24,7 +23,8 @@ pub struct UpgradeLimits {
 }
 
 /// The limits of an upgrade by SIGUSR2.
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Default, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = r#"a table, such as { sessions = "2h" }"#)]
 pub(super) struct UpgradeTable {
     /// How long the new process may take to start.
@@ -64,15 +64,15 @@ impl Drain {
 }
 
 /// A time alone stands for `requests`.
-#[derive(JsonSchema)]
-#[serde(untagged)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema), schemars(untagged))]
 pub(super) enum DrainKey {
     Requests(Time),
     Stages(DrainTable),
 }
 
 /// The stages of a shutdown.
-#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Default, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct DrainTable {
     /// How long new clients are still served once /readyz fails, so that a balancer can notice.

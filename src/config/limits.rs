@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::units::{Count, Period, Size};
@@ -30,7 +29,8 @@ impl Default for Limits {
 }
 
 /// Past a limit one connection is refused or ended, and the others carry on.
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Default, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = r#"a table, such as { message = "4MiB" }"#)]
 pub(super) struct LimitsTable {
     /// Sessions at once, held ones included.

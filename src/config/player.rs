@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use schemars::JsonSchema;
 use serde::Deserialize;
 
 #[cfg(feature = "server")]
@@ -17,7 +16,8 @@ use crate::{
 };
 
 /// Where the client presents the secret that identifies its player.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = r#"a table, such as { query = "token" }"#)]
 pub(super) struct PlayerTable {
     /// A query parameter.

@@ -1,7 +1,8 @@
 //! The `protocol` key: a preset's name, or a description.
 
-use std::{borrow::Cow, fmt};
+use std::fmt;
 
+#[cfg(feature = "server")]
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{
     Deserialize, Deserializer,
@@ -53,8 +54,9 @@ impl<'de> de::Visitor<'de> for NameOrTable {
     }
 }
 
+#[cfg(feature = "server")]
 impl JsonSchema for ProtocolKey {
-    fn schema_name() -> Cow<'static, str> {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
         "Protocol".into()
     }
 

@@ -5,12 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use schemars::JsonSchema;
 use serde::Deserialize;
-use url::Url;
 
 use super::{
-    Endpoint, Health, Limits, ProxyProtocol, Scheme, TlsFiles,
+    Endpoint, GameUrl, Health, Limits, ProxyProtocol, Scheme, TlsFiles,
     balancing::{HealthTable, ProxyProtocolTable},
     diagnostic::{At, Mistake, forbid, is_on, optional},
     edges::{Edges, EdgesKey},
@@ -55,7 +53,7 @@ pub struct Proxy {
     pub proxy_protocol: ProxyProtocol,
     token_keys: Vec<PathBuf>,
     /// Its scheme is `http` or `https`.
-    pub public_url: Option<Url>,
+    pub public_url: Option<Endpoint>,
     /// Only an edge has this.
     pub pairing: Option<Pairing>,
     /// An edge with this has a link only while it has a session.
@@ -112,7 +110,8 @@ impl Proxy {
 }
 
 /// One service: where its clients connect, where its server is, and the rules in between.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a [[proxy]] table")]
 pub(super) struct ProxyTable {
     /// The name under which this proxy's records are stored, wherever it stands in the file.
@@ -165,7 +164,8 @@ pub(super) struct ProxyTable {
     pub route: Tables<RouteTable>,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 enum Mode {
     Enforce,
@@ -173,7 +173,8 @@ enum Mode {
 }
 
 /// Retries towards the server, made only where they are safe.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table, such as { tries = 3 }")]
 struct RetryTable {
     /// Tries in all, the first included.
@@ -350,20 +351,18 @@ impl ProxyTable {
     }
 }
 
-fn public_url(text: &str, server: Scheme) -> Result<Url, &'static str> {
+fn public_url(text: &str, server: Scheme) -> Result<Endpoint, &'static str> {
     if server != Scheme::Link {
         return Err(
             "`public_url` belongs on an edge: others pass on the `Host` that they are sent",
         );
     }
     let shape = "`public_url` is a scheme and a host, such as \"wss://game.example.com\"";
-    let mut url = Url::parse(text.trim()).map_err(|_| shape)?;
-    match url.scheme() {
-        "ws" | "http" => url.set_scheme("http").map_err(|()| shape)?,
-        "wss" | "https" => url.set_scheme("https").map_err(|()| shape)?,
-        _ => return Err(shape),
-    }
-    Ok(url)
+    let server = text.parse::<GameUrl>().map_err(|_| shape)?.server;
+    Ok(Endpoint {
+        scheme: if server.scheme.is_tls() { Scheme::Https } else { Scheme::Http },
+        ..server
+    })
 }
 
 impl RetryTable {

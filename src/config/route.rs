@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
@@ -32,14 +31,15 @@ const RULE_TIMEOUT: Duration = Duration::from_secs(60);
 const FIELD_MISMATCH: &str = "`by = \"field\"` and `field = \"…\"` go together";
 
 /// Rules for some messages. The first route that matches wins.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a [[proxy.route]] table")]
 pub(super) struct RouteTable {
     /// The route's name in the protocol, or for HTTP a method and a path; `*` stands for any text.
     #[serde(rename = "match")]
     pattern: At<String>,
     /// Fields that must also match, such as { "/params/type" = "chat" }.
-    #[schemars(with = "Option<Fields>")]
+    #[cfg_attr(feature = "server", schemars(with = "Option<Fields>"))]
     when: Option<At<toml::Table>>,
     /// How long a request waits for its reply. The default is the proxy's.
     timeout: Option<Timeout>,
@@ -49,7 +49,7 @@ pub(super) struct RouteTable {
     over_rate: Option<At<Word<OverRate>>>,
     pub dedup: Option<At<DedupTable>>,
     /// The replies that mean "it did not happen", so that a retry runs.
-    #[schemars(with = "Option<Fields>")]
+    #[cfg_attr(feature = "server", schemars(with = "Option<Fields>"))]
     release: Option<At<toml::Table>>,
     /// Running the request twice does no harm, so the sidecar may retry it.
     #[serde(default)]
@@ -67,7 +67,7 @@ pub(super) struct RouteTable {
     /// With `reconnect`, what to do about this message once the server has restarted.
     pub on_restart: Option<At<Word<OnRestart>>>,
     /// The answers that accept a `login`, or a request that is replayed.
-    #[schemars(with = "Option<Fields>")]
+    #[cfg_attr(feature = "server", schemars(with = "Option<Fields>"))]
     pub accepted: Option<At<toml::Table>>,
     /// This message, a logout or a kick, means that the session is not to be held.
     goodbye: Option<At<bool>>,
@@ -84,7 +84,8 @@ pub(super) struct RouteTable {
 type Fields = serde_json::Map<String, serde_json::Value>;
 
 /// Runs a request once, and gives its duplicates the same reply.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = r#"a table, such as { by = "content", window = "3s" }"#)]
 pub(super) struct DedupTable {
     /// What makes two requests the same.
@@ -97,7 +98,8 @@ pub(super) struct DedupTable {
     ignore: Option<At<OneOrMany<String>>>,
 }
 
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 enum Sameness {
     Id,

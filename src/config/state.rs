@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
@@ -36,7 +35,8 @@ pub struct Fleet {
 }
 
 /// Where replicas that share a Redis pass connections to this one. The default is a free port.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table, such as [fleet] with `listen` below it")]
 pub(super) struct FleetTable {
     /// A host and port, such as "0.0.0.0:7444".
@@ -46,7 +46,8 @@ pub(super) struct FleetTable {
 }
 
 /// Dead letters: requests that ended `unknown`, and messages given up on.
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Default, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table, such as [reports] with `webhook` below it")]
 pub(super) struct ReportsTable {
     /// Where they are appended as JSON lines. The default is in the `state` folder.

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::diagnostic::{At, Mistake};
@@ -17,7 +16,8 @@ pub struct TlsFiles {
 }
 
 /// PEM files. A relative path is resolved beside this file.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = r#"a table, such as { cert = "…", key = "…" }"#)]
 pub(super) struct TlsTable {
     /// The certificate chain to present.

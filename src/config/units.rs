@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::policy::{Backoff, Rate};
@@ -12,9 +11,10 @@ use crate::policy::{Backoff, Rate};
 const LONGEST: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 
 /// A number may be quoted, as it is when it comes from the environment.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(untagged, expecting = "expected a string or a number")]
-#[schemars(inline)]
+#[cfg_attr(feature = "server", schemars(inline))]
 pub(super) enum Quantity {
     Text(String),
     Number(f64),
@@ -30,7 +30,8 @@ impl Quantity {
 }
 
 /// A length of time, such as "250ms", "2s" or "1h 30min".
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(try_from = "Quantity")]
 pub(super) struct Time(pub Duration);
 
@@ -43,7 +44,8 @@ impl TryFrom<Quantity> for Time {
 }
 
 /// A length of time above zero, such as "250ms" or "2s".
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(try_from = "Quantity")]
 pub(super) struct Period(pub Duration);
 
@@ -56,7 +58,8 @@ impl TryFrom<Quantity> for Period {
 }
 
 /// A length of time, such as "2s", or "never".
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(try_from = "Quantity")]
 pub(super) struct Timeout(pub Option<Duration>);
 
@@ -74,7 +77,8 @@ impl TryFrom<Quantity> for Timeout {
 }
 
 /// A number of bytes, such as "64KiB" or "4MB".
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(try_from = "Quantity")]
 pub(super) struct Size(pub usize);
 
@@ -101,7 +105,8 @@ impl TryFrom<Quantity> for Size {
 }
 
 /// A whole number above zero.
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(try_from = "Quantity")]
 pub(super) struct Count(pub u32);
 
@@ -120,9 +125,10 @@ impl TryFrom<Quantity> for Count {
 }
 
 /// So many in a length of time, such as "5/s", "100/min" or "1/10s".
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(try_from = "Quantity")]
-pub(super) struct Frequency(#[schemars(with = "String")] pub Rate);
+pub(super) struct Frequency(#[cfg_attr(feature = "server", schemars(with = "String"))] pub Rate);
 
 impl TryFrom<Quantity> for Frequency {
     type Error = String;

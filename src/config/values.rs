@@ -1,7 +1,8 @@
 //! General forms that a value can take in the file.
 
-use std::{borrow::Cow, fmt, marker::PhantomData};
+use std::{fmt, marker::PhantomData};
 
+#[cfg(feature = "server")]
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{
     Deserialize, Deserializer,
@@ -12,9 +13,10 @@ use serde::{
 };
 
 /// Text that `Debug` does not show.
-#[derive(Clone, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, PartialEq, Eq, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(try_from = "String")]
-#[schemars(inline)]
+#[cfg_attr(feature = "server", schemars(inline))]
 pub struct Secret(String);
 
 impl Secret {
@@ -49,8 +51,9 @@ impl fmt::Debug for Secret {
 }
 
 /// One of an enum's lower-case names, however it is capitalised or padded.
-#[derive(Clone, Copy, Debug, JsonSchema)]
-#[schemars(inline)]
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "server", schemars(inline))]
 pub(super) struct Word<T>(pub T);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Word<T> {
@@ -64,8 +67,9 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Word<T> {
 #[derive(Debug)]
 pub(super) struct OneOrMany<T>(pub Vec<T>);
 
+#[cfg(feature = "server")]
 impl<T> JsonSchema for OneOrMany<T> {
-    fn schema_name() -> Cow<'static, str> {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
         "OneOrMany".into()
     }
 
@@ -104,8 +108,9 @@ impl<'de, T: Deserialize<'de>> de::Visitor<'de> for OneOrManyVisitor<T> {
 #[derive(Debug)]
 pub(super) struct OneOrManyTables<T>(pub Vec<T>);
 
+#[cfg(feature = "server")]
 impl<T: JsonSchema> JsonSchema for OneOrManyTables<T> {
-    fn schema_name() -> Cow<'static, str> {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
         format!("OneOrMany{}", T::schema_name()).into()
     }
 
@@ -138,8 +143,9 @@ impl<'de, T: Deserialize<'de>> de::Visitor<'de> for OneOrManyTables<T> {
 }
 
 /// The tables under a `[[name]]` header, with a clear error for one that is written `[name]`.
-#[derive(Debug, JsonSchema)]
-#[schemars(transparent)]
+#[derive(Debug)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "server", schemars(transparent))]
 pub(super) struct Tables<T>(pub Vec<T>);
 
 impl<T> Default for Tables<T> {

@@ -7,18 +7,17 @@ use http::{
     HeaderMap, HeaderName, HeaderValue,
     header::{CONTENT_LOCATION, HOST, LOCATION, ORIGIN, REFERER, SET_COOKIE},
 };
-use url::{Host, Position, Url};
 
 use crate::{
-    config,
+    config::{self, Endpoint},
     net::{Client, X_FORWARDED_PROTO},
 };
 
 pub(super) struct Alias {
     /// The scheme, host and port that the game dialled.
-    local: Url,
+    local: Endpoint,
     /// Those that it would dial with no edge.
-    public: Url,
+    public: Endpoint,
 }
 
 impl Alias {
@@ -33,7 +32,7 @@ impl Alias {
         }
         let alias = Self::find(settings, client, headers);
         let is_https = match &alias {
-            Some(alias) => alias.public.scheme() == "https",
+            Some(alias) => alias.public.scheme.is_tls(),
             None => client.used_https(headers, &settings.trusted),
         };
         // An origin takes what comes over a link for HTTPS, unless it is told otherwise.
@@ -48,13 +47,10 @@ impl Alias {
     /// A point of presence is dialled by the real name, and a game may send a `Host` of its own.
     fn find(settings: &config::Proxy, client: &Client, headers: &HeaderMap) -> Option<Self> {
         let scheme = if client.secure { "https" } else { "http" };
-        let local =
-            Url::parse(&format!("{scheme}://{}", headers.get(HOST)?.to_str().ok()?)).ok()?;
-        let names_loopback = match local.host()? {
-            Host::Domain(name) => name == "localhost",
-            Host::Ipv4(address) => address.is_loopback(),
-            Host::Ipv6(address) => address.is_loopback(),
-        };
+        let local: Endpoint =
+            format!("{scheme}://{}", headers.get(HOST)?.to_str().ok()?).parse().ok()?;
+        let names_loopback = local.host == "localhost"
+            || local.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
         if !names_loopback || !client.dialled.ip().to_canonical().is_loopback() {
             return None;
         }
@@ -62,15 +58,15 @@ impl Alias {
         let public = match (&settings.public_url, origin.parse::<IpAddr>()) {
             (Some(url), _) => return Some(Self { local, public: url.clone() }),
             // All is on one machine, so there is no better name than the one that was dialled.
-            (None, Ok(address)) if address.is_loopback() => authority(&local).to_owned(),
+            (None, Ok(address)) if address.is_loopback() => local.host_header(),
             (None, Ok(IpAddr::V6(address))) => format!("[{address}]"),
             (None, _) => origin.clone(),
         };
-        Some(Self { public: Url::parse(&format!("https://{public}")).ok()?, local })
+        Some(Self { public: format!("https://{public}").parse().ok()?, local })
     }
 
     fn rewrite_request(&self, headers: &mut HeaderMap) {
-        edit(headers, HOST, |_| Some(authority(&self.public).to_owned()));
+        edit(headers, HOST, |_| Some(self.public.host_header()));
         // Native libraries make these from the URL that they dial. A web page's own stay as they are.
         for name in [ORIGIN, REFERER] {
             edit(headers, name, |url| move_url(url, &self.local, &self.public));
@@ -93,7 +89,7 @@ impl Alias {
         // A cookie with such a prefix is invalid without `Secure`.
         let needs_secure = name.starts_with("__secure-") || name.starts_with("__host-");
         let drops_secure =
-            self.public.scheme() == "https" && self.local.scheme() == "http" && !needs_secure;
+            self.public.scheme.is_tls() && !self.local.scheme.is_tls() && !needs_secure;
         let is_kept = |attribute: &&str| {
             let attribute = attribute.to_ascii_lowercase();
             let (key, value) = attribute.split_once('=').unwrap_or((&attribute, ""));
@@ -107,29 +103,24 @@ impl Alias {
     }
 
     fn is_within(&self, domain: &str) -> bool {
-        let subdomain = self.public.host_str().and_then(|host| host.strip_suffix(domain));
+        let subdomain = self.public.host.strip_suffix(domain);
         subdomain.is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
     }
 }
 
-fn authority(url: &Url) -> &str {
-    &url[Position::BeforeHost..Position::AfterPort]
-}
-
 /// The URL with the scheme and authority of `to`, if it has the authority of `from`. The rest keeps
 /// its spelling, which a signature may depend on.
-fn move_url(url: &str, from: &Url, to: &Url) -> Option<String> {
+fn move_url(url: &str, from: &Endpoint, to: &Endpoint) -> Option<String> {
     let (scheme, rest) = url.split_once("//")?;
     let (start, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
     let scheme = scheme.to_ascii_lowercase();
     let new_scheme = match scheme.as_str() {
-        "" | "http:" | "https:" => to.scheme().to_owned(),
-        "ws:" | "wss:" => to.scheme().replace("http", "ws"),
+        "" | "http:" | "https:" => to.scheme.name().to_owned(),
+        "ws:" | "wss:" => to.scheme.name().replace("http", "ws"),
         _ => return None,
     };
-    let named = Url::parse(&format!("{}://{start}", from.scheme())).ok()?;
-    (authority(&named) == authority(from))
-        .then(|| format!("{new_scheme}://{}{path}", authority(to)))
+    let named: Endpoint = format!("{}://{start}", from.scheme.name()).parse().ok()?;
+    (named == *from).then(|| format!("{new_scheme}://{}{path}", to.host_header()))
 }
 
 /// Replaces each value of a header for which `change` gives another.
@@ -148,7 +139,7 @@ mod tests {
     use super::*;
 
     fn alias() -> Alias {
-        let url = |text| Url::parse(text).unwrap();
+        let url = |text: &str| text.parse().unwrap();
         Alias { local: url("http://127.0.0.1:7000"), public: url("https://eu.game.example") }
     }
 

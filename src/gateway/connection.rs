@@ -3,7 +3,7 @@
 use std::{
     net::{IpAddr, SocketAddr},
     sync::{
-        Arc, OnceLock,
+        Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
@@ -13,10 +13,7 @@ use http::HeaderMap;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use super::{
-    replies::{Replies, Watched},
-    summary::LastReply,
-};
+use super::{summary::LastReply, watched::Watched};
 use crate::{
     accept::Rejection,
     config,
@@ -24,9 +21,10 @@ use crate::{
     message::{Digest, Problem, Reason},
     net::{Client, Stream, http::BUFFER},
     rules::ConnectionEnd,
-    telemetry::watch::HttpWatcher,
     upstream::Pool,
 };
+#[cfg(feature = "server")]
+use {super::replies::Replies, crate::telemetry::watch::HttpWatcher, std::sync::OnceLock};
 
 /// A client may fall behind its response for this long while memory is tight.
 const SLOW_READER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -37,8 +35,10 @@ pub(super) struct Connection {
     pub permit: Option<Arc<ConnectionPermit>>,
     /// On an edge, this holds the client's streams to the origin.
     pub pool: Arc<Pool>,
+    #[cfg(feature = "server")]
     pub replies: Arc<Replies>,
     /// It is set with the first plain request, if the proxy has watchers.
+    #[cfg(feature = "server")]
     pub watcher: Arc<OnceLock<Arc<dyn HttpWatcher>>>,
     /// Only a link can tell that a reply has not arrived.
     pub last_reply: Option<LastReply>,
@@ -59,7 +59,9 @@ impl Connection {
             client,
             permit,
             pool: Pool::new(memory),
+            #[cfg(feature = "server")]
             replies: Arc::default(),
+            #[cfg(feature = "server")]
             watcher: Arc::default(),
             last_reply: None,
             memory: memory.clone(),
@@ -119,25 +121,27 @@ impl Connection {
     }
 
     /// Follows the stream to its end, which shows whether the client saw its last replies.
+    #[cfg_attr(not(feature = "server"), expect(unused_variables))]
     pub fn watch_end(&self, stream: Stream, settings: &config::Proxy) -> Stream {
-        if settings.is_edge() {
-            // The origin judges by how the streams to it end. Unless they are closed, they abort.
-            let pool = self.pool.clone();
+        #[cfg(feature = "server")]
+        if !settings.is_edge() {
+            // Some balancers reset their connections as a matter of course.
+            let is_balancer =
+                !self.client.is_linked() && settings.trusted.contains(self.client.address.ip());
+            let (replies, watcher) = (self.replies.clone(), self.watcher.clone());
             return Box::new(Watched::new(stream, self.client.secure, move |end| {
-                if end == ConnectionEnd::Orderly {
-                    pool.close_idle();
+                let end = if is_balancer { ConnectionEnd::Orderly } else { end };
+                replies.connection_ended(end);
+                if let Some(watcher) = watcher.get() {
+                    watcher.connection_ended(end);
                 }
             }));
         }
-        // Some balancers reset their connections as a matter of course.
-        let is_balancer =
-            !self.client.is_linked() && settings.trusted.contains(self.client.address.ip());
-        let (replies, watcher) = (self.replies.clone(), self.watcher.clone());
+        // The origin judges by how the streams to it end. Unless they are closed, they abort.
+        let pool = self.pool.clone();
         Box::new(Watched::new(stream, self.client.secure, move |end| {
-            let end = if is_balancer { ConnectionEnd::Orderly } else { end };
-            replies.connection_ended(end);
-            if let Some(watcher) = watcher.get() {
-                watcher.connection_ended(end);
+            if end == ConnectionEnd::Orderly {
+                pool.close_idle();
             }
         }))
     }

@@ -11,18 +11,22 @@ use tokio_util::task::TaskTracker;
 
 use super::{
     alias::Alias,
-    carriers::{self, Carriers},
     connection::Connection,
     cors::{Cors, PageRequest},
     exchange::ExchangeContext,
     forward, plain,
     polling::{self, PollingClients},
     response::{last, refuse},
-    sockets::Sockets,
     tunnel,
 };
+#[cfg(feature = "server")]
+use super::{
+    carriers::{self, Carriers},
+    sockets::Sockets,
+};
+#[cfg(feature = "server")]
+use crate::carrier::Origin;
 use crate::{
-    carrier::Origin,
     config::{self, Live},
     message::{Opening, Problem, Refusal, Unprotected},
     net::{
@@ -39,7 +43,9 @@ pub(super) struct Dispatcher {
     sessions: Arc<SessionContext>,
     exchanges: Arc<ExchangeContext>,
     polling: Arc<PollingClients>,
+    #[cfg(feature = "server")]
     pub sockets: Arc<Sockets>,
+    #[cfg(feature = "server")]
     carriers: Arc<Carriers>,
     cors: Cors,
     tasks: TaskTracker,
@@ -50,10 +56,11 @@ impl Dispatcher {
         settings: &Live<config::Proxy>,
         sessions: Arc<SessionContext>,
         exchanges: Arc<ExchangeContext>,
-        origin: Origin,
+        #[cfg(feature = "server")] origin: Origin,
         tasks: &TaskTracker,
     ) -> Self {
         let polling = Arc::new(PollingClients::new(settings, &sessions, &exchanges, tasks));
+        #[cfg(feature = "server")]
         let sockets = Arc::new(Sockets {
             settings: settings.clone(),
             sessions: sessions.clone(),
@@ -62,12 +69,14 @@ impl Dispatcher {
         });
         Self {
             settings: settings.clone(),
+            #[cfg(feature = "server")]
             carriers: Arc::new(Carriers {
                 settings: settings.clone(),
                 origin,
                 sockets: sockets.clone(),
             }),
             polling,
+            #[cfg(feature = "server")]
             sockets,
             cors: Cors::default(),
             tasks: tasks.clone(),
@@ -84,12 +93,13 @@ impl Dispatcher {
         request: Request<Body>,
     ) -> BoxFuture<'static, Response<Body>> {
         let page = match PageRequest::of(&request) {
-            // A browser applies no CORS to a WebSocket, and the link's path is not the server's.
-            Some(page)
-                if !websocket::is_offer(request.headers()) && !carriers::is_for_link(&request) =>
-            {
-                page
+            // The link's path is not the server's.
+            #[cfg(feature = "server")]
+            Some(_) if carriers::is_for_link(&request) => {
+                return self.dispatch_with_key(connection, request);
             }
+            // A browser applies no CORS to a WebSocket.
+            Some(page) if !websocket::is_offer(request.headers()) => page,
             _ => return self.dispatch_with_key(connection, request),
         };
         let response = self.dispatch_with_key(connection, request);
@@ -129,17 +139,22 @@ impl Dispatcher {
         let admitted =
             check(&mut request).and_then(|()| connection.assign(request.headers(), &settings));
         let alias = Alias::apply(&settings, &connection.client, request.headers_mut());
-        let response = if let Err(problem) = admitted {
-            ready(last(refuse(problem))).boxed()
-        } else if settings.edges.is_some() && carriers::is_for_link(&request) {
-            let carrier = self.carriers.clone().respond(connection.clone(), request);
-            carrier.map(|answer| answer.unwrap_or_else(|refusal| last(refuse(refusal)))).boxed()
-        } else if settings.rules.protocol.is_engine_io() && polling::is_for_polling(&request) {
-            self.polling.clone().respond(connection.clone(), request).boxed()
-        } else if settings.is_edge() && polling::is_for_polling(&request) {
-            self.clone().poll_on_edge(connection.clone(), request).boxed()
-        } else {
-            self.pass_on(connection, request, &settings)
+        let response = match admitted {
+            Err(problem) => ready(last(refuse(problem))).boxed(),
+            #[cfg(feature = "server")]
+            Ok(()) if settings.edges.is_some() && carriers::is_for_link(&request) => {
+                let carrier = self.carriers.clone().respond(connection.clone(), request);
+                carrier.map(|answer| answer.unwrap_or_else(|refusal| last(refuse(refusal)))).boxed()
+            }
+            Ok(())
+                if settings.rules.protocol.is_engine_io() && polling::is_for_polling(&request) =>
+            {
+                self.polling.clone().respond(connection.clone(), request).boxed()
+            }
+            Ok(()) if settings.is_edge() && polling::is_for_polling(&request) => {
+                self.clone().poll_on_edge(connection.clone(), request).boxed()
+            }
+            Ok(()) => self.pass_on(connection, request, &settings),
         };
         let Some(alias) = alias else { return response };
         Box::pin(response.map(move |mut response| {

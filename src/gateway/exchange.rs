@@ -258,6 +258,14 @@ impl Exchange {
         response
     }
 
+    /// Makes a response of the origin's answer, or of the lack of one.
+    pub(super) fn conclude_relayed(
+        &self,
+        answer: Result<Response<Body>, Problem>,
+    ) -> Response<Body> {
+        self.conclude(answer.map(Answer::Replied))
+    }
+
     fn summary(&self) -> RequestSummary {
         RequestSummary {
             account: self.account(),

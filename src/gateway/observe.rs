@@ -8,8 +8,8 @@ use super::{
     admission::{self, Claims},
     body::Payload,
     exchange::{Answer, Exchange},
-    forward::deliver,
     recording::Recording,
+    retry::deliver,
 };
 use crate::{
     message::{Cause, Settlement},

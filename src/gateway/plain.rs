@@ -17,10 +17,10 @@ use super::{
     body::{Payload, Whole},
     connection::Connection,
     exchange::{Answer, Exchange, ExchangeContext},
-    forward::forward,
     observe::observe,
     recording::{self, Recording},
     response::{last, refuse},
+    retry::forward,
     to_origin,
 };
 use crate::{
@@ -35,10 +35,11 @@ pub(super) fn start(
     connection: &Arc<Connection>,
     request: Request<Body>,
 ) -> BoxFuture<'static, Response<Body>> {
+    if context.settings.get().is_edge() {
+        return to_origin::start(context, connection, request);
+    }
     let (exchange, body) = Exchange::new(context, connection, request);
-    if exchange.settings.is_edge() {
-        async move { exchange.conclude(to_origin::relay(&exchange, body).await.map(Answer::Replied)) }.boxed()
-    } else if let Err(reason) = exchange.admit() {
+    if let Err(reason) = exchange.admit() {
         std::future::ready(last(exchange.conclude(Err(reason.into())))).boxed()
     } else if exchange.settings.rules.observe {
         observe(exchange, body).boxed()

@@ -4,7 +4,6 @@
 use std::{borrow::Cow, collections::HashMap, future::poll_fn, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures_util::FutureExt;
 use http::{
     HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri,
     header::{
@@ -24,13 +23,13 @@ use super::{
     body::Payload,
     connection::Connection,
     exchange::ExchangeContext,
-    plain, predecessor,
+    plain,
     response::{last, refuse},
 };
 use crate::{
     compression::BROWSER_OFFER,
     config::{self, Live},
-    message::{Acceptance, Close, Digest, Frame, Opening, PeerEvent, Reason, Refusal, Upgrade},
+    message::{Acceptance, Close, Frame, Opening, PeerEvent, Reason, Refusal, Upgrade},
     net::{
         Client, Peer,
         http::{Body, detached},
@@ -39,6 +38,8 @@ use crate::{
     },
     relay::{self, SessionContext},
 };
+#[cfg(feature = "server")]
+use {super::predecessor, crate::message::Digest, futures_util::FutureExt};
 
 /// Engine.IO's errors, by the codes that its clients know.
 const UNKNOWN_SESSION: (u8, &str) = (1, "Session ID unknown");
@@ -106,11 +107,12 @@ impl PollingClients {
             return self.handshake(&connection, request).await;
         };
         let Some(listed) = self.clients.lock().get(&*id).cloned() else {
-            let (name, clients) = (cluster_name(&id), &self.exchanges.shutdown.clients);
-            let cluster = self.sessions.cluster();
-            let answer =
-                Box::pin(predecessor::forward(cluster, name, &connection, clients, request));
-            return answer.await.unwrap_or_else(|| error(UNKNOWN_SESSION));
+            #[cfg(feature = "server")]
+            if let Some(answer) = self.ask_predecessor(id.into_owned(), &connection, request).await
+            {
+                return answer;
+            }
+            return error(UNKNOWN_SESSION);
         };
         connection.mark_playing();
         if websocket::is_offer(request.headers()) {
@@ -124,6 +126,19 @@ impl PollingClients {
         };
         response.headers_mut().extend(poller.cors.clone());
         response
+    }
+
+    /// A process that an upgrade has replaced may still hold the session.
+    #[cfg(feature = "server")]
+    async fn ask_predecessor(
+        &self,
+        id: String,
+        connection: &Connection,
+        request: Request<Body>,
+    ) -> Option<Response<Body>> {
+        let (cluster, clients) = (self.sessions.cluster(), &self.exchanges.shutdown.clients);
+        Box::pin(predecessor::forward(cluster, cluster_name(&id), connection, clients, request))
+            .await
     }
 
     async fn handshake(
@@ -208,6 +223,7 @@ impl PollingClients {
         let poller = Arc::new(poller);
         let permit = connection.permit.clone();
         self.clients.lock().insert(id.clone(), Listed::Polling(poller.clone()));
+        #[cfg(feature = "server")]
         let registration = self.sessions.cluster().map(|cluster| {
             let (this, memory) = (self.clone(), connection.memory.clone());
             cluster.register_for_successors(cluster_name(&id), move |stream, client| {
@@ -220,7 +236,9 @@ impl PollingClients {
         });
         tokio::spawn(async move {
             poller.handle.closed().await;
-            drop((poller, permit, registration));
+            drop((poller, permit));
+            #[cfg(feature = "server")]
+            drop(registration);
             if ended.try_recv() == Err(TryRecvError::Empty) {
                 self.clients.lock().insert(id.clone(), Listed::Upgraded);
                 let _ = ended.await;
@@ -365,6 +383,7 @@ fn answer(status: StatusCode, content_type: &'static str, body: Bytes) -> Refusa
     Refusal { status, headers: headers.into_iter().collect(), body }
 }
 
+#[cfg(feature = "server")]
 fn cluster_name(id: &str) -> Digest {
     Digest::of(["polling", id])
 }
@@ -378,6 +397,6 @@ fn values<'a>(uri: &'a Uri, wanted: &str) -> impl Iterator<Item = Cow<'a, str>> 
     query.filter(move |(name, _)| name == wanted).map(|(_, value)| value)
 }
 
-fn pairs(query: &str) -> url::form_urlencoded::Parse<'_> {
-    url::form_urlencoded::parse(query.as_bytes())
+fn pairs(query: &str) -> form_urlencoded::Parse<'_> {
+    form_urlencoded::parse(query.as_bytes())
 }

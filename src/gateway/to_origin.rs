@@ -1,10 +1,15 @@
 //! Takes a request from an edge to its origin, which applies the rules.
 
-use std::pin::pin;
+use std::{pin::pin, sync::Arc};
 
-use http::{HeaderName, Response};
+use futures_util::{FutureExt, future::BoxFuture};
+use http::{HeaderName, Request, Response};
 
-use super::{exchange::Exchange, forward};
+use super::{
+    connection::Connection,
+    exchange::{Exchange, ExchangeContext},
+    forward,
+};
 use crate::{
     message::{Cause, Outcome, Problem, Terms},
     net::{X_FORWARDED_PROTO, http::Body},
@@ -12,7 +17,16 @@ use crate::{
 
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
-pub(super) async fn relay(exchange: &Exchange, body: Body) -> Result<Response<Body>, Problem> {
+pub(super) fn start(
+    context: &Arc<ExchangeContext>,
+    connection: &Arc<Connection>,
+    request: Request<Body>,
+) -> BoxFuture<'static, Response<Body>> {
+    let (exchange, body) = Exchange::new(context, connection, request);
+    async move { exchange.conclude_relayed(relay(&exchange, body).await) }.boxed()
+}
+
+async fn relay(exchange: &Exchange, body: Body) -> Result<Response<Body>, Problem> {
     send(exchange, body).await.map_err(|problem| {
         if may_be_duplicate(exchange) {
             Problem { outcome: Outcome::Unknown, ..problem }

@@ -10,13 +10,13 @@ mod member;
 mod msgpack;
 mod protobuf;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::member::{Key, Member, splice};
 use super::{path::Segment, value::Scalar};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Body {
     /// The body is not read.

@@ -1,16 +1,14 @@
 //! Tests on a message's fields, all of which must hold.
 
-use std::collections::BTreeMap;
-
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::{DescriptionError, FieldPath, Value, value::Scalar};
 
 /// For each field: a value, a list of values, `{ not = ... }` or `{ present = true }`.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(try_from = "toml::Table")]
-#[schemars(with = "BTreeMap<String, serde_json::Value>", !try_from)]
+#[cfg_attr(feature = "server", schemars(with = "std::collections::BTreeMap<String, serde_json::Value>", !try_from))]
 pub struct Condition(Vec<(FieldPath, Test)>);
 
 #[derive(Clone, Debug, PartialEq)]

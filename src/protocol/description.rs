@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::{
@@ -22,7 +21,8 @@ macro_rules! presets {
 presets!("opaque", "json-rpc", "socket.io", "pomelo", "nakama", "signalr", "phoenix", "colyseus");
 
 /// How a game's messages are cut, read and written.
-#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Description {
     /// A built-in description that this one adds to.
@@ -80,7 +80,8 @@ pub struct Description {
 }
 
 /// One shape of message. What it leaves out comes from the description.
-#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct MessageDescription {
     pub kind: Kind,
@@ -113,14 +114,16 @@ pub(super) struct MessageDescription {
     pub replayable: Option<bool>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Sender {
     Client,
     Server,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub(super) enum MessageFormat {
     Text,
@@ -128,14 +131,16 @@ pub(super) enum MessageFormat {
 }
 
 /// One field or a list of them.
-#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(try_from = "toml::Value")]
-#[schemars(with = "serde_json::Value", !try_from)]
+#[cfg_attr(feature = "server", schemars(with = "serde_json::Value", !try_from))]
 pub(super) struct Paths(pub Vec<FieldPath>);
 
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(try_from = "String")]
-#[schemars(with = "String", !try_from)]
+#[cfg_attr(feature = "server", schemars(with = "String", !try_from))]
 pub enum Interval {
     Fixed(Duration),
     /// The server's handshake gives the number of `unit`s in this field.

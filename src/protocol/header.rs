@@ -5,7 +5,6 @@ mod encoding;
 mod integer;
 
 use data_encoding::HEXLOWER_PERMISSIVE;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
 pub use self::{
@@ -14,9 +13,10 @@ pub use self::{
 };
 use super::{DescriptionError, path::is_name};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(try_from = "String")]
-#[schemars(with = "String", !try_from)]
+#[cfg_attr(feature = "server", schemars(with = "String", !try_from))]
 pub struct Header(pub Vec<HeaderField>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]

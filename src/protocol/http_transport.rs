@@ -1,10 +1,10 @@
 //! Recognises HTTP requests that carry a protocol's messages past the rules for messages.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// One way in which a client sends over HTTP what it could have sent over its WebSocket.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(super) struct HttpTransport {
     /// The request's method. By default, any.

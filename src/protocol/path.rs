@@ -2,14 +2,14 @@
 
 use std::{fmt, str::FromStr};
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::DescriptionError;
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(try_from = "String")]
-#[schemars(with = "String", !try_from)]
+#[cfg_attr(feature = "server", schemars(with = "String", !try_from))]
 pub struct FieldPath {
     pub(super) location: Location,
     /// The bits of a number that count.

@@ -1,10 +1,10 @@
 //! What a description declares about sessions that outlive one side's connection.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Whether `solo_hold` or `reconnect` is safe with a protocol. Both replay recorded messages.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(untagged, deny_unknown_fields, expecting = r#"true, false or { refuse = "the reason" }"#)]
 pub(super) enum Safety {
     Plain(bool),
@@ -15,7 +15,8 @@ pub(super) enum Safety {
 }
 
 /// What `reconnect` does about a message that the server had received before it restarted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum OnRestart {
     /// The message changed nothing that a new connection would lack.

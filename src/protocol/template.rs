@@ -3,7 +3,6 @@
 //! A body in JSON, MessagePack or protobuf is written as JSON. Inside quotes a placeholder gives
 //! escaped text; outside, a JSON value of the field's own type.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer, de::IgnoredAny};
 
 use super::{
@@ -28,9 +27,10 @@ const PLACEHOLDERS: &[&str] = &[
 ];
 
 /// A body as text, or a table of `body` and the values of header fields.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(try_from = "toml::Value")]
-#[schemars(with = "serde_json::Value", !try_from)]
+#[cfg_attr(feature = "server", schemars(with = "serde_json::Value", !try_from))]
 pub struct Template {
     header: Vec<(String, Text)>,
     body: Text,

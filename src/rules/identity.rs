@@ -166,12 +166,10 @@ impl SecretPlace {
         headers: &'a HeaderMap,
     ) -> Vec<Cow<'a, [u8]>> {
         match self {
-            Self::Query(name) => {
-                url::form_urlencoded::parse(target.query().unwrap_or("").as_bytes())
-                    .filter(|(key, _)| key == name)
-                    .map(|(_, value)| value.into_owned().into_bytes().into())
-                    .collect()
-            }
+            Self::Query(name) => form_urlencoded::parse(target.query().unwrap_or("").as_bytes())
+                .filter(|(key, _)| key == name)
+                .map(|(_, value)| value.into_owned().into_bytes().into())
+                .collect(),
             Self::Header(name) => {
                 headers.get_all(name).iter().map(|value| value.as_bytes().into()).collect()
             }

@@ -4,7 +4,6 @@ use std::{ops::Deref, sync::Arc, time::Duration};
 
 use http::header::SEC_WEBSOCKET_PROTOCOL;
 
-use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::acks::EnvelopeFormat;
@@ -50,7 +49,8 @@ pub struct Sequence {
     pub issuer: Issuer,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Issuer {
     Sidecar,

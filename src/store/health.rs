@@ -70,7 +70,6 @@ impl Health {
     }
 
     /// Makes the store count as not ready until it has taken a write.
-    #[cfg(feature = "server")]
     pub fn await_first_write(&self) {
         self.is_ready.store(false, Relaxed);
     }

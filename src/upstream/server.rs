@@ -12,21 +12,12 @@ use std::{
 use rustls::ClientConfig;
 use tokio::io::AsyncWriteExt;
 
-use super::Pool;
+use super::{Pool, destination::Destination};
 use crate::{
     config::Endpoint,
     message::Digest,
     net::{Stream, tcp, tls},
 };
-
-/// Where a session leads, as the operator sees it.
-#[derive(Debug)]
-pub struct Destination {
-    /// This is the entry of `upstream`.
-    pub endpoint: Endpoint,
-    /// An edge's link has none, since it may move.
-    pub address: Option<SocketAddr>,
-}
 
 pub(crate) struct Server {
     pub destination: Arc<Destination>,

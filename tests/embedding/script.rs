@@ -1,15 +1,18 @@
 //! What every game that wraps its URL is put through.
 //!
 //! A game opens a WebSocket, and echoes each text that the server sends. It passes `pause`,
-//! `resume` and `network` on to its edge, and answers `status` and `log` with what the edge says.
+//! `resume` and `network` on to its edge, and answers `url`, `status` and `log` with what the edge says.
 //! At `quit` it sends `save`, closes and exits.
 
-use std::{net::Ipv4Addr, process::Stdio};
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    process::Stdio,
+};
 
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
-use crate::support::*;
+use crate::support::{http::*, *};
 
 /// An origin whose UDP, like its TCP, is reached through a network that can fail.
 pub struct Site {
@@ -40,6 +43,21 @@ impl Site {
     pub fn url(&self) -> String {
         format!("{}://localhost:{}/play?token=1", self.scheme, self.network.address().port())
     }
+
+    /// Makes an HTTP request at the address of a wrapped URL.
+    pub async fn answer_a_request(&self, url: &str) {
+        let request = async { Client::connect(address_of(url)).await.send(get("/shop")).await };
+        let answer = async {
+            let mut connection = Connection::serve(self.server.accept().await);
+            connection.next().await.unwrap().respond(response(201, body("")));
+            connection
+        };
+        assert_eq!(tokio::join!(request, answer).0.status(), 201);
+    }
+}
+
+pub fn address_of(url: &str) -> SocketAddr {
+    url.split('/').nth(2).unwrap().parse().unwrap()
 }
 
 pub struct Game {
@@ -109,6 +127,7 @@ impl Game {
         assert_eq!(self.ask("network").await, "network");
         self.play_through_a_suspension(site).await;
         site.server.assert_no_new_connection();
+        site.answer_a_request(&self.ask("url").await).await;
     }
 
     pub async fn quit(&mut self) {

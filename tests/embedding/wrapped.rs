@@ -1,14 +1,14 @@
 //! Games in Rust, C and GDScript that know only their URL.
 
-use std::{fs, net::SocketAddr};
+use std::fs;
 
 use tempfile::TempDir;
 use tideover::edge::{self, Carrier, LinkStatus};
 
 use crate::{
     programs::{self, CHECKOUT},
-    script::{Game, Site},
-    support::{http::*, *},
+    script::{Game, Site, address_of},
+    support::*,
 };
 
 /// The wrapped URLs belong to the process, so this is the only test that has any.
@@ -37,13 +37,7 @@ async fn a_rust_game_wraps_its_urls() {
 
     let web_url = edge::wrap(&site.url().replace("ws:", "http:")).unwrap();
     assert_eq!(web_url, url.replace("ws:", "http:"));
-    let request = async { Client::connect(address_of(&web_url)).await.send(get("/shop")).await };
-    let answer = async {
-        let mut connection = Connection::serve(site.server.accept().await);
-        connection.next().await.unwrap().respond(response(201, body("")));
-        connection
-    };
-    assert_eq!(tokio::join!(request, answer).0.status(), 201);
+    site.answer_a_request(&web_url).await;
 
     // Another host, with no origin, which takes the edge's own request for a page that it lacks.
     let plain = Server::start();
@@ -68,10 +62,6 @@ async fn a_rust_game_wraps_its_urls() {
     assert_eq!((1..100).map_while(|port| wrap_another(port).ok()).count(), 64 - 2);
     soon(tokio::task::spawn_blocking(edge::shutdown)).await.unwrap();
     assert_eq!(edge::link_status(&url), LinkStatus::Direct);
-}
-
-fn address_of(url: &str) -> SocketAddr {
-    url.split('/').nth(2).unwrap().parse().unwrap()
 }
 
 async fn connect(url: &str, server: &Server) -> (Socket, Socket) {

@@ -12,6 +12,8 @@ use quinn_proto::{
     congestion::{Controller, ControllerFactory},
 };
 
+pub const ALPN: &[u8] = b"tideover";
+
 /// The smallest MTU that QUIC allows. Neither end looks for a larger one.
 pub const PACKET: u16 = 1200;
 /// Twice the link's own largest window.

@@ -79,7 +79,7 @@ impl Address {
         let nodes = hosts.split(',').map(node).collect::<Result<_, String>>()?;
         let mut address = Self { topology, nodes, trust: None, cert: None, key: None };
         // Unlike in a form, `+` stands for itself: generated passwords often have one.
-        for (name, value) in url::form_urlencoded::parse(options.replace('+', "%2B").as_bytes()) {
+        for (name, value) in form_urlencoded::parse(options.replace('+', "%2B").as_bytes()) {
             address.set(&name, &value)?;
         }
         if let Some(certificates) = address.certificates()? {

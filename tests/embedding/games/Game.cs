@@ -33,6 +33,7 @@ static class Game
         if (text == "pause") Tideover.Pause();
         if (text == "resume") Tideover.Resume();
         if (text == "network") Tideover.NetworkChanged();
+        if (text == "url") return url;
         if (text == "log") return Tideover.ReadLog() ?? text;
         if (text != "status") return text;
         var status = Tideover.Status(url);

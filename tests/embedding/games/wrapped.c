@@ -84,13 +84,14 @@ int main(int count, char **arguments) {
     misuse_is_an_error_and_no_crash(arguments[1]);
     if (count == 3) tideover_use_folder(arguments[2]);
 
-    char url[256], text[LONGEST + 1];
+    char url[LONGEST + 1], text[LONGEST + 1];
     assert(tideover_wrap(arguments[1], url, sizeof url) == 0);
     SOCKET server = dial(url);
     for (read_text(server, text); strcmp(text, "quit") != 0; read_text(server, text)) {
         if (strcmp(text, "pause") == 0) tideover_pause();
         if (strcmp(text, "resume") == 0) tideover_resume();
         if (strcmp(text, "network") == 0) tideover_network_changed(NULL);
+        if (strcmp(text, "url") == 0) strcpy(text, url);
         if (strcmp(text, "log") == 0) tideover_read_log(text, sizeof text);
         if (strcmp(text, "status") == 0) {
             static const char *const states[] = {"Direct", "Idle", "Connecting", "Udp", "Tcp"};
