@@ -42,5 +42,5 @@ pub use pairing::{
     take_packet,
 };
 pub use path::{Counts, Report};
-use queues::give_back;
+use queues::shrink_if_drained;
 pub use status::LinkStatus;

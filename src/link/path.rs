@@ -7,6 +7,7 @@ mod budget;
 mod congestion;
 mod flight;
 mod lag;
+mod load;
 mod loss;
 mod parity;
 mod queue;
@@ -90,7 +91,7 @@ pub struct Progress {
 
 /// A packet before it has a header.
 #[derive(Default)]
-struct Load {
+struct Draft {
     pieces: Vec<PieceId>,
     size: usize,
     urgency: Urgency,
@@ -239,8 +240,8 @@ impl Path {
         self.recovery.haste = if budget.is_roomy() && !budget.is_withheld(now) {
             Haste::Eager
         } else {
-            // Another sender's packet may be ahead in the queue.
-            Haste::Cautious { slack: budget.transmission_time(SMALLEST_PACKET).min(LONGEST_SLACK) }
+            // Another player's message, of about the size of this one's, may be ahead in the queue.
+            Haste::Cautious { slack: budget.burst_time().min(LONGEST_SLACK) }
         };
         self.recovery.handle_timeout(now, |packet, evidence| {
             let is_ping = packet.urgency == Urgency::Immediate && evidence == Evidence::Timeout;
@@ -281,12 +282,12 @@ impl Path {
         }
         let wants_ping = self.wants_ping && self.outage_since().is_none();
         let urgency = if wants_ping { Urgency::Immediate } else { Urgency::Unasked };
-        let load = Load { urgency, ..Load::default() };
+        let draft = Draft { urgency, ..Draft::default() };
         if !wants_ping && !is_ack_due {
             return None;
         }
         self.redundancy.handle_essential(now, OVERHEAD);
-        Some(self.seal(now, load, None, channels).0)
+        Some(self.seal(now, draft, None, channels).0)
     }
 
     fn watch_backlog(&mut self, now: Instant, channels: &Channels) {
@@ -318,21 +319,22 @@ impl Path {
         let busy_gap = (stall * 2).max(affordable).clamp(PROBE_GAP, STALLED_PROBE_GAP);
         let gap = if channels.is_empty() { IDLE_PROBE_GAP } else { busy_gap };
         let due = self.probed_at + gap.mul_f64(1.0 - self.recovery.dither() / 4.0);
-        if now < due && !is_ack_due {
+        // A peer that keeps sending and never acks must not make the probes pile up.
+        if now < due && (!is_ack_due || self.recovery.flight.is_crowded()) {
             self.resumes_at = Some(due);
             return None;
         }
         self.probed_at = now;
-        let mut load = Load { urgency: Urgency::Immediate, ..Load::default() };
+        let mut draft = Draft { urgency: Urgency::Immediate, ..Draft::default() };
         if self.redundancy.budget.is_tiny()
             && let Some(id) = channels.first_lost()
             && let Some(Piece::Fragment { channel, sequence, fragment }) = channels.piece(id)
             && fragment.bytes.len() <= PROBE_PAYLOAD
         {
-            load.pieces.push(id);
-            load.size = envelope::piece_size(channel, sequence, fragment.bytes.len());
+            draft.pieces.push(id);
+            draft.size = envelope::piece_size(channel, sequence, fragment.bytes.len());
         }
-        Some(self.seal(now, load, None, channels).0)
+        Some(self.seal(now, draft, None, channels).0)
     }
 
     fn send_light(&mut self, now: Instant, channels: &mut Channels) -> Option<Bytes> {
@@ -340,22 +342,17 @@ impl Path {
             return None;
         }
         let body_size = self.redundancy.open_group(now, channels.light_backlog(), self.packet_size);
-        let mut load = self.take(Class::Light, body_size.unwrap_or(self.room()), channels)?;
-        load.is_in_group = body_size.is_some() && load.size + PARITY_HEADERS <= self.packet_size;
-        let is_pressed = self.recovery.is_silent() || self.congestion.is_saturated();
-        let is_prompt = load.is_resend
-            || is_pressed
-            || !self.redundancy.loss.is_negligible()
-                && (!self.acks.is_prompt_ack_extra(now) || self.redundancy.buy_prompt_ack(now));
-        load.urgency = if is_prompt { Urgency::Prompt } else { Urgency::Lazy };
-        let cause = match (load.is_resend, self.recovery.is_silent()) {
+        let mut draft = self.take(Class::Light, body_size.unwrap_or(self.room()), channels)?;
+        draft.is_in_group = body_size.is_some() && draft.size + PARITY_HEADERS <= self.packet_size;
+        draft.urgency = if draft.is_resend { Urgency::Prompt } else { self.choose_urgency(now) };
+        let cause = match (draft.is_resend, self.recovery.is_silent()) {
             (false, _) => Cause::New,
             (true, false) => Cause::Lost,
             (true, true) => Cause::TimedOut,
         };
-        let (number, pieces) = (self.next_number, load.pieces.clone());
-        let (held_up, is_in_group) = (load.held_up, load.is_in_group);
-        let (packet, body) = self.seal_essential(now, load, channels);
+        let (number, pieces) = (self.next_number, draft.pieces.clone());
+        let (held_up, is_in_group) = (draft.held_up, draft.is_in_group);
+        let (packet, body) = self.seal_essential(now, draft, channels);
         let original = Original { number, pieces: &pieces, body, held_up, cause };
         if is_in_group {
             self.redundancy.handle_member(now, original);
@@ -363,6 +360,26 @@ impl Path {
             self.redundancy.handle_single(now, original);
         }
         Some(packet)
+    }
+
+    /// A prompt ack finds a loss sooner, but may cost the peer a packet.
+    fn choose_urgency(&mut self, now: Instant) -> Urgency {
+        let is_pressed = self.recovery.is_silent() || self.congestion.is_saturated();
+        let Some(wait) = self.acks.lazy_wait(now).filter(|_| !is_pressed) else {
+            return Urgency::Prompt;
+        };
+        if self.redundancy.loss.is_negligible() {
+            return Urgency::Lazy;
+        }
+        // Copies leave few random losses to be found, but a burst takes the copies too.
+        let is_worthwhile = wait > self.recovery.rtt.smoothed() || self.redundancy.loss.is_bursty();
+        if self.acks.is_peer_answering()
+            || is_worthwhile && self.redundancy.budget.buy_ack(now, OVERHEAD)
+        {
+            Urgency::Prompt
+        } else {
+            Urgency::Lazy
+        }
     }
 
     fn send_bulk(&mut self, now: Instant, channels: &mut Channels) -> Option<Bytes> {
@@ -377,8 +394,8 @@ impl Path {
             Carrier::Udp => FRAGMENT + 6,
             Carrier::Tcp => self.room().min(self.allowance() / 2),
         };
-        let load = Load { urgency: Urgency::Prompt, ..self.take(Class::Bulk, size, channels)? };
-        Some(self.seal_essential(now, load, channels).0)
+        let draft = Draft { urgency: Urgency::Prompt, ..self.take(Class::Bulk, size, channels)? };
+        Some(self.seal_essential(now, draft, channels).0)
     }
 
     fn send_redundancy(&mut self, now: Instant, channels: &mut Channels) -> Option<Bytes> {
@@ -405,11 +422,11 @@ impl Path {
                     if pieces.is_empty() || size > self.room() {
                         continue;
                     }
-                    self.seal(now, Load { pieces, size, ..Load::default() }, None, channels)
+                    self.seal(now, Draft { pieces, size, ..Draft::default() }, None, channels)
                 }
                 Extra::Empty => {
-                    let load = Load { urgency: Urgency::Prompt, ..Load::default() };
-                    return Some(self.seal(now, load, None, channels).0);
+                    let draft = Draft { urgency: Urgency::Prompt, ..Draft::default() };
+                    return Some(self.seal(now, draft, None, channels).0);
                 }
                 Extra::Parity { group, index, symbol } => {
                     let parity = Parity {
@@ -424,7 +441,7 @@ impl Path {
                     {
                         continue;
                     }
-                    self.seal(now, Load { size, ..Load::default() }, Some(parity), channels)
+                    self.seal(now, Draft { size, ..Draft::default() }, Some(parity), channels)
                 }
             };
             self.counts.copies += 1;
@@ -433,25 +450,25 @@ impl Path {
     }
 
     /// Fills a packet's body to about `size` bytes.
-    fn take(&self, class: Class, size: usize, channels: &mut Channels) -> Option<Load> {
-        let mut load = Load { is_bulk: class == Class::Bulk, ..Load::default() };
+    fn take(&self, class: Class, size: usize, channels: &mut Channels) -> Option<Draft> {
+        let mut draft = Draft { is_bulk: class == Class::Bulk, ..Draft::default() };
         loop {
             // A lost fragment cannot be cut again, so it may have the whole of an empty packet.
-            let rest = size.saturating_sub(load.size);
-            let most = if load.pieces.is_empty() { self.room() } else { rest };
+            let rest = size.saturating_sub(draft.size);
+            let most = if draft.pieces.is_empty() { self.room() } else { rest };
             let Some(piece) = channels.take(class, rest, most) else { break };
-            load.pieces.push(piece.id);
-            load.size += piece.size;
-            load.is_resend |= piece.is_resend;
-            load.held_up = load.held_up.max(piece.held_up);
+            draft.pieces.push(piece.id);
+            draft.size += piece.size;
+            draft.is_resend |= piece.is_resend;
+            draft.held_up = draft.held_up.max(piece.held_up);
         }
-        (!load.pieces.is_empty()).then_some(load)
+        (!draft.pieces.is_empty()).then_some(draft)
     }
 
     /// Says whether congestion control lets a packet go now. If it will later, sets the timer.
     fn poll_clearance(&mut self, now: Instant, class: Class) -> bool {
         let in_flight = if self.may_exceed_window { 0 } else { self.recovery.flight.bytes() };
-        let at = self.congestion.next_send(now, class, in_flight, &self.recovery.rtt);
+        let at = self.congestion.poll_send_time(now, class, in_flight, &self.recovery.rtt);
         self.resumes_at = earliest([self.resumes_at, at.filter(|&at| at > now)]);
         at == Some(now)
     }
@@ -465,25 +482,25 @@ impl Path {
     fn seal_essential(
         &mut self,
         now: Instant,
-        load: Load,
+        draft: Draft,
         channels: &mut Channels,
     ) -> (Bytes, Bytes) {
         self.may_exceed_window = false;
-        self.counts.resends += u64::from(load.is_resend);
+        self.counts.resends += u64::from(draft.is_resend);
         self.acks.handle_spoke(now);
-        self.redundancy.handle_essential(now, load.size + OVERHEAD);
-        self.seal(now, load, None, channels)
+        self.redundancy.handle_essential(now, draft.size + OVERHEAD);
+        self.seal(now, draft, None, channels)
     }
 
     /// Gives the packet, and the part of it that is its body.
     fn seal(
         &mut self,
         now: Instant,
-        load: Load,
+        draft: Draft,
         parity: Option<Parity>,
         channels: &mut Channels,
     ) -> (Bytes, Bytes) {
-        let Load { pieces, size, urgency, is_in_group, is_bulk, .. } = load;
+        let Draft { pieces, size, urgency, is_in_group, is_bulk, .. } = draft;
         let number = self.next_number;
         let is_paired = self.carrier == Carrier::Udp && now < self.sent_at + PAIRED;
         let mut header = Header {

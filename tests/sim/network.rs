@@ -38,6 +38,18 @@ pub struct Fades {
     pub lasting: Duration,
 }
 
+impl Fades {
+    /// Moves `fade` on to the first that ends after `now`, and says whether that has begun.
+    pub fn covers(self, now: Instant, fade: &mut (Instant, Instant), rng: &mut SmallRng) -> bool {
+        while fade.1 <= now {
+            let mut draw = |mean: Duration| mean.mul_f64(-(1.0 - rng.random::<f64>()).ln());
+            let start = fade.1 + draw(self.every);
+            *fade = (start, start + draw(self.lasting));
+        }
+        fade.0 <= now
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Bottleneck {
     pub bits_per_second: f64,
@@ -129,14 +141,7 @@ impl<T: Clone> Network<T> {
     }
 
     fn is_fading(&mut self, now: Instant) -> bool {
-        let Some(Fades { every, lasting }) = self.conditions.fades else { return false };
-        while self.fade.1 <= now {
-            let mut draw =
-                |mean: Duration| mean.mul_f64(-(1.0 - self.fade_rng.random::<f64>()).ln());
-            let start = self.fade.1 + draw(every);
-            self.fade = (start, start + draw(lasting));
-        }
-        self.fade.0 <= now
+        self.conditions.fades.is_some_and(|it| it.covers(now, &mut self.fade, &mut self.fade_rng))
     }
 
     fn pass_bottleneck(&mut self, now: Instant, size: usize) -> Option<Instant> {

@@ -2,6 +2,7 @@
 //! packets and keeps their timers. A test plays the sessions.
 
 mod hosts;
+mod timers;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -18,8 +19,8 @@ use tideover::{
     policy::earliest,
 };
 
-use self::hosts::Io;
-use crate::network::{Conditions, Network};
+use self::{hosts::Io, timers::Timers};
+use crate::network::{Conditions, Fades, Network};
 
 /// IP, UDP and QUIC around an envelope, with the QUIC ack that usually rides along.
 const UDP_OVERHEAD: usize = 58;
@@ -80,6 +81,14 @@ pub struct World {
     pub refuses_dials: bool,
     /// How far the edges' wall clocks are ahead of `now`, which stands still while a device sleeps.
     pub slept: Duration,
+    /// The most by which a timer fires late.
+    pub timer_lateness: Duration,
+    /// Times in which no host runs, as on a busy machine.
+    pub stalls: Option<Fades>,
+    /// How often a timer has woken one of the origin's links.
+    pub origin_timers: usize,
+    /// The present or next stall.
+    stall: (Instant, Instant),
     began: Instant,
     /// Each is taken out for its turn.
     edges: Vec<Option<Box<(EdgeLink, EdgeHost)>>>,
@@ -90,7 +99,7 @@ pub struct World {
     connections: Vec<Connection>,
     carriers: BTreeMap<Host, usize>,
     dials: Vec<(Instant, Host, Dial)>,
-    deadlines: Vec<(Host, Instant)>,
+    timers: Timers,
     touched: BTreeSet<Host>,
     woken: BTreeSet<Port>,
     openings: VecDeque<(Port, Opening)>,
@@ -114,6 +123,10 @@ impl World {
             foreign: Vec::new(),
             refuses_dials: false,
             slept: Duration::ZERO,
+            timer_lateness: Duration::from_millis(1),
+            stalls: None,
+            origin_timers: 0,
+            stall: (now, now),
             began: now,
             secrets: BTreeMap::new(),
             edges: Vec::new(),
@@ -122,7 +135,7 @@ impl World {
             connections: Vec::new(),
             carriers: BTreeMap::new(),
             dials: Vec::new(),
-            deadlines: Vec::new(),
+            timers: Timers::default(),
             touched: BTreeSet::new(),
             woken: BTreeSet::new(),
             openings: VecDeque::new(),
@@ -214,15 +227,18 @@ impl World {
             self.networks[UP].next_arrival(),
             self.networks[DOWN].next_arrival(),
             self.dials.iter().map(|dial| dial.0).min(),
-            self.deadlines.iter().map(|deadline| deadline.1).min(),
+            self.timers.poll_next(),
         ]);
+        let next = next.map(|next| self.after_stall(next));
         self.now = next.map_or(until, |next| next.min(until)).max(self.now);
         if next.is_none_or(|next| next > self.now) {
             return;
         }
 
-        let due = self.deadlines.iter().filter(|(_, deadline)| *deadline <= self.now);
-        self.touched.extend(due.map(|(host, _)| *host));
+        while let Some(host) = self.timers.pop_due(self.now) {
+            self.origin_timers += usize::from(matches!(host, Host::Origin(_)));
+            self.touched.insert(host);
+        }
         self.touched.extend(self.dials.iter().filter(|dial| dial.0 <= self.now).map(|dial| dial.1));
         for direction in [UP, DOWN] {
             self.deliver_datagrams(direction);
@@ -233,23 +249,30 @@ impl World {
         self.settle();
     }
 
+    /// The first moment from `time` on at which the hosts run.
+    fn after_stall(&mut self, time: Instant) -> Instant {
+        match self.stalls {
+            Some(stalls) if stalls.covers(time, &mut self.stall, &mut self.rng) => self.stall.1,
+            _ => time,
+        }
+    }
+
     fn settle(&mut self) {
         while let Some(host) = self.touched.pop_first() {
             let (now, next) = (self.now, self.turn(host));
             while let Some(id) = self.untouched(host).channels().poll_woken() {
                 self.woken.insert((host, id));
             }
-            self.deadlines.retain(|(other, _)| *other != host);
-            match next {
-                Next::Now => _ = self.touched.insert(host),
-                Next::At(deadline) => {
-                    assert!(deadline > now, "{host:?} would spin");
-                    // A real timer is up to a tick late, and a nearer deadline is met by yielding.
-                    let is_imminent = deadline < now + Duration::from_micros(50);
-                    let late = if is_imminent { 0 } else { self.rng.random_range(0..1000) };
-                    self.deadlines.push((host, deadline + Duration::from_micros(late)));
-                }
-                Next::Idle | Next::Never => {}
+            let deadline = if let Next::At(deadline) = next { Some(deadline) } else { None };
+            assert!(deadline.is_none_or(|deadline| deadline > now), "{host:?} would spin");
+            self.timers.set(host, deadline, |deadline| {
+                // A real timer is up to a tick late, and a nearer deadline is met by yielding.
+                let is_imminent = deadline < now + Duration::from_micros(50);
+                let most = if is_imminent { 0 } else { self.timer_lateness.as_micros() as u64 };
+                Duration::from_micros(self.rng.random_range(0..=most))
+            });
+            if next == Next::Now {
+                self.touched.insert(host);
             }
         }
     }

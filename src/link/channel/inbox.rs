@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// What holding a fragment or an item costs beyond its bytes.
-const OVERHEAD: usize = 64;
+const ENTRY_MEMORY: usize = 64;
 
 /// What a fragment was to its inbox. A later variant calls for a quicker ack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -94,7 +94,7 @@ impl Inbox {
         if sequence > self.next {
             let follows_gap = !self.early.contains_key(&(sequence - 1));
             let bytes: Box<[u8]> = if self.is_discarding { &[] } else { fragment.bytes }.into();
-            self.held += bytes.len() + OVERHEAD;
+            self.held += bytes.len() + ENTRY_MEMORY;
             let Fragment { kind, more, .. } = fragment;
             self.early.insert(sequence, Fragment { kind, more, bytes });
             return Ok(if follows_gap { Arrival::AfterGap } else { Arrival::InOrder });
@@ -106,7 +106,7 @@ impl Inbox {
         };
         let mut result = self.append(fragment, limit_of(fragment.kind));
         while let Some(early) = self.early.remove(&self.next) {
-            self.held -= early.bytes.len() + OVERHEAD;
+            self.held -= early.bytes.len() + ENTRY_MEMORY;
             result = result.and(self.append(early.borrowed(), limit_of(early.kind)));
         }
         result.map(|()| Arrival::InOrder)
@@ -125,7 +125,7 @@ impl Inbox {
             if !fragment.more {
                 let bytes = std::mem::take(&mut self.partial).into();
                 self.unread.push_back(Whole { kind: fragment.kind, bytes, end: self.next });
-                self.held += OVERHEAD;
+                self.held += ENTRY_MEMORY;
                 self.has_close |= matches!(fragment.kind, Kind::Close | Kind::End);
             }
         }
@@ -137,9 +137,9 @@ impl Inbox {
 
     pub fn pop(&mut self) -> Option<(Kind, Bytes)> {
         let Whole { kind, bytes, end } = self.unread.pop_front()?;
-        self.held -= bytes.len() + OVERHEAD;
+        self.held -= bytes.len() + ENTRY_MEMORY;
         self.read = if self.unread.is_empty() { self.next } else { end };
-        crate::link::give_back(&mut self.unread);
+        crate::link::shrink_if_drained(&mut self.unread);
         Some((kind, bytes))
     }
 

@@ -8,10 +8,10 @@ use web_time::Instant;
 use crate::{
     link::{
         envelope::{FRAGMENT, Fragment, WINDOW},
-        give_back,
         item::Kind,
+        shrink_if_drained,
     },
-    message::Message,
+    message::{Format, Message},
 };
 
 /// A channel that sends more than this at once, or more than `LIGHT_RATE` for long, carries bulk
@@ -20,25 +20,36 @@ const LIGHT_BURST: usize = 12 * 1024;
 /// In bytes a second: twice what 60 snapshots of a full packet each come to.
 const LIGHT_RATE: f64 = 128.0 * 1024.0;
 /// An item's share of a packet's headers, so that empty ones count too.
-const OVERHEAD: usize = 8;
+const ITEM_HEADER: usize = 8;
+
+/// An item, less the fragments that have been cut from it.
+#[derive(Debug)]
+struct Unsent {
+    kind: Kind,
+    rest: Bytes,
+    /// The message that it is, if `rest` does not give that: it is compressed, or has been cut.
+    whole: Option<Box<Message>>,
+}
 
 #[derive(Debug)]
-struct Unacked {
+struct Sent {
     fragment: Fragment<Bytes>,
     /// The last packet that carried it. Only that one's loss calls for a resend.
     packet: u64,
-    /// On the last fragment of a compressed message, that message.
-    plain: Option<Box<Message>>,
+    is_acked: bool,
+    /// On an item's last fragment, its [`Unsent::whole`].
+    whole: Option<Box<Message>>,
 }
 
 #[derive(Debug)]
 pub struct Outbox {
-    unsent: VecDeque<(Kind, Bytes, Option<Box<Message>>)>,
+    unsent: VecDeque<Unsent>,
     unsent_size: usize,
     /// The bytes of the messages that are kept beside their compressed items.
     plain_size: usize,
-    /// The fragments from number `first` on. An acked one leaves a hole until those before it go.
-    sent: VecDeque<Option<Unacked>>,
+    /// The fragments from number `first` on. An acked one stays until those before it go, since
+    /// the peer cannot read it sooner.
+    sent: VecDeque<Sent>,
     first: u64,
     lost: BTreeSet<u64>,
     limit: u64,
@@ -65,15 +76,15 @@ impl Outbox {
     }
 
     pub fn push(&mut self, kind: Kind, bytes: Bytes) {
-        self.unsent_size += bytes.len() + OVERHEAD;
-        self.unsent.push_back((kind, bytes, None));
+        self.unsent_size += bytes.len() + ITEM_HEADER;
+        self.unsent.push_back(Unsent { kind, rest: bytes, whole: None });
     }
 
     /// Keeps `plain` until the item is acked, since [`Outbox::messages`] could not inflate it.
     pub fn push_compressed(&mut self, kind: Kind, bytes: Bytes, plain: Message) {
-        self.unsent_size += bytes.len() + OVERHEAD;
+        self.unsent_size += bytes.len() + ITEM_HEADER;
         self.plain_size += plain.bytes.len();
-        self.unsent.push_back((kind, bytes, Some(Box::new(plain))));
+        self.unsent.push_back(Unsent { kind, rest: bytes, whole: Some(Box::new(plain)) });
     }
 
     /// Takes note of `size` bytes that are about to be pushed, to tell bulk data from the rest.
@@ -90,8 +101,8 @@ impl Outbox {
         match self.lost.first() {
             Some(&sequence) => Some((sequence, self.get(sequence)?.bytes.len())),
             None => {
-                let (_, bytes, _) = self.unsent.front().filter(|_| self.next() < self.bound())?;
-                Some((self.next(), bytes.len().min(cut)))
+                let item = self.unsent.front().filter(|_| self.next() < self.bound())?;
+                Some((self.next(), item.rest.len().min(cut)))
             }
         }
     }
@@ -101,48 +112,54 @@ impl Outbox {
         if self.lost.pop_first().is_some() {
             return true;
         }
-        if let Some((kind, rest, plain)) = self.unsent.front_mut() {
+        if let Some(Unsent { kind, rest, whole }) = self.unsent.front_mut() {
+            if rest.len() > cut && whole.is_none() {
+                *whole = plain_message(*kind, rest).map(Box::new);
+            }
             let bytes = rest.split_to(rest.len().min(cut));
             let fragment = Fragment { kind: *kind, more: !rest.is_empty(), bytes };
             self.unsent_size -= fragment.bytes.len();
-            let plain = if fragment.more { None } else { plain.take() };
+            let whole = if fragment.more { None } else { whole.take() };
             if !fragment.more {
                 self.unsent.pop_front();
-                self.unsent_size -= OVERHEAD;
-                give_back(&mut self.unsent);
+                self.unsent_size -= ITEM_HEADER;
+                shrink_if_drained(&mut self.unsent);
             }
-            self.sent.push_back(Some(Unacked { fragment, packet: 0, plain }));
+            self.sent.push_back(Sent { fragment, packet: 0, is_acked: false, whole });
         }
         false
     }
 
     /// A fragment that has been sent and not acked.
     pub fn get(&self, sequence: u64) -> Option<Fragment<&[u8]>> {
-        Some(self.sent.get(self.index(sequence)?)?.as_ref()?.fragment.borrowed())
+        let sent = self.sent.get(self.index(sequence)?)?;
+        (!sent.is_acked).then(|| sent.fragment.borrowed())
     }
 
     pub fn handle_sent(&mut self, sequence: u64, packet: u64) {
-        if let Some(Some(unacked)) = self.slot(sequence) {
-            unacked.packet = packet;
+        if let Some(sent) = self.unacked(sequence) {
+            sent.packet = packet;
         }
     }
 
     pub fn handle_acked(&mut self, sequence: u64) {
-        let acked = self.slot(sequence).and_then(Option::take);
-        if let Some(Unacked { plain: Some(plain), .. }) = acked {
-            self.plain_size -= plain.bytes.len();
+        if let Some(sent) = self.unacked(sequence) {
+            sent.is_acked = true;
         }
         self.lost.remove(&sequence);
-        while self.sent.pop_front_if(|slot| slot.is_none()).is_some() {
+        while let Some(Sent { fragment, whole, .. }) = self.sent.pop_front_if(|it| it.is_acked) {
             self.first += 1;
+            if let (Kind::DeflatedText | Kind::DeflatedBinary, Some(plain)) = (fragment.kind, whole)
+            {
+                self.plain_size -= plain.bytes.len();
+            }
         }
-        give_back(&mut self.sent);
+        shrink_if_drained(&mut self.sent);
     }
 
     /// Says whether the fragment will be resent.
     pub fn handle_lost(&mut self, sequence: u64, packet: u64) -> bool {
-        let is_last =
-            matches!(self.slot(sequence), Some(Some(unacked)) if unacked.packet == packet);
+        let is_last = self.unacked(sequence).is_some_and(|sent| sent.packet == packet);
         is_last && self.lost.insert(sequence)
     }
 
@@ -151,28 +168,18 @@ impl Outbox {
     }
 
     pub fn resend_all(&mut self) {
-        let slots = (self.first..).zip(&self.sent);
-        self.lost = slots.filter_map(|(sequence, slot)| slot.as_ref().map(|_| sequence)).collect();
+        self.lost = (self.first..self.next()).filter(|&it| self.get(it).is_some()).collect();
     }
 
-    /// What is unacked of each message.
+    /// The messages that the peer is not known to be able to read.
     pub fn messages(&self) -> Vec<Message> {
-        let sent = self.sent.iter().flatten().map(|Unacked { fragment, plain, .. }| {
-            (fragment.kind, &fragment.bytes, fragment.more, plain)
-        });
-        let unsent = self.unsent.iter().map(|(kind, bytes, plain)| (*kind, bytes, false, plain));
-        let (mut messages, mut whole) = (Vec::new(), Vec::new());
-        for (kind, bytes, more, plain) in sent.chain(unsent) {
-            messages.extend(plain.as_deref().cloned());
-            whole.extend_from_slice(bytes);
-            match kind {
-                _ if more => {}
-                Kind::Text => messages.push(Message::text(std::mem::take(&mut whole))),
-                Kind::Binary => messages.push(Message::binary(std::mem::take(&mut whole))),
-                _ => whole.clear(),
-            }
-        }
-        messages
+        let ends = self.sent.iter().filter(|sent| !sent.fragment.more);
+        let sent = ends.map(|sent| (sent.fragment.kind, &sent.fragment.bytes, &sent.whole));
+        let unsent = self.unsent.iter().map(|item| (item.kind, &item.rest, &item.whole));
+        let message = |(kind, bytes, whole): (_, _, &Option<Box<Message>>)| {
+            whole.as_deref().cloned().or_else(|| plain_message(kind, bytes))
+        };
+        sent.chain(unsent).filter_map(message).collect()
     }
 
     pub fn clear(&mut self) {
@@ -207,7 +214,7 @@ impl Outbox {
     /// About how many bytes the pieces of the unsent items will take. Each packet that they fill
     /// splits a fragment, and may leave a little room unused.
     pub fn backlog(&self) -> usize {
-        self.unsent_size + self.unsent_size / FRAGMENT * 3 * OVERHEAD
+        self.unsent_size + self.unsent_size / FRAGMENT * 3 * ITEM_HEADER
     }
 
     pub fn is_bulk(&self) -> bool {
@@ -240,7 +247,34 @@ impl Outbox {
         sequence.checked_sub(self.first)?.try_into().ok()
     }
 
-    fn slot(&mut self, sequence: u64) -> Option<&mut Option<Unacked>> {
-        self.sent.get_mut(self.index(sequence)?)
+    fn unacked(&mut self, sequence: u64) -> Option<&mut Sent> {
+        self.sent.get_mut(self.index(sequence)?).filter(|sent| !sent.is_acked)
+    }
+}
+
+/// The message that an item is, if it is an uncompressed one.
+fn plain_message(kind: Kind, bytes: &Bytes) -> Option<Message> {
+    match kind {
+        Kind::Text => Some(Message::new(Format::Text, bytes.clone())),
+        Kind::Binary => Some(Message::new(Format::Binary, bytes.clone())),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_is_unconfirmed_and_whole_until_the_peer_can_read_it() {
+        let texts = ["first", "second", "hi", "last"];
+        let mut outbox = Outbox::new(Instant::now());
+        texts.into_iter().for_each(|text| outbox.push(Kind::Text, text.into()));
+        // The fragments are "fir", "st", "sec", "ond", "hi" and "las".
+        (0..6).for_each(|_| _ = outbox.take(3));
+        [0, 1, 3, 4].into_iter().for_each(|sequence| outbox.handle_acked(sequence));
+        assert_eq!(outbox.messages(), ["second", "hi", "last"].map(Message::text));
+        outbox.handle_acked(2);
+        assert_eq!(outbox.messages(), [Message::text("last")]);
     }
 }

@@ -16,6 +16,29 @@ const REPEAT: Duration = Duration::from_millis(3);
 /// A stream of packets is acked after this many, to keep its sender's window turning.
 const MOST_UNACKED: u32 = 6;
 
+/// How often one end sends something of its own, on which an ack can ride.
+#[derive(Debug, Default)]
+struct Cadence {
+    last: Option<Instant>,
+    gap: Option<Duration>,
+}
+
+impl Cadence {
+    fn record(&mut self, now: Instant) {
+        // The packets of one burst say nothing of when the next will come.
+        if let Some(last) = self.last.replace(now)
+            && now >= last + PROMPT
+        {
+            self.gap = Some(now - last);
+        }
+    }
+
+    /// The time from one burst to the next, if that is short enough for a lazy ack to get a ride.
+    fn interval(&self, now: Instant) -> Option<Duration> {
+        Some(self.gap?.max(now - self.last?)).filter(|&interval| interval < LAZY)
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct AckTracker {
     largest: Option<(u64, Instant)>,
@@ -30,25 +53,23 @@ pub struct AckTracker {
     due: Option<Instant>,
     /// The next ack is sent twice, since its loss would have a whole group resent.
     is_repeated: bool,
-    last_spoke: Option<Instant>,
-    /// This end sends so often that a lazy ack is likely to get a ride.
-    is_talkative: bool,
-    /// When the peer last sent a new fragment, unless that came in direct answer to a packet.
-    last_heard: Option<Instant>,
+    own_cadence: Cadence,
+    peer_cadence: Cadence,
+    is_peer_answering: bool,
 }
 
 impl AckTracker {
     /// Sets the time of the ack for a packet that has been recorded.
     pub fn schedule(&mut self, now: Instant, header: &Header, arrival: Arrival) {
         if arrival != Arrival::Duplicate {
-            let is_answer = header.ack.is_some_and(|ack| ack.delay < PROMPT);
-            self.last_heard = (!is_answer).then_some(now);
+            self.peer_cadence.record(now);
+            self.is_peer_answering = header.ack.is_some_and(|ack| ack.delay < PROMPT);
         }
         let urgency = match (header.urgency, arrival) {
             (Urgency::Unasked, Arrival::Duplicate) => return,
             // Parity is likely to fill a gap in a group.
             (_, Arrival::AfterGap) if !header.is_in_group => Urgency::Immediate,
-            (Urgency::Lazy, _) if !self.is_talkative => Urgency::Prompt,
+            (Urgency::Lazy, _) if self.own_cadence.interval(now).is_none() => Urgency::Prompt,
             (urgency, _) => urgency,
         };
         self.is_repeated |= header.is_in_group;
@@ -104,17 +125,18 @@ impl AckTracker {
 
     /// This end sent something of its own.
     pub fn handle_spoke(&mut self, now: Instant) {
-        let gap = self.last_spoke.replace(now).map_or(Duration::MAX, |last| now - last);
-        // The packets of one burst say nothing of when the next will come.
-        if gap >= PROMPT {
-            self.is_talkative = gap < LAZY;
-        }
+        self.own_cadence.record(now);
     }
 
-    /// Whether a prompt ack would cost the peer a packet. It would not if the peer answers at once
-    /// anyway, or has nothing for a lazy ack to ride on.
-    pub fn is_prompt_ack_extra(&self, now: Instant) -> bool {
-        self.last_heard.is_some_and(|last| now < last + LAZY)
+    /// The longest that a lazy ack would wait for the peer's next message. `None` if the peer sends
+    /// too seldom, and so acks promptly whatever it is asked.
+    pub fn lazy_wait(&self, now: Instant) -> Option<Duration> {
+        self.peer_cadence.interval(now)
+    }
+
+    /// Whether the peer's last message came in direct answer to a packet.
+    pub fn is_peer_answering(&self) -> bool {
+        self.is_peer_answering
     }
 
     /// The number that follows the largest so far.

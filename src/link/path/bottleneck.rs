@@ -6,7 +6,7 @@ use web_time::Instant;
 /// The estimate is the third highest of this many samples. Other traffic and jitter widen a gap
 /// more often than they narrow it.
 const SAMPLES: usize = 8;
-/// Three samples in a row replace it at once if they agree, and are this many times lower.
+/// A sample that is this many times lower than the estimate suggests that the rate has fallen.
 const FALL: f32 = 4.0;
 /// In bytes a second. A higher rate is not told from this one.
 const HIGHEST: f64 = 1e9;
@@ -46,7 +46,7 @@ impl BottleneckMeter {
         let mut sorted = self.samples;
         sorted.sort_unstable_by(|a, b| b.total_cmp(a));
         let usual = sorted[((self.count - 1) / 2).min(2)];
-        let estimate = self.agreed().filter(|agreed| agreed * FALL < usual).unwrap_or(usual);
+        let estimate = self.fallen_from(usual).unwrap_or(usual);
         if (estimate - self.estimate).abs() > self.estimate / 8.0 {
             (self.estimate, self.reports_due) = (estimate, REPORTS);
         } else if self.count.is_multiple_of(2 * SAMPLES) {
@@ -54,11 +54,16 @@ impl BottleneckMeter {
         }
     }
 
-    /// The highest of the last three samples, if none is far below it.
-    fn agreed(&self) -> Option<f32> {
-        let last = [1, 2, 3].map(|age| self.samples[(self.count + SAMPLES - age) % SAMPLES]);
-        let highest = last.into_iter().fold(0.0, f32::max);
-        last.iter().all(|sample| sample * 1.6 >= highest).then_some(highest)
+    /// The new rate, if the last two or more samples are far below `usual`. Where older ones were
+    /// too, low samples are just noise.
+    fn fallen_from(&self, usual: f32) -> Option<f32> {
+        let ages = 1..=self.count.min(SAMPLES);
+        let newest_first = ages.map(|age| self.samples[(self.count - age) % SAMPLES]);
+        let is_low = |sample: &f32| sample * FALL < usual;
+        let run = newest_first.clone().take_while(is_low);
+        let length = run.clone().count();
+        let is_fall = length >= 2 && newest_first.filter(is_low).count() == length;
+        is_fall.then(|| run.fold(0.0, f32::max))
     }
 
     /// The rate in bytes a second, if the sender may not have heard it yet.
@@ -77,14 +82,25 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn pairs_give_the_rate_and_stray_gaps_do_not_move_it() {
+    /// What is reported after pairs of 1,000 bytes that arrive these many microseconds apart.
+    fn rate_after(gaps: &[u64]) -> Option<u64> {
         let (mut meter, start) = (BottleneckMeter::default(), Instant::now());
-        for (pair, gap) in (0..).zip([2000, 2000, 9000, 2000, 10, 2000, 30_000, 2000]) {
+        for (pair, &gap) in (0..).zip(gaps) {
             let first = start + Duration::from_millis(100 * pair);
             meter.handle_packet(first, 2 * pair, 1000, false);
             meter.handle_packet(first + Duration::from_micros(gap), 2 * pair + 1, 1000, true);
         }
-        assert_eq!(meter.report(), Some(500_000));
+        meter.report()
+    }
+
+    #[test]
+    fn pairs_give_the_rate_and_stray_gaps_do_not_move_it() {
+        assert_eq!(rate_after(&[2000, 2000, 9000, 2000, 10, 2000, 30_000, 2000]), Some(500_000));
+    }
+
+    #[test]
+    fn two_wide_gaps_show_a_fall_only_on_a_steady_path() {
+        assert_eq!(rate_after(&[2000, 2000, 2000, 2000, 2000, 20_000, 25_000]), Some(50_000));
+        assert_eq!(rate_after(&[2000, 2000, 2000, 20_000, 2000, 20_000, 25_000]), Some(500_000));
     }
 }

@@ -4,12 +4,17 @@
 //! what keeps the link far below the measured rate of the bottleneck. The tried part grows slowly on
 //! top of that while the path shows no queue. Any sign that the path is full takes both away, and
 //! each such setback makes the next try later and slower.
+//!
+//! The free part goes by the link's busiest round trip, not by its mean rate. If the rate of the
+//! path falls, each sender learns of it only from its next message, and all that they send until
+//! then is queued. That queue has to stay short beside the resend that it was meant to save.
 
 use std::time::Duration;
 
 use web_time::Instant;
 
 use super::{
+    load::Load,
     loss::{LossRise, MOST_REDUNDANCY, Verdict},
     queue::Queue,
 };
@@ -50,9 +55,8 @@ const REGROWTH_PER_ACK: f64 = 0.06;
 const SHORTAGE_ACKS: u8 = 8;
 /// A rise in the essential rate by more than this factor is taken out of the share.
 const LOAD_TOLERANCE: f64 = 1.25;
-/// In seconds: how far back the essential rate, and its peak, look.
-const LOAD_SPAN: f64 = 1.0;
-const PEAK_SPAN: f64 = 10.0;
+/// How far back the peak of that rate looks.
+const PEAK_SPAN: Duration = Duration::from_secs(10);
 /// A measured rate that is this many times lower than the last means another network.
 const STEEP_FALL: f64 = 3.0;
 /// The wait after the first setback. Each further one doubles it, and halves the growth.
@@ -65,10 +69,9 @@ const CALM: Duration = Duration::from_secs(15);
 pub struct Budget {
     /// The rate of the bottleneck in bytes a second, as the peer has measured it.
     bottleneck: Option<f64>,
-    /// The rate of essential bytes, its recent peak, and when they were last updated.
-    load: f64,
+    load: Load,
+    /// The highest recent mean of the load.
     peak_load: f64,
-    loaded_at: Instant,
     /// What the path has carried beyond the free share, without a queue.
     tried_share: f64,
     grown_at: Instant,
@@ -100,9 +103,8 @@ impl Budget {
     pub fn new(now: Instant) -> Self {
         Self {
             bottleneck: None,
-            load: 0.0,
+            load: Load::new(now),
             peak_load: 0.0,
-            loaded_at: now,
             tried_share: 0.0,
             grown_at: now,
             shortage: 0,
@@ -141,17 +143,15 @@ impl Budget {
 
     /// The rate of essential bytes, in bytes a second.
     pub fn load(&self) -> f64 {
-        self.load
+        self.load.mean()
     }
 
     /// Counts a packet that had to be sent.
     pub fn handle_essential(&mut self, now: Instant, size: usize) {
-        let elapsed = now.saturating_duration_since(self.loaded_at).as_secs_f64();
-        self.loaded_at = now;
-        self.load = self.load / (1.0 + elapsed / LOAD_SPAN) + size as f64 / LOAD_SPAN;
-        self.peak_load -= (self.peak_load - self.load).max(0.0) * (elapsed / PEAK_SPAN).min(1.0);
-        if self.load > self.peak_load * LOAD_TOLERANCE {
-            let peak = self.load / LOAD_TOLERANCE;
+        let decay = self.load.record(now, size).div_duration_f64(PEAK_SPAN).min(1.0);
+        self.peak_load -= (self.peak_load - self.load()).max(0.0) * decay;
+        if self.load() > self.peak_load * LOAD_TOLERANCE {
+            let peak = self.load() / LOAD_TOLERANCE;
             self.tried_share = ((1.0 + self.tried_share) * self.peak_load / peak - 1.0).max(0.0);
             self.peak_load = peak;
             self.is_tiny &= self.fills_at_most(TINY_PART);
@@ -163,12 +163,16 @@ impl Budget {
 
     /// Takes the verdict on a new sample of the round trip.
     pub fn handle_round_trip(&mut self, now: Instant, queue: &Queue) {
+        self.load.set_round_trip(queue.base());
         if self.fills_at_most(TINY_PART) {
             self.tiny_until = now + TINY_SPAN;
         }
         self.is_tiny = now < self.tiny_until;
-        // A link that sends so little is unlikely to be the cause, and sits out a spike of delay.
-        self.is_paused = if self.is_tiny { queue.is_long() } else { queue.is_possible() };
+        // A link that sends little is unlikely to be the cause of a spike of delay, above all where
+        // such spikes are usual, as on a busy host.
+        let ignores_spikes =
+            self.is_tiny || self.is_roomy() && self.setbacks == 0 && queue.has_spikes(now);
+        self.is_paused = if ignores_spikes { queue.is_long() } else { queue.is_possible() };
         let is_full =
             if self.is_tiny || self.is_roomy() { queue.is_standing() } else { queue.is_likely() };
         if is_full {
@@ -197,7 +201,7 @@ impl Budget {
         let share = if self.is_spending(now) { self.share(now) } else { 0.0 };
         if share <= self.free_share() + FIRST_CEILING {
             self.rise.record_baseline(has_arrived);
-        } else if self.rise.record(has_arrived) == Verdict::Risen {
+        } else if self.rise.record(has_arrived, self.trust) == Verdict::Risen {
             self.trust = self.trust.min(1.0);
             self.handle_full(now);
         }
@@ -220,7 +224,7 @@ impl Budget {
     fn handle_full(&mut self, now: Instant) {
         if now >= self.resumes_at && self.is_spending(now) {
             self.setbacks = (self.setbacks + 1).min(MOST_SETBACKS);
-            self.is_in_doubt |= self.share_within(FREE_PART) > Some(0.0);
+            self.is_in_doubt |= self.share_within(FREE_PART, self.load()) > Some(0.0);
             self.suspend(now + FIRST_WAIT * (1 << (self.setbacks - 1)));
         } else {
             self.suspend(now + FIRST_WAIT);
@@ -254,6 +258,7 @@ impl Budget {
     }
 
     /// Pays for the bare ack that a prompt packet may draw, if the share leaves room beside it.
+    /// Says whether it did.
     pub fn buy_ack(&mut self, now: Instant, size: usize) -> bool {
         let is_bought = self.share(now) > ACK_SHARE && self.credit >= size as f64;
         if is_bought {
@@ -265,6 +270,11 @@ impl Budget {
     /// How long the bottleneck takes to pass `bytes`. It is zero until that has been measured.
     pub fn transmission_time(&self, bytes: usize) -> Duration {
         self.bottleneck.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(bytes as f64 / rate))
+    }
+
+    /// How long the bottleneck takes to pass the link's largest recent burst.
+    pub fn burst_time(&self) -> Duration {
+        self.transmission_time(self.load.largest_burst())
     }
 
     /// The credit that there would be after `essential` more bytes.
@@ -280,7 +290,7 @@ impl Budget {
     }
 
     fn proven_share(&self) -> f64 {
-        let largest = self.share_within(LARGEST_PART).unwrap_or(LARGEST_SHARE);
+        let largest = self.share_within(LARGEST_PART, self.load()).unwrap_or(LARGEST_SHARE);
         (self.free_share() * self.recovery + self.tried_share.min(self.ceiling())).min(largest)
     }
 
@@ -289,18 +299,22 @@ impl Budget {
             return LARGEST_SHARE;
         }
         let part = FREE_PART / f64::from(1 << self.setbacks.min(2));
-        if self.is_policed { 0.0 } else { self.share_within(part).unwrap_or(0.0) }
+        if self.is_policed {
+            0.0
+        } else {
+            self.share_within(part, self.load.busiest()).unwrap_or(0.0)
+        }
     }
 
     /// The most that the tried share may be.
     fn ceiling(&self) -> f64 {
-        let part = self.bottleneck.unwrap_or(0.0) * FIRST_CEILING_PART / self.load.max(1.0);
+        let part = self.bottleneck.unwrap_or(0.0) * FIRST_CEILING_PART / self.load();
         (self.trust * part.clamp(FIRST_CEILING, 1.0)).min(LARGEST_SHARE)
     }
 
-    /// The share with which the link would fill this part of the bottleneck.
-    fn share_within(&self, part: f64) -> Option<f64> {
-        Some((part * self.bottleneck? / self.load.max(1.0) - 1.0).clamp(0.0, LARGEST_SHARE))
+    /// The share with which `load` would fill this part of the bottleneck.
+    fn share_within(&self, part: f64, load: f64) -> Option<f64> {
+        Some((part * self.bottleneck? / load - 1.0).clamp(0.0, LARGEST_SHARE))
     }
 
     /// Whether the bottleneck is so fast that this link barely matters to it.
@@ -314,7 +328,7 @@ impl Budget {
     }
 
     fn fills_at_most(&self, part: f64) -> bool {
-        !self.is_policed && self.bottleneck.is_some_and(|rate| self.load <= rate * part)
+        !self.is_policed && self.bottleneck.is_some_and(|rate| self.load.busiest() <= rate * part)
     }
 
     /// Whether the path is worth measuring with every copy.
@@ -376,6 +390,12 @@ mod tests {
         assert_eq!(link.send(4, 60), 0);
         link.send(30, 60);
         assert_eq!(link.send(10, 60), 20);
+    }
+
+    #[test]
+    fn a_wide_path_gets_less_at_once_for_messages_that_are_many_round_trips_apart() {
+        assert_eq!(Link::behind(600_000.0).send(10, 100), 20);
+        assert!(Link::behind(600_000.0).send(10, 20) <= 2);
     }
 
     #[test]

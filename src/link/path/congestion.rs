@@ -182,7 +182,7 @@ impl Congestion {
     }
 
     /// When a packet of this class may go. `None` means after an ack.
-    pub fn next_send(
+    pub fn poll_send_time(
         &mut self,
         now: Instant,
         class: Class,

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, time::Duration};
 use web_time::Instant;
 
 use super::congestion::Stamp;
-use crate::link::{channels::PieceId, envelope::Urgency, give_back};
+use crate::link::{channels::PieceId, envelope::Urgency, shrink_if_drained};
 
 /// Past this many, packets that are not in flight are forgotten early.
 const MOST_KEPT: usize = 1024;
@@ -53,7 +53,7 @@ impl Flight {
     pub fn push(&mut self, packet: Packet) {
         if packet.state == State::Flying {
             self.bytes += packet.size;
-        } else if self.packets.len() > MOST_KEPT {
+        } else if self.is_crowded() {
             return;
         }
         self.packets.push_back(packet);
@@ -111,7 +111,7 @@ impl Flight {
 
     /// The oldest packet, once it is acked or one sent `grace` after it is.
     pub fn pop_settled(&mut self, grace: Duration) -> Option<Packet> {
-        let is_crowded = self.packets.len() > MOST_KEPT;
+        let is_crowded = self.is_crowded();
         let horizon = self.newest_acked.map(|(_, sent)| sent);
         let packet = self.packets.pop_front_if(|packet| match packet.state {
             State::Flying => false,
@@ -119,8 +119,13 @@ impl Flight {
             State::Rebuilt | State::Acked => true,
         })?;
         self.cursor -= 1;
-        give_back(&mut self.packets);
+        shrink_if_drained(&mut self.packets);
         Some(packet)
+    }
+
+    /// Whether it holds so many packets that only those which the window allows may be added.
+    pub fn is_crowded(&self) -> bool {
+        self.packets.len() > MOST_KEPT
     }
 
     pub fn newest_acked(&self) -> Option<u64> {

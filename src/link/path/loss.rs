@@ -14,6 +14,8 @@ const OUTAGE_RUN: u64 = 8;
 /// The packets that the steady and the quick estimate look back over.
 const STEADY: f64 = 500.0;
 const QUICK: f64 = 50.0;
+/// Loss comes in bursts if it is this much more likely right behind another loss.
+const BURSTY: f64 = 0.2;
 
 /// The chance that a packet is lost when the one before it was not. A run of losses so counts once,
 /// since redundancy does little against a long one.
@@ -23,11 +25,19 @@ pub struct Loss {
     inbound: Estimate,
     /// The outbound packets lost since the last one that arrived.
     run: u64,
+    /// The recent packets that were sent right behind a lost one, and how many of those were lost.
+    followers: f64,
+    lost_followers: f64,
 }
 
 impl Loss {
     /// Takes the fate of each outbound packet, in the order sent.
-    pub fn handle_outbound(&mut self, has_arrived: bool) {
+    pub fn handle_outbound(&mut self, has_arrived: bool, is_paired: bool) {
+        // The rest of a long run would outweigh all the short ones.
+        if is_paired && (1..=2).contains(&self.run) {
+            self.followers += 1.0 - self.followers / QUICK;
+            self.lost_followers += f64::from(!has_arrived) - self.lost_followers / QUICK;
+        }
         if self.run == 0 {
             self.outbound.record(!has_arrived);
         } else if self.run == OUTAGE_RUN - 1 && !has_arrived {
@@ -43,6 +53,17 @@ impl Loss {
             Some(skipped) => self.inbound.record((1..OUTAGE_RUN).contains(&skipped)),
             None => self.inbound.retract(),
         }
+    }
+
+    /// Whether packets that are sent together tend to be lost together. That is assumed until some
+    /// have shown otherwise.
+    pub fn is_bursty(&self) -> bool {
+        (self.lost_followers + 1.0) / (self.followers + 2.0) > self.outbound.steady + BURSTY
+    }
+
+    /// Whether loss has been seen, and is not just assumed of a young path.
+    pub fn is_evident(&self) -> bool {
+        self.measured() > RESIDUAL
     }
 
     pub fn is_negligible(&self) -> bool {
@@ -75,9 +96,12 @@ impl Loss {
     }
 
     fn expected(&self) -> f64 {
-        let pooled = self.outbound.pooled(self.inbound);
-        let prior = if pooled.samples < YOUNG { YOUNG_LOSS } else { 0.0 };
-        self.outbound.expected().max(pooled.expected()).max(prior)
+        let is_young = self.outbound.samples + self.inbound.samples < YOUNG;
+        self.measured().max(if is_young { YOUNG_LOSS } else { 0.0 })
+    }
+
+    fn measured(&self) -> f64 {
+        self.outbound.expected().max(self.outbound.pooled(self.inbound).expected())
     }
 }
 
@@ -102,12 +126,13 @@ impl LossRise {
         self.baseline.record(!has_arrived);
     }
 
-    pub fn record(&mut self, has_arrived: bool) -> Verdict {
+    /// `prior_odds` are those against a rise, from other evidence.
+    pub fn record(&mut self, has_arrived: bool, prior_odds: f64) -> Verdict {
         let usual = self.baseline.expected().clamp(0.01, 0.3);
         let risen = usual * 1.7 + 0.04;
         let odds = if has_arrived { (1.0 - risen) / (1.0 - usual) } else { risen / usual };
         self.evidence = (self.evidence + odds.ln()).max(0.0);
-        if self.evidence < Self::ENOUGH {
+        if self.evidence < Self::ENOUGH + prior_odds.max(1.0).ln() {
             return Verdict::Unchanged;
         }
         self.evidence = 0.0;
@@ -156,7 +181,7 @@ mod tests {
 
     fn losing_one_in(period: u32) -> Loss {
         let mut loss = Loss::default();
-        (1..3000).for_each(|number| loss.handle_outbound(number % period != 0));
+        (1..3000).for_each(|number| loss.handle_outbound(number % period != 0, false));
         loss
     }
 
@@ -164,8 +189,8 @@ mod tests {
     fn a_rise_is_told_from_the_baseline() {
         let mut rise = LossRise::default();
         (1..500).for_each(|number| rise.record_baseline(number % 20 != 0));
-        assert!((1..5000).all(|number| rise.record(number % 18 != 0) == Verdict::Unchanged));
-        assert!((1..100).any(|number| rise.record(number % 5 != 0) == Verdict::Risen));
+        assert!((1..5000).all(|number| rise.record(number % 18 != 0, 1.0) == Verdict::Unchanged));
+        assert!((1..100).any(|number| rise.record(number % 5 != 0, 1.0) == Verdict::Risen));
     }
 
     #[test]

@@ -75,6 +75,8 @@ pub struct ParityDecoder {
     waiting: Option<(Group, Vec<Symbol>)>,
     /// The groups of the packets below this number are done with.
     floor: u64,
+    /// A body or a symbol has come since the last try. Decoding is too slow to repeat for nothing.
+    has_news: bool,
 }
 
 impl ParityDecoder {
@@ -85,6 +87,8 @@ impl ParityDecoder {
                 self.bodies.pop_front();
             }
             self.bodies.push_back((number, body.into()));
+            let is_awaited = |(group, _): &(Group, _)| group.numbers().any(|it| it == number);
+            self.has_news |= self.waiting.as_ref().is_some_and(is_awaited);
         }
     }
 
@@ -101,6 +105,7 @@ impl ParityDecoder {
         let (_, symbols) = self.waiting.get_or_insert((group, Vec::new()));
         if symbols.iter().all(|(other, bytes)| *other != index && bytes.len() == symbol.len()) {
             symbols.push((index, symbol.to_vec()));
+            self.has_news = true;
         }
     }
 
@@ -111,7 +116,8 @@ impl ParityDecoder {
 
     /// The numbers and bodies of the packets that can now be rebuilt.
     pub fn rebuild(&mut self) -> Vec<(u64, Vec<u8>)> {
-        let Some((group, symbols)) = &self.waiting else { return Vec::new() };
+        let has_news = std::mem::take(&mut self.has_news);
+        let (Some((group, symbols)), true) = (&self.waiting, has_news) else { return Vec::new() };
         let group = *group;
         let missing = group.numbers().filter(|&number| self.body(number).is_none()).count();
         let rebuilt = match missing {

@@ -14,6 +14,9 @@ const PERIOD: Duration = Duration::from_secs(5);
 const CREEP: Duration = Duration::from_millis(1);
 /// A shorter queue is not told from noise.
 const LEAST_QUEUE: Duration = Duration::from_millis(10);
+/// Delay that is gone again after this many samples was a spike, and is remembered for this long.
+const LONGEST_SPIKE: u8 = 2;
+const SPIKE_MEMORY: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug)]
 struct Lowest {
@@ -42,6 +45,9 @@ pub struct Queue {
     height: f64,
     /// The excess in margins, while the latest sample is above the margin too.
     evidence: f64,
+    /// The samples in a row that have been above the margin.
+    high_samples: u8,
+    spiked_at: Option<Instant>,
 }
 
 impl Queue {
@@ -57,6 +63,8 @@ impl Queue {
             is_base_held: false,
             height: 0.0,
             evidence: 0.0,
+            high_samples: 0,
+            spiked_at: None,
         }
     }
 
@@ -79,7 +87,15 @@ impl Queue {
         }
         let margin = self.margin();
         self.height = sample.saturating_sub(self.base()).div_duration_f64(margin);
-        self.evidence = if self.is_possible() { self.excess.div_duration_f64(margin) } else { 0.0 };
+        if self.is_possible() {
+            self.evidence = self.excess.div_duration_f64(margin);
+            self.high_samples = self.high_samples.saturating_add(1);
+        } else {
+            if (1..=LONGEST_SPIKE).contains(&self.high_samples) {
+                self.spiked_at = Some(now);
+            }
+            (self.evidence, self.high_samples) = (0.0, 0);
+        }
     }
 
     fn handle_tick(&mut self, now: Instant, sample: Duration) {
@@ -126,6 +142,11 @@ impl Queue {
     /// There has been one for four or more, which a handover or a busy host seldom causes.
     pub fn is_standing(&self) -> bool {
         self.evidence > 3.0
+    }
+
+    /// Delay has lately come and gone too quickly to be a queue.
+    pub fn has_spikes(&self, now: Instant) -> bool {
+        self.spiked_at.is_some_and(|at| now < at + SPIKE_MEMORY)
     }
 
     /// The usual round trip with no queue.

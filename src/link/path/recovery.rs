@@ -87,10 +87,12 @@ impl Recovery {
         self.heard_at = now;
         let is_cumulative = self.carrier == Carrier::Tcp;
         let range = (if is_cumulative { 0 } else { ack.smallest() }, ack.largest);
-        let fate = |number| match () {
-            () if is_cumulative || ack.covers(number) => Some(State::Acked),
-            () if ack.has_rebuilt(number) => Some(State::Rebuilt),
-            () => None,
+        let fate = |number| {
+            if is_cumulative || ack.covers(number) {
+                Some(State::Acked)
+            } else {
+                ack.has_rebuilt(number).then_some(State::Rebuilt)
+            }
         };
         self.flight.acknowledge(range, fate, |packet| {
             let age = now.saturating_duration_since(packet.sent).saturating_sub(ack.delay);

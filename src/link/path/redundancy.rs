@@ -17,16 +17,18 @@ use crate::link::{
     envelope::{OVERHEAD, PARITY_HEADERS},
 };
 
-/// Just enough that the carrier does not put a copy in the same packet as the one before it.
-const PAIR_GAP: Duration = Duration::from_micros(20);
+/// Between copies that are spread out.
 const COPY_GAP: Duration = Duration::from_millis(3);
 /// A train is this many empty packets behind another.
-const TRAIN: u32 = 3;
-/// Enough to outvote the measurements that the peer has.
-const LONG_TRAIN: u32 = 6;
-/// A new path sends up to this many trains, this far apart, until it hears a result.
-const FIRST_TRAINS: u8 = 8;
+const FIRST_TRAIN: usize = 3;
+/// Enough for the peer to see that the rate has fallen, or has not. The path may be full.
+const LATER_TRAIN: usize = 2;
+/// A new path, and one whose rate is in doubt, get up to this many trains.
+const TRAINS_AT_FIRST: u8 = 8;
+const TRAINS_IN_DOUBT: u8 = 3;
+/// They are at least this far apart, and take no more than this part of the measured rate.
 const TRAIN_GAP: Duration = Duration::from_millis(700);
+const TRAIN_PART: usize = 400;
 /// A packet and all its copies are most often lost to a fade, which the next ones should straddle.
 const RESEND_GAP: Duration = Duration::from_millis(20);
 /// Two such gaps reach most of the way to the next timeout on a usual path.
@@ -41,8 +43,8 @@ const FIRST_LOST: f64 = -1.6;
 /// ...and the sum at which the path counts as policed, if it is losing this much as well.
 const OVERFLOWING: f64 = 7.5;
 const HEAVY_LOSS: f64 = 0.18;
-/// Copies that are spread out do better against a burst of loss. So only the first few follow
-/// their original directly, then one in a period, and all while this much speaks for overflow.
+/// Where copies are spread out, the first still follows its original directly for the first few
+/// packets, and then for one in a period. All copies do while this much speaks for overflow.
 const FIRST_PAIRS: u64 = 48;
 const PAIR_PERIOD: u64 = 6;
 const DOUBTED: f64 = 1.5;
@@ -96,8 +98,8 @@ pub struct Redundancy {
     /// Carries fractions of a packet over to later ones.
     owed: f64,
     copied: u64,
-    first_trains: u8,
-    next_train: Instant,
+    trains_left: u8,
+    train_at: Option<Instant>,
     /// The log-odds that losses come from overflow.
     overflow: f64,
     has_last_arrived: bool,
@@ -115,8 +117,8 @@ impl Redundancy {
             planned: 0,
             owed: 0.0,
             copied: 0,
-            first_trains: if is_lossy { FIRST_TRAINS } else { 0 },
-            next_train: now,
+            trains_left: if is_lossy { TRAINS_AT_FIRST } else { 0 },
+            train_at: None,
             overflow: 0.0,
             has_last_arrived: true,
         }
@@ -126,24 +128,32 @@ impl Redundancy {
     /// empty packets follows it, by which the peer measures that.
     pub fn handle_essential(&mut self, now: Instant, size: usize) {
         self.budget.handle_essential(now, size);
-        if now < self.next_train || self.budget.is_withheld(now) {
+        let since_train = self.train_at.map_or(Duration::MAX, |at| now - at);
+        if since_train < TRAIN_GAP || self.budget.is_withheld(now) {
             return;
         }
-        let length = if self.budget.take_doubt() {
-            LONG_TRAIN
-        } else if !self.budget.is_measured() && self.first_trains > 0 {
-            self.first_trains -= 1;
-            TRAIN
-        } else {
+        if self.budget.take_doubt() {
+            self.trains_left = TRAINS_IN_DOUBT;
+        } else if self.trains_left == 0 || !self.wants_another_train(since_train) {
             return;
-        };
-        self.next_train = now + TRAIN_GAP;
-        (1..=length).for_each(|place| self.plan(now + PAIR_GAP * place, Extra::Empty));
+        }
+        self.trains_left -= 1;
+        self.train_at = Some(now);
+        let length = if self.budget.is_measured() { LATER_TRAIN } else { FIRST_TRAIN };
+        (0..length).for_each(|_| self.plan(now, Extra::Empty));
+    }
+
+    /// Jitter or a busy host may spread a train out. The rate would then stay too low for long,
+    /// since it allows few of the copies that would correct it.
+    fn wants_another_train(&self, since_train: Duration) -> bool {
+        let affordable_gap = self.budget.transmission_time(LATER_TRAIN * OVERHEAD * TRAIN_PART);
+        !self.budget.is_measured()
+            || self.loss.is_evident() && !self.budget.is_tiny() && since_train >= affordable_gap
     }
 
     /// Takes the fate of each packet, in the order sent.
     pub fn handle_fate(&mut self, now: Instant, has_arrived: bool, is_paired: bool) {
-        self.loss.handle_outbound(has_arrived);
+        self.loss.handle_outbound(has_arrived, is_paired);
         self.budget.handle_fate(now, has_arrived);
         if std::mem::replace(&mut self.has_last_arrived, has_arrived) != has_arrived && is_paired {
             let evidence = if has_arrived { FIRST_LOST } else { SECOND_LOST };
@@ -154,12 +164,6 @@ impl Redundancy {
                 self.overflow = DOUBTED;
             }
         }
-    }
-
-    /// Whether to ask for a prompt ack that would otherwise ride on the peer's next message. It
-    /// finds a loss sooner, and costs a packet.
-    pub fn buy_prompt_ack(&mut self, now: Instant) -> bool {
-        self.budget.buy_ack(now, OVERHEAD)
     }
 
     /// Starts a group, if `backlog` bytes need several packets of `packet_size` and parity for them
@@ -224,9 +228,10 @@ impl Redundancy {
     pub fn handle_single(&mut self, now: Instant, original: Original) {
         let size = original.body.len();
         // A timeout may be the first sign that the rate has fallen.
-        if original.cause != Cause::TimedOut || self.budget.is_tiny() {
-            self.budget.earn(now, size + OVERHEAD);
+        if original.cause == Cause::TimedOut && !self.budget.is_tiny() {
+            return;
         }
+        self.budget.earn(now, size + OVERHEAD);
         if !self.features.contains(Features::COPIES) {
             return;
         }
@@ -237,24 +242,34 @@ impl Redundancy {
             Cause::TimedOut if size <= SMALL => (2, FADE_GAP),
             Cause::Lost | Cause::TimedOut => (1, RESEND_GAP),
         };
-        let count = self.budget.buy(now, wanted, size + OVERHEAD) as u32;
+        let count = self.budget.buy(now, wanted, size + OVERHEAD);
+        let is_new = original.cause == Cause::New;
+        self.copied += u64::from(is_new && count > 0);
+        let immediate = if is_new { self.immediate_copies() } else { 0 };
         let mut due = now;
         for copy in 0..count {
-            let is_pair = copy == 0 && original.cause == Cause::New && self.take_turn_to_pair();
-            due += if is_pair { PAIR_GAP } else { gap };
+            if copy >= immediate {
+                due += gap;
+            }
             self.plan(due, Extra::Copy { pieces: original.pieces.to_vec(), size });
         }
     }
 
-    fn take_turn_to_pair(&mut self) -> bool {
-        self.copied += 1;
-        self.copied <= FIRST_PAIRS
-            || self.copied.is_multiple_of(PAIR_PERIOD)
-            || self.overflow >= DOUBTED
-            || self.budget.is_watchful()
+    /// How many copies may follow a new packet directly. Those measure the path, and wake neither
+    /// end a second time. Spread out, they do better against a burst of loss or a shallow queue.
+    fn immediate_copies(&self) -> usize {
+        if self.budget.is_roomy() && !self.loss.is_bursty() || self.overflow >= DOUBTED {
+            return usize::MAX;
+        }
+        let is_due = self.copied <= FIRST_PAIRS || self.copied.is_multiple_of(PAIR_PERIOD);
+        usize::from(is_due || self.budget.is_watchful())
     }
 
     fn wanted(&mut self, originals: usize, held_up: usize) -> usize {
+        // Where a packet may delay others, a mere guess at the loss is not worth one.
+        if !self.loss.is_evident() && !self.budget.is_roomy() {
+            return 0;
+        }
         self.owed += self.loss.redundancy_for(originals, held_up);
         let whole = self.owed.floor();
         self.owed -= whole;

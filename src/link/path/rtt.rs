@@ -42,6 +42,7 @@ impl Rtt {
     }
 
     pub fn handle_sample(&mut self, now: Instant, sample: Duration) {
+        let previous = self.latest;
         let credible = (self.smoothed * 4).clamp(LONGEST_OUTLIER, LONGEST);
         self.latest = sample.min(if self.is_measured() { credible } else { LONGEST });
         self.samples = self.samples.saturating_add(1);
@@ -51,6 +52,19 @@ impl Rtt {
         self.smoothed = blend(self.smoothed, self.latest, self.samples.min(8));
         self.lateness -= self.lateness / 256;
         self.queue.handle_sample(now, self.latest);
+        if self.samples > 4 {
+            self.forget_drained_queue(previous.max(self.latest));
+        }
+    }
+
+    /// A game gives only a few samples a second, so the averages alone would keep timeouts long for
+    /// many seconds after a queue has gone. `recent` is the higher of the last two samples.
+    fn forget_drained_queue(&mut self, recent: Duration) {
+        if self.smoothed > recent {
+            let queued = recent.saturating_sub(self.queue.floor());
+            self.deviation = self.deviation.min((queued / 2).max(self.queue.base() / 8));
+            self.smoothed = recent;
+        }
     }
 
     /// A packet that a later one had overtaken was acked after all, `age` after it was sent.
@@ -75,5 +89,23 @@ impl Rtt {
     pub fn timeout(&self) -> Duration {
         let margin = (self.smoothed / 16).max(self.deviation * 4).max(self.lateness);
         self.smoothed.max(self.latest) + margin + TIMER_SLACK
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_timeout_is_short_again_soon_after_a_queue_has_gone() {
+        let start = Instant::now();
+        let mut rtt = Rtt::new(start);
+        for (n, sample) in (0..).zip([[40; 20].as_slice(), &[300, 600, 400, 42, 41]].concat()) {
+            rtt.handle_sample(
+                start + Duration::from_millis(500 * n),
+                Duration::from_millis(sample),
+            );
+        }
+        assert!(rtt.timeout() < Duration::from_millis(70), "{rtt:?}");
     }
 }

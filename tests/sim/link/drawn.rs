@@ -112,27 +112,32 @@ fn p99(delays: &mut [Duration]) -> Duration {
 
 /// One run's 99th percentile rests on a few messages, and often falls on either side of a resend by
 /// chance. So a network that misses is played more often, both ways, and judged on all the runs.
+fn check(seed: u64) {
+    let drawn = Drawn::from_seed(seed);
+    let bound = |plain: Duration| plain.mul_f64(1.2) + ms(20);
+    let (mut with, mut without) = (Vec::new(), Vec::new());
+    for run in 1..=16 {
+        with.extend(delays(&drawn, seed << 8 | run, Features::ALL));
+        // No link is quicker than this one's quickest message, which often settles the matter.
+        if run == 1 && Some(p99(&mut with)) <= with.iter().min().map(|&least| bound(least)) {
+            return;
+        }
+        without.extend(delays(&drawn, seed << 8 | run, Features::NONE));
+        if run.is_power_of_two() && p99(&mut with) <= bound(p99(&mut without)) {
+            return;
+        }
+    }
+    panic!("{:?} against {:?} on {drawn:?}", p99(&mut with), p99(&mut without));
+}
+
 #[test]
 fn redundancy_never_makes_the_tail_much_worse() {
-    crate::for_each_seed(200, |seed| {
-        let drawn = Drawn::from_seed(seed);
-        // No sender can know of a fall in the rate beforehand. Until it has heard, a message and a
-        // round trip later, its redundancy overfills the path, and that can exceed 1% of the run.
-        let has_fall =
-            drawn.change.is_some_and(|it| it.network.rate_kbit != drawn.network.rate_kbit);
-        let bound = |plain: Duration| plain.mul_f64(if has_fall { 2.5 } else { 1.2 }) + ms(20);
-        let (mut with, mut without) = (Vec::new(), Vec::new());
-        for run in 1..=16 {
-            with.extend(delays(&drawn, seed << 8 | run, Features::ALL));
-            // No link is quicker than this one's quickest message, which often settles the matter.
-            if run == 1 && Some(p99(&mut with)) <= with.iter().min().map(|&least| bound(least)) {
-                return;
-            }
-            without.extend(delays(&drawn, seed << 8 | run, Features::NONE));
-            if run.is_power_of_two() && p99(&mut with) <= bound(p99(&mut without)) {
-                return;
-            }
-        }
-        panic!("{:?} against {:?} on {drawn:?}", p99(&mut with), p99(&mut without));
-    });
+    crate::for_each_seed(60, check);
+}
+
+/// Few draws are this hard: a dozen players who seldom send, on a short path that is nearly full,
+/// in all but the last after its rate has fallen.
+#[test]
+fn players_who_seldom_hear_from_the_path_do_not_overfill_it() {
+    [876, 1945, 3003, 3916, 10280].into_iter().for_each(check);
 }

@@ -35,6 +35,27 @@ fn copies_hide_loss() {
 }
 
 #[test]
+fn copies_cost_the_origin_few_timers_and_acks() {
+    let mut table = Table::new(1, lossy(0.1));
+    let figures = Play { players: 5, hz: 20, ..PLAY }.with(&mut table, 1, |_, _| {});
+    let requests = table.sessions.iter().map(|sides| sides.server.frames().count()).sum::<usize>();
+    let [received, sent] = table.world.networks.each_ref().map(|network| network.packets);
+    let counts = [table.world.origin_timers, received, sent];
+    let [timers, received, sent] = counts.map(|count| count as f64 / requests as f64);
+    assert!(timers < 0.6 && received < 3.8 && sent < 3.5, "{timers}, {received} and {sent}");
+    assert!(figures.p99 <= ms(85), "{figures:?}");
+}
+
+#[test]
+fn a_busy_host_with_coarse_timers_still_hides_loss() {
+    let mut table = Table::new(1, lossy(0.2));
+    table.world.timer_lateness = ms(4);
+    table.world.stalls = Some(Fades { every: ms(100), lasting: ms(5) });
+    let figures = PLAY.with(&mut table, 1, |_, _| {});
+    assert!(figures.p99 <= ms(90), "{figures:?}");
+}
+
+#[test]
 fn parity_hides_loss_from_large_messages_on_half_the_bytes_of_copies() {
     let figures = Play { players: 4, size: 8000, ..PLAY }.on(1, lossy(0.1));
     assert!(figures.p99 <= ms(85) && figures.bytes <= 31_000, "{figures:?}");
@@ -43,11 +64,13 @@ fn parity_hides_loss_from_large_messages_on_half_the_bytes_of_copies() {
 /// The last figure of each case is the 99th percentile that real TCP had on it, in ms.
 #[test]
 fn a_narrow_path_does_not_collapse() {
+    // One player takes longer to give the percentile a dozen messages to rest on.
+    let alone = Play { players: 1, time: secs(60), ..PLAY };
     let cases = [
         (90, narrow(520.0, ms(400), 0.0), PLAY, 111),
         (60, narrow(480.0, ms(200), 0.02), PLAY, 280),
-        (200, narrow(56.0, ms(1000), 0.03), Play { players: 1, hz: 20, ..PLAY }, 736),
-        (120, narrow(384.0, ms(800), 0.03), Play { players: 1, hz: 30, size: 1000, ..PLAY }, 674),
+        (200, narrow(56.0, ms(1000), 0.03), Play { hz: 20, ..alone }, 736),
+        (120, narrow(384.0, ms(800), 0.03), Play { hz: 30, size: 1000, ..alone }, 674),
     ];
     for (rtt, conditions, play, tcp) in cases {
         let figures = play.on(1, Conditions { delay: ms(rtt / 2), ..conditions });

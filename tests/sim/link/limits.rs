@@ -94,6 +94,23 @@ fn only_the_secret_resumes_and_the_higher_attempt_wins() {
     assert!(link.poll_transmit(now).is_some());
 }
 
+#[test]
+fn an_edge_that_pings_and_never_acks_does_not_pile_up_probes() {
+    let mut table = Table::new(1, clean());
+    table.connect(0);
+    table.world.change(|conditions| conditions.is_blacked_out = true);
+    table.send(0, Side::Server, numbered(0, 1000));
+    table.run(secs(2));
+    let now = table.world.now;
+    let origin = table.world.end(Host::Origin(0));
+    // An envelope's first byte ends with its urgency, and the highest makes it a probe or a ping.
+    let draws_probe = |_: &u32| {
+        origin.handle_packet(now, &[0x83, 100]);
+        origin.poll_transmit(now).unwrap()[0] & 3 == 3
+    };
+    assert!((900..1100).contains(&(0..5000).filter(draws_probe).count()));
+}
+
 /// Packets made of small numbers, so that most are well formed and name real packets and channels.
 #[test]
 fn nonsense_from_an_edge_harms_no_other() {
