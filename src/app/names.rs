@@ -12,6 +12,7 @@ use tokio::task::JoinSet;
 use crate::{
     config::{self, Endpoint},
     message::Digest,
+    net::Shutdown,
     store::{Store, json},
 };
 
@@ -20,11 +21,13 @@ const MAX_KNOWN: usize = 1024;
 /// A start waits this long for the store.
 const STORE_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Returns one name for each proxy, all different. It may leave a write to `background`.
+/// Returns one name for each proxy, all different. It may leave a write to `background`, which a
+/// drain waits for once it has begun.
 pub(super) async fn resolve(
     proxies: &[config::Proxy],
     store: &Store,
     background: &mut JoinSet<()>,
+    shutdown: &Shutdown,
 ) -> Vec<String> {
     let file: Vec<_> = proxies.iter().map(Description::of).collect();
     if !proxies.iter().any(config::Proxy::may_store) {
@@ -33,9 +36,10 @@ pub(super) async fn resolve(
     // A folder is not made for the names alone, so they go in with its first record.
     if store.created().now_or_never().is_none() {
         let (names, store) = (assign(&file, &mut None), store.clone());
+        let tasks = shutdown.tasks.clone();
         background.spawn(async move {
             store.created().await;
-            assign_in(&store, &file).await;
+            tasks.track_future(assign_in(&store, &file)).await;
         });
         return names;
     }

@@ -56,7 +56,8 @@ pub async fn start(config: Config) -> Result<Running, StartError> {
 pub async fn start_with(config: Config, inheritance: Inheritance) -> Result<Running, StartError> {
     let resources = Resources::open(&config, inheritance).await?;
     let (mut proxies, mut addresses, mut tasks) = (Vec::new(), Vec::new(), JoinSet::new());
-    let names = names::resolve(&config.proxies, &resources.store, &mut tasks).await;
+    let names =
+        names::resolve(&config.proxies, &resources.store, &mut tasks, &resources.shutdown).await;
     for (name, settings) in names.iter().zip(config.proxies) {
         let proxy = Proxy::new(name, settings, &resources)?;
         for (position, endpoint) in proxy.settings().listen.iter().enumerate() {

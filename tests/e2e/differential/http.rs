@@ -1,10 +1,14 @@
 //! HTTP exchanges in the odd but legal forms that hand-written clients and servers produce.
 
-use std::{io, net::SocketAddr};
+use std::{
+    io,
+    net::{Shutdown, SocketAddr},
+};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use rand::{RngExt, rngs::StdRng};
+use socket2::SockRef;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::TcpStream,
@@ -134,10 +138,21 @@ async fn ask(stream: TcpStream, script: &[Exchange], is_pipelined: bool) -> Tran
     seen
 }
 
+/// Ends a connection when it is dropped. Closing is not enough while a child that another test has
+/// forked still holds a copy, and the sidecar would reuse the connection meanwhile.
+struct HangUp(socket2::Socket);
+
+impl Drop for HangUp {
+    fn drop(&mut self) {
+        let _ = self.0.shutdown(Shutdown::Write);
+    }
+}
+
 async fn serve(
     stream: TcpStream,
     shared: &Mutex<(std::slice::Iter<'_, Exchange>, Transcript)>,
 ) -> io::Result<()> {
+    let _hang_up = HangUp(SockRef::from(&stream).try_clone()?);
     let mut stream = BufReader::new(stream);
     loop {
         let mut seen = Transcript::new();
