@@ -55,6 +55,7 @@ export class LinkTransport implements Transport {
   #wantedDials = new Set<Carrier["kind"]>();
   #timer: ReturnType<typeof setTimeout> | undefined;
   #isTurnQueued = false;
+  #isTaskQueued = false;
   #state: "connecting" | "up" | "down" = "connecting";
 
   constructor(url: URL, protocols: string[], events: TransportEvents, fallBack: FallBack) {
@@ -182,7 +183,8 @@ export class LinkTransport implements Transport {
       if (carrier !== this.#carrier) return;
       this.#listenForLeaving();
       this.#edge?.handlePacket(packet);
-      this.#turn();
+      // The edge measures the path by the gaps between packets, which a turn for each would widen.
+      this.#queueTurnAsTask();
     },
     drained: () => this.#turn(),
     closed: (carrier) => {
@@ -236,6 +238,16 @@ export class LinkTransport implements Transport {
     });
   }
 
+  /** Packets that have already arrived are then read first. */
+  #queueTurnAsTask(): void {
+    if (this.#isTaskQueued) return;
+    this.#isTaskQueued = true;
+    queueTask(() => {
+      this.#isTaskQueued = false;
+      this.#turn();
+    });
+  }
+
   #turn(): void {
     const edge = this.#edge;
     if (!edge) return;
@@ -256,7 +268,7 @@ export class LinkTransport implements Transport {
       this.#events.linkChanged(!edge.isAway);
     }
     // A timer that is set from a timer's own task is held to at least 4 ms.
-    const next = () => queueTask(() => this.#turn());
+    const next = () => this.#queueTurnAsTask();
     if (wait === 0) next();
     else this.#timer = setTimeout(next, Math.min(Math.ceil(wait), LONGEST_TIMER_MS));
   }
