@@ -68,6 +68,7 @@ pub struct Protocol {
     routes: Routes,
     dictionary: Option<LastDictionary>,
     declined: Vec<Condition>,
+    inconclusive: Vec<Condition>,
     batches: bool,
     hold: Option<Safety>,
     reconnect: Option<Safety>,
@@ -121,6 +122,7 @@ impl Protocol {
             routes: Routes::new(description),
             dictionary: (description.pomelo_dictionary == Some(true)).then(LastDictionary::default),
             declined: description.declined.clone(),
+            inconclusive: description.inconclusive.clone(),
             batches: description.batches.unwrap_or(false),
             hold: description.hold.clone(),
             reconnect: description.reconnect.clone(),
@@ -317,8 +319,10 @@ impl Protocol {
         for path in description.echo.iter().flat_map(|paths| &paths.0) {
             self.check_field(path).map_err(|error| error.under(["echo".into()]))?;
         }
-        for path in description.declined.iter().flat_map(Condition::paths) {
-            self.check_field(path).map_err(|error| error.under(["declined".into()]))?;
+        for (key, list) in [("declined", &self.declined), ("inconclusive", &self.inconclusive)] {
+            for path in list.iter().flat_map(Condition::paths) {
+                self.check_field(path).map_err(|error| error.under([key.into()]))?;
+            }
         }
         for (name, path) in &description.fields {
             self.check_field(path).map_err(|error| error.under(["fields".into(), name.clone()]))?;

@@ -7,7 +7,7 @@ use super::{
     names::CUT,
     routes::{Name, Transport},
 };
-use crate::{config, rules::Route};
+use crate::{config, policy::RouteTable, rules::Route};
 
 /// No shorter timeout is suggested, since the slowest replies may not have been seen yet.
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -23,6 +23,10 @@ pub fn advise(routes: &[(Option<Name>, Summary)], settings: &config::Proxy) -> V
     if settings.is_edge() {
         return Vec::new();
     }
+    let paths = routes.iter().filter_map(|(name, _)| name.as_ref());
+    let paths: Vec<_> = (paths.filter(|name| name.transport == Transport::Http))
+        .filter_map(|name| Some((pattern(name, settings)?, name)))
+        .collect();
     let mut found = Vec::new();
     for (route, (name, summary)) in routes.iter().enumerate() {
         let Some(name) = name.as_ref().filter(|_| suffers(summary)) else { continue };
@@ -46,6 +50,13 @@ pub fn advise(routes: &[(Option<Name>, Summary)], settings: &config::Proxy) -> V
         let commented =
             |text: &str| text.lines().flat_map(|line| ["#   ", line, "\n"]).collect::<String>();
         let toml = match configured {
+            None if let Some(others) = tables_for_others(&pattern, &paths) => format!(
+                "# A `*` also matches longer paths, so their routes must come first:\n{}",
+                commented(&(others + &new_table))
+            ),
+            None if name.transport == Transport::Http && pattern.ends_with('*') => {
+                format!("# This also matches any longer path that begins like it.\n{new_table}")
+            }
             None => new_table,
             Some((own, _)) if own == pattern => {
                 format!("# Add to your route for {own:?}:\n{}", commented(&keys))
@@ -65,6 +76,21 @@ pub fn advise(routes: &[(Option<Name>, Summary)], settings: &config::Proxy) -> V
     found.into_iter().filter_map(|(pattern, it)| seen.insert(pattern).then_some(it)).collect()
 }
 
+/// Routes with no rules for the other paths in use that a pattern would match, if there are any.
+/// Under its `dedup`, their repeats would be swallowed.
+fn tables_for_others(pattern: &str, paths: &[(String, &Name)]) -> Option<String> {
+    let table = RouteTable::from_iter([(pattern.to_owned(), ())]);
+    let is_covered =
+        |path: &str| path != pattern && table.find(path.as_bytes(), |()| true).is_some();
+    let mut covered: Vec<_> = paths.iter().filter(|(path, _)| is_covered(path)).collect();
+    covered.sort_by_key(|(path, _)| (Reverse(path.replace('*', "").len()), path));
+    covered.dedup_by(|a, b| a.0 == b.0);
+    let tables = covered
+        .iter()
+        .map(|(_, name)| ["[[proxy.route]]\nmatch = ", &quoted(&name.text), "\n"].concat());
+    (!covered.is_empty()).then(|| tables.collect())
+}
+
 fn suffers(summary: &Summary) -> bool {
     summary.counts.ran_twice() > 0 || summary.counts.unanswered > 0
 }
@@ -80,6 +106,12 @@ fn pattern(name: &Name, settings: &config::Proxy) -> Option<String> {
         return None;
     }
     match (name.transport, config::http_pattern(text).ok()?) {
+        // Any client can send such a path, and its rule would apply to every request.
+        (Transport::Http, Some(pattern))
+            if pattern.contains(" /*") && pattern.split('/').skip(1).all(|it| it == "*") =>
+        {
+            None
+        }
         (Transport::Http, Some(pattern)) => Some(pattern),
         (Transport::Message, None) => Some(settings.rules.protocol.route_pattern(text)),
         _ => None,
@@ -143,8 +175,9 @@ mod tests {
         let advised = proxy(&format!("{FILE}{advice}"));
         assert_eq!(
             (advised.rules.routes.iter().count(), advised.http.routes.iter().count()),
-            (8, 5)
+            (8, 2)
         );
+        assert_eq!(advised.http.find(&http::Method::POST, "/a/7/move"), None);
         for name in messages.into_iter().filter(|name| *name != "own") {
             let name = name.to_ascii_lowercase();
             let (_, route) = advised.rules.routes.find(name.as_bytes(), |_| true).expect(&name);

@@ -56,6 +56,8 @@ pub(super) struct Finding {
     pub double: Option<Double>,
     /// The earlier retries and double taps on this route that have turned out to be meant.
     pub taken_back: Tally,
+    /// Those, and this request if it repeats the last.
+    pub steady_repeats: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -214,9 +216,12 @@ impl Client {
                 _ => taps >= STEADY_ANSWERED || burst.last_content != run.content,
             };
         }
+        let is_repeat = double.is_some() || burst.last_content == run.content;
         (burst.last, burst.last_content) = (now, run.content);
         if burst.is_steady {
-            return Finding { double: None, taken_back: std::mem::take(&mut burst.doubles) };
+            let taken_back = std::mem::take(&mut burst.doubles);
+            let steady_repeats = taken_back.retries + taken_back.double_taps + u64::from(is_repeat);
+            return Finding { double: None, taken_back, steady_repeats };
         }
         match double {
             Some(Double::Retry) => burst.doubles.retries += 1,
@@ -309,7 +314,7 @@ mod tests {
             let (sent, connection) = (self.at(millis), self.connection.clone());
             connection.confirm_until(sent - DOUBLE_TAP);
             let run = Run { route: 1, content, sent, answer, connection };
-            let Finding { double, taken_back } = self.doubles.note_run(client, Some(77), run);
+            let Finding { double, taken_back, .. } = self.doubles.note_run(client, Some(77), run);
             self.counted[0] += u64::from(double == Some(Double::Retry));
             self.counted[1] += u64::from(double == Some(Double::Tap));
             self.counted[0] -= taken_back.retries;

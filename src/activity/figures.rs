@@ -51,6 +51,8 @@ counts! {
     retries,
     /// Requests that ran again right after an equal one.
     double_taps,
+    /// Equal requests that ran in such quick succession that they were probably meant.
+    steady_repeats,
     /// Duplicates that did not reach the server.
     duplicates_stopped,
     /// Other requests that the sidecar kept from the server.

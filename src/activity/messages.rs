@@ -273,8 +273,15 @@ impl SessionWatcher for Messages {
             || is_guarded(&route)
             || route.rules().observe;
         let is_released = route.release.as_ref().is_some_and(|it| codec.matches(reply, it));
-        let is_declined = is_released || (is_read && codec.is_declined(reply));
-        let kind = if is_declined { ReplyKind::Declined } else { ReplyKind::Success };
+        let kind = if is_released {
+            ReplyKind::Declined
+        } else if !is_read || !codec.is_declined(reply) {
+            ReplyKind::Success
+        } else if codec.is_inconclusive(reply) {
+            ReplyKind::Inconclusive
+        } else {
+            ReplyKind::Declined
+        };
         watched.note(RequestEvent::Replied(kind, None), now);
     }
 

@@ -169,6 +169,7 @@ impl Request {
         // The route may have left the table and come back since they were counted.
         counts.retries = counts.retries.saturating_sub(finding.taken_back.retries);
         counts.double_taps = counts.double_taps.saturating_sub(finding.taken_back.double_taps);
+        counts.steady_repeats += finding.steady_repeats;
         match finding.double {
             Some(Double::Retry) => counts.retries += 1,
             Some(Double::Tap) => counts.double_taps += 1,
@@ -199,10 +200,9 @@ impl Request {
             _ => {}
         }
         drop(figures);
-        let answer = match (kind, status) {
-            // A gateway's error says nothing of what the server behind it did.
-            (_, Some(502 | 504)) => Some(Answer::Missing),
-            (ReplyKind::Declined | ReplyKind::Inconclusive, _) => None,
+        let answer = match kind {
+            ReplyKind::Declined => None,
+            ReplyKind::Inconclusive => Some(Answer::Missing),
             _ if state.failure.is_some() => Some(Answer::Missing),
             // An HTTP client that gives up closes its connection, so lateness alone shows nothing.
             _ if is_late && self.transport == Transport::Message => Some(Answer::Missing),

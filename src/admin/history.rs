@@ -68,7 +68,7 @@ pub async fn search(status: &Status, request: Request<Incoming>) -> Answer {
         json
     });
     Ok(json!({
-        "summary": summarize(found.rows.iter().map(|(.., row)| row)),
+        "summary": summarize(found.rows.iter().map(|(.., row)| row), &found.gaps),
         "rows": rows.collect::<Value>(),
         "total": found.rows.len(),
         "next": last.map(|(.., row)| format!("{}.{}", row.time, row.number)),

@@ -170,6 +170,11 @@ impl Codec {
         self.protocol().declined.iter().any(|condition| self.matches(reply, condition))
     }
 
+    /// Whether an error is a failure of the server's, which may have come after the work was done.
+    pub fn is_inconclusive(&self, error: &Packet) -> bool {
+        self.protocol().inconclusive.iter().any(|condition| self.matches(error, condition))
+    }
+
     /// The route within its scope. It is equal for a handshake, its repeat and its answer.
     pub fn topic(&self, packet: &Packet) -> Id {
         let scope = self.view(packet).and_then(|view| view.scope());

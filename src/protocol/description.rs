@@ -53,6 +53,8 @@ pub struct Description {
     pub(super) error: Option<Template>,
     /// The replies by which the server declines a request: those that meet any of these conditions.
     pub(super) declined: Vec<Condition>,
+    /// Those of them that are failures, after which the request may have run all the same.
+    pub(super) inconclusive: Vec<Condition>,
     /// The shapes of messages. The first that fits wins.
     pub(super) messages: Vec<MessageDescription>,
     /// Whether a JSON array is a batch of messages.
@@ -178,6 +180,7 @@ impl Description {
             replies: base.replies.into_iter().chain(self.replies).collect(),
             error: self.error.or(base.error),
             declined: self.declined.into_iter().chain(base.declined).collect(),
+            inconclusive: self.inconclusive.into_iter().chain(base.inconclusive).collect(),
             messages: self.messages.into_iter().chain(base.messages).collect(),
             batches: self.batches.or(base.batches),
             ignore_case: self.ignore_case.or(base.ignore_case),

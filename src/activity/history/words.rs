@@ -25,7 +25,7 @@ pub fn describe_fate(row: &Row) -> String {
         Fate::Declined => format!("Declined by the server{status}."),
         Fate::Duplicate => "Stopped as a duplicate. It did not reach the server.".to_owned(),
         Fate::Refused => format!("Refused by the sidecar ({reason}). It did not reach the server."),
-        Fate::Unknown if row.status.is_some() => {
+        Fate::Unknown if row.millis.is_some() => {
             format!("Unknown. The server failed{status}, and may have run it.")
         }
         Fate::Unknown => "Unknown. The server has not answered, and may have run it.".to_owned(),
@@ -93,13 +93,18 @@ pub fn describe_gap(gap: &Gap) -> String {
 }
 
 /// One line for each route, those with a request that may have run twice first.
-pub fn summarize<'a>(rows: impl Iterator<Item = &'a Row>) -> Vec<String> {
+pub fn summarize<'a>(rows: impl Iterator<Item = &'a Row>, gaps: &[Gap]) -> Vec<String> {
     let mut routes = BTreeMap::<&str, Vec<&Row>>::new();
     for row in rows {
         routes.entry(&row.route).or_default().push(row);
     }
+    if routes.is_empty() {
+        return vec![
+            "Nothing was found. Requests on a route that no rule guards are not kept.".into(),
+        ];
+    }
     let mut lines: Vec<_> =
-        routes.iter().map(|(route, rows)| summarize_route(route, rows)).collect();
+        routes.iter().map(|(route, rows)| summarize_route(route, rows, gaps)).collect();
     lines.sort_by_key(|(warning, _)| warning.is_none());
     let left_out = lines.len().saturating_sub(MOST_ROUTES);
     let joined =
@@ -112,7 +117,7 @@ pub fn summarize<'a>(rows: impl Iterator<Item = &'a Row>) -> Vec<String> {
 }
 
 /// Returns a warning if equal requests may have run more than once, and the counts.
-fn summarize_route(route: &str, rows: &[&Row]) -> (Option<String>, String) {
+fn summarize_route(route: &str, rows: &[&Row], gaps: &[Gap]) -> (Option<String>, String) {
     let fates = [
         (Fate::Ran, "ran"),
         (Fate::Unknown, "unknown"),
@@ -150,8 +155,14 @@ fn summarize_route(route: &str, rows: &[&Row]) -> (Option<String>, String) {
         }
         _ => None,
     };
+    let possible_runs = || rows.iter().filter(|row| matches!(row.fate, Fate::Ran | Fate::Unknown));
+    let unread = possible_runs().filter(|row| row.content.is_none()).count();
+    if warning.is_none() && unread > 0 && possible_runs().count() > 1 {
+        return (Some(format!(" The content of {unread} could not be compared.")), counts);
+    }
     if warning.is_none() && rows.len() > 1 {
-        return (None, counts + " No equal requests ran twice.");
+        let among = if gaps.is_empty() { "" } else { " among the rows found" };
+        return (None, format!("{counts} No equal requests ran twice{among}."));
     }
     (warning, counts)
 }

@@ -5,7 +5,7 @@ import { count, duration, fill, make, row, valueOf } from "./page.js";
 const ROWS_SHOWN = 100;
 
 /** @typedef {{requests: number, unanswered: number, late_replies: number, server_errors: number,
- *   client_errors: number, ran_twice: number, retries: number, double_taps: number,
+ *   client_errors: number, ran_twice: number, retries: number, double_taps: number, steady_repeats: number,
  *   duplicates_stopped: number, refused: number, unprotected: number}} Counts */
 /** @typedef {Counts & {proxy: string, name: string, rate: number, mean_seconds: number | null,
  *   p99_seconds: number | null}} Route */
@@ -35,7 +35,7 @@ function routeRow(route, namesProxy) {
     make("td", "", duration(route.p99_seconds)),
     counted(route.unanswered, "bad", { late: route.late_replies }),
     counted(route.server_errors, "bad", { "4xx": route.client_errors }),
-    counted(route.ran_twice, "bad", { retries: route.retries, taps: route.double_taps }),
+    counted(route.ran_twice, "bad", { retries: route.retries, taps: route.double_taps, steady: route.steady_repeats }),
     counted(route.duplicates_stopped, "good"),
     counted(route.refused, "warn"),
     counted(route.unprotected, "warn"),

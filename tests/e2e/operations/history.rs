@@ -61,6 +61,22 @@ async fn two_charges_differ_from_a_refusal_and_a_charge(mode: Mode) {
 }
 
 #[tokio::test]
+async fn a_crash_of_the_handler_is_no_refusal() {
+    let (rig, admin) = AdminPort::start(Mode::Solo, &PURCHASES.replace("'content'", "'id'")).await;
+    let (mut client, mut server) = rig.connect_to("/?token=ann").await;
+    for id in [1, 2] {
+        client.send(request(id, "chat")).await;
+        server.recv().await;
+        server.send(json!({ "id": id, "error": { "code": -32603 } })).await;
+        client.recv().await;
+    }
+    let found = admin.history("who=ann").await;
+    assert_eq!(column(&found, "outcome"), json!(["unknown", "unknown"]));
+    assert!(found["summary"][0].as_str().unwrap().contains("may have run more than once"));
+    admin.wait_for_route("chat", json!({ "server_errors": 2, "ran_twice": 1 })).await;
+}
+
+#[tokio::test]
 async fn a_row_says_what_became_of_its_reply() {
     let rules = "protocol = 'json-rpc'\nplayer = { query = 'token' }
         route = [{ match = 'buy', dedup = { by = 'id' }, timeout = '1s' }, { match = 'pay', dedup = { by = 'id' } }]";

@@ -26,7 +26,9 @@ async fn observe_mode_finds_the_routes_that_suffer(mode: Mode) {
 
     admin.wait_for_route("buy", json!({ "requests": 3, "replies": 3, "ran_twice": 1 })).await;
     admin.wait_for_route("fail", json!({ "server_errors": 1, "toml": null })).await;
-    admin.wait_for_route("move", json!({ "requests": 40, "ran_twice": 0, "unanswered": 0 })).await;
+    admin
+        .wait_for_route("move", json!({ "requests": 40, "ran_twice": 0, "steady_repeats": 39 }))
+        .await;
     admin.wait_for_route("hang", json!({ "unanswered": 1 })).await;
     let buy = admin.route("buy").await;
     assert!(buy["rate"].as_f64().unwrap() > 0.0 && buy["p99_seconds"].as_f64().unwrap() > 0.0);
