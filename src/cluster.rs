@@ -139,7 +139,13 @@ impl Cluster {
             let address = (self.owner, "127.0.0.1".into(), socket.local_addr()?.port());
             // A successor asks each of its predecessors itself.
             let sources = Sources { predecessors: Predecessors::default(), ..self.sources.clone() };
-            ReplicaListener::start(socket, address, Credentials::new()?, sources, Ports::default())
+            ReplicaListener::start(
+                socket,
+                address,
+                Credentials::for_loopback(),
+                sources,
+                Ports::default(),
+            )
         });
         Ok(Predecessor {
             pid: std::process::id(),

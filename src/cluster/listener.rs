@@ -19,7 +19,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use super::{
     predecessors::Predecessors,
     registration::{Listing, LocalSessions},
-    replica::{Answer, CERTIFIED_NAME, ForwardRequest, Holder, ReplicaAddress},
+    replica::{Answer, CERTIFIED_NAME, ForwardRequest, Holder, LOOPBACK_TIMEOUT, ReplicaAddress},
 };
 use crate::{
     message::Digest,
@@ -35,10 +35,15 @@ pub struct ReplicaListener {
     _task: AbortOnDropHandle<Option<()>>,
 }
 
-/// The certificate and its key are in PEM form.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Credentials {
     secret: u128,
+    tls: Option<KeyPair>,
+}
+
+/// Both are in PEM form.
+#[derive(Clone, Serialize, Deserialize)]
+struct KeyPair {
     certificate: String,
     key: String,
 }
@@ -53,7 +58,7 @@ pub struct Sources {
 }
 
 struct Acceptor {
-    tls: Arc<ServerConfig>,
+    tls: Option<Arc<ServerConfig>>,
     secret: u128,
     sources: Sources,
 }
@@ -63,9 +68,15 @@ impl Credentials {
         let keys = rcgen::generate_simple_self_signed([CERTIFIED_NAME.into()])
             .map_err(io::Error::other)?;
         let (certificate, key) = (keys.cert.pem(), keys.signing_key.serialize_pem());
-        Ok(Self { secret: rand::random(), certificate, key })
+        Ok(Self { secret: rand::random(), tls: Some(KeyPair { certificate, key }) })
     }
 
+    pub(super) fn for_loopback() -> Self {
+        Self { secret: rand::random(), tls: None }
+    }
+}
+
+impl KeyPair {
     fn server_config(&self) -> Result<ServerConfig, Box<dyn std::error::Error + Send + Sync>> {
         let chain = vec![CertificateDer::from_pem_slice(self.certificate.as_bytes())?];
         Ok(ServerConfig::builder_with_provider(tls::provider())
@@ -83,8 +94,10 @@ impl ReplicaListener {
         sources: Sources,
         ports: Ports,
     ) -> io::Result<Self> {
-        let tls = Arc::new(credentials.server_config().map_err(io::Error::other)?);
-        let (secret, certificate) = (credentials.secret, credentials.certificate.clone());
+        let (secret, keys) = (credentials.secret, credentials.tls.as_ref());
+        let tls =
+            keys.map(KeyPair::server_config).transpose().map_err(io::Error::other)?.map(Arc::new);
+        let certificate = keys.map(|keys| keys.certificate.clone());
         let acceptor = Arc::new(Acceptor { tls, secret, sources });
         let task = tokio::spawn(ports.serve(acceptor.run(socket)));
         Ok(Self {
@@ -98,6 +111,7 @@ impl ReplicaListener {
 impl Acceptor {
     async fn run(self: Arc<Self>, listener: TcpListener) {
         let handshakes = Arc::new(Semaphore::new(HANDSHAKES_AT_ONCE));
+        let limit = if self.tls.is_some() { HANDSHAKE_TIMEOUT } else { LOOPBACK_TIMEOUT };
         while let Ok(permit) = handshakes.clone().acquire_owned().await {
             let (socket, _) = tcp::accept(&listener).await;
             if tcp::is_short_of_descriptors(&socket) {
@@ -105,14 +119,17 @@ impl Acceptor {
             }
             let acceptor = self.clone();
             tokio::spawn(async move {
-                let _ = timeout(HANDSHAKE_TIMEOUT, acceptor.answer(socket)).await;
+                let _ = timeout(limit, acceptor.answer(socket)).await;
                 drop(permit);
             });
         }
     }
 
     async fn answer(&self, socket: TcpStream) -> io::Result<()> {
-        let mut stream: Stream = Box::new(tls::accept(self.tls.clone(), socket).await?);
+        let mut stream: Stream = match self.tls.clone() {
+            Some(config) => Box::new(tls::accept(config, socket).await?),
+            None => Box::new(socket),
+        };
         let request = ForwardRequest::read(&mut stream).await?;
         if !bool::from(request.secret.to_be_bytes().ct_eq(&self.secret.to_be_bytes())) {
             return send(&mut stream, Answer::Unknown).await;

@@ -2,6 +2,9 @@
 //!
 //! Inside TLS to that replica's own certificate, the caller sends a [`ForwardRequest`] as JSON after
 //! a 16-bit length. The replica answers with one byte, an [`Answer`].
+//!
+//! A replaced process on loopback speaks the same without TLS. All its edges dial again at an upgrade,
+//! and a handshake for each with each such process would keep them waiting.
 
 use std::{fmt, io, sync::Arc, time::Duration};
 
@@ -24,6 +27,8 @@ use crate::{
 pub const CERTIFIED_NAME: &str = "replica";
 /// Replicas are close to one another, and a player is waiting.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(1);
+/// A replaced process that does not refuse the dial lives, and is only busy.
+pub const LOOPBACK_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReplicaAddress {
@@ -32,7 +37,7 @@ pub struct ReplicaAddress {
     pub(super) host: String,
     pub(super) port: u16,
     pub(super) secret: u128,
-    pub(super) certificate: String,
+    pub(super) certificate: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -95,19 +100,20 @@ impl ReplicaAddress {
                 _ => Holder::Nobody,
             })
         };
-        timeout(DIAL_TIMEOUT, ask).await?
+        let limit = if self.certificate.is_some() { DIAL_TIMEOUT } else { LOOPBACK_TIMEOUT };
+        timeout(limit, ask).await?
     }
 
     pub(super) async fn connect(&self) -> io::Result<Stream> {
+        let tcp = tcp::connect((self.host.as_str(), self.port)).await?;
+        let Some(certificate) = &self.certificate else { return Ok(Box::new(tcp)) };
         let mut roots = RootCertStore::empty();
-        roots
-            .add_parsable_certificates(CertificateDer::from_pem_slice(self.certificate.as_bytes()));
+        roots.add_parsable_certificates(CertificateDer::from_pem_slice(certificate.as_bytes()));
         let config = ClientConfig::builder_with_provider(tls::provider())
             .with_safe_default_protocol_versions()
             .map_err(io::Error::other)?
             .with_root_certificates(roots)
             .with_no_client_auth();
-        let tcp = tcp::connect((self.host.as_str(), self.port)).await?;
         Ok(Box::new(tls::connect(Arc::new(config), CERTIFIED_NAME, tcp).await?))
     }
 }
