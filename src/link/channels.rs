@@ -180,7 +180,7 @@ impl Channels {
 
     /// Starts a session on an edge, or starts afresh one that has received nothing.
     pub(super) fn open(&mut self, now: Instant, id: ChannelId, opening: Item) {
-        self.add_opened(now, id);
+        self.all.insert(id, Box::new(Channel::new(now, Owner::Session)));
         self.update(id, |channel| channel.send(opening));
     }
 
