@@ -28,7 +28,7 @@ async fn traffic_flows_while_nobody_reads_the_log() {
     let (folder, server) = (TempDir::new().unwrap(), Server::start());
     let config = format!(
         "state = 'memory'\n[[proxy]]\nlisten = 'ws://127.0.0.1:0'\nupstream = 'ws://{}'\n\
-         protocol = 'json-rpc'\ntimeout = '10ms'",
+         protocol = 'json-rpc'\nroute = [{{ match = '*', timeout = '10ms' }}]",
         server.address()
     );
     std::fs::write(folder.path().join("tideover.toml"), config).unwrap();

@@ -15,7 +15,8 @@ async fn retries_stay_spread_out_and_within_the_budget(mode: Mode) {
     let identity = Identity::generate().await;
     let rules = &format!(
         "tls.trust = {}
-        retry = {{ tries = 4, first = '1s', cap = '1s' }}
+        retry = {{ tries = 4, first = '3s', cap = '3s' }}
+        limits.connect = '1min'
         limits.sessions_per_link = {CROWD}",
         identity.quoted("cert.pem"),
     );

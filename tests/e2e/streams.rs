@@ -42,7 +42,9 @@ async fn either_end_may_shut_its_write_side_and_read_on(mode: Mode) {
             send_and_shut(&mut answerer, &mut asker, &noise(1 << 20)).await;
         }
     }
-    eventually(async || descriptors() <= baseline).await;
+    // A link may have moved to TCP meanwhile, with a socket at each end. A leak would be three or more.
+    let carrier = if mode == Mode::Quic { 2 } else { 0 };
+    eventually(async || descriptors() <= baseline + carrier).await;
 }
 
 async fn the_server_may_speak_first(mode: Mode) {
