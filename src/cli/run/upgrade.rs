@@ -29,7 +29,7 @@ use sd_notify::NotifyState;
 use serde::{Deserialize, Serialize};
 use tokio::{
     process::{Child, Command},
-    time::{sleep, timeout},
+    time::timeout,
 };
 
 use self::channel::Channel;
@@ -117,7 +117,9 @@ impl Lineage {
         };
         let status = running.status();
         while self.must_start && status.startup().is_err() {
-            sleep(STARTUP_POLL).await;
+            if timeout(STARTUP_POLL, channel.closed()).await.is_ok() {
+                break;
+            }
         }
         let exchange =
             async { channel.send_byte(READY).await.and(channel.expect(TAKE_OVER).await) };

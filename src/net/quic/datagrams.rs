@@ -31,6 +31,8 @@ use crate::{
 const PACKETS_PER_TURN: usize = 256;
 /// The packets in one system call. More would reach the path as too long a burst.
 const MOST_SEGMENTS: usize = 10;
+/// The milliseconds before each copy of a repeated close.
+const CLOSE_PAUSES: [u64; 5] = [0, 10, 30, 200, 600];
 
 thread_local! {
     /// Where every connection of this thread writes its packets.
@@ -196,6 +198,22 @@ impl Datagrams {
         });
     }
 
+    /// For a socket that an upgrade has taken. An idle edge that missed the close would get no push
+    /// until its next ping.
+    fn repeat_close(&mut self) {
+        let (endpoint, mut buffer) = (self.endpoint.clone(), Vec::new());
+        if let Ok(runtime) = tokio::runtime::Handle::try_current()
+            && let Some(close) = self.connection.poll_transmit(Instant::now(), 1, &mut buffer)
+        {
+            runtime.spawn(async move {
+                for pause in CLOSE_PAUSES {
+                    sleep(Duration::from_millis(pause)).await;
+                    endpoint.socket().send(&close, &buffer).await;
+                }
+            });
+        }
+    }
+
     /// Most deadlines move later before they come, so a timer that is set too early is left alone.
     fn arm_timer(&mut self, cx: &mut Context<'_>) {
         let Some(deadline) = self.connection.poll_timeout() else { return };
@@ -249,12 +267,15 @@ impl Peer for Datagrams {
     }
 }
 
-/// The close is sent once. If it is lost, an origin answers its edge's next packet with a stateless
+/// The close is usually sent once. If it is lost, an origin answers its edge's next packet with a stateless
 /// reset, and an origin's link finds by itself that its carrier is silent.
 impl Drop for Datagrams {
     fn drop(&mut self) {
         self.connection.close(Instant::now(), 0u8.into(), Bytes::new());
         (self.may_have_output, self.blocked) = (true, None);
+        if self.inbox.is_closed() {
+            self.repeat_close();
+        }
         self.transmit();
         self.tell_endpoint(EndpointEvent::drained());
     }

@@ -39,6 +39,10 @@ impl Inbox {
         state.wake();
     }
 
+    pub fn is_closed(&self) -> bool {
+        self.0.lock().is_closed
+    }
+
     /// `None` once it is closed and empty.
     pub fn poll_pop(&self, cx: &Context<'_>) -> Poll<Option<ConnectionEvent>> {
         let mut state = self.0.lock();
