@@ -3,8 +3,11 @@ groups:
   - name: tideover
     rules:
       - alert: TideoverDown
-        # A target that exported this metric in the last day is a sidecar.
-        expr: up == 0 and on (job, instance) last_over_time(tideover_config_valid[1d])
+        # A target that exported this metric in the last day is a sidecar. One that has drained
+        # is gone on purpose, though its pod may stay a target for a while.
+        expr: >
+          up == 0 and on (job, instance) last_over_time(tideover_config_valid[1d])
+          unless on (job, instance) last_over_time(tideover_draining{replaced=""}[10m]) == 1
         for: 1m
         labels: { severity: critical }
         annotations:

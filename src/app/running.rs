@@ -30,6 +30,7 @@ use crate::{
 /// Dropping it closes the listeners, and starts a drain that nobody waits for.
 pub struct Running {
     proxies: Arc<[Proxy]>,
+    names: Vec<String>,
     addresses: Vec<Endpoint>,
     resources: Resources,
     _tasks: JoinSet<()>,
@@ -68,7 +69,7 @@ pub async fn start_with(config: Config, inheritance: Inheritance) -> Result<Runn
         }
         proxies.push(proxy);
     }
-    Ok(Running { proxies: proxies.into(), addresses, resources, _tasks: tasks })
+    Ok(Running { proxies: proxies.into(), names, addresses, resources, _tasks: tasks })
 }
 
 /// Loads every certificate that [`start`] would, and binds nothing.
@@ -99,6 +100,11 @@ impl Running {
 
     pub fn proxies(&self) -> &[Proxy] {
         &self.proxies
+    }
+
+    /// Lists the names under which the proxies' records are stored.
+    pub fn names(&self) -> &[String] {
+        &self.names
     }
 
     pub fn ports(&self) -> &Ports {

@@ -82,6 +82,7 @@ struct Process<'a> {
     admin: Option<Arc<Admin>>,
     running: Running,
     lineage: Lineage,
+    is_replaced: bool,
 }
 
 impl<'a> Process<'a> {
@@ -93,10 +94,12 @@ impl<'a> Process<'a> {
         };
         let running = app::start_with(config.clone(), inheritance).await?;
         metrics::config_valid().set(1);
+        metrics::draining().set(0);
+        metrics::failed_upgrades().increment(0);
         if let Some(admin) = &admin {
             admin.attach(running.status());
         }
-        lineage.take_over(&running).await?;
+        lineage.take_over(&config, &running).await?;
         running.ports().open();
         if let Some(admin) = &admin {
             info!("admin listening on http://{}", admin.address());
@@ -104,7 +107,7 @@ impl<'a> Process<'a> {
         for address in running.addresses() {
             info!("listening on {address}");
         }
-        Ok(Self { source, config, watch, admin, running, lineage })
+        Ok(Self { source, config, watch, admin, running, lineage, is_replaced: false })
     }
 
     async fn serve(mut self, mut signals: Signals) -> CliResult {
@@ -117,7 +120,8 @@ impl<'a> Process<'a> {
                         return self.serve_old_sessions(successor, signals).await;
                     }
                     Some(Err(cause)) => {
-                        error!("the upgrade failed, and this process carries on: {cause}")
+                        metrics::failed_upgrades().increment(1);
+                        error!("the upgrade failed, and this process carries on: {cause}");
                     }
                     None => break,
                 },
@@ -160,7 +164,7 @@ impl<'a> Process<'a> {
             }
         };
         tokio::select! {
-            result = self.lineage.upgrade(&self.running, self.config.upgrade.start) => Some(result),
+            result = self.lineage.upgrade(&self.config, &self.running) => Some(result),
             () = drain => None,
         }
     }
@@ -168,6 +172,7 @@ impl<'a> Process<'a> {
     /// The life of a process that has been replaced.
     async fn serve_old_sessions(mut self, successor: Successor, mut signals: Signals) -> CliResult {
         self.running.hand_over();
+        self.is_replaced = true;
         let (replaced, pid) = (Instant::now(), std::process::id());
         info!("upgraded: process {} has taken over, and {pid} keeps its sessions", successor.pid);
         loop {
@@ -195,6 +200,7 @@ impl<'a> Process<'a> {
 
     async fn drain(&self) {
         info!("draining, for at most {}", humantime::format_duration(self.config.drain.total()));
+        metrics::draining().set(1);
         self.running.drain(self.config.drain).await;
     }
 
@@ -212,7 +218,10 @@ impl<'a> Process<'a> {
     }
 
     fn try_reload(&mut self) -> CliResult {
-        let config = self.source.load()?;
+        let mut config = self.source.load()?;
+        if self.is_replaced {
+            config = self.config.with_reloadable_keys_of(config);
+        }
         // Even if this fails: it may only be waiting for a certificate that it names.
         self.watch.follow(self.source.file(), &config);
         let [old, new] = [&self.config, &config].map(|config| config.admin.as_ref());

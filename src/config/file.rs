@@ -82,6 +82,26 @@ impl Config {
         }
     }
 
+    /// Takes from `new` what needs no restart. A replaced process leaves the rest to its successor.
+    pub fn with_reloadable_keys_of(&self, mut new: Self) -> Self {
+        let proxies = self.proxies.iter().map(|old| {
+            let is_same = |it: &Proxy| {
+                it.name == old.name && it.listen.iter().any(|at| old.listen.contains(at))
+            };
+            let Some(position) = new.proxies.iter().position(is_same) else { return old.clone() };
+            let mut proxy = new.proxies.remove(position);
+            (proxy.listen, proxy.edges) = (old.listen.clone(), old.edges.clone());
+            proxy
+        });
+        Self {
+            proxies: proxies.collect(),
+            drain: new.drain,
+            upgrade: new.upgrade,
+            memory: new.memory,
+            ..self.clone()
+        }
+    }
+
     /// Returns the JSON schema of the file, for editors.
     #[cfg(feature = "server")]
     pub fn schema() -> schemars::Schema {

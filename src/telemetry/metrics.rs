@@ -70,6 +70,10 @@ declare! {
     Gauge store_up() = "tideover_store_up", "0 from a failure of the store until writes work again";
     Counter observed(route, outcome) = "tideover_observed_total",
         "What the rules would have done, in observe mode";
+    Gauge draining() = "tideover_draining",
+        "1 once the process has begun to drain.";
+    Counter failed_upgrades() = "tideover_failed_upgrades_total",
+        "Upgrades whose new process did not take over.";
     Gauge config_valid() = "tideover_config_valid",
         "0 while the changed file is rejected and the old one runs";
 }

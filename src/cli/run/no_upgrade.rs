@@ -1,10 +1,9 @@
 //! Takes the place of `upgrade` on systems that cannot pass sockets on by a signal.
 
-use std::time::Duration;
-
 use crate::{
     app::{Inheritance, Running},
     cli::error::CliResult,
+    config::Config,
 };
 
 pub struct Lineage;
@@ -18,13 +17,13 @@ impl Lineage {
         Ok((Self, Inheritance::default()))
     }
 
-    pub async fn take_over(&self, _: &Running) -> CliResult {
+    pub async fn take_over(&self, _: &Config, _: &Running) -> CliResult {
         Ok(())
     }
 
     pub async fn drain_predecessors(&self) {}
 
-    pub async fn upgrade(&self, _: &Running, _: Duration) -> CliResult<Successor> {
+    pub async fn upgrade(&self, _: &Config, _: &Running) -> CliResult<Successor> {
         Err("upgrades need Unix".into())
     }
 }

@@ -12,6 +12,7 @@
 //! other, so it may only gain fields that have a default.
 
 mod channel;
+mod records;
 
 use std::{
     env,
@@ -32,11 +33,12 @@ use tokio::{
     time::timeout,
 };
 
-use self::channel::Channel;
+use self::{channel::Channel, records::Records};
 use crate::{
     app::{Inheritance, Running},
     cli::error::CliResult,
     cluster::{Credentials, Predecessor, Predecessors},
+    config::Config,
     net::Ports,
     relay::Sessions,
 };
@@ -59,6 +61,7 @@ struct Offer {
     sender: Predecessor,
     fleet: Option<Credentials>,
     last_session: u64,
+    records: Option<Records>,
     /// The sender's store and token keys have worked, so the new process's must work too.
     is_started: bool,
 }
@@ -69,6 +72,7 @@ pub struct Lineage {
     /// The oldest comes first.
     predecessors: Vec<(Predecessor, Arc<Channel>)>,
     must_start: bool,
+    records: Option<Records>,
 }
 
 /// The process that has taken over.
@@ -106,15 +110,21 @@ impl Lineage {
             predecessors: Some(Predecessors(predecessors.iter().map(|it| it.0.clone()).collect())),
             fleet: offer.fleet,
         };
-        Ok((Self { predecessors, must_start: offer.is_started }, inheritance))
+        Ok((
+            Self { predecessors, must_start: offer.is_started, records: offer.records },
+            inheritance,
+        ))
     }
 
     /// Reports that this process has started, and waits until the ports are its own to serve.
-    pub async fn take_over(&self, running: &Running) -> CliResult {
+    pub async fn take_over(&self, config: &Config, running: &Running) -> CliResult {
         let Some((_, channel)) = self.predecessors.last() else {
             notify_systemd(NotifyState::Ready);
             return Ok(());
         };
+        if let Some(records) = &self.records {
+            records.check_kept_by(&Records::of(config, running))?;
+        }
         let status = running.status();
         while self.must_start && status.startup().is_err() {
             if timeout(STARTUP_POLL, channel.closed()).await.is_ok() {
@@ -145,14 +155,15 @@ impl Lineage {
 
     /// Starts the installed binary, and waits until it has taken over. If that fails, or the future
     /// is dropped, the new process is killed and nothing has changed.
-    pub async fn upgrade(&self, running: &Running, limit: Duration) -> CliResult<Successor> {
+    pub async fn upgrade(&self, config: &Config, running: &Running) -> CliResult<Successor> {
+        let limit = config.upgrade.start;
         check_supervisor()?;
         let (channel, other_end) = Channel::pair()?;
         let mut candidate = Candidate::spawn(other_end)?;
         let start = async {
             let pid = channel.receive_json().await?;
             candidate.pid = Some(pid);
-            self.offer(running, &channel).await?;
+            self.offer(config, running, &channel).await?;
             channel.expect(READY).await.map(|()| pid)
         };
         let pid = match timeout(limit, start).await {
@@ -170,7 +181,7 @@ impl Lineage {
         Ok(Successor { pid, channel })
     }
 
-    async fn offer(&self, running: &Running, channel: &Channel) -> io::Result<()> {
+    async fn offer(&self, config: &Config, running: &Running, channel: &Channel) -> io::Result<()> {
         let cluster = running.cluster().ok_or(io::ErrorKind::Unsupported)?;
         let sockets = running.ports().copies()?;
         let living: Vec<_> = self
@@ -184,6 +195,7 @@ impl Lineage {
             sender: cluster.listen_for_successors().await?,
             fleet: cluster.fleet_credentials(),
             last_session: Sessions::last_number(),
+            records: Some(Records::of(config, running)),
             is_started: running.status().startup().is_ok(),
         };
         channel.send_json(&offer).await?;

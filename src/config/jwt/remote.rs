@@ -29,7 +29,7 @@ use crate::{
     policy::{Bucket, Rate},
 };
 
-/// A key that its issuer has withdrawn is trusted for up to this long.
+/// While fetches succeed, a key that its issuer has withdrawn is trusted for up to this long.
 const LONGEST_REFRESH: Duration = Duration::from_secs(300);
 const SHORTEST_REFRESH: Duration = Duration::from_secs(5);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(10);

@@ -65,21 +65,15 @@ async fn a_drain_keeps_accepting_while_the_balancer_notices() {
     let top = &format!("drain.accept = '10min'\n{ADMIN}");
     let (rig, admin) = AdminPort::with(Mode::Solo, Setup { top, rules: SHOP, ..Setup::WS }).await;
     rig.sidecar.signal("TERM").await;
-    eventually(async || admin.status("GET /readyz").await == 503).await;
+    rig.sidecar.wait_for_log("draining").await;
+    assert_eq!(admin.status("GET /readyz").await, 503);
 
     let (mut client, mut server) = rig.connect().await;
     round_trip(&mut client, &mut server, 1, "buy").await;
     let mut client = http::Client::connect(rig.address()).await;
     let answer = client.start(http::get("/")).await;
-    // The probes of `/readyz` have left connections with no request.
-    let mut connection;
-    let exchange = loop {
-        connection = http::Connection::serve(rig.server.accept().await);
-        if let Some(exchange) = connection.next().await {
-            break exchange;
-        }
-    };
-    exchange.respond(http::response(200, http::body("")));
+    let mut connection = http::Connection::serve(rig.server.accept().await);
+    connection.next().await.unwrap().respond(http::response(200, http::body("")));
     let response = answer.await.unwrap();
     assert_eq!(response.status(), 200);
     assert_eq!(response.headers()["connection"], "close");

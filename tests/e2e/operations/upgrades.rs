@@ -172,14 +172,21 @@ async fn the_old_process_carries_on_until_a_new_one_starts() {
         taken.address()
     );
     let (_reservation, closed_port) = redis::reserve_port();
-    let no_store = format!("state = 'redis://127.0.0.1:{closed_port}'\n{impatient}");
+    let no_keys = format!(
+        "{impatient}[[proxy]]\nlisten = 'http://127.0.0.1:0'\nupstream = 'http://127.0.0.1:{closed_port}'\n\
+         player = {{ query = 'token', jwt.jwks = 'http://127.0.0.1:{closed_port}' }}"
+    );
+    let moved = format!("state = 'elsewhere'\n{good}");
+    let renamed = good.replace("[[proxy]]", "[[proxy]]\nname = 'shop'");
     let count = |text| rig.sidecar.log().matches(text).count();
     let cases = [
         (&rig.sidecar.path("missing"), &good, "cannot run"),
         (&BINARY.into(), &"not TOML".to_owned(), "exit status: 1"),
         (&BINARY.into(), &clash, "exit status: 1"),
         (&script, &impatient, "not ready within 1s"),
-        (&BINARY.into(), &no_store, "not ready within 1s"),
+        (&BINARY.into(), &no_keys, "not ready within 1s"),
+        (&BINARY.into(), &moved, "exit status: 1"),
+        (&BINARY.into(), &renamed, "exit status: 1"),
     ];
     for (id, (binary, config, cause)) in (1..).zip(cases) {
         install(binary);
@@ -203,10 +210,15 @@ async fn the_old_process_carries_on_until_a_new_one_starts() {
     fs::write(&file, &good).unwrap();
     let reloads = count("configuration reloaded");
     eventually(async || count("configuration reloaded") > reloads).await;
-    fs::write(&file, added).unwrap();
+    fs::write(&file, &added).unwrap();
     rig.sidecar.upgrade().await;
     eventually(async || !rig.sidecar.addresses("http").is_empty()).await;
     round_trip(&mut client, &mut server, 9, "look").await;
+    assert_eq!([count("`state` needs a restart, or"), count("`name` needs a restart, or")], [1, 1]);
+
+    // The old process still follows the rest of that file.
+    fs::write(&file, format!("upgrade.sessions = '1ms'\n{added}")).unwrap();
+    assert_eq!(client.recv_close().await.0, 1012);
 }
 
 #[tokio::test]
