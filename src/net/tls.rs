@@ -71,10 +71,13 @@ pub fn client_config(
     let issued = match trust.zip(pinned.clone()) {
         Some((path, issuers)) => {
             let builder = WebPkiServerVerifier::builder_with_provider(roots(issuers), provider());
-            builder.build().map_err(blame(path))?
+            vec![builder.build().map_err(blame(path))? as platform::Verifier]
         }
-        None => platform::verifier(provider()).ok_or(TlsError::NoRoots)?,
+        None => platform::verifiers(&provider()),
     };
+    if issued.is_empty() {
+        return Err(TlsError::NoRoots);
+    }
     // For a server that insists on it.
     let mut offered = Arc::unwrap_or_clone(provider());
     offered.kx_groups.push(kx_group::SECP384R1);
@@ -166,7 +169,8 @@ fn roots(certificates: Vec<CertificateDer<'static>>) -> Arc<RootCertStore> {
 #[derive(Debug)]
 struct PinnedOrIssued {
     pinned: Vec<CertificateDer<'static>>,
-    issued: Arc<dyn ServerCertVerifier>,
+    /// This is never empty. All of them check a handshake's signatures alike.
+    issued: Vec<platform::Verifier>,
 }
 
 impl ServerCertVerifier for PinnedOrIssued {
@@ -181,7 +185,9 @@ impl ServerCertVerifier for PinnedOrIssued {
         if self.pinned.contains(leaf) {
             return Ok(ServerCertVerified::assertion());
         }
-        self.issued.verify_server_cert(leaf, chain, name, ocsp, now)
+        let verify = |it: &platform::Verifier| it.verify_server_cert(leaf, chain, name, ocsp, now);
+        let first = verify(&self.issued[0]);
+        self.issued[1..].iter().fold(first, |result, next| result.or_else(|_| verify(next)))
     }
 
     fn verify_tls12_signature(
@@ -190,7 +196,7 @@ impl ServerCertVerifier for PinnedOrIssued {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.issued.verify_tls12_signature(message, certificate, signature)
+        self.issued[0].verify_tls12_signature(message, certificate, signature)
     }
 
     fn verify_tls13_signature(
@@ -199,10 +205,10 @@ impl ServerCertVerifier for PinnedOrIssued {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.issued.verify_tls13_signature(message, certificate, signature)
+        self.issued[0].verify_tls13_signature(message, certificate, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.issued.supported_verify_schemes()
+        self.issued[0].supported_verify_schemes()
     }
 }

@@ -4,16 +4,30 @@ use std::sync::Arc;
 
 use rustls::{client::danger::ServerCertVerifier, crypto::CryptoProvider};
 
-/// These systems are asked about each certificate. iOS has no list of roots that an app can read,
-/// and Windows fetches a root only when it first needs it.
-#[cfg(any(windows, target_vendor = "apple"))]
-pub fn verifier(provider: Arc<CryptoProvider>) -> Option<Arc<dyn ServerCertVerifier>> {
-    Some(Arc::new(rustls_platform_verifier::Verifier::new(provider).ok()?))
+pub type Verifier = Arc<dyn ServerCertVerifier>;
+
+/// A certificate is trusted if one of these accepts it. There is none if the system has no roots.
+///
+/// Windows has both. Its list lacks a root that it has never needed, and its verifier may wait for
+/// the network, and under Wine refuses a certificate whose revocation it cannot check.
+pub fn verifiers(provider: &Arc<CryptoProvider>) -> Vec<Verifier> {
+    let verifiers = [
+        #[cfg(not(target_vendor = "apple"))]
+        listed_roots(provider),
+        #[cfg(any(windows, target_vendor = "apple"))]
+        system_verifier(provider),
+    ];
+    verifiers.into_iter().flatten().collect()
 }
 
-/// Returns `None` if the system has no roots.
-#[cfg(not(any(windows, target_vendor = "apple")))]
-pub fn verifier(provider: Arc<CryptoProvider>) -> Option<Arc<dyn ServerCertVerifier>> {
+#[cfg(any(windows, target_vendor = "apple"))]
+fn system_verifier(provider: &Arc<CryptoProvider>) -> Option<Verifier> {
+    Some(Arc::new(rustls_platform_verifier::Verifier::new(provider.clone()).ok()?))
+}
+
+/// iOS has no list that an app can read.
+#[cfg(not(target_vendor = "apple"))]
+fn listed_roots(provider: &Arc<CryptoProvider>) -> Option<Verifier> {
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(cfg_select! {
         // Android's verifier can be reached only through Java, so its roots are read from their
@@ -25,6 +39,6 @@ pub fn verifier(provider: Arc<CryptoProvider>) -> Option<Arc<dyn ServerCertVerif
         _ => rustls_native_certs::load_native_certs().certs,
     });
     let builder =
-        rustls::client::WebPkiServerVerifier::builder_with_provider(roots.into(), provider);
+        rustls::client::WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone());
     Some(builder.build().ok()?)
 }

@@ -55,7 +55,10 @@ static SOCKET dial(const char *url) {
     assert(send(server, text, length, 0) == length);
     memset(text, 0, sizeof text);
     for (length = 0; strstr(text, "\r\n\r\n") == NULL; length++) read_all(server, text + length, 1);
-    assert(strstr(text, " 101 ") != NULL);
+    if (strstr(text, " 101 ") == NULL) {
+        while (tideover_read_log(text, sizeof text)) fprintf(stderr, "%s\n", text);
+        assert(!"the upgrade was refused");
+    }
     return server;
 }
 
