@@ -11,7 +11,7 @@ use super::{
     Carrier, Channels, Features, Report,
     channel::Arrival,
     envelope,
-    path::{Path, Progress},
+    path::{Path, Progress, Spacing},
 };
 use crate::policy::earliest;
 
@@ -43,6 +43,7 @@ enum Absence {
 pub struct LinkCore {
     pub channels: Channels,
     pub hold: Duration,
+    pub spacing: Spacing,
     role: Role,
     path: Option<Path>,
     /// When the peer stopped answering, or the carrier was lost.
@@ -58,6 +59,7 @@ impl LinkCore {
         Self {
             channels,
             hold,
+            spacing: Spacing::Kept,
             role,
             path: None,
             down_since: Some(now),
@@ -70,7 +72,7 @@ impl LinkCore {
 
     pub fn attach(&mut self, now: Instant, carrier: Carrier, features: Features) {
         self.channels.features = features;
-        self.path = Some(Path::new(now, carrier, features, self.rng.random()));
+        self.path = Some(Path::new(now, carrier, self.spacing, features, self.rng.random()));
         self.channels.resend_all();
         if self.role == Role::Origin {
             self.note_absence(now >= self.quiet_since + AWAY_AFTER);

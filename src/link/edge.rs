@@ -19,6 +19,7 @@ use super::{
     fallback::Fallback,
     greeting::Welcome,
     item::Item,
+    path::Spacing,
 };
 use crate::{
     message::{Acceptance, Opening, Reason, Refusal},
@@ -138,6 +139,7 @@ impl EdgeLink {
         let options = EdgeOptions { pairing: Pairing::Browser, is_on_demand: true, last_run: None };
         let (mut edge, id) = (Self::with_options(now, limits, options, seed), ChannelId(0));
         edge.core.channels.add_opened(now, id);
+        edge.core.spacing = Spacing::Paced;
         // If the carrier dies before the welcome, this is sent on a new link, and is refused there.
         let item = Item::Open(Opening::Stream, None);
         edge.openings.insert(id, PendingOpen { item, made_at: Some(now), waiting_since: now });

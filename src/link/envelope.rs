@@ -22,6 +22,8 @@ pub const WINDOW: u64 = 1024;
 pub const OVERHEAD: usize = 64;
 /// The most by which a parity packet is longer than the longest body in its group.
 pub const PARITY_HEADERS: usize = 22;
+/// The most by which a piece of padding is longer than its zeros.
+pub const PADDING_HEADERS: usize = 3;
 
 /// Set in an envelope's first byte. A greeting has its version there.
 const ENVELOPE: u8 = 0x80;
@@ -43,6 +45,7 @@ const PARITY: u8 = CONTROL + 1;
 /// These two belong to the header, and come before any other piece.
 const REBUILT: u8 = CONTROL + 2;
 const BOTTLENECK: u8 = CONTROL + 3;
+const PADDING: u8 = CONTROL + 4;
 
 /// Names a session within its link. The edge counts them up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -162,6 +165,8 @@ pub enum Piece<'a> {
         limit: u64,
     },
     Parity(Parity<'a>),
+    /// This many zeros, which only make the packet longer.
+    Padding(usize),
 }
 
 /// One parity symbol for a group of packets: bit `n` of `members` stands for packet `first + n`.
@@ -237,6 +242,11 @@ pub fn encode<'a>(
                 out.put_number(parity.members);
                 out.push(parity.index);
                 out.extend_from_slice(parity.symbol);
+            }
+            Piece::Padding(length) => {
+                out.push(PADDING);
+                out.put_number(length as u64);
+                out.resize(out.len() + length, 0);
             }
             Piece::Fragment { channel, sequence, fragment } => {
                 let is_last = pieces.peek().is_none();
@@ -328,6 +338,7 @@ fn read_piece<'a>(reader: &mut Reader<'a>) -> Option<Option<Piece<'a>>> {
                     (content.number()?, content.number()?, content.byte()?);
                 Some(Piece::Parity(Parity { first, members, index, symbol: content.rest() }))
             }
+            PADDING => Some(Piece::Padding(content.rest().len())),
             _ => None,
         });
     }

@@ -25,6 +25,7 @@ use flight::{Packet, State};
 use lag::Lag;
 use parity::ParityDecoder;
 use recovery::{Evidence, Haste, Recovery};
+pub use redundancy::Spacing;
 use redundancy::{Cause, Extra, Original, Redundancy};
 use web_time::Instant;
 
@@ -33,8 +34,8 @@ use super::{
     channel::Arrival,
     channels::{Class, PieceId},
     envelope::{
-        self, Ack, Body, FRAGMENT, Header, LARGEST_PACKET, OVERHEAD, PARITY_HEADERS, Parity, Piece,
-        SMALLEST_PACKET, Urgency,
+        self, Ack, Body, FRAGMENT, Header, LARGEST_PACKET, OVERHEAD, PADDING_HEADERS,
+        PARITY_HEADERS, Parity, Piece, SMALLEST_PACKET, Urgency,
     },
     wire::width,
 };
@@ -105,6 +106,7 @@ struct Draft {
 #[derive(Debug)]
 pub struct Path {
     carrier: Carrier,
+    spacing: Spacing,
     packet_size: usize,
     acks: AckTracker,
     bottleneck: BottleneckMeter,
@@ -127,17 +129,24 @@ pub struct Path {
 }
 
 impl Path {
-    pub fn new(now: Instant, carrier: Carrier, features: Features, seed: u64) -> Self {
+    pub fn new(
+        now: Instant,
+        carrier: Carrier,
+        spacing: Spacing,
+        features: Features,
+        seed: u64,
+    ) -> Self {
         let is_lossy = carrier == Carrier::Udp;
         Self {
             carrier,
+            spacing,
             packet_size: if is_lossy { SMALLEST_PACKET } else { LARGEST_PACKET },
             acks: AckTracker::default(),
             bottleneck: BottleneckMeter::default(),
             decoder: ParityDecoder::default(),
             recovery: Recovery::new(now, carrier, seed),
             congestion: Congestion::new(now),
-            redundancy: Redundancy::new(now, carrier, features),
+            redundancy: Redundancy::new(now, carrier, spacing, features),
             next_number: 0,
             sent_at: now,
             probed_at: now,
@@ -164,9 +173,8 @@ impl Path {
         self.is_peer_behind = header.is_behind;
         self.bottleneck.handle_packet(now, header.number, size, header.is_paired);
         if let Some(rate) = header.bottleneck {
-            let rate = rate.max(SLOWEST_BOTTLENECK) as f64;
+            let rate = self.redundancy.handle_measured(rate.max(SLOWEST_BOTTLENECK) as f64);
             self.congestion.set_bottleneck(rate);
-            self.redundancy.budget.set_bottleneck(rate);
         }
         if let Some(ack) = header.ack.filter(|ack| ack.largest < self.next_number) {
             self.handle_ack(now, &ack, channels);
@@ -202,6 +210,7 @@ impl Path {
                 self.decoder.handle_parity(parity);
                 Arrival::Duplicate
             }
+            Piece::Padding(_) => Arrival::Duplicate,
         });
         arrivals.max().unwrap_or(Arrival::Duplicate)
     }
@@ -428,6 +437,12 @@ impl Path {
                     let draft = Draft { urgency: Urgency::Prompt, ..Draft::default() };
                     return Some(self.seal(now, draft, None, channels).0);
                 }
+                Extra::Full => {
+                    let padding = Piece::Padding(self.room() - PADDING_HEADERS);
+                    let size = self.room();
+                    let draft = Draft { urgency: Urgency::Prompt, size, ..Draft::default() };
+                    return Some(self.seal(now, draft, Some(padding), channels).0);
+                }
                 Extra::Parity { group, index, symbol } => {
                     let parity = Parity {
                         first: group.first,
@@ -441,7 +456,8 @@ impl Path {
                     {
                         continue;
                     }
-                    self.seal(now, Draft { size, ..Draft::default() }, Some(parity), channels)
+                    let draft = Draft { size, ..Draft::default() };
+                    self.seal(now, draft, Some(Piece::Parity(parity)), channels)
                 }
             };
             self.counts.copies += 1;
@@ -497,12 +513,13 @@ impl Path {
         &mut self,
         now: Instant,
         draft: Draft,
-        parity: Option<Parity>,
+        extra: Option<Piece>,
         channels: &mut Channels,
     ) -> (Bytes, Bytes) {
         let Draft { pieces, size, urgency, is_in_group, is_bulk, .. } = draft;
         let number = self.next_number;
-        let is_paired = self.carrier == Carrier::Udp && now < self.sent_at + PAIRED;
+        let stays_apart = self.spacing == Spacing::Kept || matches!(extra, Some(Piece::Padding(_)));
+        let is_paired = self.carrier == Carrier::Udp && stays_apart && now < self.sent_at + PAIRED;
         let mut header = Header {
             number,
             urgency,
@@ -523,8 +540,7 @@ impl Path {
             self.bottleneck.handle_reported();
         }
         let contents = pieces.iter().filter_map(|&id| channels.piece(id));
-        let (bytes, body) =
-            envelope::encode(&header, contents.chain(parity.map(Piece::Parity)), size);
+        let (bytes, body) = envelope::encode(&header, contents.chain(extra), size);
         pieces.iter().for_each(|&id| channels.handle_sent(id, number));
 
         (self.next_number, self.sent_at) = (number + 1, now);

@@ -132,6 +132,10 @@ impl Budget {
         }
     }
 
+    pub fn bottleneck(&self) -> Option<f64> {
+        self.bottleneck
+    }
+
     pub fn is_measured(&self) -> bool {
         self.bottleneck.is_some()
     }

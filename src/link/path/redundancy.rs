@@ -14,7 +14,7 @@ use super::{
 use crate::link::{
     Carrier, Features,
     channels::PieceId,
-    envelope::{OVERHEAD, PARITY_HEADERS},
+    envelope::{OVERHEAD, PARITY_HEADERS, SMALLEST_PACKET},
 };
 
 /// Between copies that are spread out.
@@ -29,6 +29,8 @@ const TRAINS_IN_DOUBT: u8 = 3;
 /// They are at least this far apart, and take no more than this part of the measured rate.
 const TRAIN_GAP: Duration = Duration::from_millis(700);
 const TRAIN_PART: usize = 400;
+/// A paced carrier has no other way to measure, so its trains may take more.
+const PACED_TRAIN_PART: usize = 100;
 /// A packet and all its copies are most often lost to a fade, which the next ones should straddle.
 const RESEND_GAP: Duration = Duration::from_millis(20);
 /// Two such gaps reach most of the way to the next timeout on a usual path.
@@ -49,12 +51,31 @@ const FIRST_PAIRS: u64 = 48;
 const PAIR_PERIOD: u64 = 6;
 const DOUBTED: f64 = 1.5;
 
+/// What a carrier does with packets that it is given back to back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Spacing {
+    /// They leave one by one, and at once.
+    Kept,
+    /// A browser may hold them back, and then merges those that fit into one packet. So copies are
+    /// spread out, and only a full packet, which cannot be merged, measures the path.
+    Paced,
+}
+
 /// A redundant packet that is yet to be sent.
 #[derive(Debug)]
 pub enum Extra {
-    Copy { pieces: Vec<PieceId>, size: usize },
-    Parity { group: Group, index: u8, symbol: Vec<u8> },
+    Copy {
+        pieces: Vec<PieceId>,
+        size: usize,
+    },
+    Parity {
+        group: Group,
+        index: u8,
+        symbol: Vec<u8>,
+    },
     Empty,
+    /// A packet that is padded to the largest size.
+    Full,
 }
 
 /// A packet of small messages that has just been sent.
@@ -90,6 +111,7 @@ struct OpenGroup {
 pub struct Redundancy {
     pub loss: Loss,
     pub budget: Budget,
+    spacing: Spacing,
     features: Features,
     open: Option<OpenGroup>,
     /// By the time at which each is due, and then in the order planned.
@@ -106,11 +128,12 @@ pub struct Redundancy {
 }
 
 impl Redundancy {
-    pub fn new(now: Instant, carrier: Carrier, features: Features) -> Self {
+    pub fn new(now: Instant, carrier: Carrier, spacing: Spacing, features: Features) -> Self {
         let is_lossy = carrier == Carrier::Udp;
         Self {
             loss: Loss::default(),
             budget: Budget::new(now),
+            spacing,
             features: if is_lossy { features } else { Features::NONE },
             open: None,
             extras: BTreeMap::new(),
@@ -132,13 +155,17 @@ impl Redundancy {
         if since_train < TRAIN_GAP || self.budget.is_withheld(now) {
             return;
         }
-        if self.budget.take_doubt() {
+        // A paced carrier's rate is never lowered, so there is no use in measuring a fall.
+        if self.budget.take_doubt() && self.spacing == Spacing::Kept {
             self.trains_left = TRAINS_IN_DOUBT;
         } else if self.trains_left == 0 || !self.wants_another_train(since_train) {
             return;
         }
         self.trains_left -= 1;
         self.train_at = Some(now);
+        if self.spacing == Spacing::Paced {
+            return self.plan(now, Extra::Full);
+        }
         let length = if self.budget.is_measured() { LATER_TRAIN } else { FIRST_TRAIN };
         (0..length).for_each(|_| self.plan(now, Extra::Empty));
     }
@@ -146,9 +173,22 @@ impl Redundancy {
     /// Jitter or a busy host may spread a train out. The rate would then stay too low for long,
     /// since it allows few of the copies that would correct it.
     fn wants_another_train(&self, since_train: Duration) -> bool {
-        let affordable_gap = self.budget.transmission_time(LATER_TRAIN * OVERHEAD * TRAIN_PART);
+        let affordable_gap = self.budget.transmission_time(match self.spacing {
+            Spacing::Kept => LATER_TRAIN * OVERHEAD * TRAIN_PART,
+            Spacing::Paced => SMALLEST_PACKET * PACED_TRAIN_PART,
+        });
         !self.budget.is_measured()
             || self.loss.is_evident() && !self.budget.is_tiny() && since_train >= affordable_gap
+    }
+
+    /// Takes the rate of the bottleneck that the peer has measured, and gives the rate to go by.
+    /// Pacing makes a path look narrower, so there the highest counts. If the path does narrow, the
+    /// queue shows it, and the carrier's own congestion control holds packets back.
+    pub fn handle_measured(&mut self, rate: f64) -> f64 {
+        let least = self.budget.bottleneck().filter(|_| self.spacing == Spacing::Paced);
+        let rate = rate.max(least.unwrap_or(0.0));
+        self.budget.set_bottleneck(rate);
+        rate
     }
 
     /// Takes the fate of each packet, in the order sent.
@@ -258,6 +298,9 @@ impl Redundancy {
     /// How many copies may follow a new packet directly. Those measure the path, and wake neither
     /// end a second time. Spread out, they do better against a burst of loss or a shallow queue.
     fn immediate_copies(&self) -> usize {
+        if self.spacing == Spacing::Paced {
+            return 0;
+        }
         if self.budget.is_roomy() && !self.loss.is_bursty() || self.overflow >= DOUBTED {
             return usize::MAX;
         }
@@ -300,5 +343,48 @@ impl Redundancy {
 
     pub fn discard_all(&mut self) {
         self.extras.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lossy_path(now: Instant, spacing: Spacing) -> Redundancy {
+        let mut redundancy = Redundancy::new(now, Carrier::Udp, spacing, Features::COPIES);
+        redundancy.handle_measured(1e8);
+        for packet in 0..200 {
+            redundancy.handle_fate(now, packet % 10 != 0, false);
+        }
+        redundancy
+    }
+
+    #[test]
+    fn a_paced_carrier_is_measured_with_one_full_packet() {
+        let now = Instant::now();
+        let mut redundancy = Redundancy::new(now, Carrier::Udp, Spacing::Paced, Features::COPIES);
+        redundancy.handle_essential(now, 200);
+        assert!(matches!(redundancy.pop(now), Some(Extra::Full)));
+        assert!(redundancy.due().is_none());
+    }
+
+    #[test]
+    fn only_a_carrier_that_keeps_the_spacing_is_believed_to_have_narrowed() {
+        let now = Instant::now();
+        assert_eq!(lossy_path(now, Spacing::Kept).handle_measured(5e4), 5e4);
+        assert_eq!(lossy_path(now, Spacing::Paced).handle_measured(5e4), 1e8);
+    }
+
+    #[test]
+    fn no_copy_follows_its_original_directly_on_a_paced_carrier() {
+        let now = Instant::now();
+        for (spacing, wait) in [(Spacing::Kept, Duration::ZERO), (Spacing::Paced, COPY_GAP)] {
+            let mut redundancy = lossy_path(now, spacing);
+            let body = Bytes::from_static(&[0; 130]);
+            let original = Original { number: 0, pieces: &[], body, held_up: 1, cause: Cause::New };
+            redundancy.budget.handle_essential(now, 130 + OVERHEAD);
+            redundancy.handle_single(now, original);
+            assert_eq!(redundancy.due(), Some(now + wait), "{spacing:?}");
+        }
     }
 }
