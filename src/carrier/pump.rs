@@ -1,20 +1,18 @@
 //! A link's present carrier and its one timer.
 
 use std::{
-    pin::Pin,
     task::{Context, Poll},
     time::{Duration, Instant},
 };
 
 use ::metrics::{Counter, Gauge};
 use bytes::Bytes;
-use tokio::time::Sleep;
 
 use crate::{
     host::{CarrierIo, Next, Received},
     link::{Carrier, Counts, Report},
     message::{Frame, Message, PeerEvent},
-    net::Peer,
+    net::{Peer, Timer},
     telemetry::metrics,
 };
 
@@ -24,7 +22,7 @@ const RTT_SAMPLING: Duration = Duration::from_secs(1);
 
 pub struct Pump {
     wire: Option<Wire>,
-    timer: Pin<Box<Sleep>>,
+    timer: Timer,
 }
 
 /// A carrier, and its share in the metrics.
@@ -38,7 +36,7 @@ struct Wire {
 
 impl Pump {
     pub fn new() -> Self {
-        Self { wire: None, timer: Box::pin(tokio::time::sleep(Duration::ZERO)) }
+        Self { wire: None, timer: Timer::default() }
     }
 
     pub fn attach(&mut self, carrier: Carrier, peer: Box<dyn Peer>) {
@@ -68,19 +66,9 @@ impl Pump {
             wire.count(now, report);
         }
         match next {
-            Next::At(deadline) if deadline >= now + IMMINENT => self.arm(cx, deadline),
+            Next::At(deadline) if deadline >= now + IMMINENT => self.timer.arm(cx, deadline),
             Next::At(_) | Next::Now => cx.waker().wake_by_ref(),
             Next::Idle | Next::Never => {}
-        }
-    }
-
-    /// Most deadlines move later before they come, so a timer that is set too early is left alone.
-    fn arm(&mut self, cx: &mut Context<'_>, deadline: Instant) {
-        if self.timer.is_elapsed() || deadline < self.timer.deadline().into_std() {
-            self.timer.as_mut().reset(deadline.into());
-        }
-        if self.timer.as_mut().poll(cx).is_ready() {
-            cx.waker().wake_by_ref();
         }
     }
 }

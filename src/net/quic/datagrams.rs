@@ -5,7 +5,6 @@ use std::{
     future::poll_fn,
     io,
     net::SocketAddr,
-    pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
     time::{Duration, Instant},
@@ -15,7 +14,7 @@ use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use quinn_proto::{Connection, ConnectionError, ConnectionHandle, EndpointEvent, Event, StreamId};
-use tokio::time::{Sleep, sleep};
+use tokio::time::sleep;
 
 use super::{
     endpoint::{Endpoint, Registered},
@@ -24,7 +23,7 @@ use super::{
 };
 use crate::{
     message::{Close, Frame, Message, PeerEvent},
-    net::Peer,
+    net::{Peer, Timer},
 };
 
 /// The packets that are taken in without a datagram among them before other tasks get a turn.
@@ -46,7 +45,7 @@ pub struct Datagrams {
     /// `None` once the endpoint has forgotten the connection.
     handle: Option<ConnectionHandle>,
     inbox: Arc<Inbox>,
-    timer: Pin<Box<Sleep>>,
+    timer: Timer,
     /// Whether anything has happened since the connection last had nothing to send.
     may_have_output: bool,
     /// The size of the last datagram that has not been put into a packet yet.
@@ -76,7 +75,7 @@ impl Datagrams {
             endpoint,
             handle: Some(handle),
             inbox,
-            timer: Box::pin(sleep(Duration::ZERO)),
+            timer: Timer::default(),
             may_have_output: true,
             queued: None,
             blocked: None,
@@ -139,7 +138,7 @@ impl Datagrams {
             *self.remote_addr.0.lock() = self.connection.remote_address();
             return Poll::Ready(Ok(()));
         }
-        if self.timer.is_elapsed() {
+        if self.timer.has_fired() {
             let now = Instant::now();
             if self.connection.poll_timeout().is_some_and(|deadline| deadline <= now) {
                 self.connection.handle_timeout(now);
@@ -213,17 +212,6 @@ impl Datagrams {
             });
         }
     }
-
-    /// Most deadlines move later before they come, so a timer that is set too early is left alone.
-    fn arm_timer(&mut self, cx: &mut Context<'_>) {
-        let Some(deadline) = self.connection.poll_timeout() else { return };
-        if self.timer.is_elapsed() || deadline < self.timer.deadline().into_std() {
-            self.timer.as_mut().reset(deadline.into());
-        }
-        if self.timer.poll_unpin(cx).is_ready() {
-            cx.waker().wake_by_ref();
-        }
-    }
 }
 
 impl Peer for Datagrams {
@@ -258,7 +246,9 @@ impl Peer for Datagrams {
             self.blocked = None;
             self.transmit();
         }
-        self.arm_timer(cx);
+        if let Some(deadline) = self.connection.poll_timeout() {
+            self.timer.arm(cx, deadline);
+        }
         Poll::Ready(())
     }
 
