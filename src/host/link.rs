@@ -60,19 +60,21 @@ pub(super) fn receive(end: &mut impl End, io: &mut impl CarrierIo) -> bool {
 
 /// Sends what is due, and says when more will be.
 pub(super) fn transmit(end: &mut impl End, io: &mut impl CarrierIo, now: Instant) -> Next {
-    if io.is_blocked() {
-        return end.poll_timeout().map_or(Next::Idle, |due| Next::At(due.max(now + BLOCKED_TICK)));
-    }
     if let Some(size) = io.datagram_size() {
         end.set_packet_size(size);
     }
     let mut sent = 0;
-    while let Some(packet) = end.poll_transmit(now) {
+    // What the carrier cannot take has to stay in the link, which otherwise cannot tell that it is
+    // behind.
+    while !io.is_blocked() {
+        let Some(packet) = end.poll_transmit(now) else {
+            return end.poll_timeout().map_or(Next::Idle, Next::At);
+        };
         sent += packet.len();
         io.send(packet);
         if sent >= BYTES_OUT {
             return Next::Now;
         }
     }
-    end.poll_timeout().map_or(Next::Idle, Next::At)
+    end.poll_timeout().map_or(Next::Idle, |due| Next::At(due.max(now + BLOCKED_TICK)))
 }
