@@ -78,3 +78,73 @@ pub(super) fn transmit(end: &mut impl End, io: &mut impl CarrierIo, now: Instant
     }
     end.poll_timeout().map_or(Next::Idle, |due| Next::At(due.max(now + BLOCKED_TICK)))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::link::{Channels, Report};
+
+    /// Has this many packets to send.
+    struct Backlog(usize);
+
+    impl End for Backlog {
+        fn channels(&mut self) -> &mut Channels {
+            unreachable!("sending needs no channels")
+        }
+
+        fn handle_packet(&mut self, _: Instant, _: &[u8]) {}
+
+        fn handle_hangup(&mut self, _: Instant) {}
+
+        fn handle_timeout(&mut self, _: Instant) {}
+
+        fn set_packet_size(&mut self, _: usize) {}
+
+        fn poll_transmit(&mut self, _: Instant) -> Option<Bytes> {
+            self.0 = self.0.checked_sub(1)?;
+            Some(Bytes::from_static(b"packet"))
+        }
+
+        fn poll_timeout(&self) -> Option<Instant> {
+            None
+        }
+
+        fn report(&self) -> Option<Report> {
+            None
+        }
+    }
+
+    /// Has room for this many packets.
+    struct Room(usize);
+
+    impl CarrierIo for Room {
+        fn now(&self) -> Instant {
+            Instant::now()
+        }
+
+        fn receive(&mut self) -> Option<Received> {
+            None
+        }
+
+        fn is_blocked(&mut self) -> bool {
+            self.0 == 0
+        }
+
+        fn datagram_size(&mut self) -> Option<usize> {
+            None
+        }
+
+        fn send(&mut self, _: Bytes) {
+            self.0 = self.0.saturating_sub(1);
+        }
+
+        fn hang_up(&mut self) {}
+    }
+
+    #[test]
+    fn what_a_carrier_cannot_take_stays_in_the_link() {
+        let mut backlog = Backlog(10);
+        transmit(&mut backlog, &mut Room(3), Instant::now());
+        assert_eq!(backlog.0, 7);
+    }
+}
