@@ -48,7 +48,7 @@ use crate::{
 };
 
 /// This is far more than probes, scrapers and people need, and few enough to leave players their descriptors.
-const MOST_CONNECTIONS: usize = 256;
+const MAX_CONNECTIONS: usize = 256;
 /// Connections that say nothing must not keep the probes out.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -133,7 +133,7 @@ impl Admin {
     }
 
     async fn accept(self: Arc<Self>, listener: TcpListener) {
-        let permits = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+        let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         // An upgrade drops this future. A scraper or the page then has to connect to the new process.
         let replaced = CancellationToken::new();
         let _guard = replaced.drop_guard_ref();

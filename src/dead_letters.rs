@@ -30,14 +30,14 @@ use crate::{
     limits::{Account, Memory},
     message::{Failure, Outcome, Side},
     net::tls::TlsError,
-    session::{LONGEST_PAYLOAD, Report, Undelivered, Verdict},
+    session::{MAX_PAYLOAD, Report, Undelivered, Verdict},
     telemetry::metrics,
 };
 
 /// This many bytes of letters may wait for the file, and again for the webhook. A small `memory` gets
 /// smaller queues.
 const BACKLOG: usize = 32 << 20;
-const LEAST_BACKLOG: usize = 256 << 10;
+const MIN_BACKLOG: usize = 256 << 10;
 /// Lost messages are counted for this long before their letters are written.
 const TALLY_TIME: Duration = Duration::from_secs(1);
 
@@ -54,7 +54,7 @@ pub struct DeadLetters {
 
 impl DeadLetters {
     pub fn start(settings: &config::Reports, memory: &Arc<Memory>) -> Result<Self, TlsError> {
-        let capacity = (memory.limit() / 16).clamp(LEAST_BACKLOG, BACKLOG);
+        let capacity = (memory.limit() / 16).clamp(MIN_BACKLOG, BACKLOG);
         let (lines, queue) = mpsc::unbounded_channel();
         tokio::spawn(file::write(settings.file.clone(), queue));
         let mut outlets = vec![Outlet::new("file", capacity, [lines.clone(), lines])];
@@ -121,7 +121,7 @@ impl DeadLetters {
                 outcome: lost.outcome,
                 elapsed,
                 tries: (lost.outcome == Outcome::Unknown).into(),
-                payload: self.has_payloads.then(|| &bytes[..bytes.len().min(LONGEST_PAYLOAD)]),
+                payload: self.has_payloads.then(|| &bytes[..bytes.len().min(MAX_PAYLOAD)]),
             };
             self.count(lost.to, letter);
         }

@@ -6,6 +6,7 @@ mod alias;
 mod body;
 #[cfg(feature = "server")]
 mod carriers;
+mod client_stream;
 mod connection;
 mod cors;
 mod dispatch;
@@ -36,7 +37,6 @@ mod summary;
 mod timeout;
 mod to_origin;
 mod tunnel;
-mod watched;
 
 use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 

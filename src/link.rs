@@ -33,7 +33,7 @@ pub use command::Command;
 pub use directory::{Directory, LinkParams};
 pub use edge::{ConnectTimeouts, EdgeLink, EdgeOptions};
 pub use end::End;
-pub use envelope::{ChannelId, SMALLEST_PACKET};
+pub use envelope::{ChannelId, MIN_PACKET};
 pub use greeting::{Features, Hello, Rejection, Secret};
 #[cfg(feature = "server")]
 pub use origin::OriginLink;

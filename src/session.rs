@@ -50,7 +50,7 @@ use web_time::Instant;
 pub use self::{
     acks::EnvelopeFormat,
     action::{
-        Action, Awaited, CallKey, Dialled, DurableMessage, LONGEST_PAYLOAD, OutboxChange, Report,
+        Action, Awaited, CallKey, Dialled, DurableMessage, MAX_PAYLOAD, OutboxChange, Report,
         Undelivered, Verdict,
     },
     rules::{ClientEnvelopes, Issuer, Limits, Matched, Retry, Rules, Sequence, ServerEnvelopes},

@@ -15,7 +15,7 @@ use super::game::{DOWNLOAD_BYTES, Socket};
 use super::wire::{SERVER, Wire};
 
 /// A download that takes longer is rated on the part that has arrived.
-const LONGEST: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Asks for the download, and returns the bytes that arrived and the time they took.
 pub async fn fetch(socket: &mut Socket) -> Result<(f64, Duration)> {
@@ -29,7 +29,7 @@ pub async fn fetch(socket: &mut Socket) -> Result<(f64, Duration)> {
         }
         anyhow::Ok(())
     };
-    tokio::time::timeout(LONGEST, receive).await.unwrap_or(Ok(()))?;
+    tokio::time::timeout(TIMEOUT, receive).await.unwrap_or(Ok(()))?;
     Ok((bytes as f64, began.elapsed()))
 }
 

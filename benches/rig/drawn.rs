@@ -15,9 +15,9 @@ const SEGMENT: usize = 1400;
 const HEADERS: f64 = 70.0;
 const BARE_ACK: f64 = 52.0;
 /// Keeps a trial light enough to run beside others.
-const MOST_PACKETS_A_SECOND: f64 = 400.0;
+const MAX_PACKETS_A_SECOND: f64 = 400.0;
 /// Gives the 99th percentile at least four messages to rest on.
-const FEWEST_MESSAGES_A_SECOND: f64 = 20.0;
+const MIN_MESSAGES_A_SECOND: f64 = 20.0;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Drawn {
@@ -139,7 +139,7 @@ impl Load {
             let hz = [2.0, 5.0, 10.0, 20.0, 30.0, 60.0][dice.random_range(0..6)];
             let messages = f64::from(players) * hz;
             let packets = messages * size.div_ceil(SEGMENT) as f64;
-            if messages >= FEWEST_MESSAGES_A_SECOND && packets <= MOST_PACKETS_A_SECOND {
+            if messages >= MIN_MESSAGES_A_SECOND && packets <= MAX_PACKETS_A_SECOND {
                 return Self { players, hz, size, is_pushed, utilization };
             }
         }

@@ -20,7 +20,7 @@ pub const DOWNLOAD_PATH: &str = "/download";
 pub const DOWNLOAD_BYTES: usize = 20_000_000;
 const DOWNLOAD_PIECE: usize = 50_000;
 /// Below this size there is no room for JSON-RPC, and messages are binary.
-const SMALLEST_JSON: usize = 90;
+const MIN_JSON: usize = 90;
 const START_UP: Duration = Duration::from_secs(30);
 
 /// Names one request, and its reply.
@@ -46,7 +46,7 @@ impl Call {
     /// A request of `size` bytes, filled up from `padding`.
     pub fn request(self, size: usize, padding: &Padding) -> Message {
         let Self { player, id } = self;
-        if size < SMALLEST_JSON {
+        if size < MIN_JSON {
             let mut bytes = [player.to_be_bytes(), id.to_be_bytes()].concat();
             bytes.extend(padding.take(self, size.saturating_sub(8)).bytes());
             return Message::binary(bytes);

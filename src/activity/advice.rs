@@ -10,7 +10,7 @@ use super::{
 use crate::{config, policy::RouteTable, rules::Route};
 
 /// No shorter timeout is suggested, since the slowest replies may not have been seen yet.
-const SHORTEST_TIMEOUT: Duration = Duration::from_secs(10);
+const MIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Advice {
     /// The position of its route among those that were given.
@@ -130,7 +130,7 @@ fn keys(name: &Name, summary: &Summary, route: &Route, settings: &config::Proxy)
     }
     if counts.unanswered > 0 && route.timeout.is_none() {
         let slowest = summary.latency.quantile(0.99).filter(|_| counts.late_replies > 0);
-        let timeout = SHORTEST_TIMEOUT.max(2 * slowest.unwrap_or_default()).as_secs();
+        let timeout = MIN_TIMEOUT.max(2 * slowest.unwrap_or_default()).as_secs();
         keys += &format!("timeout = \"{timeout}s\"  # unanswered: {}\n", counts.unanswered);
     }
     keys
@@ -181,7 +181,7 @@ mod tests {
         for name in messages.into_iter().filter(|name| *name != "own") {
             let name = name.to_ascii_lowercase();
             let (_, route) = advised.rules.routes.find(name.as_bytes(), |_| true).expect(&name);
-            assert!(route.dedup.is_some() && route.timeout == Some(SHORTEST_TIMEOUT));
+            assert!(route.dedup.is_some() && route.timeout == Some(MIN_TIMEOUT));
         }
     }
 }

@@ -8,7 +8,7 @@ use super::history::{Delivery, Entry};
 use crate::{message::CLIENT_TIMEOUT, rules::ConnectionEnd};
 
 /// Past this many, the oldest reply counts as delivered whatever becomes of the connection.
-const MOST_UNCONFIRMED: usize = 16;
+const MAX_UNCONFIRMED: usize = 16;
 /// What an entry takes, with the names in it.
 const ENTRY_BYTES: usize = 512;
 
@@ -66,7 +66,7 @@ impl Connection {
     /// Corrects the entry if the connection fails before the client has confirmed its reply.
     pub fn await_confirmation(&self, entry: Box<Entry>, now: Instant) {
         let mut state = self.0.lock();
-        if state.unconfirmed.len() == MOST_UNCONFIRMED {
+        if state.unconfirmed.len() == MAX_UNCONFIRMED {
             state.unconfirmed.pop_front();
         }
         state.unconfirmed.push_back((now, entry));

@@ -23,8 +23,8 @@ const MEMORY_PART: usize = 32;
 /// It is charged in steps of this size, so that most requests leave the budget alone.
 const CHARGE_STEP: usize = 64 * 1024;
 /// How many requests and routes are remembered for one client.
-const MOST_RUNS: usize = 32;
-const MOST_BURSTS: usize = 8;
+const MAX_RUNS: usize = 32;
+const MAX_BURSTS: usize = 8;
 /// A pause of this length on a route ends a burst.
 const PAUSE: Duration = Duration::from_secs(5);
 /// This many equal requests in quick succession are meant. A player who gets no reply taps more often.
@@ -248,8 +248,8 @@ impl Client {
             is_steady: false,
             doubles: Tally::default(),
         };
-        let oldest = || (0..MOST_BURSTS).min_by_key(|&position| self.bursts[position].last);
-        match position.or_else(|| (self.bursts.len() == MOST_BURSTS).then(oldest)?) {
+        let oldest = || (0..MAX_BURSTS).min_by_key(|&position| self.bursts[position].last);
+        match position.or_else(|| (self.bursts.len() == MAX_BURSTS).then(oldest)?) {
             Some(position) => {
                 self.bursts[position] = burst;
                 position
@@ -264,7 +264,7 @@ impl Client {
     /// The oldest run that has had its answer makes room, if it can have no double any more or the
     /// list is full.
     fn remember(&mut self, run: Run, taps: u8) {
-        let is_full = self.runs.len() >= MOST_RUNS;
+        let is_full = self.runs.len() >= MAX_RUNS;
         match self.runs.iter().position(|(run, _)| run.answer != Answer::Missing) {
             Some(oldest) if is_full || self.runs[oldest].0.double(run.sent).is_none() => {
                 self.runs.remove(oldest);

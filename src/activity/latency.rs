@@ -5,7 +5,7 @@ use std::time::Duration;
 /// Each doubling of the time has four buckets, so a quantile is at most a quarter too high.
 const STEPS: u32 = 4;
 /// The buckets reach from 64 µs to over four minutes.
-const LEAST_MICROS: u64 = 64;
+const MIN_MICROS: u64 = 64;
 const BUCKETS: usize = 88;
 
 #[derive(Clone, Debug)]
@@ -57,15 +57,15 @@ impl Latency {
 }
 
 fn bucket_of(micros: u64) -> usize {
-    let micros = micros.max(LEAST_MICROS);
-    let doublings = micros.ilog2() - LEAST_MICROS.ilog2();
+    let micros = micros.max(MIN_MICROS);
+    let doublings = micros.ilog2() - MIN_MICROS.ilog2();
     let step = (micros >> (micros.ilog2() - STEPS.ilog2())) as u32 - STEPS;
     ((doublings * STEPS + step) as usize).min(BUCKETS - 1)
 }
 
 fn start_of(bucket: usize) -> u64 {
     let (doublings, step) = (bucket as u32 / STEPS, bucket as u32 % STEPS);
-    (LEAST_MICROS << doublings) / u64::from(STEPS) * u64::from(STEPS + step)
+    (MIN_MICROS << doublings) / u64::from(STEPS) * u64::from(STEPS + step)
 }
 
 #[cfg(test)]

@@ -41,7 +41,7 @@ const OPEN_ENDED_KEPT: u64 = 32;
 /// Where replies carry no id, a request keeps its position in their order for this long.
 const ORDERED_WAIT: Duration = Duration::from_secs(60);
 /// Where no rule reads a request, a longer reply is not searched for the mark of an error.
-const LONGEST_ERROR: usize = 8 * 1024;
+const MAX_ERROR_LEN: usize = 8 * 1024;
 
 pub(super) struct Messages {
     activity: Arc<Activity>,
@@ -269,7 +269,7 @@ impl SessionWatcher for Messages {
         if route.login && self.seeks_account {
             self.read_account(reply, codec);
         }
-        let is_read = reply.message.bytes.len() <= LONGEST_ERROR
+        let is_read = reply.message.bytes.len() <= MAX_ERROR_LEN
             || is_guarded(&route)
             || route.rules().observe;
         let is_released = route.release.as_ref().is_some_and(|it| codec.matches(reply, it));

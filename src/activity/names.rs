@@ -4,16 +4,16 @@ use std::borrow::Cow;
 
 use http::Method;
 
-const LONGEST_NAME: usize = 128;
+const MAX_NAME_LEN: usize = 128;
 /// It ends a name that was cut.
 pub const CUT: char = '…';
 
 pub fn of_http(method: &Method, path: &str) -> String {
-    let mut name = String::with_capacity(LONGEST_NAME / 2);
+    let mut name = String::with_capacity(MAX_NAME_LEN / 2);
     name.push_str(method.as_str());
     name.push(' ');
     for segment in path.split('/').filter(|segment| !segment.is_empty()) {
-        if name.len() > LONGEST_NAME {
+        if name.len() > MAX_NAME_LEN {
             break;
         }
         // What follows a semicolon is a parameter, and often a session's id.
@@ -37,7 +37,7 @@ pub fn of_http(method: &Method, path: &str) -> String {
 
 /// Only a topic such as Phoenix's `room:42.buy` holds an id. Other numbers are operation codes.
 pub fn of_message(route: &[u8]) -> Cow<'_, str> {
-    let name = String::from_utf8_lossy(&route[..route.len().min(2 * LONGEST_NAME)]);
+    let name = String::from_utf8_lossy(&route[..route.len().min(2 * MAX_NAME_LEN)]);
     if let Some((topic, rest)) = name.split_once(':')
         && let Some((id, event)) = rest.rsplit_once('.')
         && is_id(id)
@@ -48,10 +48,10 @@ pub fn of_message(route: &[u8]) -> Cow<'_, str> {
 }
 
 fn cut(name: Cow<str>) -> Cow<str> {
-    if name.len() <= LONGEST_NAME {
+    if name.len() <= MAX_NAME_LEN {
         return name;
     }
-    format!("{}{CUT}", &name[..name.floor_char_boundary(LONGEST_NAME)]).into()
+    format!("{}{CUT}", &name[..name.floor_char_boundary(MAX_NAME_LEN)]).into()
 }
 
 fn is_word(text: &str) -> bool {

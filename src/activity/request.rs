@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// A request that is given up sooner was not waited for.
-const SHORTEST_WAIT: Duration = Duration::from_millis(100);
+const MIN_WAIT: Duration = Duration::from_millis(100);
 
 /// What is known of a request when it arrives.
 pub(super) struct Arrival<'a> {
@@ -249,9 +249,7 @@ impl Request {
         let mut figures = self.figures.lock();
         figures.stop_waiting(since);
         figures.counts.unanswered += 1;
-        if has_timed_out
-            || now - sent >= figures.latency.mean().unwrap_or_default().max(SHORTEST_WAIT)
-        {
+        if has_timed_out || now - sent >= figures.latency.mean().unwrap_or_default().max(MIN_WAIT) {
             figures.latency.record(now - sent);
         }
     }

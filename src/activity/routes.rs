@@ -9,14 +9,14 @@ use serde::Serialize;
 use super::figures::{Figures, Summary};
 use crate::limits::{Charge, Memory};
 
-const MOST_ROUTES: usize = 1000;
-const FEWEST_ROUTES: usize = 64;
+const MAX_ROUTES: usize = 1000;
+const MIN_ROUTES: usize = 64;
 /// The table may take one of this many parts of `memory`.
 const MEMORY_PART: usize = 64;
 /// What a row takes, with its name and its place in the table.
 const ROW_BYTES: usize = size_of::<Figures>() + 320;
 /// A segment of a path that has this many values among routes that are otherwise equal is an id.
-const MOST_SIBLINGS: usize = 20;
+const MAX_SIBLINGS: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -119,8 +119,7 @@ impl Routes {
         introducer: Introducer,
         second: u64,
     ) -> SharedFigures {
-        let most =
-            (self.memory.limit() / MEMORY_PART / ROW_BYTES).clamp(FEWEST_ROUTES, MOST_ROUTES);
+        let most = (self.memory.limit() / MEMORY_PART / ROW_BYTES).clamp(MIN_ROUTES, MAX_ROUTES);
         if self.len() >= most {
             self.merge_siblings(second);
             // Many rows go at once, so that a flood of names pays for the sorting only now and then.
@@ -170,7 +169,7 @@ impl Routes {
                 .filter(|(_, row)| !row.is_shared.get())
                 .flat_map(|(name, _)| patterns(name)),
         );
-        let mut crowded: Vec<_> = siblings.into_iter().filter(|it| it.1 >= MOST_SIBLINGS).collect();
+        let mut crowded: Vec<_> = siblings.into_iter().filter(|it| it.1 >= MAX_SIBLINGS).collect();
         crowded.sort_unstable_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
         for (pattern, _) in crowded {
             let is_member = |name: &str, row: &Row| {
@@ -257,7 +256,7 @@ mod tests {
             let table = requests(&mut routes);
             assert_eq!(table.keys().filter(|name| name.contains("real")).count(), 100);
             assert_eq!(table.values().sum::<u64>(), sent + 200);
-            assert!(table.len() <= MOST_ROUTES + 1);
+            assert!(table.len() <= MAX_ROUTES + 1);
             assert_eq!(memory.used(), (table.len() - 1) * ROW_BYTES);
         }
     }

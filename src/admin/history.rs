@@ -23,10 +23,10 @@ use crate::{
 };
 
 /// A token may be as long as the head of a request, and three times that once it is encoded.
-const LONGEST_BODY: usize = 256 * 1024;
+const MAX_BODY: usize = 256 * 1024;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 const USUAL_ROWS: usize = 50;
-const MOST_ROWS: usize = 1000;
+const MAX_ROWS: usize = 1000;
 
 pub async fn search(status: &Status, request: Request<Incoming>) -> Answer {
     let form = read_form(request).await?;
@@ -45,7 +45,7 @@ pub async fn search(status: &Status, request: Request<Incoming>) -> Answer {
         let (time, number) = text.split_once('.')?;
         Some((time.parse::<u64>().ok()?, number.parse::<u64>().ok()?))
     })?;
-    let limit = form.limit()?.unwrap_or(USUAL_ROWS).min(MOST_ROWS);
+    let limit = form.limit()?.unwrap_or(USUAL_ROWS).min(MAX_ROWS);
     let settings: Vec<_> = status.proxies.iter().map(|proxy| proxy.settings()).collect();
     let scopes = status.proxies.iter().filter_map(|proxy| Some(proxy.activity()?.scope));
     let proxies = scopes.zip(settings.iter().map(AsRef::as_ref)).collect();
@@ -82,7 +82,7 @@ async fn read_form(request: Request<Incoming>) -> Answer<Query> {
     if request.uri().query().is_some() {
         return Err(bad("send the parameters as a form in the body, since URLs end up in logs"));
     }
-    let body = Limited::new(request.into_body(), LONGEST_BODY).collect();
+    let body = Limited::new(request.into_body(), MAX_BODY).collect();
     let Ok(Ok(body)) = tokio::time::timeout(BODY_TIMEOUT, body).await else {
         return Err(bad("the body must be a form of at most 256 KiB"));
     };

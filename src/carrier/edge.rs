@@ -55,7 +55,7 @@ struct Handle(Arc<Shared<EdgeLink>>);
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        self.0.prompt(|_| ());
+        self.0.update(|_| ());
     }
 }
 
@@ -102,7 +102,7 @@ impl Edge {
 
     pub fn apply(&self) {
         *self.origins.tls.lock() = self.tls.clone();
-        self.handle.0.prompt(|end| {
+        self.handle.0.update(|end| {
             end.channels().limits = self.limits;
             end.connect_timeouts = self.connect_timeouts;
         });
@@ -126,7 +126,7 @@ impl Edge {
         let is_certified =
             self.tls.as_ref().is_some_and(|tls| tls.client_auth_cert_resolver.has_certs());
         let address = is_certified.then_some(client.address);
-        let id = link.prompt(|end| end.open_for(Instant::now(), opening.clone(), address));
+        let id = link.update(|end| end.open_for(Instant::now(), opening.clone(), address));
         let channel = Channel { link, id };
         let ask = |end: &mut EdgeLink| {
             if end.should_go_direct(Instant::now(), id) {
@@ -160,7 +160,7 @@ impl Edge {
 
     /// Whether the game's URL has no origin just now, so that sessions should connect directly.
     pub fn has_no_origin(&self) -> bool {
-        self.handle.0.prompt(|end| end.has_no_origin(Instant::now()))
+        self.handle.0.update(|end| end.has_no_origin(Instant::now()))
     }
 
     /// Connects to the game's URL as the game itself would.
@@ -169,18 +169,18 @@ impl Edge {
     }
 
     pub fn is_up(&self) -> bool {
-        self.handle.0.prompt(|end| {
+        self.handle.0.update(|end| {
             end.handle_clocks(Instant::now(), wall_clock());
             end.is_up()
         })
     }
 
     pub fn status(&self) -> LinkStatus {
-        self.handle.0.drive(|end| end.status(Instant::now()))
+        self.handle.0.update_in_task(|end| end.status(Instant::now()))
     }
 
     pub fn network_changed(&self) {
-        self.handle.0.prompt(|end| end.handle_network_change(Instant::now()));
+        self.handle.0.update(|end| end.handle_network_change(Instant::now()));
     }
 }
 
@@ -223,8 +223,9 @@ impl Task {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let Self { link, origins, last_run, pump, dials, host, handle } = self;
         let mut io = Io { carrier: Polled { pump, cx }, link, origins, last_run, dials };
-        let (next, report, is_empty) =
-            link.drive(|end| (host.turn(end, &mut io), end.report(), end.channels().is_empty()));
+        let (next, report, is_empty) = link.update_in_task(|end| {
+            (host.turn(end, &mut io), end.report(), end.channels().is_empty())
+        });
         pump.finish(cx, next, report);
         if is_empty && handle.strong_count() == 0 { Poll::Ready(()) } else { Poll::Pending }
     }
@@ -291,6 +292,6 @@ impl EdgeIo for Io<'_, '_> {
 /// After a panic, sessions end with a reason rather than hang.
 impl Drop for Task {
     fn drop(&mut self) {
-        self.link.drive(|end| end.give_up(Instant::now(), Reason::Internal));
+        self.link.update_in_task(|end| end.give_up(Instant::now(), Reason::Internal));
     }
 }

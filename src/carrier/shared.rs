@@ -40,7 +40,7 @@ impl<E: End> Shared<E> {
     }
 
     /// For the link's task: acts on the machine, and wakes the sessions that this concerns.
-    pub fn drive<T>(&self, act: impl FnOnce(&mut E) -> T) -> T {
+    pub fn update_in_task<T>(&self, act: impl FnOnce(&mut E) -> T) -> T {
         let state = &mut *self.0.lock();
         let result = act(&mut state.end);
         while let Some(id) = state.end.channels().poll_woken() {
@@ -50,13 +50,13 @@ impl<E: End> Shared<E> {
     }
 
     /// For anyone else: acts on the machine, and wakes the link's task.
-    pub fn prompt<T>(&self, act: impl FnOnce(&mut E) -> T) -> T {
+    pub fn update<T>(&self, act: impl FnOnce(&mut E) -> T) -> T {
         let state = &mut *self.0.lock();
         state.task.iter().for_each(Waker::wake_by_ref);
         act(&mut state.end)
     }
 
-    /// Makes the calling task the one that [`Shared::prompt`] wakes.
+    /// Makes the calling task the one that [`Shared::update`] wakes.
     pub async fn adopt_task(&self) {
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
         self.0.lock().task = Some(waker);
@@ -102,7 +102,7 @@ impl<E: End + Send> Peer for Channel<E> {
     }
 
     fn send(&mut self, frame: Frame) {
-        self.link.prompt(|end| end.channels().send(Instant::now(), self.id, frame));
+        self.link.update(|end| end.channels().send(Instant::now(), self.id, frame));
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<()> {
@@ -134,6 +134,6 @@ impl<E: End + Send> Peer for Channel<E> {
 impl<E: End> Drop for Channel<E> {
     fn drop(&mut self) {
         self.link.0.lock().sessions.remove(&self.id);
-        self.link.prompt(|end| end.channels().release(self.id));
+        self.link.update(|end| end.channels().release(self.id));
     }
 }

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use super::replica::ReplicaAddress;
 
 const PROBE_EVERY: Duration = Duration::from_secs(1);
-const LONGEST_SILENCE: Duration = Duration::from_secs(4);
+const MAX_SILENCE: Duration = Duration::from_secs(4);
 
 /// Becomes ready once a replica has stopped answering.
 pub type ReplicaLost = Shared<BoxFuture<'static, ()>>;
@@ -43,5 +43,5 @@ async fn probe(replica: ReplicaAddress) {
             Err(_) => {}
         }
     };
-    while timeout(PROBE_EVERY + LONGEST_SILENCE, answer()).await.is_ok() {}
+    while timeout(PROBE_EVERY + MAX_SILENCE, answer()).await.is_ok() {}
 }

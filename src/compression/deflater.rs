@@ -10,13 +10,13 @@ use crate::message::{Compression, DeflateStream, Message, StreamPosition};
 
 const LEVEL: i32 = 6;
 /// zlib has no window of 8 bits. With 9 it refers back at most 250 bytes, which fits in one.
-const SMALLEST_BITS: u8 = 9;
+const MIN_BITS: u8 = 9;
 /// The end of a flush, which RFC 7692 leaves out.
 const FLUSH_MARKER: &[u8] = &[0, 0, 0xff, 0xff];
 /// Loading the dictionary takes most of the time. So a message that its sender did not compress
-/// gets one of this many times its own size, and no less than `SMALLEST_DICTIONARY`.
+/// gets one of this many times its own size, and no less than `MIN_DICTIONARY`.
 const DICTIONARY_RATIO: usize = 8;
-const SMALLEST_DICTIONARY: usize = 2048;
+const MIN_DICTIONARY: usize = 2048;
 /// After this many messages in a row that did not shrink, only one in `PROBE_INTERVAL` is tried.
 const MISSES_BEFORE_PROBING: u32 = 4;
 const PROBE_INTERVAL: u32 = 16;
@@ -84,7 +84,7 @@ impl Deflater {
                     self.misses = self.misses.wrapping_add(1);
                     return None;
                 }
-                let dictionary = (DICTIONARY_RATIO * bytes.len()).max(SMALLEST_DICTIONARY);
+                let dictionary = (DICTIONARY_RATIO * bytes.len()).max(MIN_DICTIONARY);
                 let payload = self.compress(bytes, dictionary);
                 self.misses = if payload.len() < bytes.len() { 0 } else { self.misses + 1 };
                 // It is sent even if it grew by a few bytes, so that the next can refer to it.
@@ -151,9 +151,9 @@ impl Deflater {
             self.restarts = self.restarts.saturating_add(1);
             History::new(self.window.history())
         });
-        let bits = self.window.bits.max(SMALLEST_BITS);
+        let bits = self.window.bits.max(MIN_BITS);
         ZLIB.with_borrow_mut(|states| {
-            let zlib = states[usize::from(bits - SMALLEST_BITS)]
+            let zlib = states[usize::from(bits - MIN_BITS)]
                 .get_or_insert_with(|| Box::new(Deflate::new(LEVEL, false, bits)));
             zlib.reset();
             for part in history.last(dictionary) {

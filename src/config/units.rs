@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::policy::{Backoff, Rate};
 
 /// This limit keeps every deadline far from the end of the clock's range.
-const LONGEST: Duration = Duration::from_secs(366 * 24 * 60 * 60);
+const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 
 /// A number may be quoted, as it is when it comes from the environment.
 #[derive(Deserialize)]
@@ -166,7 +166,7 @@ fn duration(text: &str) -> Result<Duration, String> {
         return Err(format!("the M in `{text}` could be minutes or months: write \"min\""));
     }
     match humantime::parse_duration(&text.to_lowercase()) {
-        Ok(time) if time <= LONGEST => Ok(time),
+        Ok(time) if time <= MAX_DURATION => Ok(time),
         Ok(_) => Err(format!("`{text}` is longer than a year")),
         Err(_) => Err(format!("`{text}` is not a time, such as \"250ms\", \"1.5s\" or \"10min\"")),
     }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::message::{Digest, Outcome};
 
 /// Clients choose routes and ids, so a letter keeps only this many characters of each.
-const LONGEST_NAME: usize = 256;
+const MAX_NAME_LEN: usize = 256;
 
 #[derive(Clone, Copy)]
 pub struct DeadLetter<'a> {
@@ -35,7 +35,7 @@ impl DeadLetter<'_> {
     pub(super) fn to_json(self) -> Value {
         let now = SystemTime::now();
         let time = |at| humantime::format_rfc3339_millis(at).to_string();
-        let cut = |name: &str| name.chars().take(LONGEST_NAME).collect::<String>();
+        let cut = |name: &str| name.chars().take(MAX_NAME_LEN).collect::<String>();
         // A path's parameters are where Java servers put the session id.
         let route = match self.http_label {
             Some(_) => self.route.split('/').map(without_parameters).collect::<Vec<_>>().join("/"),

@@ -13,7 +13,7 @@ use http::HeaderMap;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use super::{summary::LastReply, watched::Watched};
+use super::{client_stream::ClientStream, summary::LastReply};
 use crate::{
     accept::Rejection,
     config,
@@ -129,7 +129,7 @@ impl Connection {
             let is_balancer =
                 !self.client.is_linked() && settings.trusted.contains(self.client.address.ip());
             let (replies, watcher) = (self.replies.clone(), self.watcher.clone());
-            return Box::new(Watched::new(stream, self.client.secure, move |end| {
+            return Box::new(ClientStream::new(stream, self.client.secure, move |end| {
                 let end = if is_balancer { ConnectionEnd::Orderly } else { end };
                 replies.connection_ended(end);
                 if let Some(watcher) = watcher.get() {
@@ -139,7 +139,7 @@ impl Connection {
         }
         // The origin judges by how the streams to it end. Unless they are closed, they abort.
         let pool = self.pool.clone();
-        Box::new(Watched::new(stream, self.client.secure, move |end| {
+        Box::new(ClientStream::new(stream, self.client.secure, move |end| {
             if end == ConnectionEnd::Orderly {
                 pool.close_idle();
             }

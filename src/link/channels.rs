@@ -17,14 +17,14 @@ use super::{
 use crate::message::{Acceptance, Frame, Message, Opening, PeerEvent, Reason, Refusal};
 
 /// Sessions past the cap that may be waiting to hear their refusal. Any more are not answered.
-const MOST_SURPLUS: usize = 1024;
+const MAX_SURPLUS: usize = 1024;
 /// An origin holds this many messages of the largest size for one link...
 const HELD_MESSAGES: usize = 16;
 /// ...and at least this many bytes.
-const LEAST_HELD: usize = 64 * 1024 * 1024;
+const MIN_HELD: usize = 64 * 1024 * 1024;
 
 /// A fragment is not cut shorter than this to fill a packet.
-const LEAST_CUT: usize = 32;
+const MIN_CUT: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
@@ -318,7 +318,7 @@ impl Channels {
             self.admit(now, id);
         }
         let limit = self.limits.message;
-        let most_held = limit.saturating_mul(HELD_MESSAGES).max(LEAST_HELD);
+        let most_held = limit.saturating_mul(HELD_MESSAGES).max(MIN_HELD);
         let is_full = self.seen.is_some() && self.held > most_held;
         let arrival = self.update(id, |channel| {
             // A session that holds nothing is not to blame, and its messages pass.
@@ -334,7 +334,7 @@ impl Channels {
     fn admit(&mut self, now: Instant, id: ChannelId) {
         let mut channel = Channel::new(now, Owner::Awaited);
         channel.is_surplus = self.all.len() - self.surplus >= self.limits.sessions;
-        if !channel.is_surplus || self.surplus < MOST_SURPLUS {
+        if !channel.is_surplus || self.surplus < MAX_SURPLUS {
             self.surplus += usize::from(channel.is_surplus);
             self.unowned += channel.unowned_bytes();
             self.all.insert(id, Box::new(channel));
@@ -372,7 +372,7 @@ impl Channels {
             let next = self.all.get(&id).and_then(|channel| {
                 let is_in_class = class == Class::Bulk || !channel.outbox.is_bulk();
                 let header = piece_size(id, channel.outbox.upcoming(), FRAGMENT) - FRAGMENT;
-                let cut = fill.saturating_sub(header).clamp(LEAST_CUT, FRAGMENT);
+                let cut = fill.saturating_sub(header).clamp(MIN_CUT, FRAGMENT);
                 let (sequence, length) = channel.outbox.peek(cut).filter(|_| is_in_class)?;
                 Some((sequence, length, piece_size(id, sequence, length)))
             });

@@ -18,8 +18,8 @@ use crate::policy::earliest;
 /// A shorter outage, or a change of carrier, is not worth telling the sessions of.
 const AWAY_AFTER: Duration = Duration::from_millis(750);
 /// Well within the 30 s after which a NAT may forget a UDP flow.
-const LONGEST_KEEPALIVE: Duration = Duration::from_secs(15);
-const SHORTEST_KEEPALIVE: Duration = Duration::from_millis(500);
+const MAX_KEEPALIVE: Duration = Duration::from_secs(15);
+const MIN_KEEPALIVE: Duration = Duration::from_millis(500);
 /// When a steady stream of this many packets stops for `LULL`, the edge checks at once: only a
 /// packet from the edge can tell the origin of its new address.
 const STREAK: u32 = 8;
@@ -172,7 +172,7 @@ impl LinkCore {
 
     fn keepalive_at(&self) -> Option<Instant> {
         self.path.as_ref()?;
-        let keepalive = (self.hold / 4).clamp(SHORTEST_KEEPALIVE, LONGEST_KEEPALIVE);
+        let keepalive = (self.hold / 4).clamp(MIN_KEEPALIVE, MAX_KEEPALIVE);
         Some(match self.role {
             Role::Edge if self.streak >= STREAK => self.quiet_since + keepalive.min(LULL),
             Role::Edge => self.quiet_since + keepalive,

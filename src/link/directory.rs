@@ -9,9 +9,9 @@ use crate::message::Digest;
 
 /// How long a link that has ended is remembered, at least. Past this many, the time is cut short.
 const MEMORY: Duration = Duration::from_secs(10);
-const MOST_ENDED: usize = 100_000;
+const MAX_ENDED: usize = 100_000;
 /// An edge waits this long for a link by default.
-const LONGEST_OPENING: Duration = Duration::from_secs(60);
+const MAX_OPENING_TIME: Duration = Duration::from_secs(60);
 
 /// What a new link is made from.
 #[derive(Clone, Copy, Debug)]
@@ -71,7 +71,7 @@ impl<T> Directory<T> {
     pub fn remove(&mut self, now: Instant, name: Digest) {
         self.links.remove(&name);
         let [older, newer] = &mut self.ended;
-        if now >= newer.0 + MEMORY || newer.1.len() >= MOST_ENDED {
+        if now >= newer.0 + MEMORY || newer.1.len() >= MAX_ENDED {
             *older = std::mem::replace(newer, (now, BTreeMap::new()));
         }
         newer.1.entry(name).or_insert(now);
@@ -81,7 +81,7 @@ impl<T> Directory<T> {
     /// edge still waits for has been seen, and each may be sent again.
     pub fn note_released(&mut self, now: Instant, name: Digest) {
         self.remove(now, name);
-        self.ended[1].1.insert(name, now.checked_sub(LONGEST_OPENING).unwrap_or(now));
+        self.ended[1].1.insert(name, now.checked_sub(MAX_OPENING_TIME).unwrap_or(now));
     }
 
     pub fn count(&self) -> usize {

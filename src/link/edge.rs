@@ -27,7 +27,7 @@ use crate::{
 };
 
 /// A turn that comes this much later than it was due shows that the device has slept.
-const SHORTEST_SLEEP: Duration = Duration::from_secs(1);
+const MIN_SLEEP: Duration = Duration::from_secs(1);
 /// Over UDP a hello is repeated until it is answered, at first well within a round trip.
 const HELLOS: Backoff =
     Backoff { first: Duration::from_millis(10), cap: Duration::from_millis(400) };
@@ -53,7 +53,7 @@ pub struct EdgeOptions {
 #[derive(Clone, Copy, Debug)]
 enum Stage {
     Offline,
-    Greeting { carrier: Carrier, patience: Option<Instant>, next: Option<Instant>, sent: u32 },
+    Greeting { carrier: Carrier, wait_until: Option<Instant>, next: Option<Instant>, sent: u32 },
     Attached(Carrier),
 }
 
@@ -242,11 +242,11 @@ impl EdgeLink {
     pub fn handle_clocks(&mut self, now: Instant, wall: Duration) {
         let Some((last, last_wall)) = self.last_turn.replace((now, wall)) else { return };
         let gap = now.saturating_duration_since(last).max(wall.saturating_sub(last_wall));
-        if gap < SHORTEST_SLEEP {
+        if gap < MIN_SLEEP {
             return;
         }
         let due = self.poll_timeout().map_or(now, |due| due.min(now));
-        if gap < due.saturating_duration_since(last) + SHORTEST_SLEEP {
+        if gap < due.saturating_duration_since(last) + MIN_SLEEP {
             return;
         }
         for (&id, opening) in &mut self.openings {
@@ -274,8 +274,8 @@ impl EdgeLink {
         self.dialer.handle_adopted(now, carrier);
         self.core.detach(now);
         self.hello.attempt += 1;
-        let patience = Some(now + GREETING_WAIT);
-        self.stage = Stage::Greeting { carrier, patience, next: Some(now), sent: 0 };
+        let wait_until = Some(now + GREETING_WAIT);
+        self.stage = Stage::Greeting { carrier, wait_until, next: Some(now), sent: 0 };
         self.steer(now);
         true
     }
@@ -393,7 +393,7 @@ impl EdgeLink {
             _ if self.options.is_on_demand && self.core.channels.is_empty() => Need::Nothing,
             Stage::Offline if self.no_origin_until.is_some() && !self.is_bound() => Need::Nothing,
             Stage::Greeting { .. } if self.is_on_pages_first_carrier() => Need::Nothing,
-            Stage::Offline | Stage::Greeting { patience: None, .. } => Need::Any,
+            Stage::Offline | Stage::Greeting { wait_until: None, .. } => Need::Any,
             Stage::Attached(Carrier::Udp) if self.core.channels.is_away() => Need::Spare,
             Stage::Attached(Carrier::Tcp) if self.core.channels.is_away() => Need::Any,
             Stage::Attached(carrier) | Stage::Greeting { carrier, .. } => {
@@ -456,8 +456,8 @@ impl End for EdgeLink {
 
     fn handle_timeout(&mut self, now: Instant) {
         self.core.handle_timeout(now);
-        if let Stage::Greeting { patience, .. } = &mut self.stage {
-            patience.take_if(|until| *until <= now);
+        if let Stage::Greeting { wait_until, .. } = &mut self.stage {
+            wait_until.take_if(|until| *until <= now);
         }
         self.no_origin_until.take_if(|until| *until <= now);
         if self.expires_at().is_some_and(|at| at <= now) {
@@ -493,7 +493,7 @@ impl End for EdgeLink {
 
     fn poll_timeout(&self) -> Option<Instant> {
         let greeting = match self.stage {
-            Stage::Greeting { patience, next, .. } => earliest([patience, next]),
+            Stage::Greeting { wait_until, next, .. } => earliest([wait_until, next]),
             Stage::Offline | Stage::Attached(_) => None,
         };
         earliest([

@@ -21,7 +21,7 @@ pub trait End {
     fn handle_timeout(&mut self, now: Instant);
 
     /// Says how large a packet the present carrier takes, which may change at any time. Until it is
-    /// told, a new datagram carrier is taken to carry [`super::SMALLEST_PACKET`], the least that any may.
+    /// told, a new datagram carrier is taken to carry [`super::MIN_PACKET`], the least that any may.
     fn set_packet_size(&mut self, size: usize);
 
     /// The next packet for the present carrier.

@@ -10,9 +10,9 @@ use super::{
 };
 
 /// Every carrier takes a packet of this size. A browser's datagrams may hold no more.
-pub const SMALLEST_PACKET: usize = 1024;
+pub const MIN_PACKET: usize = 1024;
 /// A TLS record's worth. No carrier is sent a larger packet.
-pub const LARGEST_PACKET: usize = 16_000;
+pub const MAX_PACKET: usize = 16_000;
 /// A fragment and its headers fit the smallest packet, so it can be resent on any later carrier.
 pub const FRAGMENT: usize = 1000;
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use web_time::Instant;
 
-use super::{Carrier, envelope::LARGEST_PACKET, path::Progress};
+use super::{Carrier, envelope::MAX_PACKET, path::Progress};
 use crate::policy::Backoff;
 
 /// Rates are measured over at least this long.
@@ -90,7 +90,7 @@ impl Fallback {
             (State::Comparing { udp_rate, until }, Carrier::Tcp) => {
                 // TCP delivers in lumps, so the last two packets may have come early.
                 let (since, bytes) = *self.span.get_or_insert((now, progress.bytes));
-                let delivered = progress.bytes.saturating_sub(bytes + 2 * LARGEST_PACKET as u64);
+                let delivered = progress.bytes.saturating_sub(bytes + 2 * MAX_PACKET as u64);
                 let is_faster =
                     delivered as f64 > udp_rate * FASTER * (now - since).max(SPAN).as_secs_f64();
                 match (is_faster, now >= until, progress.is_behind) {

@@ -34,8 +34,8 @@ use super::{
     channel::Arrival,
     channels::{Class, PieceId},
     envelope::{
-        self, Ack, Body, FRAGMENT, Header, LARGEST_PACKET, OVERHEAD, PADDING_HEADERS,
-        PARITY_HEADERS, Parity, Piece, SMALLEST_PACKET, Urgency,
+        self, Ack, Body, FRAGMENT, Header, MAX_PACKET, MIN_PACKET, OVERHEAD, PADDING_HEADERS,
+        PARITY_HEADERS, Parity, Piece, Urgency,
     },
     wire::width,
 };
@@ -55,7 +55,7 @@ const STALLED_PROBE_GAP: Duration = Duration::from_millis(800);
 /// Probes take no more than this part of the bottleneck, since a long queue looks like an outage.
 const PROBE_PART: usize = 128;
 /// The most that a narrow path adds to a timeout.
-const LONGEST_SLACK: Duration = Duration::from_millis(60);
+const MAX_SLACK: Duration = Duration::from_millis(60);
 /// A probe carries a lost fragment up to this size, which then arrives a round trip sooner.
 const PROBE_PAYLOAD: usize = 400;
 /// A packet that is sent within this time of the last one follows it directly.
@@ -140,7 +140,7 @@ impl Path {
         Self {
             carrier,
             spacing,
-            packet_size: if is_lossy { SMALLEST_PACKET } else { LARGEST_PACKET },
+            packet_size: if is_lossy { MIN_PACKET } else { MAX_PACKET },
             acks: AckTracker::default(),
             bottleneck: BottleneckMeter::default(),
             decoder: ParityDecoder::default(),
@@ -250,7 +250,7 @@ impl Path {
             Haste::Eager
         } else {
             // Another player's message, of about the size of this one's, may be ahead in the queue.
-            Haste::Cautious { slack: budget.burst_time().min(LONGEST_SLACK) }
+            Haste::Cautious { slack: budget.burst_time().min(MAX_SLACK) }
         };
         self.recovery.handle_timeout(now, |packet, evidence| {
             let is_ping = packet.urgency == Urgency::Immediate && evidence == Evidence::Timeout;
@@ -569,7 +569,7 @@ impl Path {
     }
 
     pub fn set_packet_size(&mut self, size: usize) {
-        self.packet_size = size.clamp(SMALLEST_PACKET, LARGEST_PACKET);
+        self.packet_size = size.clamp(MIN_PACKET, MAX_PACKET);
     }
 
     /// Asks the peer for a sign of life.

@@ -4,9 +4,9 @@
 use std::time::Duration;
 
 /// Numbers stay far enough below `u64::MAX` that adding to one cannot overflow.
-const LARGEST_NUMBER: u64 = 1 << 62;
+const MAX_NUMBER: u64 = 1 << 62;
 /// About 35 years, which any clock can be advanced by.
-const LONGEST_MILLIS: u64 = 1 << 40;
+const MAX_MILLIS: u64 = 1 << 40;
 
 /// Reads fields from the front of a slice. `None` means that the input is malformed.
 #[derive(Clone)]
@@ -39,11 +39,11 @@ impl<'a> Reader<'a> {
     }
 
     pub fn number(&mut self) -> Option<u64> {
-        u64::try_from(self.bits()?).ok().filter(|&number| number <= LARGEST_NUMBER)
+        u64::try_from(self.bits()?).ok().filter(|&number| number <= MAX_NUMBER)
     }
 
     pub fn duration(&mut self) -> Option<Duration> {
-        Some(Duration::from_millis(self.number()?.min(LONGEST_MILLIS)))
+        Some(Duration::from_millis(self.number()?.min(MAX_MILLIS)))
     }
 
     pub fn counted(&mut self) -> Option<&'a [u8]> {
@@ -91,7 +91,7 @@ impl Writer for Vec<u8> {
 
     fn put_duration(&mut self, duration: Duration) {
         let rounded = (duration.as_micros() + 500) / 1000;
-        self.put_number(rounded.min(LONGEST_MILLIS.into()));
+        self.put_number(rounded.min(MAX_MILLIS.into()));
     }
 
     fn put_counted(&mut self, bytes: &[u8]) {

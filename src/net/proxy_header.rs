@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 /// The client's address, and the one that it dialled.
 pub type Addresses = (SocketAddr, SocketAddr);
 
-const LONGEST_V1: usize = 107;
+const MAX_V1_LEN: usize = 107;
 
 /// Reads a header of either version, and not a byte more. A balancer's own connections, such as
 /// health checks, name no addresses.
@@ -19,7 +19,7 @@ pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Option<Ad
     let mut header = vec![0; v1::PROTOCOL_PREFIX.len()];
     stream.read_exact(&mut header).await?;
     if header == v1::PROTOCOL_PREFIX.as_bytes() {
-        while !header.ends_with(b"\r\n") && header.len() < LONGEST_V1 {
+        while !header.ends_with(b"\r\n") && header.len() < MAX_V1_LEN {
             header.push(stream.read_u8().await?);
         }
         return Ok(match v1::Header::try_from(&header[..]).map_err(io::Error::other)?.addresses {

@@ -30,7 +30,7 @@ const READS_PER_TURN: usize = 4;
 /// A second frame before a flush suggests more, so the output grows to this in one step.
 const BURST: usize = 4 * 1024;
 /// A dropped socket is outside the memory budget, so it may keep no more than its last words.
-const LONGEST_LINGERING_OUTPUT: usize = 2 * BURST;
+const MAX_LINGERING_OUTPUT: usize = 2 * BURST;
 
 thread_local! {
     /// Where every socket of this thread reads to.
@@ -229,7 +229,7 @@ impl<F: Framing> Drop for Socket<F> {
         if ended || self.output.state == Writing::Failed {
             return;
         }
-        if orderly && self.output.bytes.capacity() <= LONGEST_LINGERING_OUTPUT {
+        if orderly && self.output.bytes.capacity() <= MAX_LINGERING_OUTPUT {
             finish_in_background(linger(stream, mem::take(&mut self.output)));
         } else if F::ENDS_WITH_STREAM {
             stream.reset_on_drop();

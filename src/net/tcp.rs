@@ -15,7 +15,7 @@ const KEEPALIVE: TcpKeepalive =
 /// As long for a client that takes none of the data sent to it, when no probes go out. The kernel
 /// alone would resend for a quarter of an hour, and wait on a full window for ever.
 #[cfg(target_os = "linux")]
-const LONGEST_UNACKED: Duration = Duration::from_secs(150);
+const MAX_UNACKED_TIME: Duration = Duration::from_secs(150);
 
 /// The same number on every Unix. The standard library has no error kind for it.
 const EBADF: i32 = 9;
@@ -40,7 +40,7 @@ pub async fn bind(host: &str, port: u16) -> io::Result<TcpListener> {
     socket.set_reuse_address(cfg!(unix))?;
     // Accepted sockets inherit it.
     #[cfg(target_os = "linux")]
-    socket.set_tcp_user_timeout(Some(LONGEST_UNACKED))?;
+    socket.set_tcp_user_timeout(Some(MAX_UNACKED_TIME))?;
     socket.set_nonblocking(true)?;
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
@@ -146,6 +146,6 @@ mod tests {
         let listener = bind("127.0.0.1", 0).await.unwrap();
         let _client = connect(listener.local_addr().unwrap()).await.unwrap();
         let (accepted, _) = accept(&listener).await;
-        assert_eq!(SockRef::from(&accepted).tcp_user_timeout().unwrap(), Some(LONGEST_UNACKED));
+        assert_eq!(SockRef::from(&accepted).tcp_user_timeout().unwrap(), Some(MAX_UNACKED_TIME));
     }
 }

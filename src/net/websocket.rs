@@ -35,7 +35,7 @@ use crate::{
 };
 
 /// Ample for an upgrade that only sidecars ask for.
-const LONGEST_HEAD: usize = 16 * 1024;
+const MAX_HEAD: usize = 16 * 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub enum UpgradeError {
@@ -141,7 +141,7 @@ pub async fn accept_with(
         };
         std::future::ready(response.map(|()| Body::default())).boxed()
     };
-    let inbound = Inbound::accept(stream, LONGEST_HEAD, None, respond).await;
+    let inbound = Inbound::accept(stream, MAX_HEAD, None, respond).await;
     let mut inbound = inbound.map_err(|error| UpgradeError::Failed(error.into()))?;
     let result = poll_fn(|cx| inbound.poll(cx)).await;
     inbound.close(result);

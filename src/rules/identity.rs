@@ -117,7 +117,7 @@ impl Identity {
                     return source.player(secret.as_bytes());
                 }
                 Some(Value::Raw(secret))
-                    if source.verifier.is_none() && secret.len() >= SHORTEST_RAW =>
+                    if source.verifier.is_none() && secret.len() >= MIN_RAW_LEN =>
                 {
                     return Some(Digest::of([b"bytes", &secret[..]]));
                 }
@@ -215,7 +215,7 @@ const BLANKS: &[&str] = &[
     "token",
 ];
 /// Shorter raw values are empty containers and the like, not secrets.
-const SHORTEST_RAW: usize = 8;
+const MIN_RAW_LEN: usize = 8;
 
 /// Whether a secret is only a placeholder, by itself or behind a scheme such as `Token`.
 pub(super) fn is_blank(secret: &[u8]) -> bool {

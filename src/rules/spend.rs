@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use crate::{message::Cause, protocol::Value};
 
 /// Longer values are no balances.
-const LONGEST_VALUE: usize = 256;
+const MAX_VALUE_LEN: usize = 256;
 
 /// Named values for the template of an error.
 pub(super) type Details = Vec<(&'static str, Value)>;
@@ -97,5 +97,5 @@ fn is_same(a: &Value, b: &Value) -> bool {
 }
 
 fn is_short(value: &Value) -> bool {
-    value.to_bytes().len() <= LONGEST_VALUE
+    value.to_bytes().len() <= MAX_VALUE_LEN
 }

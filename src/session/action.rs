@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// A report holds at most this much of a message, since every pending request keeps its own copy.
-pub const LONGEST_PAYLOAD: usize = 4096;
+pub const MAX_PAYLOAD: usize = 4096;
 
 #[derive(Debug)]
 pub enum Action {

@@ -6,7 +6,7 @@ use rand::{SeedableRng, rngs::SmallRng};
 use web_time::Instant;
 
 use super::{
-    action::{Action, LONGEST_PAYLOAD},
+    action::{Action, MAX_PAYLOAD},
     closing::Closing,
     origin_terms::OriginTerms,
     part::HAS_RULES,
@@ -123,8 +123,7 @@ impl Context {
 
     /// The part of a message that the report of its failure would carry.
     pub fn excerpt(&self, message: &Message) -> Option<Box<[u8]>> {
-        self.reports_payloads
-            .then(|| message.bytes[..message.bytes.len().min(LONGEST_PAYLOAD)].into())
+        self.reports_payloads.then(|| message.bytes[..message.bytes.len().min(MAX_PAYLOAD)].into())
     }
 
     /// Whether the origin tells duplicates by their ids, so that this edge must not change any.

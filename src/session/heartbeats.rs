@@ -17,9 +17,9 @@ use crate::{
 /// No protocol lets this many heartbeats go unanswered before it hangs up.
 const MAX_OUTSTANDING: usize = 16;
 /// Two heartbeats closer than this came in a burst, and say nothing about the interval.
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
+const MIN_INTERVAL: Duration = Duration::from_millis(50);
 /// A handshake may announce any interval, even one that overflows the clock.
-const LONGEST_INTERVAL: Duration = Duration::from_secs(24 * 3600);
+const MAX_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 /// A client that is there answers a heartbeat sooner than this.
 const ANSWER_TIME: Duration = Duration::from_secs(2);
 
@@ -191,7 +191,7 @@ impl Heartbeats {
         // A preset declares its protocol's default, which a game may have shortened.
         let declared = cx.codec.heartbeat(of)?.interval;
         let interval = declared.into_iter().chain(self.game[of].observed_interval).min()?;
-        Some(interval.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL))
+        Some(interval.clamp(MIN_INTERVAL, MAX_INTERVAL))
     }
 
     pub fn deadline(&self, cx: &Context) -> Option<Instant> {
@@ -248,7 +248,7 @@ impl Heartbeats {
 impl Sender {
     fn observe(&mut self, now: Instant) {
         let gap = now.saturating_duration_since(self.last_sent);
-        if self.is_steady && gap >= SHORTEST_INTERVAL {
+        if self.is_steady && gap >= MIN_INTERVAL {
             self.observed_interval = Some(gap);
         }
         self.last_sent = now;

@@ -19,7 +19,7 @@ use crate::{
 
 /// How long messages wait behind a login that has no timeout. The client's own heartbeats wait
 /// too, so this is less than servers bear. A later answer still counts.
-const LONGEST_LOGIN: Duration = Duration::from_secs(10);
+const MAX_LOGIN_WAIT: Duration = Duration::from_secs(10);
 /// The most timed-out logins that are followed. A client reconnects before it has tried as many.
 const MAX_OVERDUE: usize = 8;
 
@@ -76,7 +76,7 @@ impl Login {
             route: Matched::fallback(&cx.rules),
             namespace: None,
             call: None,
-            until: cx.now + LONGEST_LOGIN,
+            until: cx.now + MAX_LOGIN_WAIT,
         });
         Some(Self {
             is_by_route,
@@ -117,7 +117,7 @@ impl Login {
             self.overdue.clear();
             self.has_lost_track = true;
         }
-        let until = cx.now + route.timeout.unwrap_or(LONGEST_LOGIN);
+        let until = cx.now + route.timeout.unwrap_or(MAX_LOGIN_WAIT);
         let namespace = cx.codec.scope(packet);
         self.attempt = Some(Attempt { player, route, namespace, call, until });
     }

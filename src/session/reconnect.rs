@@ -31,7 +31,7 @@ const RESTART_CODES: [u16; 2] = [1001, 1012];
 /// A drop this soon after the player's login on another connection is taken for a kick.
 const KICK_DELAY: Duration = Duration::from_secs(10);
 /// A kick can overtake the acceptance of the upgrade that caused it, so no dial comes sooner.
-const SHORTEST_BACKOFF: Duration = Duration::from_millis(50);
+const MIN_BACKOFF: Duration = Duration::from_millis(50);
 
 #[derive(Debug)]
 pub(super) struct Reconnect {
@@ -247,7 +247,7 @@ impl Reconnect {
 impl Outage {
     fn back_off(&mut self, cx: &mut Context) {
         let wait = cx.rules.retry.backoff.full_jitter(self.tries, &mut cx.rng);
-        self.state = State::BackingOff { until: cx.now + wait.max(SHORTEST_BACKOFF) };
+        self.state = State::BackingOff { until: cx.now + wait.max(MIN_BACKOFF) };
         self.tries += 1;
     }
 }

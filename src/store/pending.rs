@@ -10,7 +10,7 @@ use crate::{
 /// What a settlement's task and its held claim take, beside the reply.
 const OVERHEAD: usize = 2048;
 /// The smallest budget, which has room for one reply of the largest size that is kept by default.
-const LEAST: usize = 48 << 20;
+const MIN_BYTES: usize = 48 << 20;
 
 /// Waiting writes count against `memory`, and have a budget of a quarter of it, so that an outage
 /// of the store leaves room for the traffic that needs no store.
@@ -21,7 +21,7 @@ pub struct PendingWrites {
 
 impl PendingWrites {
     pub fn new(process: &Arc<Memory>) -> Self {
-        Self { process: process.clone(), own: Memory::new(LEAST.max(process.limit() / 4)) }
+        Self { process: process.clone(), own: Memory::new(MIN_BYTES.max(process.limit() / 4)) }
     }
 
     /// Whether a client may make a claim, which will have to be settled.

@@ -21,7 +21,7 @@ const ENTRIES_KEPT: usize = 50_000;
 /// A player or session that adds more entries than this in that time goes to the second list.
 const ALLOWANCE: (u64, Duration) = (1000, Duration::from_secs(60));
 /// Clients choose their ids, so longer ones are cut.
-const LONGEST_ID: usize = 96;
+const MAX_ID_LEN: usize = 96;
 
 /// The journal keeps nothing until the admin port opens it.
 #[derive(Default)]
@@ -105,8 +105,8 @@ impl Journal {
         }
         let Some(entries) = self.entries.get() else { return };
         let mut entry = entry();
-        if let Some(id) = entry.id.as_mut().filter(|id| id.len() > LONGEST_ID) {
-            *id = id[..id.floor_char_boundary(LONGEST_ID)].to_owned();
+        if let Some(id) = entry.id.as_mut().filter(|id| id.len() > MAX_ID_LEN) {
+            *id = id[..id.floor_char_boundary(MAX_ID_LEN)].to_owned();
         }
         if traced {
             entry.log();

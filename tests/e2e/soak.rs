@@ -19,7 +19,7 @@ const RULES: &str = "
     ]";
 const PLAYERS: usize = 12;
 /// Enough rounds to meet each fault in each quarter of the run.
-const FEWEST_ROUNDS: usize = 6 * FAULTS.len();
+const MIN_ROUNDS: usize = 6 * FAULTS.len();
 /// Each with how far it may rise and still be flat.
 const GAUGES: [(&str, usize); 4] = [
     ("the origin's memory", 1 << 20),
@@ -42,7 +42,7 @@ async fn memory_and_descriptors_stay_flat() {
     let end = Instant::now() + length.unwrap_or(Duration::ZERO);
     let rig = Rig::start(Mode::Quic, RULES).await;
     let (mut samples, mut next_block) = (Vec::new(), Instant::now());
-    while samples.len() < FEWEST_ROUNDS || Instant::now() < end {
+    while samples.len() < MIN_ROUNDS || Instant::now() < end {
         let blocks_udp = Instant::now() >= next_block;
         rig.network.block_udp(blocks_udp);
         play_round(&rig, samples.len()).await;

@@ -27,7 +27,7 @@ use crate::{for_each_seed, seeds::tell};
 
 const PLAYERS: usize = 4;
 const PURCHASES: usize = 25;
-const MOST_TRIES: usize = 6;
+const MAX_TRIES: usize = 6;
 const ROUTES: &str = "route = [
     { match = 'POST /key', rate = '1/2s', release = { '/code' = 7 } },
     { match = 'POST /field', dedup = { by = 'field', field = '/order', window = '1h', ignore = '/try' } },
@@ -405,7 +405,7 @@ impl World {
         if !was_awaited || state.open_copies > 0 {
             return;
         }
-        if !state.is_confirmed && state.tries < MOST_TRIES {
+        if !state.is_confirmed && state.tries < MAX_TRIES {
             (state.open_copies, state.is_double_tap) = (1, false);
             return self.after(2..30_000, Event::Send { purchase });
         }

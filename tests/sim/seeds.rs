@@ -10,7 +10,7 @@ use std::{
 };
 
 /// Enough to tell one fault from several.
-const MOST_FAILURES: usize = 20;
+const MAX_FAILURES: usize = 20;
 
 pub static IS_REPLAY: LazyLock<bool> = LazyLock::new(|| seeds(0).count() == 1);
 
@@ -28,7 +28,7 @@ pub fn for_each_seed(usual_count: u64, test: impl Fn(u64) + Sync) {
     let (untried, failed) = (Mutex::new(seeds(usual_count)), Mutex::new(Vec::new()));
     let next = || untried.lock().unwrap().next();
     let work = || {
-        while let Some(seed) = next().filter(|_| failed.lock().unwrap().len() < MOST_FAILURES) {
+        while let Some(seed) = next().filter(|_| failed.lock().unwrap().len() < MAX_FAILURES) {
             if catch_unwind(AssertUnwindSafe(|| test(seed))).is_err() {
                 println!("that was SIM_SEED={seed}");
                 failed.lock().unwrap().push(seed);

@@ -3,11 +3,11 @@
 import { openNative } from "./native.js";
 
 /** A WebSocket that holds this much is not keeping up, and the link keeps its packets back. */
-const MOST_BUFFERED = 64 * 1024;
+const MAX_BUFFERED = 64 * 1024;
 /** Browsers queue a single datagram each way by default, which spaces out bursts or drops them. */
-const MOST_RECEIVED = 1024;
+const MAX_RECEIVED = 1024;
 /** With this many waiting, the browser's own congestion control is holding them back. */
-const MOST_UNSENT = 16;
+const MAX_UNSENT = 16;
 const HASH_BYTES = 32;
 
 export interface Carrier {
@@ -51,7 +51,7 @@ export class WebSocketCarrier implements Carrier {
   }
 
   get isBlocked(): boolean {
-    return this.#socket.bufferedAmount > MOST_BUFFERED;
+    return this.#socket.bufferedAmount > MAX_BUFFERED;
   }
 
   send(packet: Uint8Array<ArrayBuffer>): void {
@@ -96,8 +96,8 @@ export class WebTransportCarrier implements Carrier {
     await this.#transport.ready;
     if (this.#isClosed) return;
     const datagrams: Datagrams = this.#transport.datagrams;
-    datagrams.incomingHighWaterMark = MOST_RECEIVED;
-    datagrams.outgoingHighWaterMark = MOST_UNSENT;
+    datagrams.incomingHighWaterMark = MAX_RECEIVED;
+    datagrams.outgoingHighWaterMark = MAX_UNSENT;
     this.#writer = (datagrams.createWritable?.() ?? datagrams.writable).getWriter();
     const reader = datagrams.readable.getReader();
     events.opened(this);

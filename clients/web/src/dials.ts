@@ -9,7 +9,7 @@ import type { Carrier } from "./carriers.js";
 const STEADY_SYNS_MS = 5150;
 /** Firefox goes on trying abandoned connections, and makes no new one while it has six of those. */
 const FIREFOX_REDIAL_MS = 12_000;
-const SHORTEST_HANDSHAKE_MS = 700;
+const MIN_HANDSHAKE_MS = 700;
 /** TCP, TLS and the upgrade take up to this many round trips. */
 const HANDSHAKE_ROUND_TRIPS = 4;
 
@@ -63,7 +63,7 @@ export class WebSocketDials {
     const ended = new AbortController();
     this.#turn = { dial, carrier: dial.open(), ended };
 
-    const handshake = Math.max(SHORTEST_HANDSHAKE_MS, HANDSHAKE_ROUND_TRIPS * dial.roundTrip());
+    const handshake = Math.max(MIN_HANDSHAKE_MS, HANDSHAKE_ROUND_TRIPS * dial.roundTrip());
     const next = () => ended.signal.aborted || this.redial();
     setTimeout(next, canProbe ? FIREFOX_REDIAL_MS : STEADY_SYNS_MS + handshake);
     if (canProbe) {
@@ -86,7 +86,7 @@ async function untilAnswered(url: string, patience: number, signal: AbortSignal)
 
 /** Chromium gives a handshake this long. Firefox waits for longer, but hardly sends any more. */
 const WEB_TRANSPORT_HANDSHAKE_MS = 4000;
-const LONGEST_WEB_TRANSPORT_GAP_MS = 120_000;
+const MAX_WEB_TRANSPORT_GAP_MS = 120_000;
 
 /**
  * One link's WebTransport dial. In Chromium, each failure doubles the delay of all the page's dials
@@ -110,7 +110,7 @@ export class WebTransportDial {
     this.#carrier = this.#open();
     this.#hasTriedInOutage = isInOutage;
     this.#notBefore = now + this.#gap;
-    this.#gap = Math.min(2 * this.#gap, LONGEST_WEB_TRANSPORT_GAP_MS);
+    this.#gap = Math.min(2 * this.#gap, MAX_WEB_TRANSPORT_GAP_MS);
   }
 
   /** The dial's connection is closed, unless it is the one to `keep`. */

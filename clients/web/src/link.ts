@@ -14,7 +14,7 @@ const FIRST_CARRIER_MS = 9000;
 /** How an origin answers that question. */
 const ORIGIN_STATUS = 202;
 /** A longer timer would overflow, and fire at once. */
-const LONGEST_TIMER_MS = 3_600_000;
+const MAX_TIMER_MS = 3_600_000;
 
 const encoder = new TextEncoder();
 let loading: Promise<Wasm> | undefined;
@@ -270,7 +270,7 @@ export class LinkTransport implements Transport {
     // A timer that is set from a timer's own task is held to at least 4 ms.
     const next = () => this.#queueTurnAsTask();
     if (wait === 0) next();
-    else this.#timer = setTimeout(next, Math.min(Math.ceil(wait), LONGEST_TIMER_MS));
+    else this.#timer = setTimeout(next, Math.min(Math.ceil(wait), MAX_TIMER_MS));
   }
 
   #dial(edge: Edge): void {

@@ -28,7 +28,7 @@ declare global {
 export const DIRECT = Symbol("direct");
 
 const [CONNECTING, OPEN, CLOSING, CLOSED] = [0, 1, 2, 3] as const;
-const LONGEST_REASON = 123;
+const MAX_REASON = 123;
 const TOKEN = /^[\w!#$%&'*+.^`|~-]+$/;
 /** Where no origin was found, sockets do not look for one again for this long. */
 const NO_ORIGIN_MS = 30_000;
@@ -160,8 +160,8 @@ export class TideoverWebSocket extends EventTarget {
       throw new DOMException("A close code is 1000, or from 3000 to 4999.", "InvalidAccessError");
     }
     const text = reason === undefined ? "" : String(reason);
-    if (sizeOf(text) > LONGEST_REASON) {
-      throw new DOMException(`A close reason has at most ${LONGEST_REASON} bytes.`, "SyntaxError");
+    if (sizeOf(text) > MAX_REASON) {
+      throw new DOMException(`A close reason has at most ${MAX_REASON} bytes.`, "SyntaxError");
     }
     const before = this.#readyState;
     if (before === CLOSING || before === CLOSED) return;

@@ -10,7 +10,7 @@ use super::{
 use crate::{limits::network, message::Digest};
 
 /// Clients choose their ids, so longer ones are cut.
-const LONGEST_ID: usize = 48;
+const MAX_ID_LEN: usize = 48;
 
 #[derive(Clone)]
 pub struct Entry {
@@ -35,7 +35,7 @@ impl Entry {
             number: history.next_number(),
             time: unix_millis(SystemTime::now()),
             route: name.into(),
-            id: id.map(|id| id[..id.floor_char_boundary(LONGEST_ID)].into()),
+            id: id.map(|id| id[..id.floor_char_boundary(MAX_ID_LEN)].into()),
             content: None,
             fate: Fate::Unknown,
             delivery: Delivery::NoReply,

@@ -12,8 +12,8 @@ use super::row::Row;
 use crate::message::Digest;
 
 pub const ROWS_IN_PAGE: usize = 32;
-pub const MOST_PAGES: usize = 128;
-pub const MOST_LISTED: usize = 1024;
+pub const MAX_PAGES: usize = 128;
+pub const MAX_LISTED: usize = 1024;
 
 /// The hashes by which a request can be searched for.
 #[derive(

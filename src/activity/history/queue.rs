@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 use foldhash::HashMap;
 
 use super::{
-    layout::{MOST_PAGES, ROWS_IN_PAGE, Span, Stream},
+    layout::{MAX_PAGES, ROWS_IN_PAGE, Span, Stream},
     row::Row,
 };
 use crate::limits::{Charge, Memory};
@@ -63,7 +63,7 @@ impl Queue {
         let Some(batch) = self.batches.get_mut(stream) else { return };
         if !batch.rows.contains_key(&row.number) {
             let is_full =
-                batch.bytes >= limit / STREAM_PART || batch.rows.len() >= MOST_PAGES * ROWS_IN_PAGE;
+                batch.bytes >= limit / STREAM_PART || batch.rows.len() >= MAX_PAGES * ROWS_IN_PAGE;
             if is_full || self.bytes >= limit {
                 batch.lost = Span::join(batch.lost, span);
                 return;

@@ -22,7 +22,7 @@ use crate::{
 
 const LOADS_AT_ONCE: usize = 32;
 /// One search reads this many pages, the newest first.
-const MOST_PAGES_READ: usize = 512;
+const MAX_PAGES_READ: usize = 512;
 
 pub struct Query<'a> {
     /// A token, an account id, or a player's hash.
@@ -104,8 +104,8 @@ async fn read(
         pages.extend(wanted.map(|(position, &(page, times))| (stream, position, page, times)));
     }
     pages.sort_unstable_by_key(|(.., times)| Reverse(times.1));
-    found.gaps.extend(pages.get(MOST_PAGES_READ).map(|(.., times)| Gap::Unread(times.1)));
-    pages.truncate(MOST_PAGES_READ);
+    found.gaps.extend(pages.get(MAX_PAGES_READ).map(|(.., times)| Gap::Unread(times.1)));
+    pages.truncate(MAX_PAGES_READ);
     // A row's later version is in a later page, or in the head.
     pages.sort_unstable_by_key(|&(stream, position, ..)| (stream, position));
     let keys = pages.iter().map(|&(stream, _, page, _)| streams[stream].1.page_key(page)).collect();

@@ -12,7 +12,7 @@ use super::{
 };
 
 /// The summary names this many routes.
-const MOST_ROUTES: usize = 10;
+const MAX_ROUTES: usize = 10;
 
 pub fn describe_fate(row: &Row) -> String {
     let status = row.status.map(|status| format!(" (HTTP {status})")).unwrap_or_default();
@@ -106,10 +106,10 @@ pub fn summarize<'a>(rows: impl Iterator<Item = &'a Row>, gaps: &[Gap]) -> Vec<S
     let mut lines: Vec<_> =
         routes.iter().map(|(route, rows)| summarize_route(route, rows, gaps)).collect();
     lines.sort_by_key(|(warning, _)| warning.is_none());
-    let left_out = lines.len().saturating_sub(MOST_ROUTES);
+    let left_out = lines.len().saturating_sub(MAX_ROUTES);
     let joined =
         |(warning, counts): (Option<String>, String)| counts + &warning.unwrap_or_default();
-    let mut lines: Vec<_> = lines.into_iter().take(MOST_ROUTES).map(joined).collect();
+    let mut lines: Vec<_> = lines.into_iter().take(MAX_ROUTES).map(joined).collect();
     if left_out > 0 {
         lines.push(format!("More routes are in the rows below: {left_out}."));
     }

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::{
     layout::{
-        Head, Index, Ledger, Listing, MOST_LISTED, MOST_PAGES, ROWS_IN_PAGE, Span, Stream,
+        Head, Index, Ledger, Listing, MAX_LISTED, MAX_PAGES, ROWS_IN_PAGE, Span, Stream,
         unix_millis,
     },
     queue::{Batch, Queue},
@@ -36,7 +36,7 @@ const OVERHEAD: usize = 200;
 const LEDGER_EVERY: Duration = Duration::from_secs(1);
 /// The ledger counts bytes in this many slices of the retention.
 const SLICES: u64 = 32;
-const MOST_LOST_SPANS: usize = 64;
+const MAX_LOST_SPANS: usize = 64;
 /// Losses that are at most this many milliseconds apart are noted as one.
 const LOST_TOGETHER: u64 = 10_000;
 
@@ -159,7 +159,7 @@ impl Writer {
                 self.store.swap(stream.page_key(*page), None, Some(value), ttl).await?;
             }
             let surplus: Vec<_> =
-                head.pages.drain(..head.pages.len().saturating_sub(MOST_PAGES)).collect();
+                head.pages.drain(..head.pages.len().saturating_sub(MAX_PAGES)).collect();
             head.lost = surplus.iter().map(|(_, span)| *span).chain(head.lost).reduce(Span::and);
             let new = json::encode(&head);
             let growth = growth(&stored, &new, page_bytes);
@@ -284,7 +284,7 @@ fn enter(index: &mut Index, listing: Listing, oldest_kept: u64) {
         Some(known) => known.span = known.span.and(listing.span),
         None => index.streams.push(listing),
     }
-    if index.streams.len() > MOST_LISTED {
+    if index.streams.len() > MAX_LISTED {
         let mut sources = BTreeMap::<u16, (usize, usize)>::new();
         for (position, listing) in index.streams.iter().enumerate() {
             let (count, last) = sources.entry(listing.source).or_default();
@@ -301,7 +301,7 @@ fn note_loss(spans: &mut Vec<Span>, lost: Span) {
         Some(last) if lost.0 <= last.1 + LOST_TOGETHER => *last = last.and(lost),
         _ => spans.push(lost),
     }
-    if spans.len() > MOST_LOST_SPANS {
+    if spans.len() > MAX_LOST_SPANS {
         let oldest = spans.remove(0);
         spans[0] = spans[0].and(oldest);
     }
@@ -319,12 +319,12 @@ mod tests {
             enter(&mut index, Listing { labels, route: "buy".into(), span: Span(5, 9), source }, 0);
         };
         list(1, 66);
-        for made_up in 0..MOST_LISTED as u64 + 10 {
+        for made_up in 0..MAX_LISTED as u64 + 10 {
             list(100 + made_up, 66);
         }
         list(2, 7);
         let players = index.streams.iter().filter_map(|it| it.labels.player);
         assert_eq!(players.filter(|player| *player < 100).collect::<Vec<_>>(), [1, 2]);
-        assert_eq!((index.streams.len(), index.lost), (MOST_LISTED, Some(Span(5, 9))));
+        assert_eq!((index.streams.len(), index.lost), (MAX_LISTED, Some(Span(5, 9))));
     }
 }

@@ -71,7 +71,7 @@ impl Origins {
         preferred: Option<SocketAddr>,
         link: &Shared<EdgeLink>,
     ) -> Dialled {
-        let (host, port, tls) = match link.prompt(|end| end.announcement().cloned()) {
+        let (host, port, tls) = match link.update(|end| end.announcement().cloned()) {
             Some(udp) => {
                 let host = if udp.host.is_empty() { endpoint.host.clone() } else { udp.host };
                 (host, udp.port, Arc::new(quic::pinned_to(udp.hashes)))
@@ -96,11 +96,11 @@ impl Origins {
             let started = Instant::now();
             let socket = tcp::connect(address).await?;
             let round_trip = started.elapsed();
-            link.prompt(|end| end.handle_tcp_answered(Instant::now()));
+            link.update(|end| end.handle_tcp_answered(Instant::now()));
             let stream = self.secure(endpoint, socket).await?;
             let upgrade = upgrade(stream, endpoint);
             let (is_bound, has_met_origin) =
-                link.prompt(|end| (end.is_bound(), end.announcement().is_some()));
+                link.update(|end| (end.is_bound(), end.announcement().is_some()));
             if endpoint.scheme == Scheme::Link || is_bound {
                 return upgrade.await;
             }

@@ -46,6 +46,6 @@ impl NewChannel {
     }
 
     fn answer(&self, verdict: Result<Acceptance, Refusal>) {
-        self.0.link.prompt(|end| end.answer(self.0.id, verdict));
+        self.0.link.update(|end| end.answer(self.0.id, verdict));
     }
 }

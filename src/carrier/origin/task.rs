@@ -106,9 +106,9 @@ impl Task {
             }
         }
         let mut io = Io { carrier: Polled { pump: &mut self.pump, cx }, link: &mut self.resources };
-        let (next, report, is_empty) = self
-            .link
-            .drive(|end| (self.host.turn(end, &mut io), end.report(), end.channels().is_empty()));
+        let (next, report, is_empty) = self.link.update_in_task(|end| {
+            (self.host.turn(end, &mut io), end.report(), end.channels().is_empty())
+        });
         self.pump.finish(cx, next, report);
         if !self.pump.is_attached() {
             self.permit = None;
@@ -133,14 +133,17 @@ impl Task {
         let (address, is_certified) = (remote.client.address, remote.is_certified);
         let max_sessions = if is_certified { limits.sessions } else { limits.sessions_per_link };
         let edge = EdgeInfo { address, is_certified, max_sessions };
-        if self.link.drive(|end| self.host.greet(end, (&hello, carrier), edge, Instant::now())) {
+        if self
+            .link
+            .update_in_task(|end| self.host.greet(end, (&hello, carrier), edge, Instant::now()))
+        {
             let link = self.resources.name;
             tracing::debug!(%link, %address, carrier = carrier.label(), "an edge is linked");
             self.pump.attach(carrier, peer);
             self.resources.remote = Some(remote);
             self.permit = Some(permit);
             if let Some(session) = first_session {
-                let id = self.link.drive(|end| end.add_first_session(Instant::now()));
+                let id = self.link.update_in_task(|end| end.add_first_session(Instant::now()));
                 (session.start)(NewChannel(Channel { link: self.link.clone(), id }));
             }
         }
@@ -148,7 +151,7 @@ impl Task {
 
     fn end(&mut self, cx: &mut Context<'_>, reason: Reason) {
         let mut io = Io { carrier: Polled { pump: &mut self.pump, cx }, link: &mut self.resources };
-        self.link.drive(|end| self.host.end(end, reason, &mut io));
+        self.link.update_in_task(|end| self.host.end(end, reason, &mut io));
     }
 }
 

@@ -17,7 +17,7 @@ use super::script::{
 
 const RECONNECT_DELAY: Duration = Duration::from_millis(300);
 /// Nothing is called lost before this long after the start, however slow the machine.
-const LONGEST_GAME: Duration = Duration::from_secs(60);
+const MAX_GAME_TIME: Duration = Duration::from_secs(60);
 
 pub type Socket = WebSocketStream<TcpStream>;
 
@@ -77,7 +77,7 @@ impl Player {
                 socket = self.reconnect().await;
             }
         };
-        let _ = tokio::time::timeout(LONGEST_GAME, game).await;
+        let _ = tokio::time::timeout(MAX_GAME_TIME, game).await;
         Complaints {
             unanswered: self.abandoned + self.pending.len(),
             pushes_lost: TICKS as usize - self.updates.len(),

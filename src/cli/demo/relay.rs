@@ -23,7 +23,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 /// Streams move in pieces of about a packet, so that a fault can strike in mid-message.
 const SEGMENT: usize = 1448;
-const LARGEST_DATAGRAM: usize = 65_535;
+const MAX_DATAGRAM: usize = 65_535;
 
 /// The relay stops when it is dropped.
 pub struct Relay {
@@ -218,7 +218,7 @@ impl Network {
 
     async fn relay_datagrams(self: Arc<Self>, front: Arc<UdpSocket>) -> io::Result<()> {
         let mut flows = HashMap::<SocketAddr, Flow>::new();
-        let mut datagram = vec![0; LARGEST_DATAGRAM];
+        let mut datagram = vec![0; MAX_DATAGRAM];
         loop {
             let (length, client) = front.recv_from(&mut datagram).await?;
             let now = self.now();
@@ -240,7 +240,7 @@ impl Network {
         client: SocketAddr,
         born: Conditions,
     ) -> io::Result<()> {
-        let mut datagram = vec![0; LARGEST_DATAGRAM];
+        let mut datagram = vec![0; MAX_DATAGRAM];
         loop {
             let length = back.recv(&mut datagram).await?;
             self.deliver(&datagram[..length], &front, client, born).await;

@@ -30,8 +30,8 @@ use crate::{
 };
 
 /// While fetches succeed, a key that its issuer has withdrawn is trusted for up to this long.
-const LONGEST_REFRESH: Duration = Duration::from_secs(300);
-const SHORTEST_REFRESH: Duration = Duration::from_secs(5);
+const MAX_REFRESH: Duration = Duration::from_secs(300);
+const MIN_REFRESH: Duration = Duration::from_secs(5);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
 /// Any client can name a key that does not exist, and so cause a fetch.
 const FETCHES_FOR_TOKENS: Rate = Rate { count: 6, period: Duration::from_secs(30) };
@@ -134,7 +134,7 @@ impl Shared {
                     self.state.send_modify(|state| {
                         (state.is_fetching, state.has_failed) = (false, true);
                     });
-                    SHORTEST_REFRESH
+                    MIN_REFRESH
                 }
             };
             tokio::select! {
@@ -164,7 +164,7 @@ impl Shared {
 fn lifetime(headers: &HeaderMap) -> Duration {
     let max_age =
         tokens(headers, CACHE_CONTROL).find_map(|it| it.strip_prefix("max-age=")?.parse().ok());
-    max_age.map_or(LONGEST_REFRESH, Duration::from_secs).clamp(SHORTEST_REFRESH, LONGEST_REFRESH)
+    max_age.map_or(MAX_REFRESH, Duration::from_secs).clamp(MIN_REFRESH, MAX_REFRESH)
 }
 
 impl fmt::Debug for RemoteKeys {

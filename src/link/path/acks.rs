@@ -14,7 +14,7 @@ const LAZY: Duration = Urgency::Lazy.ack_delay();
 /// Between an ack and its repeat.
 const REPEAT: Duration = Duration::from_millis(3);
 /// A stream of packets is acked after this many, to keep its sender's window turning.
-const MOST_UNACKED: u32 = 6;
+const MAX_UNACKED: u32 = 6;
 
 /// How often one end sends something of its own, on which an ack can ride.
 #[derive(Debug, Default)]
@@ -74,7 +74,7 @@ impl AckTracker {
         };
         self.is_repeated |= header.is_in_group;
         self.unacked += 1;
-        let due = if self.unacked >= MOST_UNACKED { now } else { now + urgency.ack_delay() };
+        let due = if self.unacked >= MAX_UNACKED { now } else { now + urgency.ack_delay() };
         self.due = Some(self.due.map_or(due, |earlier| earlier.min(due)));
     }
 

@@ -15,7 +15,7 @@ use web_time::Instant;
 
 use super::{
     load::Load,
-    loss::{LossRise, MOST_REDUNDANCY, Verdict},
+    loss::{LossRise, MAX_REDUNDANCY, Verdict},
     queue::Queue,
 };
 
@@ -29,11 +29,11 @@ const TINY_PART: f64 = 1.0 / 600.0;
 /// A link counts as that small for this long, since jitter makes the measured rate dip.
 const TINY_SPAN: Duration = Duration::from_secs(2);
 /// Redundancy never takes a link beyond this part of the bottleneck...
-const LARGEST_PART: f64 = 0.5;
+const MAX_PART: f64 = 0.5;
 /// ...except for this share, whose packets measure the bottleneck again.
 const MEASURING_SHARE: f64 = 0.02;
 /// Enough for the most redundancy, and for prompt acks and copies of resends beside it.
-const LARGEST_SHARE: f64 = MOST_REDUNDANCY + 1.0;
+const MAX_SHARE: f64 = MAX_REDUNDANCY + 1.0;
 /// A shallow queue overflows before it shows in the round trip. So growth also has a ceiling, which
 /// starts at this share or this part of the bottleneck...
 const FIRST_CEILING: f64 = 0.04;
@@ -61,7 +61,7 @@ const PEAK_SPAN: Duration = Duration::from_secs(10);
 const STEEP_FALL: f64 = 3.0;
 /// The wait after the first setback. Each further one doubles it, and halves the growth.
 const FIRST_WAIT: Duration = Duration::from_millis(500);
-const MOST_SETBACKS: u32 = 6;
+const MAX_SETBACKS: u32 = 6;
 /// One setback is forgotten after each such time without another.
 const CALM: Duration = Duration::from_secs(15);
 
@@ -227,7 +227,7 @@ impl Budget {
     /// The path is full. That is a setback if redundancy may be the cause.
     fn handle_full(&mut self, now: Instant) {
         if now >= self.resumes_at && self.is_spending(now) {
-            self.setbacks = (self.setbacks + 1).min(MOST_SETBACKS);
+            self.setbacks = (self.setbacks + 1).min(MAX_SETBACKS);
             self.is_in_doubt |= self.share_within(FREE_PART, self.load()) > Some(0.0);
             self.suspend(now + FIRST_WAIT * (1 << (self.setbacks - 1)));
         } else {
@@ -294,13 +294,13 @@ impl Budget {
     }
 
     fn proven_share(&self) -> f64 {
-        let largest = self.share_within(LARGEST_PART, self.load()).unwrap_or(LARGEST_SHARE);
+        let largest = self.share_within(MAX_PART, self.load()).unwrap_or(MAX_SHARE);
         (self.free_share() * self.recovery + self.tried_share.min(self.ceiling())).min(largest)
     }
 
     fn free_share(&self) -> f64 {
         if self.is_tiny && self.setbacks == 0 {
-            return LARGEST_SHARE;
+            return MAX_SHARE;
         }
         let part = FREE_PART / f64::from(1 << self.setbacks.min(2));
         if self.is_policed {
@@ -313,12 +313,12 @@ impl Budget {
     /// The most that the tried share may be.
     fn ceiling(&self) -> f64 {
         let part = self.bottleneck.unwrap_or(0.0) * FIRST_CEILING_PART / self.load();
-        (self.trust * part.clamp(FIRST_CEILING, 1.0)).min(LARGEST_SHARE)
+        (self.trust * part.clamp(FIRST_CEILING, 1.0)).min(MAX_SHARE)
     }
 
     /// The share with which `load` would fill this part of the bottleneck.
     fn share_within(&self, part: f64, load: f64) -> Option<f64> {
-        Some((part * self.bottleneck? / load - 1.0).clamp(0.0, LARGEST_SHARE))
+        Some((part * self.bottleneck? / load - 1.0).clamp(0.0, MAX_SHARE))
     }
 
     /// Whether the bottleneck is so fast that this link barely matters to it.

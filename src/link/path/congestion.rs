@@ -15,14 +15,14 @@ use web_time::Instant;
 use super::rtt::Rtt;
 use crate::link::{
     channels::Class,
-    envelope::{OVERHEAD, SMALLEST_PACKET, Urgency},
+    envelope::{MIN_PACKET, OVERHEAD, Urgency},
 };
 
-const PACKET: f64 = (SMALLEST_PACKET + OVERHEAD) as f64;
+const PACKET: f64 = (MIN_PACKET + OVERHEAD) as f64;
 /// Lets a message of 16 KiB leave at once.
 const FIRST_WINDOW: f64 = 18.0 * PACKET;
-const LEAST_WINDOW: f64 = 3.0 * PACKET;
-const LARGEST_WINDOW: f64 = 4.0 * 1024.0 * 1024.0;
+const MIN_WINDOW: f64 = 3.0 * PACKET;
+const MAX_WINDOW: f64 = 4.0 * 1024.0 * 1024.0;
 /// Small messages may go this far past the window and the pacer, so as not to wait for bulk data.
 const LIGHT_HEADROOM: f64 = 1.5 * PACKET;
 /// Allows for delayed acks and late timers.
@@ -30,7 +30,7 @@ const SLACK: Duration = Duration::from_millis(10);
 /// The pacer pauses for at least this long, so that packets leave in batches, which is cheaper.
 const PAUSE: Duration = Duration::from_millis(2);
 /// On a short path the round trip is mostly the time that the hosts take to get round to a packet.
-const LEAST_SPAN: Duration = Duration::from_millis(20);
+const MIN_SPAN: Duration = Duration::from_millis(20);
 /// The pacing gain of each round: probe, drain what that queued, then cruise.
 const CYCLE: [f64; 8] = [1.25, 0.9, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0];
 const DRAIN: usize = 1;
@@ -40,7 +40,7 @@ const YIELD: f64 = 0.8;
 /// next bursts, and each delivered one speeds them up again.
 const BURST_CUT: f64 = 0.85;
 const BURST_REGROWTH: f64 = 1.01;
-const LEAST_BURST_GAIN: f64 = 0.125;
+const MIN_BURST_GAIN: f64 = 0.125;
 
 /// The state of delivery when a packet was sent. Its ack then gives a rate.
 #[derive(Clone, Copy, Debug)]
@@ -176,7 +176,7 @@ impl Congestion {
     }
 
     pub fn handle_lost(&mut self, packets: i32, rtt: &Rtt) {
-        self.burst_gain = (self.burst_gain * BURST_CUT.powi(packets)).max(LEAST_BURST_GAIN);
+        self.burst_gain = (self.burst_gain * BURST_CUT.powi(packets)).max(MIN_BURST_GAIN);
         // This link's own window allows a short queue, and a random loss may fall behind that.
         self.has_overflowed |= rtt.queue.is_likely() && rtt.queue.is_deep();
     }
@@ -229,8 +229,8 @@ impl Congestion {
             (Phase::Cycle(DRAIN), _) => floor.mul_f64(0.9) + jitter,
             (Phase::Cycle(_), _) => roomy(1.3),
         };
-        let least = if self.is_measured { LEAST_WINDOW } else { FIRST_WINDOW };
-        (self.rate(rtt) * span.max(LEAST_SPAN).as_secs_f64()).clamp(least, LARGEST_WINDOW)
+        let least = if self.is_measured { MIN_WINDOW } else { FIRST_WINDOW };
+        (self.rate(rtt) * span.max(MIN_SPAN).as_secs_f64()).clamp(least, MAX_WINDOW)
     }
 
     fn pacing_rate(&self, rtt: &Rtt) -> f64 {

@@ -8,7 +8,7 @@ use super::congestion::Stamp;
 use crate::link::{channels::PieceId, envelope::Urgency, shrink_if_drained};
 
 /// Past this many, packets that are not in flight are forgotten early.
-const MOST_KEPT: usize = 1024;
+const MAX_KEPT: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -125,7 +125,7 @@ impl Flight {
 
     /// Whether it holds so many packets that only those which the window allows may be added.
     pub fn is_crowded(&self) -> bool {
-        self.packets.len() > MOST_KEPT
+        self.packets.len() > MAX_KEPT
     }
 
     pub fn newest_acked(&self) -> Option<u64> {

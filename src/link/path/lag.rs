@@ -15,7 +15,7 @@ const ROUND_TRIPS: u32 = 8;
 const BLOCKED_PACKETS: u32 = 5;
 const BLOCKED_TIME: Duration = Duration::from_millis(500);
 /// ...or while it loses this share of all packets.
-const MOST_LOSS: f64 = 0.4;
+const MAX_LOSS: f64 = 0.4;
 
 /// Lost packets, since the last that arrived and was as large as any of them.
 #[derive(Clone, Copy, Debug)]
@@ -60,7 +60,7 @@ impl Lag {
         let is_blocked = self.blockage.is_some_and(|blockage| {
             blockage.packets >= BLOCKED_PACKETS && now >= blockage.since + BLOCKED_TIME
         });
-        self.is_behind = is_backlogged || is_blocked || loss > MOST_LOSS;
+        self.is_behind = is_backlogged || is_blocked || loss > MAX_LOSS;
     }
 
     pub fn is_behind(&self) -> bool {

@@ -10,7 +10,7 @@ const BURST_SPAN: f64 = 2.0;
 /// Packets that are closer together than this belong to one burst.
 const BURST_GAP: Duration = Duration::from_millis(5);
 /// On a shorter path, the round trip is mostly the time that the hosts take.
-const SHORTEST_ROUND_TRIP: Duration = Duration::from_millis(20);
+const MIN_ROUND_TRIP: Duration = Duration::from_millis(20);
 
 #[derive(Debug)]
 pub struct Load {
@@ -24,7 +24,7 @@ pub struct Load {
 
 impl Load {
     pub fn new(now: Instant) -> Self {
-        let round_trip = SHORTEST_ROUND_TRIP;
+        let round_trip = MIN_ROUND_TRIP;
         Self { mean: 0.0, burst: 0.0, largest_burst: 0.0, recorded_at: now, round_trip }
     }
 
@@ -39,7 +39,7 @@ impl Load {
     }
 
     pub fn set_round_trip(&mut self, round_trip: Duration) {
-        self.round_trip = round_trip.max(SHORTEST_ROUND_TRIP);
+        self.round_trip = round_trip.max(MIN_ROUND_TRIP);
     }
 
     /// In bytes a second, and never zero.

@@ -4,7 +4,7 @@
 /// one in a hundred that would show in the 99th percentile.
 const RESIDUAL: f64 = 0.002;
 /// The most redundant packets for each original one.
-pub const MOST_REDUNDANCY: f64 = 3.0;
+pub const MAX_REDUNDANCY: f64 = 3.0;
 /// Until this many packets have been counted, the path is taken to be lossy. So connecting is quick,
 /// and a lossy path is usually found out before a message has gone unprotected.
 const YOUNG: f64 = 24.0;
@@ -85,7 +85,7 @@ impl Loss {
         // `exactly` is the chance that the group needs just `extra` more packets to be complete.
         let mut exactly = (1.0 - loss).powi(originals as i32);
         let (mut failing, mut extra) = (1.0 - exactly, 0.0);
-        while extra < MOST_REDUNDANCY * originals as f64 {
+        while extra < MAX_REDUNDANCY * originals as f64 {
             exactly *= loss * (originals as f64 + extra) / (extra + 1.0);
             if failing - exactly <= residual {
                 return extra + ((failing - residual) / exactly).max(0.0);

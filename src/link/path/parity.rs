@@ -17,14 +17,14 @@ use crate::link::{Features, envelope::Parity};
 const IS_BUILT: bool = Features::ALL.contains(Features::PARITY);
 
 /// The most packets in a group, and the most parity packets for one.
-pub const LARGEST_GROUP: usize = 16;
+pub const MAX_GROUP: usize = 16;
 /// A longer body is in no group.
-pub const LONGEST_BODY: usize = 1400;
+pub const MAX_BODY: usize = 1400;
 /// A group's packets have numbers within this distance of its first.
 pub const WIDEST_GROUP: u64 = 28;
 const LENGTH: usize = size_of::<u16>();
 /// The receiver keeps at most this many bodies, and none that is this many packets old.
-const MOST_KEPT: usize = 24;
+const MAX_KEPT: usize = 24;
 const OLDEST_KEPT: u64 = 64;
 
 /// A parity symbol, after its index.
@@ -82,8 +82,8 @@ pub struct ParityDecoder {
 impl ParityDecoder {
     /// Keeps the body of a packet that belongs to a group.
     pub fn handle_member(&mut self, number: u64, body: &[u8]) {
-        if number >= self.floor && body.len() <= LONGEST_BODY && self.body(number).is_none() {
-            if self.bodies.len() == MOST_KEPT {
+        if number >= self.floor && body.len() <= MAX_BODY && self.body(number).is_none() {
+            if self.bodies.len() == MAX_KEPT {
                 self.bodies.pop_front();
             }
             self.bodies.push_back((number, body.into()));
@@ -94,9 +94,9 @@ impl ParityDecoder {
 
     pub fn handle_parity(&mut self, Parity { first, members, index, symbol }: Parity) {
         let (group, index) = (Group { first, members }, usize::from(index));
-        let is_valid = (1..=LARGEST_GROUP).contains(&group.numbers().count())
-            && (LENGTH..=LENGTH + LONGEST_BODY).contains(&symbol.len())
-            && index < LARGEST_GROUP;
+        let is_valid = (1..=MAX_GROUP).contains(&group.numbers().count())
+            && (LENGTH..=LENGTH + MAX_BODY).contains(&symbol.len())
+            && index < MAX_GROUP;
         if !is_valid || first < self.floor {
             return;
         }

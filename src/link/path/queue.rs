@@ -13,9 +13,9 @@ const PERIOD: Duration = Duration::from_secs(5);
 /// While the base is held, it rises by this much in a period at most.
 const CREEP: Duration = Duration::from_millis(1);
 /// A shorter queue is not told from noise.
-const LEAST_QUEUE: Duration = Duration::from_millis(10);
+const MIN_QUEUE: Duration = Duration::from_millis(10);
 /// Delay that is gone again after this many samples was a spike, and is remembered for this long.
-const LONGEST_SPIKE: u8 = 2;
+const MAX_SPIKE: u8 = 2;
 const SPIKE_MEMORY: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug)]
@@ -91,7 +91,7 @@ impl Queue {
             self.evidence = self.excess.div_duration_f64(margin);
             self.high_samples = self.high_samples.saturating_add(1);
         } else {
-            if (1..=LONGEST_SPIKE).contains(&self.high_samples) {
+            if (1..=MAX_SPIKE).contains(&self.high_samples) {
                 self.spiked_at = Some(now);
             }
             (self.evidence, self.high_samples) = (0.0, 0);
@@ -116,7 +116,7 @@ impl Queue {
     fn margin(&self) -> Duration {
         let (base, dip) = (self.base(), self.base().saturating_sub(self.floor()));
         let noise = (self.jitter * 2).max(dip * 3 / 2).min(base);
-        LEAST_QUEUE.max(base / 6).max(noise)
+        MIN_QUEUE.max(base / 6).max(noise)
     }
 
     /// The latest sample suggests a queue.

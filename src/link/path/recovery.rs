@@ -19,7 +19,7 @@ const CAUTIOUS_BACKOFF: f64 = 1.7;
 /// TCP hides a loss behind a stall of at least its own timeout, which is no outage.
 const TCP_STALL: Duration = Duration::from_millis(300);
 /// TCP delivers what an outage held up, which looks like a long round trip and would hide the next.
-const LONGEST_TCP_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_TCP_TIMEOUT: Duration = Duration::from_secs(1);
 /// A path whose round trip is not yet known may just be slow.
 const UNMEASURED_SILENCE: Duration = Duration::from_secs(3);
 
@@ -166,7 +166,7 @@ impl Recovery {
             Carrier::Udp => sent.max(last_timeout.unwrap_or(sent)) + timeout,
             Carrier::Tcp => {
                 let last = last_timeout.unwrap_or(self.answered_at);
-                sent.max(last) + timeout.min(LONGEST_TCP_TIMEOUT) + TCP_STALL
+                sent.max(last) + timeout.min(MAX_TCP_TIMEOUT) + TCP_STALL
             }
         }
     }

@@ -9,12 +9,12 @@ use web_time::Instant;
 use super::{
     budget::Budget,
     loss::Loss,
-    parity::{self, Group, LARGEST_GROUP, LONGEST_BODY, WIDEST_GROUP},
+    parity::{self, Group, MAX_BODY, MAX_GROUP, WIDEST_GROUP},
 };
 use crate::link::{
     Carrier, Features,
     channels::PieceId,
-    envelope::{OVERHEAD, PARITY_HEADERS, SMALLEST_PACKET},
+    envelope::{MIN_PACKET, OVERHEAD, PARITY_HEADERS},
 };
 
 /// Between copies that are spread out.
@@ -175,7 +175,7 @@ impl Redundancy {
     fn wants_another_train(&self, since_train: Duration) -> bool {
         let affordable_gap = self.budget.transmission_time(match self.spacing {
             Spacing::Kept => LATER_TRAIN * OVERHEAD * TRAIN_PART,
-            Spacing::Paced => SMALLEST_PACKET * PACED_TRAIN_PART,
+            Spacing::Paced => MIN_PACKET * PACED_TRAIN_PART,
         });
         !self.budget.is_measured()
             || self.loss.is_evident() && !self.budget.is_tiny() && since_train >= affordable_gap
@@ -214,12 +214,12 @@ impl Redundancy {
         backlog: usize,
         packet_size: usize,
     ) -> Option<usize> {
-        let largest_body = (packet_size - PARITY_HEADERS).min(LONGEST_BODY);
+        let largest_body = (packet_size - PARITY_HEADERS).min(MAX_BODY);
         if self.open.is_none() && backlog > largest_body && self.features.contains(Features::PARITY)
         {
             let packets = backlog.div_ceil(largest_body);
             // Equal packets make for the smallest parity, and equal groups for the least of it.
-            let planned = packets.div_ceil(packets.div_ceil(LARGEST_GROUP));
+            let planned = packets.div_ceil(packets.div_ceil(MAX_GROUP));
             let body_size = backlog.div_ceil(packets);
             let is_affordable = self.budget.credit_after(now, planned * body_size) >= body_size;
             if is_affordable && !self.loss.is_negligible() {
@@ -256,7 +256,7 @@ impl Redundancy {
         // Each packet holds parts of up to two fragments. One more packet of parity costs a group
         // little, so it aims lower than a single packet does.
         let wanted = self.wanted(bodies.len(), 2 + held_up / (2 * bodies.len()));
-        let count = self.budget.buy(now, wanted.min(LARGEST_GROUP), longest + OVERHEAD);
+        let count = self.budget.buy(now, wanted.min(MAX_GROUP), longest + OVERHEAD);
         if count > 0 {
             for (index, symbol) in (0..).zip(parity::encode(&bodies, count)) {
                 self.plan(now, Extra::Parity { group, index, symbol });

@@ -9,10 +9,10 @@ use super::queue::{Queue, blend};
 /// Assumed until the first sample.
 const GUESS: Duration = Duration::from_millis(150);
 /// A longer sample counts as this, so that a peer cannot put every timer out of reach.
-const LONGEST: Duration = Duration::from_secs(5);
+const MAX_RTT: Duration = Duration::from_secs(5);
 /// A sample that is far above the others counts as this at most. It is more likely a stall than the
 /// path, and the next loss should not wait as long.
-const LONGEST_OUTLIER: Duration = Duration::from_secs(1);
+const MAX_OUTLIER: Duration = Duration::from_secs(1);
 /// What timers and schedulers add at both ends.
 const TIMER_SLACK: Duration = Duration::from_millis(5);
 
@@ -43,8 +43,8 @@ impl Rtt {
 
     pub fn handle_sample(&mut self, now: Instant, sample: Duration) {
         let previous = self.latest;
-        let credible = (self.smoothed * 4).clamp(LONGEST_OUTLIER, LONGEST);
-        self.latest = sample.min(if self.is_measured() { credible } else { LONGEST });
+        let credible = (self.smoothed * 4).clamp(MAX_OUTLIER, MAX_RTT);
+        self.latest = sample.min(if self.is_measured() { credible } else { MAX_RTT });
         self.samples = self.samples.saturating_add(1);
         let distance =
             if self.samples == 1 { self.latest / 8 } else { self.latest.abs_diff(self.smoothed) };

@@ -49,7 +49,7 @@ impl Outbound {
     /// Returns the connection if it is still open, with nothing on it that could pass for the next
     /// response.
     pub fn checked(mut self) -> Option<Self> {
-        self.drive(&mut Context::from_waker(Waker::noop()));
+        self.poll_connection(&mut Context::from_waker(Waker::noop()));
         self.connection.is_some().then_some(self)
     }
 
@@ -70,7 +70,7 @@ impl Outbound {
     ) -> Result<Response<Incoming>, SendError> {
         let mut response = pin!(self.sender.try_send_request(*request));
         let response = poll_fn(|cx| {
-            self.drive(cx);
+            self.poll_connection(cx);
             response.as_mut().poll(cx)
         });
         let response = response.await.map_err(|mut error| SendError {
@@ -97,7 +97,7 @@ impl Outbound {
     fn poll_finished(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         // A poll that writes the last of a request does not yet report room for the next one.
         for _ in 0..2 {
-            self.drive(cx);
+            self.poll_connection(cx);
             if self.connection.is_none() || self.sender.is_ready() {
                 return Poll::Ready(());
             }
@@ -106,7 +106,7 @@ impl Outbound {
     }
 
     /// hyper hands an error of the connection to the response or to its body.
-    fn drive(&mut self, cx: &mut Context<'_>) {
+    fn poll_connection(&mut self, cx: &mut Context<'_>) {
         self.connection.take_if(|connection| connection.poll_unpin(cx).is_ready());
     }
 }

@@ -29,7 +29,7 @@ use crate::{
 /// The packets that are taken in without a datagram among them before other tasks get a turn.
 const PACKETS_PER_TURN: usize = 256;
 /// The packets in one system call. More would reach the path as too long a burst.
-const MOST_SEGMENTS: usize = 10;
+const MAX_SEGMENTS: usize = 10;
 /// The milliseconds before each copy of a repeated close.
 const CLOSE_PAUSES: [u64; 5] = [0, 10, 30, 200, 600];
 
@@ -181,7 +181,7 @@ impl Datagrams {
             return;
         }
         let (socket, now) = (self.endpoint.socket(), Instant::now());
-        let segments = socket.segments().min(MOST_SEGMENTS);
+        let segments = socket.segments().min(MAX_SEGMENTS);
         SCRATCH.with_borrow_mut(|buffer| {
             buffer.clear();
             while let Some(packets) = self.connection.poll_transmit(now, segments, buffer) {

@@ -21,7 +21,7 @@ use super::{inbox::Inbox, socket::Socket};
 use crate::net::Ports;
 
 /// An Ethernet frame's worth. Anything longer is no packet of ours.
-const LONGEST_PACKET: usize = 1500;
+const MAX_PACKET: usize = 1500;
 
 /// The socket is closed when this is dropped, so each of its connections shares it.
 pub struct Endpoint {
@@ -126,7 +126,7 @@ impl Shared {
     }
 
     fn route(&self, from: &RecvMeta, packet: &[u8], backlog: Option<&mpsc::Sender<Box<Incoming>>>) {
-        if packet.len() > LONGEST_PACKET {
+        if packet.len() > MAX_PACKET {
             return;
         }
         let ecn = from.ecn.and_then(|ecn| EcnCodepoint::from_bits(ecn as u8));

@@ -11,7 +11,7 @@ use quinn_udp::{BATCH_SIZE, EcnCodepoint, RecvMeta, UdpSocketState};
 use tokio::{io::Interest, net::UdpSocket};
 
 /// The most that the kernel hands over in one piece, however many packets it has joined.
-const LONGEST_RUN: usize = 64 * 1024;
+const MAX_RUN: usize = 64 * 1024;
 /// The runs that one system call reads.
 const BATCH: usize = if BATCH_SIZE < 16 { BATCH_SIZE } else { 16 };
 /// The system calls in one turn: enough for a packet from each of some thousand links. With fewer,
@@ -20,7 +20,7 @@ const READS_PER_TURN: usize = 256;
 
 thread_local! {
     /// Where every socket of this thread reads to. Only the pages that are written take memory.
-    static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; BATCH * LONGEST_RUN]);
+    static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; BATCH * MAX_RUN]);
 }
 
 pub struct Socket {
@@ -71,7 +71,7 @@ impl Socket {
     /// Ends with `WouldBlock` once the socket is drained.
     fn read_turn(&self, receive: &mut impl FnMut(&RecvMeta, &[u8])) -> io::Result<()> {
         SCRATCH.with_borrow_mut(|scratch| {
-            let mut chunks = scratch.chunks_mut(LONGEST_RUN).map(IoSliceMut::new);
+            let mut chunks = scratch.chunks_mut(MAX_RUN).map(IoSliceMut::new);
             let mut buffers: [_; BATCH] =
                 std::array::from_fn(|_| chunks.next().expect("BATCH fit"));
             let mut runs = [RecvMeta::default(); BATCH];

@@ -20,7 +20,7 @@ pub const PACKET: u16 = 1200;
 const WINDOW: u64 = 8 << 20;
 /// QUIC keeps a record of each unacked packet, however small. This many fill `WINDOW` twice over
 /// when they are full, so only a peer that withholds QUIC's acks gets there.
-const MOST_UNACKED: u64 = 16 * 1024;
+const MAX_UNACKED: u64 = 16 * 1024;
 
 pub fn endpoint(connection_id_length: usize) -> EndpointConfig {
     let mut config = EndpointConfig::default();
@@ -87,7 +87,7 @@ impl Controller for OpenWindow {
     fn on_mtu_update(&mut self, _: u16) {}
 
     fn window(&self) -> u64 {
-        let is_withheld = self.last_sent > self.last_acked.unwrap_or(0) + MOST_UNACKED;
+        let is_withheld = self.last_sent > self.last_acked.unwrap_or(0) + MAX_UNACKED;
         if is_withheld { PACKET.into() } else { WINDOW }
     }
 
@@ -117,10 +117,10 @@ mod tests {
     #[test]
     fn the_window_shuts_while_acks_are_withheld() {
         let (mut controller, now) = (OpenWindow::default(), Instant::now());
-        let first = 10 * MOST_UNACKED;
-        (first..=first + MOST_UNACKED).for_each(|packet| controller.on_sent(now, 30, packet));
+        let first = 10 * MAX_UNACKED;
+        (first..=first + MAX_UNACKED).for_each(|packet| controller.on_sent(now, 30, packet));
         assert_eq!(controller.window(), WINDOW);
-        controller.on_sent(now, 30, first + MOST_UNACKED + 1);
+        controller.on_sent(now, 30, first + MAX_UNACKED + 1);
         assert_eq!(controller.window(), u64::from(PACKET));
         controller.on_end_acks(now, 0, false, Some(first + 1));
         assert_eq!(controller.window(), WINDOW);

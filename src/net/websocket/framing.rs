@@ -16,7 +16,7 @@ use crate::{
     net::socket::Framing,
 };
 
-const LONGEST_CONTROL_PAYLOAD: usize = 125;
+const MAX_CONTROL_PAYLOAD: usize = 125;
 /// A few compressed bytes in tiny frames can stand for megabytes. This bounds the headers that such
 /// a message costs when it leaves in another form.
 const MAX_FRAGMENTS: usize = 65_536;
@@ -148,7 +148,7 @@ impl WebSocket {
     }
 
     fn write_control(&self, kind: Control, payload: &[u8], output: &mut Vec<u8>) {
-        let payload = &payload[..payload.len().min(LONGEST_CONTROL_PAYLOAD)];
+        let payload = &payload[..payload.len().min(MAX_CONTROL_PAYLOAD)];
         let header = FrameHeader { opcode: OpCode::Control(kind), ..FrameHeader::default() };
         self.write(header, payload, output);
     }
@@ -176,9 +176,7 @@ impl Framing for WebSocket {
                     self.begin(kind, &header, length)?;
                     *input = rest;
                 }
-                OpCode::Control(_)
-                    if !header.is_final || length > LONGEST_CONTROL_PAYLOAD as u64 =>
-                {
+                OpCode::Control(_) if !header.is_final || length > MAX_CONTROL_PAYLOAD as u64 => {
                     return Err(Reason::Malformed);
                 }
                 OpCode::Control(kind) => {
@@ -209,7 +207,7 @@ impl Framing for WebSocket {
             Frame::Pong(payload) => self.write_control(Control::Pong, &payload, output),
             Frame::Close(Close::Plain) => self.write_control(Control::Close, &[], output),
             Frame::Close(Close::Coded { code, reason }) => {
-                let reason = &reason[..reason.floor_char_boundary(LONGEST_CONTROL_PAYLOAD - 2)];
+                let reason = &reason[..reason.floor_char_boundary(MAX_CONTROL_PAYLOAD - 2)];
                 let payload = [&code.to_be_bytes(), reason.as_bytes()].concat();
                 self.write_control(Control::Close, &payload, output);
             }

@@ -7,7 +7,7 @@ use http::{HeaderMap, header::CONTENT_ENCODING};
 use crate::compression::{Wrapper, inflate_whole};
 
 /// A few bytes can stand for gigabytes, so decoding stops here.
-const LARGEST_DECODED: usize = 1 << 20;
+const MAX_DECODED: usize = 1 << 20;
 
 /// Who compressed a body.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub fn decode<'a>(headers: &HeaderMap, body: &'a [u8], sender: Sender) -> Option
     if lines.next().is_some() {
         return None;
     }
-    let inflate = |wrapper| inflate_whole(wrapper, body, LARGEST_DECODED);
+    let inflate = |wrapper| inflate_whole(wrapper, body, MAX_DECODED);
     let decoded = match (&line.as_bytes().trim_ascii().to_ascii_lowercase()[..], sender) {
         (b"" | b"identity", _) => return Some(body.into()),
         (b"gzip" | b"x-gzip", _) => inflate(Wrapper::Gzip),
@@ -39,8 +39,8 @@ pub fn decode<'a>(headers: &HeaderMap, body: &'a [u8], sender: Sender) -> Option
 
 fn read(decoder: impl Read) -> Option<Vec<u8>> {
     let mut decoded = Vec::new();
-    decoder.take(LARGEST_DECODED as u64 + 1).read_to_end(&mut decoded).ok()?;
-    (decoded.len() <= LARGEST_DECODED).then_some(decoded)
+    decoder.take(MAX_DECODED as u64 + 1).read_to_end(&mut decoded).ok()?;
+    (decoded.len() <= MAX_DECODED).then_some(decoded)
 }
 
 #[cfg(test)]
@@ -72,7 +72,7 @@ mod tests {
     fn a_bomb_is_not_unpacked() {
         let zeros = |length| miniz_oxide::deflate::compress_to_vec_zlib(&vec![0; length], 1);
         let unpacked = |length| decoded("deflate", &zeros(length), Sender::Client);
-        assert_eq!(unpacked(LARGEST_DECODED), Some(vec![0; LARGEST_DECODED]));
-        assert_eq!(unpacked(LARGEST_DECODED + 1), None);
+        assert_eq!(unpacked(MAX_DECODED), Some(vec![0; MAX_DECODED]));
+        assert_eq!(unpacked(MAX_DECODED + 1), None);
     }
 }

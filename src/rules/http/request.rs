@@ -24,7 +24,7 @@ use crate::{
 };
 
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
-const LONGEST_KEY: usize = 255;
+const MAX_KEY_LEN: usize = 255;
 
 #[derive(Clone, Copy)]
 pub struct HttpRequest<'a> {
@@ -78,7 +78,7 @@ impl<'a> HttpRequest<'a> {
         let mut keys = self.head.headers.get_all(IDEMPOTENCY_KEY).iter().map(|value| {
             let text = str::from_utf8(value.as_bytes()).ok()?;
             let quoted = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-            Some(quoted.unwrap_or(text)).filter(|key| (1..=LONGEST_KEY).contains(&key.len()))
+            Some(quoted.unwrap_or(text)).filter(|key| (1..=MAX_KEY_LEN).contains(&key.len()))
         });
         match keys.next() {
             None => Ok(None),

@@ -7,7 +7,7 @@ use serde_json::{Value, json, value::RawValue};
 use crate::message::{Failure, Message};
 
 /// A longer id is no id, and its message no envelope.
-const LONGEST_ID: usize = 256;
+const MAX_ID_LEN: usize = 256;
 
 /// The names of an envelope's three fields.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,7 +38,7 @@ impl EnvelopeFormat {
     pub(super) fn read(&self, message: &Message) -> Option<Envelope> {
         let fields: BTreeMap<Cow<str>, &RawValue> = serde_json::from_slice(&message.bytes).ok()?;
         let field = |name: &str| fields.get(name).map(|raw| raw.get());
-        let id = field(&self.id).filter(|id| id.len() <= LONGEST_ID && *id != "null")?.to_owned();
+        let id = field(&self.id).filter(|id| id.len() <= MAX_ID_LEN && *id != "null")?.to_owned();
         match serde_json::from_str::<String>(field(&self.kind)?).ok()?.as_str() {
             "DATA" => {
                 let payload = field(&self.payload)?;

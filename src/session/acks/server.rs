@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// A server's pause for garbage collection should not draw a resend, however near the server is.
-const SHORTEST_WAIT: Duration = Duration::from_millis(50);
+const MIN_WAIT: Duration = Duration::from_millis(50);
 /// How many of the server's own ids are remembered, to drop its resends.
 const IDS_REMEMBERED: usize = 1024;
 /// A durable message has the same envelope id in every session: this, and its id in the outbox.
@@ -221,7 +221,7 @@ impl ServerAcks {
     }
 
     fn insert(&mut self, serial: u64, mut unacked: Unacked, cx: &mut Context) {
-        let measured = self.round_trip.map(|(mean, spread)| (mean + 4 * spread).max(SHORTEST_WAIT));
+        let measured = self.round_trip.map(|(mean, spread)| (mean + 4 * spread).max(MIN_WAIT));
         let first = measured.unwrap_or(self.rule.backoff.first);
         let wait = Backoff { first, ..self.rule.backoff }.ceiling(unacked.resends);
         unacked.due = cx.now + wait.mul_f64(cx.rng.random_range(1.0..1.25));
@@ -315,7 +315,7 @@ mod tests {
     fn an_envelope_goes_out_again_until_it_is_acked() {
         let cx = &mut context("json-rpc", |_| {});
         let (calls, outbox) = (&mut Calls::new(false, cx), &mut Outbox::new(true));
-        let backoff = Backoff { first: SHORTEST_WAIT, cap: SHORTEST_WAIT };
+        let backoff = Backoff { first: MIN_WAIT, cap: MIN_WAIT };
         let format = Default::default();
         let mut acks =
             ServerAcks::new(ServerEnvelopes { format, backoff, resends: 3, retry_nack: false }, 0);

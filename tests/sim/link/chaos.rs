@@ -2,7 +2,7 @@
 //! all its frames once and in order, or have ended visibly for a fault that allows it.
 
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
-use tideover::{link::SMALLEST_PACKET, message::*};
+use tideover::{link::MIN_PACKET, message::*};
 
 use super::table::{Table, clean, ms, numbered, secs};
 use crate::{
@@ -92,7 +92,7 @@ impl Run {
             3 => world.blocks_udp ^= true,
             4 => world.sever_carriers(),
             5 if self.is_deadly => world.restart_origin(),
-            6 => world.datagram_size = self.rng.random_range(SMALLEST_PACKET..1400),
+            6 => world.datagram_size = self.rng.random_range(MIN_PACKET..1400),
             _ => {
                 let new = weather(&mut self.rng);
                 world.change(|conditions| *conditions = new);

@@ -13,7 +13,7 @@ use super::alarm::Alarm;
 
 const DELAY: Duration = Duration::from_millis(5);
 /// Then the kernel gives up on a silent connection.
-const LONGEST_UNACKED: Duration = Duration::from_secs(30);
+const MAX_UNACKED_TIME: Duration = Duration::from_secs(30);
 /// Frames that the kernel would take before a writer has to wait.
 const CAPACITY: usize = 16;
 
@@ -77,7 +77,7 @@ impl Plug {
         let wire = &mut *self.0.borrow_mut();
         match frame {
             _ if wire.is_silent && wire.ends[self.1].arriving.is_empty() => {
-                wire.carry(self.1, Frame::Close(Close::Abrupt), now + LONGEST_UNACKED);
+                wire.carry(self.1, Frame::Close(Close::Abrupt), now + MAX_UNACKED_TIME);
             }
             _ if wire.is_silent => {}
             Frame::Nudge | Frame::Terms(_) | Frame::Close(Close::Abrupt) => {}

@@ -20,7 +20,7 @@ const IDLE: Duration = Duration::from_secs(60);
 
 /// A stream that tells how its client ended it. hyper does not, and a close may come after hyper is
 /// done with the stream. If the client stays silent to the end, nothing is told.
-pub(super) struct Watched {
+pub(super) struct ClientStream {
     stream: Stream,
     on_end: Option<Box<dyn FnOnce(ConnectionEnd) + Send>>,
     last_write: Instant,
@@ -29,7 +29,7 @@ pub(super) struct Watched {
     is_shut: bool,
 }
 
-impl Watched {
+impl ClientStream {
     pub fn new(
         stream: Stream,
         is_tls: bool,
@@ -57,7 +57,7 @@ impl Watched {
     }
 }
 
-impl Drop for Watched {
+impl Drop for ClientStream {
     fn drop(&mut self) {
         if self.last_write.elapsed() >= IDLE {
             self.end(ConnectionEnd::Orderly);
@@ -65,13 +65,13 @@ impl Drop for Watched {
     }
 }
 
-impl Io for Watched {
+impl Io for ClientStream {
     fn reset_on_drop(&self) {
         self.stream.reset_on_drop();
     }
 }
 
-impl AsyncRead for Watched {
+impl AsyncRead for ClientStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -86,7 +86,7 @@ impl AsyncRead for Watched {
     }
 }
 
-impl AsyncWrite for Watched {
+impl AsyncWrite for ClientStream {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
