@@ -1,4 +1,4 @@
-# Prometheus alerts. docs/operations.md says what each means. They work under any job name.
+# Prometheus alerts. They work under any job name.
 groups:
   - name: tideover
     rules:
@@ -12,6 +12,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} does not answer scrapes."
+          description: "Its players are probably cut off. Read the last lines of its log, and check whether it ran out of memory."
 
       - alert: TideoverRequestsFailing
         expr: >
@@ -21,6 +22,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The server leaves {{ $value | humanizePercentage }} of {{ $labels.route }} requests unanswered."
+          description: "They time out or find no server, so look at the game server. /requests on the admin port shows whose outcome is unknown."
 
       - alert: TideoverStoreFailing
         expr: rate(tideover_store_errors_total{cause!="quota"}[2m]) > 0
@@ -28,6 +30,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} cannot use its store, and refuses the requests that need it."
+          description: "All other traffic still flows. Look at the cause label, and then at the disk or Redis."
 
       - alert: TideoverRefusingConnections
         expr: sum by (instance, reason) (rate(tideover_refused_connections_total[5m])) > 1
@@ -35,6 +38,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} turns new connections away: {{ $labels.reason }}."
+          description: "The reason shows whether to raise a limit, add a sidecar or look for a flood."
 
       - alert: TideoverManySessionsHeld
         expr: tideover_sessions_held > 20 and tideover_sessions_held / tideover_sessions > 0.25
@@ -42,6 +46,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Over a quarter of the players on {{ $labels.instance }} are cut off."
+          description: "Their sessions end after `hold`. Look at the network on your side, or for one mobile operator's outage."
 
       - alert: TideoverLinkLossHigh
         expr: rate(tideover_link_lost_packets_total[5m]) / rate(tideover_link_packets_total[5m]) > 0.15
@@ -49,6 +54,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Links to {{ $labels.instance }} lose {{ $value | humanizePercentage }} of their packets."
+          description: "That is more than players' own networks explain. Look for a full uplink, or something that polices UDP."
 
       - alert: TideoverConfigRejected
         expr: tideover_config_valid == 0
@@ -56,3 +62,4 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} rejected its changed config, and still runs the old one."
+          description: "A restart may fail on the new file. Read the log, or run `tideover check`."
