@@ -15,7 +15,7 @@ use tokio::{
 use crate::support::*;
 
 /// The server's `buy` counts a purchase, `count` does not, and both reply with `{"purchases":N}`.
-/// `slowbuy` replies after 3 s, and `hang` never.
+/// `slowbuy` replies after 3 s, and `hang` never. `play.mjs` has its other routes.
 pub struct Game {
     pub server: SocketAddr,
     node: Child,
@@ -31,9 +31,19 @@ impl Game {
 
     /// The same with options for the server.
     pub async fn start_with(name: &str, options: Value) -> Self {
+        Self::spawn(Command::new("node"), name, options).await
+    }
+
+    /// A game whose server and client keep their frameworks' default heartbeats and timeouts.
+    pub async fn start_with_defaults(name: &str) -> Self {
+        let mut command = Command::new("node");
+        command.env("STOCK_DEFAULTS", "1");
+        Self::spawn(command, name, json!({})).await
+    }
+
+    async fn spawn(mut command: Command, name: &str, options: Value) -> Self {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stock");
         assert!(folder.join("node_modules").exists(), "run `npm ci` in tests/stock first");
-        let mut command = Command::new("node");
         if name == "colyseus" {
             // Its client reconnects only with Node's own WebSocket, which Node 20 hides by default.
             command.arg("--experimental-websocket");
@@ -67,7 +77,26 @@ impl Game {
     }
 
     pub async fn start_call(&mut self, route: &str) {
-        self.tell(json!({ "command": "call", "route": route })).await;
+        self.start_call_with(route, json!({ "item": 7 })).await;
+    }
+
+    pub async fn start_call_with(&mut self, route: &str, body: Value) {
+        self.tell(json!({ "command": "call", "route": route, "body": body })).await;
+    }
+
+    /// Counts a purchase by a message that gets no reply.
+    pub async fn notify(&mut self) {
+        self.tell(json!({ "command": "notify" })).await;
+    }
+
+    /// Ends the connection from the client's side.
+    pub async fn leave(&mut self) {
+        self.tell(json!({ "command": "leave" })).await;
+    }
+
+    /// Ends the connection from the server's side.
+    pub async fn kick(&mut self) {
+        self.tell(json!({ "command": "kick" })).await;
     }
 
     /// How the next call ended for its caller: `{"reply":…}` or `{"error":"…"}`.
@@ -91,6 +120,17 @@ impl Game {
     /// Waits until the client or the server sees the connection end, and says which.
     pub async fn next_drop(&mut self) -> Value {
         self.event(&["dropped"]).await["dropped"].take()
+    }
+
+    /// Waits until both ends have seen the connection end, and gives the code or reason that each saw.
+    pub async fn ending(&mut self) -> Value {
+        let mut reasons = json!({});
+        for _ in 0..2 {
+            let mut drop = self.event(&["dropped"]).await;
+            let why = drop["why"].take();
+            reasons[drop["dropped"].as_str().unwrap()] = why;
+        }
+        reasons
     }
 
     /// Waits until a client that dropped is back in its session.
@@ -117,7 +157,7 @@ impl Game {
                 return self.unclaimed.remove(position).unwrap();
             }
             let line = soon(self.output.next_line()).await.unwrap().expect("node exited");
-            eprintln!("{line}");
+            eprintln!("{line:.300}");
             self.unclaimed
                 .extend(line.strip_prefix("event ").map(|event| event.parse::<Value>().unwrap()));
         }

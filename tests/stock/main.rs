@@ -14,3 +14,4 @@ mod presets;
 mod reconnect;
 mod socket_io;
 mod solo_hold;
+mod transcripts;

@@ -1,8 +1,11 @@
 // Runs one game's server and client for game.rs: commands in, events out, as lines of JSON.
 //
 // A module in games/ exports two functions:
-//   serve(shop, options)     listens on loopback, and gives its port and a `push` to all players;
-//   connect(address, player) joins, and gives a `call` that resolves to the shop's reply.
+//   serve(shop, options)     listens on loopback, and gives its `port`, a `push(number)` to all
+//                            players, and a `kick()` that disconnects them;
+//   connect(address, player) joins, and gives a `call(route, body)` that resolves to the shop's
+//                            reply, a `notify(body)` that runs the shop's `note`, and a `leave()`.
+// Only transcripts.rs uses `kick`, `notify` and `leave`.
 import { createInterface } from "node:readline";
 import { setTimeout } from "node:timers/promises";
 
@@ -10,6 +13,11 @@ const game = await import(`./games/${process.argv[2]}.mjs`);
 
 // The mark tells events from what the libraries print.
 const report = (event) => process.stdout.write(`\nevent ${JSON.stringify(event)}\n`);
+
+/** Frameworks report the end of a connection with a code or a reason, among other arguments. */
+function reportDrop(side, details) {
+  report({ dropped: side, why: details.filter((detail) => ["number", "string"].includes(typeof detail)) });
+}
 
 let purchases = 0;
 let open = Promise.resolve();
@@ -25,8 +33,12 @@ const shop = {
     slowbuy: () => setTimeout(3000, { purchases: ++purchases }),
     count: async () => ({ purchases }),
     hang: () => new Promise(() => {}),
+    note: async () => void purchases++,
+    echo: async (body) => body,
+    catalogue: async () => ({ text: "sword, ".repeat(30_000) }),
+    fail: () => Promise.reject(new Error("sold out")),
   },
-  left: () => report({ dropped: "server" }),
+  left: (...details) => reportDrop("server", details),
 };
 
 const server = await game.serve(shop, JSON.parse(process.argv[3]));
@@ -38,17 +50,20 @@ const commands = {
     client = await game.connect(address, {
       options: options ?? {},
       pushed: (number) => report({ push: number }),
-      dropped: () => report({ dropped: "client" }),
+      dropped: (...details) => reportDrop("client", details),
       reconnected: () => report({ reconnected: true }),
     });
     report({ connected: true });
   },
-  call({ route }) {
-    client.call(route, { item: 7 }).then(
+  call({ route, body }) {
+    client.call(route, body).then(
       (reply) => report({ reply }),
       (error) => report({ error: error.message ?? error }),
     );
   },
+  notify: () => void client.notify({ item: 7 }),
+  leave: () => void client.leave(),
+  kick: () => server.kick(),
   push: ({ number }) => server.push(number),
   // Purchases are made at once, but not answered until `thaw`.
   freeze: () => void (open = new Promise((resolve) => (reopen = resolve))),

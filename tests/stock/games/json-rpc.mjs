@@ -7,7 +7,11 @@ export async function serve(shop) {
   server.event("tick");
   server.on("connection", (socket) => socket.on("close", shop.left));
   await once(server, "listening");
-  return { port: server.wss.address().port, push: (number) => server.emit("tick", number) };
+  return {
+    port: server.wss.address().port,
+    push: (number) => server.emit("tick", number),
+    kick: () => server.wss.clients.forEach((socket) => socket.close(1000, "kicked")),
+  };
 }
 
 export async function connect(address, player) {
@@ -16,5 +20,9 @@ export async function connect(address, player) {
   client.on("close", player.dropped);
   await once(client, "open");
   await client.subscribe("tick");
-  return { call: (route, body) => client.call(route, body) };
+  return {
+    call: (route, body) => client.call(route, body),
+    notify: (body) => client.notify("note", body),
+    leave: () => client.close(),
+  };
 }

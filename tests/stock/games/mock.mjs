@@ -7,12 +7,16 @@ import { WebSocketServer } from "ws";
 export async function serveSockets(shop, welcome, answerHttp) {
   const http = createServer(answerHttp).listen(0, "127.0.0.1");
   const pushers = [];
-  new WebSocketServer({ server: http }).on("connection", (socket, request) => {
+  const sockets = new WebSocketServer({ server: http }).on("connection", (socket, request) => {
     socket.on("close", shop.left);
     pushers.push(welcome(socket, request));
   });
   await once(http, "listening");
-  return { port: http.address().port, push: (number) => pushers.forEach((push) => push(number)) };
+  return {
+    port: http.address().port,
+    push: (number) => pushers.forEach((push) => push(number)),
+    kick: () => sockets.clients.forEach((socket) => socket.close(1000)),
+  };
 }
 
 /** Drops the socket unless it emits `event` at least this often. */

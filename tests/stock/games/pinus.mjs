@@ -1,6 +1,7 @@
 import { once } from "node:events";
 import { createRequire } from "node:module";
 import { fileURLToPath } from "node:url";
+import { tuned } from "./tuning.mjs";
 
 const require = createRequire(import.meta.url);
 require("reflect-metadata");
@@ -16,7 +17,8 @@ export async function serve(shop) {
   };
   const app = pinus.createApp({ base: fileURLToPath(new URL("pinus", import.meta.url)) });
   const connector = pinus.connectors.hybridconnector;
-  app.set("connectorConfig", { connector, heartbeat: 2, useDict: true, distinctHost: true });
+  // Heartbeats are off unless they are set, and the project template sets 3 s.
+  app.set("connectorConfig", { connector, heartbeat: tuned(2, 3), useDict: true, distinctHost: true });
   app.set("shop", shop);
   app.event.on(pinus.events.CLOSE_SESSION, shop.left);
   const started = once(app.event, pinus.events.START_SERVER);
@@ -26,7 +28,8 @@ export async function serve(shop) {
   if (!listener.listening) await once(listener, "listening");
   const sessions = () => Object.keys(app.get("sessionService").sessions).map(Number);
   const push = (number) => app.components.__connector__.send(null, "tick", { number }, sessions(), {}, () => {});
-  return { port: listener.address().port, push };
+  const kick = () => sessions().forEach((id) => app.get("sessionService").kickBySessionId(id, "kicked", () => {}));
+  return { port: listener.address().port, push, kick };
 }
 
 export async function connect(address, player) {
@@ -38,8 +41,10 @@ export async function connect(address, player) {
   return {
     async call(route, body) {
       const reply = await new Promise((resolve) => client.request(`connector.shop.${route}`, body, resolve));
-      if (reply.code === 500) throw new Error(reply.reason);
+      if (reply.code === 500) throw new Error(reply.reason ?? "500");
       return reply;
     },
+    notify: (body) => client.notify("connector.shop.note", body),
+    leave: () => client.disconnect(),
   };
 }

@@ -2,12 +2,14 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { Server } from "socket.io";
 import { io } from "socket.io-client";
+import { tuned } from "./tuning.mjs";
 
 /** The options go to the server. A player who has asked for `rooms` gets pushes only after a `join`. */
 export async function serve(shop, options) {
   const http = createServer().listen(0, "127.0.0.1");
   const cors = { origin: ["https://game.test"], credentials: true };
-  const players = new Server(http, { pingInterval: 1000, pingTimeout: 3000, cors, ...options }).of("/shop");
+  const heartbeats = tuned({ pingInterval: 1000, pingTimeout: 3000 });
+  const players = new Server(http, { ...heartbeats, cors, ...options }).of("/shop");
   players.on("connection", (socket) => {
     socket.on("disconnect", shop.left);
     if (!socket.handshake.query.rooms) socket.join("match");
@@ -16,11 +18,18 @@ export async function serve(shop, options) {
       ack({ joined: true });
     });
     for (const [name, handler] of Object.entries(shop.routes)) {
-      socket.on(name, async ({ receipt }, ack) => ack({ ...(await handler()), receipt }));
+      socket.on(name, async ({ receipt, ...body }, ack) => {
+        const reply = await handler(body).catch(({ message }) => ({ error: message }));
+        ack?.({ ...reply, receipt });
+      });
     }
   });
   await once(http, "listening");
-  return { port: http.address().port, push: (number) => players.to("match").emit("tick", number) };
+  return {
+    port: http.address().port,
+    push: (number) => players.to("match").emit("tick", number),
+    kick: () => players.disconnectSockets(true),
+  };
 }
 
 /**
@@ -42,5 +51,7 @@ export async function connect(address, player) {
       if (binary && !receipt.equals(echo)) throw new Error("the attachment changed");
       return reply;
     },
+    notify: (body) => socket.emit("note", body),
+    leave: () => socket.disconnect(),
   };
 }

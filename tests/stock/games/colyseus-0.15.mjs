@@ -1,0 +1,3 @@
+import { colyseus } from "./colyseus-old.mjs";
+
+export const { serve, connect } = colyseus("0.15");
