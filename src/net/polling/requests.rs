@@ -148,6 +148,10 @@ impl Polling {
         (self.post, self.upgrade, self.end) = (None, None, Some(event));
     }
 
+    fn has_output(&self) -> bool {
+        !self.queue.is_empty() || self.close.is_some()
+    }
+
     fn next_posted(&mut self) -> Option<Result<Message, Reason>> {
         let (payload, _) = self.post.as_mut()?;
         let message = payload::split_first(payload);
@@ -215,12 +219,14 @@ impl Peer for Polling {
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let has_output = !self.queue.is_empty() || self.close.is_some();
+        let has_output = self.has_output();
         // A client finishes its upgrade only once its poll has returned.
         if (has_output || self.upgrade.is_some())
             && let Some(poll) = self.poll.take()
         {
-            let closes = self.close.is_some();
+            // Socket.IO's client drops the packets that share a poll with the close. If one of them
+            // is a kick, it would even reconnect.
+            let closes = self.close.is_some() && self.queue.is_empty();
             let last = if closes { Some(CLOSE) } else { (!has_output).then_some(NOOP) };
             let packets = mem::take(&mut self.queue).into_iter().chain(last.map(Message::text));
             self.queued_bytes = 0;
@@ -229,9 +235,8 @@ impl Peer for Polling {
             }
             // There is room again, and the client's absence has to be timed.
             cx.waker().wake_by_ref();
-            return Poll::Ready(());
         }
-        if has_output && self.end.is_none() { Poll::Pending } else { Poll::Ready(()) }
+        if self.has_output() && self.end.is_none() { Poll::Pending } else { Poll::Ready(()) }
     }
 
     fn buffered_bytes(&self) -> usize {
