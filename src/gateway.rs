@@ -1,38 +1,19 @@
 //! Serves clients' HTTP connections: plain requests, long-polling, and upgrades.
 
-#[cfg(feature = "server")]
-mod admission;
 mod alias;
 mod body;
-#[cfg(feature = "server")]
-mod carriers;
 mod client_stream;
 mod connection;
 mod cors;
 mod dispatch;
-#[cfg(feature = "server")]
-mod edge_channel;
-#[cfg(feature = "server")]
-mod exchange;
 mod forward;
 #[cfg(not(feature = "server"))]
 mod library;
-#[cfg(feature = "server")]
-mod observe;
-#[cfg(feature = "server")]
-mod plain;
 mod polling;
-#[cfg(feature = "server")]
-mod predecessor;
-#[cfg(feature = "server")]
-mod recording;
-#[cfg(feature = "server")]
-mod replies;
+mod request;
 mod response;
 #[cfg(feature = "server")]
-mod retry;
-#[cfg(feature = "server")]
-mod sockets;
+mod server;
 mod summary;
 mod timeout;
 mod to_origin;
@@ -43,11 +24,12 @@ use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 use futures_util::FutureExt;
 use tokio::time::sleep;
 
-pub(crate) use self::exchange::ExchangeContext;
-use self::{connection::Connection, dispatch::Dispatcher, response::last_unless_switching};
-// Inside a game, every plain request goes to the origin.
 #[cfg(not(feature = "server"))]
-use self::{library as exchange, to_origin as plain};
+use self::library as plain;
+pub(crate) use self::request::ExchangeContext;
+#[cfg(feature = "server")]
+use self::server::{edge_channel::EdgeChannel, plain};
+use self::{connection::Connection, dispatch::Dispatcher, response::last_unless_switching};
 use crate::{
     accept::Rejection,
     config::{self, Live},
@@ -138,11 +120,11 @@ impl Gateway {
         } else if opening == Opening::Http {
             let mut connection = Connection::new(client, None, &self.memory);
             let last_reply = connection.last_reply.insert(Arc::default()).clone();
-            let channel = edge_channel::EdgeChannel::accept(channel, &self.exchanges, last_reply);
+            let channel = EdgeChannel::accept(channel, &self.exchanges, last_reply);
             let stream = Box::new(PeerStream::new(Box::new(channel)));
             self.serve_connection(Arc::new(connection), stream).await;
         } else {
-            let sockets = &self.dispatcher.sockets;
+            let sockets = &self.dispatcher.carriers.sockets;
             sockets.answer(channel, sockets.open(opening, client).await);
         }
     }

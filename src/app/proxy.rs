@@ -76,6 +76,7 @@ impl Proxy {
             upstream: upstream.clone(),
             rules,
             reporter: reporter.clone(),
+            dead_letters: resources.dead_letters.clone(),
             shutdown: shutdown.clone(),
             recent_keys: Default::default(),
         };

@@ -24,7 +24,7 @@ use crate::{
     upstream::Pool,
 };
 #[cfg(feature = "server")]
-use {super::replies::Replies, crate::telemetry::watch::HttpWatcher, std::sync::OnceLock};
+use {super::server::replies::Replies, crate::telemetry::watch::HttpWatcher, std::sync::OnceLock};
 
 /// A client may fall behind its response for this long while memory is tight.
 const SLOW_READER_TIMEOUT: Duration = Duration::from_secs(2);

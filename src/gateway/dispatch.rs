@@ -9,20 +9,20 @@ use http::{
 };
 use tokio_util::task::TaskTracker;
 
+#[cfg(feature = "server")]
+use super::server::{
+    carriers::{self, Carriers},
+    sockets::Sockets,
+};
 use super::{
     alias::Alias,
     connection::Connection,
     cors::{Cors, PageRequest},
-    exchange::ExchangeContext,
     forward, plain,
     polling::{self, PollingClients},
+    request::ExchangeContext,
     response::{last, refuse},
     tunnel,
-};
-#[cfg(feature = "server")]
-use super::{
-    carriers::{self, Carriers},
-    sockets::Sockets,
 };
 #[cfg(feature = "server")]
 use crate::carrier::Origin;
@@ -44,9 +44,7 @@ pub(super) struct Dispatcher {
     exchanges: Arc<ExchangeContext>,
     polling: Arc<PollingClients>,
     #[cfg(feature = "server")]
-    pub sockets: Arc<Sockets>,
-    #[cfg(feature = "server")]
-    carriers: Arc<Carriers>,
+    pub carriers: Arc<Carriers>,
     cors: Cors,
     tasks: TaskTracker,
 }
@@ -60,24 +58,20 @@ impl Dispatcher {
         tasks: &TaskTracker,
     ) -> Self {
         let polling = Arc::new(PollingClients::new(settings, &sessions, &exchanges, tasks));
-        #[cfg(feature = "server")]
-        let sockets = Arc::new(Sockets {
-            settings: settings.clone(),
-            sessions: sessions.clone(),
-            polling: polling.clone(),
-            tasks: tasks.clone(),
-        });
         Self {
             settings: settings.clone(),
             #[cfg(feature = "server")]
             carriers: Arc::new(Carriers {
                 settings: settings.clone(),
                 origin,
-                sockets: sockets.clone(),
+                sockets: Arc::new(Sockets {
+                    settings: settings.clone(),
+                    sessions: sessions.clone(),
+                    polling: polling.clone(),
+                    tasks: tasks.clone(),
+                }),
             }),
             polling,
-            #[cfg(feature = "server")]
-            sockets,
             cors: Cors::default(),
             tasks: tasks.clone(),
             sessions,

@@ -12,7 +12,7 @@ use hyper::body::Body as _;
 use super::{
     body::metered,
     connection::Connection,
-    exchange::{Exchange, ExchangeContext},
+    request::{ExchangeContext, PlainRequest},
     tunnel,
 };
 use crate::{
@@ -28,24 +28,20 @@ pub(super) enum Unanswered {
     Broken,
 }
 
-pub(super) async fn lease(exchange: &Exchange) -> Result<Lease, Problem> {
-    let (upstream, connection) = (&exchange.context.upstream, &exchange.connection);
-    let lease = upstream.lease(
-        exchange.player,
-        &connection.client,
-        &exchange.head.headers,
-        &connection.pool,
-    );
-    lease.await.map_err(|failure| exchange.failure(failure.cause))
+pub(super) async fn lease(plain: &PlainRequest) -> Result<Lease, Problem> {
+    let (upstream, connection) = (&plain.context.upstream, &plain.connection);
+    let lease =
+        upstream.lease(plain.player, &connection.client, &plain.head.headers, &connection.pool);
+    lease.await.map_err(|failure| plain.failure(failure.cause))
 }
 
 /// Builds the request for the next hop. It is boxed, or each future on its way would hold a copy.
-pub(super) fn outgoing(exchange: &Exchange, body: Body) -> Box<Request<Body>> {
-    let mut head = exchange.head.clone();
+pub(super) fn outgoing(plain: &PlainRequest, body: Body) -> Box<Request<Body>> {
+    let mut head = plain.head.clone();
     head.version = Version::HTTP_11;
     head.uri = head.uri.path_and_query().cloned().map(Into::into).unwrap_or_default();
     strip_hop_headers(&mut head.headers);
-    if exchange.head.headers.contains_key(TRANSFER_ENCODING) {
+    if plain.head.headers.contains_key(TRANSFER_ENCODING) {
         // hyper writes no chunks for a body known to be empty, and some servers need a length.
         if body.is_end_stream() {
             head.headers.insert(CONTENT_LENGTH, 0.into());
@@ -53,26 +49,26 @@ pub(super) fn outgoing(exchange: &Exchange, body: Body) -> Box<Request<Body>> {
             head.headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }
     }
-    if has_token(&exchange.head.headers, TE, "trailers") {
+    if has_token(&plain.head.headers, TE, "trailers") {
         head.headers.insert(TE, HeaderValue::from_static("trailers"));
         head.headers.insert(CONNECTION, HeaderValue::from_static("TE"));
     }
-    if tunnel::is_requested(&exchange.head.method, &exchange.head.headers) {
-        tunnel::pass_request(&exchange.head.headers, &mut head.headers);
+    if tunnel::is_requested(&plain.head.method, &plain.head.headers) {
+        tunnel::pass_request(&plain.head.headers, &mut head.headers);
     }
     Box::new(Request::from_parts(head, body))
 }
 
 pub(super) async fn send(
-    exchange: &Exchange,
+    plain: &PlainRequest,
     lease: Lease,
     request: Box<Request<Body>>,
 ) -> Result<Response<Body>, Unanswered> {
-    exchange.sent.fetch_add(1, Relaxed);
-    exchange.note(RequestEvent::Sent);
+    plain.sent.fetch_add(1, Relaxed);
+    plain.note(RequestEvent::Sent);
     match lease.send(request).await {
         Ok(response) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
-            if !tunnel::is_requested(&exchange.head.method, &exchange.head.headers) {
+            if !tunnel::is_requested(&plain.head.method, &plain.head.headers) {
                 return Err(Unanswered::Broken);
             }
             Ok(response.map(|_| Body::default()))
@@ -82,15 +78,15 @@ pub(super) async fn send(
             let hint = response.headers().get("keep-alive").cloned();
             strip_response_headers(response.headers_mut());
             // An origin's `Keep-Alive` is meant for the client, whose connection ends at the edge.
-            if let (Some(hint), true) = (hint, exchange.settings.is_edge()) {
+            if let (Some(hint), true) = (hint, plain.settings.is_edge()) {
                 response.headers_mut().insert("keep-alive", hint);
             }
-            Ok(response.map(|body| metered(body.boxed_unsync(), &exchange.connection)))
+            Ok(response.map(|body| metered(body.boxed_unsync(), &plain.connection)))
         }
         Err(error) => {
             tracing::debug!("a request failed: {error}");
             let request = error.unwritten.ok_or(Unanswered::Broken)?;
-            exchange.sent.fetch_sub(1, Relaxed);
+            plain.sent.fetch_sub(1, Relaxed);
             Err(Unanswered::Unwritten(request))
         }
     }

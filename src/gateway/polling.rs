@@ -22,8 +22,8 @@ use tokio_util::task::TaskTracker;
 use super::{
     body::Payload,
     connection::Connection,
-    exchange::ExchangeContext,
     plain,
+    request::ExchangeContext,
     response::{last, refuse},
 };
 use crate::{
@@ -39,7 +39,7 @@ use crate::{
     relay::{self, SessionContext},
 };
 #[cfg(feature = "server")]
-use {super::predecessor, crate::message::Digest, futures_util::FutureExt};
+use {super::server::predecessor, crate::message::Digest, futures_util::FutureExt};
 
 /// Engine.IO's errors, by the codes that its clients know.
 const UNKNOWN_SESSION: (u8, &str) = (1, "Session ID unknown");

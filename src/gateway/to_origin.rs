@@ -1,15 +1,10 @@
 //! Takes a request from an edge to its origin, which applies the rules.
 
-use std::{pin::pin, sync::Arc};
+use std::pin::pin;
 
-use futures_util::{FutureExt, future::BoxFuture};
-use http::{HeaderName, Request, Response};
+use http::{HeaderName, Response};
 
-use super::{
-    connection::Connection,
-    exchange::{Exchange, ExchangeContext},
-    forward,
-};
+use super::{forward, request::PlainRequest};
 use crate::{
     message::{Cause, Outcome, Problem, Terms},
     net::{X_FORWARDED_PROTO, http::Body},
@@ -17,18 +12,9 @@ use crate::{
 
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
-pub(super) fn start(
-    context: &Arc<ExchangeContext>,
-    connection: &Arc<Connection>,
-    request: Request<Body>,
-) -> BoxFuture<'static, Response<Body>> {
-    let (exchange, body) = Exchange::new(context, connection, request);
-    async move { exchange.conclude_relayed(relay(&exchange, body).await) }.boxed()
-}
-
-async fn relay(exchange: &Exchange, body: Body) -> Result<Response<Body>, Problem> {
-    send(exchange, body).await.map_err(|problem| {
-        if may_be_duplicate(exchange) {
+pub(super) async fn relay(plain: &PlainRequest, body: Body) -> Result<Response<Body>, Problem> {
+    send(plain, body).await.map_err(|problem| {
+        if may_be_duplicate(plain) {
             Problem { outcome: Outcome::Unknown, ..problem }
         } else {
             problem
@@ -36,32 +22,32 @@ async fn relay(exchange: &Exchange, body: Body) -> Result<Response<Body>, Proble
     })
 }
 
-async fn send(exchange: &Exchange, body: Body) -> Result<Response<Body>, Problem> {
-    exchange.admit()?;
+async fn send(plain: &PlainRequest, body: Body) -> Result<Response<Body>, Problem> {
+    plain.admit()?;
     // A new connection may bring newer terms, so the timeout is looked up again once there is one.
     let timeout = || {
-        let rules = exchange.context.upstream.origin_http_rules()?;
-        let timeout = rules.timeout(&exchange.head.method, exchange.head.uri.path())?;
+        let rules = plain.context.upstream.origin_http_rules()?;
+        let timeout = rules.timeout(&plain.head.method, plain.head.uri.path())?;
         Some(timeout.saturating_add(Terms::EDGE_MARGIN))
     };
-    let failure = |cause| exchange.failure(cause);
-    let lease = exchange.timer.run_while_awake(timeout(), pin!(forward::lease(exchange))).await;
-    let (lease, mut request) = (lease.map_err(failure)??, forward::outgoing(exchange, body));
+    let failure = |cause| plain.failure(cause);
+    let lease = plain.timer.run_while_awake(timeout(), pin!(forward::lease(plain))).await;
+    let (lease, mut request) = (lease.map_err(failure)??, forward::outgoing(plain, body));
     if !lease.is_linked() {
         request.headers_mut().remove(X_FORWARDED_PROTO);
     }
-    let sending = pin!(forward::send(exchange, lease, request));
-    let response = exchange.timer.run_while_awake(timeout(), sending).await.map_err(failure)?;
+    let sending = pin!(forward::send(plain, lease, request));
+    let response = plain.timer.run_while_awake(timeout(), sending).await.map_err(failure)?;
     response.map_err(|_| failure(Cause::UpstreamUnavailable))
 }
 
 /// Only the origin has the records that show whether an earlier copy has run. An edge that has never
 /// heard its terms goes by the method.
-fn may_be_duplicate(exchange: &Exchange) -> bool {
-    let head = &exchange.head;
+fn may_be_duplicate(plain: &PlainRequest) -> bool {
+    let head = &plain.head;
     let is_keyed = head.headers.contains_key(IDEMPOTENCY_KEY) && !head.method.is_safe();
     is_keyed
-        || match exchange.context.upstream.origin_http_rules() {
+        || match plain.context.upstream.origin_http_rules() {
             Some(rules) => rules.get(rules.find(&head.method, head.uri.path())).1.dedup.is_some(),
             None => !head.method.is_safe(),
         }

@@ -10,8 +10,9 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::{body, exchange::Exchange};
+use super::exchange::Exchange;
 use crate::{
+    gateway::body,
     limits::Charge,
     message::Settlement,
     net::http::{Body, full, head, holding},

@@ -25,15 +25,15 @@ use tokio::{
     time::{Sleep, sleep},
 };
 
-use super::{
-    body::{Payload, Whole},
-    connection::Connection,
-    polling,
-    sockets::Sockets,
-};
+use super::sockets::Sockets;
 use crate::{
     carrier::{FirstSession, NewChannel, Origin, PACKET_LIMIT},
     config::{self, Live},
+    gateway::{
+        body::{Payload, Whole},
+        connection::Connection,
+        polling,
+    },
     link::{self, BrowserRequest, EDGE_HEADER, LINK_PATH, SUBPROTOCOL},
     message::{Close, Frame, Message, Opening, PeerEvent, Problem, Refusal, Upgrade},
     net::{
@@ -48,13 +48,13 @@ const BEACON_LIMIT: usize = 64 * 1024;
 /// A beacon's packets may have to be passed to another replica, which this leaves time for.
 const BEACON_LINGER: Duration = Duration::from_secs(1);
 
-pub(super) struct Carriers {
+pub struct Carriers {
     pub settings: Live<config::Proxy>,
     pub origin: Origin,
     pub sockets: Arc<Sockets>,
 }
 
-pub(super) fn is_for_link(request: &Request<Body>) -> bool {
+pub fn is_for_link(request: &Request<Body>) -> bool {
     request.uri().path().ends_with(LINK_PATH)
 }
 

@@ -7,10 +7,10 @@ use http::{Request, Response};
 use http_body_util::BodyExt;
 use tokio_util::task::TaskTracker;
 
-use super::{connection::Connection, tunnel};
 use crate::{
     cluster::Cluster,
     config::Limits,
+    gateway::{connection::Connection, tunnel},
     message::Digest,
     net::{
         Stream,
@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// Returns `None` unless such a process has registered `name`, and answers.
-pub(super) async fn forward(
+pub async fn forward(
     cluster: Option<&Cluster>,
     name: Digest,
     connection: &Connection,
@@ -35,7 +35,7 @@ pub(super) async fn forward(
 }
 
 /// Answers what a successor forwards.
-pub(super) async fn serve(
+pub async fn serve(
     stream: Stream,
     limits: Limits,
     respond: impl Fn(Request<Body>) -> BoxFuture<'static, Response<Body>> + Send + 'static,

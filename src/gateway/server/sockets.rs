@@ -5,16 +5,16 @@ use std::sync::Arc;
 use http::{StatusCode, Uri};
 use tokio_util::task::TaskTracker;
 
-use super::polling::{self, PollingClients, PollingUpgrade};
 use crate::{
     carrier::NewChannel,
     config::{self, Live},
+    gateway::polling::{self, PollingClients, PollingUpgrade},
     message::{Acceptance, Opening, Problem, Refusal},
     net::Client,
     relay::{self, Opened, SessionContext},
 };
 
-pub(super) struct Sockets {
+pub struct Sockets {
     pub settings: Live<config::Proxy>,
     pub sessions: Arc<SessionContext>,
     pub polling: Arc<PollingClients>,
@@ -22,12 +22,12 @@ pub(super) struct Sockets {
 }
 
 /// What takes a socket once its edge has been told that it is accepted.
-pub(super) enum Destination {
+pub enum Destination {
     Session(Opened),
     Polling(PollingUpgrade),
 }
 
-pub(super) type Verdict = Result<(Acceptance, Destination), Refusal>;
+pub type Verdict = Result<(Acceptance, Destination), Refusal>;
 
 impl Sockets {
     pub async fn open(&self, opening: Opening, client: Client) -> Verdict {

@@ -14,32 +14,37 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     admission::{self, Claims},
-    body::{Payload, Whole},
-    connection::Connection,
-    exchange::{Answer, Exchange, ExchangeContext},
+    exchange::{Answer, Exchange},
     observe::observe,
     recording::{self, Recording},
-    response::{last, refuse},
     retry::forward,
-    to_origin,
 };
 use crate::{
+    gateway::{
+        body::{Payload, Whole},
+        connection::Connection,
+        request::ExchangeContext,
+        response::{last, refuse},
+        to_origin,
+    },
     message::{Cause, Failure, Outcome, Problem, Settlement},
     net::http::Body,
     relay::pass_guards,
     rules::{Decision, LATE_REPLY_WAIT, RequestEvent},
 };
 
-pub(super) fn start(
+pub fn start(
     context: &Arc<ExchangeContext>,
     connection: &Arc<Connection>,
     request: Request<Body>,
 ) -> BoxFuture<'static, Response<Body>> {
-    if context.settings.get().is_edge() {
-        return to_origin::start(context, connection, request);
-    }
     let (exchange, body) = Exchange::new(context, connection, request);
-    if let Err(reason) = exchange.admit() {
+    if exchange.settings.is_edge() {
+        let relayed = async move {
+            exchange.conclude(to_origin::relay(&exchange, body).await.map(Answer::Replied))
+        };
+        relayed.boxed()
+    } else if let Err(reason) = exchange.admit() {
         std::future::ready(last(exchange.conclude(Err(reason.into())))).boxed()
     } else if exchange.settings.rules.observe {
         observe(exchange, body).boxed()

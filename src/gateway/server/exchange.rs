@@ -1,76 +1,59 @@
-//! One plain request: its route, who sent it, and its one answer, with the metrics, the journal
-//! entry and, if need be, the dead letter of that answer.
+//! What a server adds to a plain request: its player, its rules and its one answer, with the
+//! metrics, the journal entry and, if need be, the dead letter of that answer.
 
 use std::{
-    net::IpAddr,
+    ops::Deref,
     pin::Pin,
     sync::{
         Arc, OnceLock,
-        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
+        atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::{Instant, SystemTime},
 };
 
 use bytes::Bytes;
-use http::{HeaderValue, Request, Response, StatusCode, request::Parts};
+use http::{HeaderValue, Request, Response, StatusCode};
 
-use super::{
-    body::{Payload, metered},
-    connection::Connection,
-    response::{last, refuse},
-    summary::RequestSummary,
-    timeout::RequestTimeout,
-};
 use crate::{
-    config::{self, Live},
-    limits::{Account, network},
-    message::{Cause, Digest, Failure, Outcome, Problem, Reason},
-    net::{Shutdown, http::Body},
-    relay::{Reporter, RuleState},
+    gateway::{
+        body::Payload,
+        connection::Connection,
+        request::{ExchangeContext, PlainRequest},
+        response::{last, refuse},
+        summary::RequestSummary,
+    },
+    limits::network,
+    message::{Digest, Outcome, Problem},
+    net::http::Body,
     rules::{
-        Guards, RateCheck, RequestEvent, Route, Watched, Window,
-        http::{HttpRequest, RecentKeys, Records, reply_kind},
+        Guards, RateCheck, RequestEvent, Route, Window,
+        http::{HttpRequest, Records, reply_kind},
     },
     telemetry::{self, journal::Entry, metrics},
-    upstream::Upstream,
 };
 
-/// The parts that a proxy's plain requests work with.
-pub(crate) struct ExchangeContext {
-    pub settings: Live<config::Proxy>,
-    pub upstream: Arc<Upstream>,
-    pub rules: Arc<RuleState>,
-    pub reporter: Arc<Reporter>,
-    pub shutdown: Shutdown,
-    pub recent_keys: RecentKeys,
-}
-
 pub(super) struct Exchange {
-    pub context: Arc<ExchangeContext>,
-    pub connection: Arc<Connection>,
-    /// These are the settings as they were when the request came.
-    pub settings: Arc<config::Proxy>,
-    pub head: Parts,
-    pub player: Option<Digest>,
-    pub timer: RequestTimeout,
-    /// Counts the copies that may have reached the server.
-    pub sent: AtomicU32,
+    request: PlainRequest,
     /// This is the request's place among the requests of its connection.
     pub number: u64,
-    pub started: Instant,
     rate: Option<RateCheck>,
     /// Until the store has been asked, a retry's earlier copy may have run.
     earlier_copies_ruled_out: AtomicBool,
     /// The body is kept for a dead letter.
     payload: OnceLock<Bytes>,
-    address: IpAddr,
-    position: Option<usize>,
-    watched: Option<Watched>,
 }
 
 pub(super) enum Answer {
     Replied(Response<Body>),
     Replayed(Response<Body>),
+}
+
+impl Deref for Exchange {
+    type Target = PlainRequest;
+
+    fn deref(&self) -> &PlainRequest {
+        &self.request
+    }
 }
 
 impl Exchange {
@@ -79,69 +62,36 @@ impl Exchange {
         connection: &Arc<Connection>,
         request: Request<Body>,
     ) -> (Self, Body) {
-        let (head, body) = request.into_parts();
-        let body = metered(body, connection);
-        let address = connection.address();
+        let (mut request, body) = PlainRequest::new(context, connection, request);
         // A client that asks again on its connection has had the last reply.
         if let Some(last_reply) = &connection.last_reply {
             *last_reply.lock() = None;
         }
-        let (timer, body) = RequestTimeout::watch(body, context.shutdown.stopping.clone());
-        let (settings, started) = (context.settings.get(), Instant::now());
+        let PlainRequest { ref settings, ref head, address, position, started, .. } = request;
         let identity = settings.rules.player.as_ref().zip(head.uri.path_and_query());
         let presented = identity.and_then(|(it, target)| it.presented(target, &head.headers));
-        let position = settings.http.find(&head.method, head.uri.path());
         let rate = settings.http.get(position).1.rate.map(|limit| {
             let players = context.rules.charge_players();
             RateCheck::for_http(players, limit, presented, network(address), started)
         });
+        request.player = presented.and_then(|presented| presented.player);
         let mut exchange = Self {
-            player: presented.and_then(|presented| presented.player),
+            request,
             number: connection.replies.request_came(),
-            context: context.clone(),
-            connection: connection.clone(),
-            settings,
-            head,
             rate,
-            timer,
-            sent: AtomicU32::new(0),
-            started,
             earlier_copies_ruled_out: AtomicBool::new(false),
             payload: OnceLock::new(),
-            address,
-            position,
-            watched: None,
         };
         let Some(watchers) = &context.reporter.watchers else { return (exchange, body) };
         let watcher = connection.watcher.get_or_init(|| watchers.clone().for_http());
         let label = position.map(|_| exchange.label());
         let (watched, body) = watcher.received(exchange.rules(), label, address, body);
-        exchange.watched = Some(watched);
+        exchange.request.watched = Some(watched);
         (exchange, body)
-    }
-
-    /// Tells the request's watcher, if it has one.
-    pub(super) fn note(&self, event: RequestEvent) {
-        if let Some(watched) = &self.watched {
-            watched.note(event, Instant::now());
-        }
     }
 
     pub(super) fn note_reply(&self, status: StatusCode) {
         self.note(RequestEvent::Replied(reply_kind(status), Some(status.as_u16())));
-    }
-
-    /// Refuses the request if no memory can be freed for it. Where rules are enforced, a drain is
-    /// left to the guards, so that a retry still gets its stored reply.
-    pub(super) fn admit(&self) -> Result<(), Reason> {
-        let enforces_rules = !self.settings.is_edge() && !self.settings.rules.observe;
-        if !enforces_rules && self.context.shutdown.draining.is_cancelled() {
-            Err(Reason::ShuttingDown)
-        } else if self.connection.make_room() {
-            Ok(())
-        } else {
-            Err(Reason::Overloaded)
-        }
     }
 
     pub(super) fn guards(&self) -> Guards {
@@ -150,14 +100,6 @@ impl Exchange {
 
     pub(super) fn route(&self) -> &Route {
         self.settings.http.get(self.position).1
-    }
-
-    pub(super) fn label(&self) -> &str {
-        self.settings.http.get(self.position).0
-    }
-
-    pub(super) fn account(&self) -> Account {
-        self.connection.account(self.address, self.player)
     }
 
     /// Returns the request as the rules see it.
@@ -196,17 +138,11 @@ impl Exchange {
         result.map_err(|cause| self.failure(cause))?
     }
 
-    pub(super) fn failure(&self, cause: Cause) -> Problem {
-        let sent = self.sent.load(Relaxed) > 0;
-        Failure { cause, outcome: if sent { Outcome::Unknown } else { Outcome::NotExecuted } }
-            .into()
-    }
-
     pub(super) async fn read(&self, body: Body) -> Result<Payload, Problem> {
         let limit = self.settings.rules.limits.message;
         let payload = Payload::read(body, limit, &self.connection).await?;
         if let Payload::Whole(whole) = &payload
-            && self.context.reporter.dead_letters.has_payloads
+            && self.context.dead_letters.has_payloads
         {
             self.payload.get_or_init(|| whole.bytes.clone());
         }
@@ -247,7 +183,7 @@ impl Exchange {
         self.write_journal(outcome, failed);
         match (failed, &self.connection.last_reply) {
             (Some(Outcome::Unknown), _) => {
-                self.summary().file(&self.context.reporter.dead_letters, outcome);
+                self.summary().file(&self.context.dead_letters, outcome);
             }
             // An idle connection keeps no body.
             (None, Some(last_reply)) => {
@@ -258,23 +194,11 @@ impl Exchange {
         response
     }
 
-    /// Makes a response of the origin's answer, or of the lack of one.
-    pub(super) fn conclude_relayed(
-        &self,
-        answer: Result<Response<Body>, Problem>,
-    ) -> Response<Body> {
-        self.conclude(answer.map(Answer::Replied))
-    }
-
     fn summary(&self) -> RequestSummary {
         RequestSummary {
-            account: self.account(),
-            label: self.label().to_owned(),
-            route: format!("{} {}", self.head.method, self.head.uri.path()),
             key: self.rules().key().ok().flatten().map(str::to_owned),
-            started: self.started,
-            tries: self.sent.load(Relaxed),
             payload: self.payload.get().cloned(),
+            ..self.request.summary()
         }
     }
 

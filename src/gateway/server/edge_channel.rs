@@ -13,10 +13,10 @@ use futures_util::{
 use tokio::time::sleep;
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
-use super::{exchange::ExchangeContext, summary::LastReply};
 use crate::{
     carrier::NewChannel,
     dead_letters::DeadLetters,
+    gateway::{request::ExchangeContext, summary::LastReply},
     message::{Acceptance, Frame, PeerEvent, Reason, Terms},
     net::Peer,
 };
@@ -25,7 +25,7 @@ use crate::{
 const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Tells the edge of reloaded routes, and files a reply that the edge never confirms.
-pub(super) struct EdgeChannel {
+pub struct EdgeChannel {
     channel: Box<dyn Peer>,
     notices: BoxStream<'static, Notice>,
     last_reply: LastReply,

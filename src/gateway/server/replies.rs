@@ -12,7 +12,7 @@ use crate::{
 
 /// The replies on one connection whose records must know whether the client saw them.
 #[derive(Default)]
-pub(super) struct Replies(Mutex<State>);
+pub struct Replies(Mutex<State>);
 
 #[derive(Default)]
 struct State {

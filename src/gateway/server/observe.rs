@@ -6,12 +6,12 @@ use tokio::time::Instant;
 
 use super::{
     admission::{self, Claims},
-    body::Payload,
     exchange::{Answer, Exchange},
     recording::Recording,
     retry::deliver,
 };
 use crate::{
+    gateway::body::Payload,
     message::{Cause, Settlement},
     net::http::Body,
     relay::count_observed,

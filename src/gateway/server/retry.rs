@@ -4,12 +4,12 @@ use std::{sync::atomic::Ordering::Relaxed, time::Instant};
 
 use http::{Response, StatusCode, header::RETRY_AFTER};
 
-use super::{
-    body::Payload,
-    exchange::Exchange,
-    forward::{Unanswered, lease, outgoing, send},
-};
+use super::exchange::Exchange;
 use crate::{
+    gateway::{
+        body::Payload,
+        forward::{Unanswered, lease, outgoing, send},
+    },
     message::{Cause, Problem},
     net::http::Body,
     telemetry::metrics,
