@@ -51,6 +51,6 @@ async fn a_game_plays_from_the_package() {
     let root = folder.path();
     let line = format!("LD_LIBRARY_PATH={root:?}/{NATIVE} exec mono {root:?}/Game.exe \"$1\"");
     let mut game = Game::start(&site, &line).await;
-    game.play(&site, "Udp").await;
+    game.play(&site).await;
     game.quit().await;
 }

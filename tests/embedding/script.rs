@@ -97,8 +97,8 @@ impl Game {
         self.server.recv_text().await
     }
 
-    pub async fn wait_for_link(&mut self, carrier: &str) {
-        eventually(async || self.ask("status").await == format!("{carrier} measured")).await;
+    pub async fn wait_for_udp(&mut self) {
+        eventually(async || self.ask("status").await == "Udp measured").await;
     }
 
     /// Nothing gets through for long enough to count as an outage, and then the address changes.
@@ -120,8 +120,8 @@ impl Game {
         assert_eq!(self.ask("resume").await, "resume");
     }
 
-    pub async fn play(&mut self, site: &Site, carrier: &str) {
-        self.wait_for_link(carrier).await;
+    pub async fn play(&mut self, site: &Site) {
+        self.wait_for_udp().await;
         eventually(async || self.ask("log").await.starts_with("INFO linked to")).await;
         self.play_through_a_blackout(site).await;
         assert_eq!(self.ask("network").await, "network");

@@ -87,7 +87,7 @@ async fn is_silent_for(site: &Site, milliseconds: u64) -> bool {
 async fn a_c_game_plays_and_its_process_stays_its_own() {
     let (program, site) = (programs::c_game("wrapped"), Site::start("wss").await);
     let mut game = Game::start(&site, &format!("ulimit -Sn 24; exec {program:?} \"$1\"")).await;
-    game.play(&site, "Udp").await;
+    game.play(&site).await;
 
     let pid = game.pid();
     let line = |file: &str, name: &str| {
@@ -106,7 +106,7 @@ async fn a_c_game_plays_and_its_process_stays_its_own() {
     let folder = TempDir::new().unwrap();
     let line = format!("exec {program:?} \"$1\" {:?}", folder.path());
     let mut crashed = Game::start(&site, &line).await;
-    crashed.wait_for_link("Udp").await;
+    crashed.wait_for_udp().await;
     crashed.process.kill().await.unwrap();
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
     let mut next = Game::start(&site, &line).await;
@@ -138,6 +138,6 @@ async fn a_gdscript_game_plays_and_its_edge_ends_with_it() {
 async fn a_game_of_another_platform_plays() {
     let site = Site::start("wss").await;
     let mut game = Game::start(&site, &std::env::var("TIDEOVER_GAME").unwrap()).await;
-    game.play(&site, &std::env::var("TIDEOVER_CARRIER").unwrap()).await;
+    game.play(&site).await;
     game.quit().await;
 }

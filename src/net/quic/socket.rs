@@ -25,13 +25,18 @@ thread_local! {
 
 pub struct Socket {
     io: UdpSocket,
-    state: UdpSocketState,
+    /// Batches, ECN and the choice of source address. Without it, packets go one by one.
+    state: Option<UdpSocketState>,
 }
 
 impl Socket {
     pub fn new(socket: std::net::UdpSocket) -> io::Result<Self> {
-        // This also makes the socket non-blocking.
-        let state = UdpSocketState::new((&socket).into())?;
+        socket.set_nonblocking(true)?;
+        // quinn-udp fails if the system refuses one of its options, as Wine does for `IPV6_V6ONLY`
+        // on an IPv4 socket. QUIC needs none of them.
+        let state = UdpSocketState::new((&socket).into())
+            .inspect_err(|error| tracing::debug!("a UDP socket goes without options: {error}"))
+            .ok();
         Ok(Self { io: UdpSocket::from_std(socket)?, state })
     }
 
@@ -41,7 +46,7 @@ impl Socket {
 
     /// How many packets one send can hold.
     pub fn segments(&self) -> usize {
-        self.state.max_gso_segments()
+        self.state.as_ref().map_or(1, UdpSocketState::max_gso_segments)
     }
 
     /// Fails only if the socket is full. A packet that cannot be sent for another reason is lost.
@@ -76,19 +81,29 @@ impl Socket {
                 std::array::from_fn(|_| chunks.next().expect("BATCH fit"));
             let mut runs = [RecvMeta::default(); BATCH];
             for _ in 0..READS_PER_TURN {
-                let count = self.state.recv((&self.io).into(), &mut buffers, &mut runs)?;
+                let count = self.receive(&mut buffers, &mut runs)?;
                 for (run, buffer) in runs.iter().zip(&buffers).take(count) {
                     for packet in buffer[..run.len].chunks(run.stride.max(1)) {
                         receive(run, packet);
                     }
                 }
                 // A short batch shows that nothing is left, which saves a system call.
-                if count < BATCH {
+                if count < BATCH && self.state.is_some() {
                     return Err(io::ErrorKind::WouldBlock.into());
                 }
             }
             Ok(())
         })
+    }
+
+    /// Returns how many of the buffers it has filled.
+    fn receive(&self, buffers: &mut [IoSliceMut], runs: &mut [RecvMeta]) -> io::Result<usize> {
+        if let Some(state) = &self.state {
+            return state.recv((&self.io).into(), buffers, runs);
+        }
+        (runs[0].len, runs[0].addr) = self.io.try_recv_from(&mut buffers[0])?;
+        runs[0].stride = runs[0].len;
+        Ok(1)
     }
 
     fn write(&self, transmit: &Transmit, buffer: &[u8]) -> io::Result<()> {
@@ -99,7 +114,11 @@ impl Socket {
             segment_size: transmit.segment_size,
             src_ip: transmit.src_ip,
         };
-        match self.state.try_send((&self.io).into(), &transmit) {
+        let sent = match &self.state {
+            Some(state) => state.try_send((&self.io).into(), &transmit),
+            None => self.io.try_send_to(transmit.contents, transmit.destination).map(drop),
+        };
+        match sent {
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => {
                 tracing::debug!("a packet to {} was not sent: {error}", transmit.destination);
                 Ok(())
