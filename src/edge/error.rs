@@ -14,6 +14,8 @@ pub enum EdgeError {
     Url(String),
     #[error("the URLs of {0} servers are wrapped already, which is the limit")]
     TooManyServers(usize),
+    #[error("this system has no loopback address left, and two hosts on one would share cookies")]
+    NoLoopbackAddress,
     #[error("the `upstream` of an edge is a link:// address")]
     NotAnEdge,
     #[error("cannot start the edge's thread: {0}")]

@@ -2,7 +2,6 @@
 //! an editor's reload of the game's scripts, and share one thread.
 
 use std::{
-    net::Ipv4Addr,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -106,7 +105,8 @@ impl Wrapped {
         if self.servers.len() == MAX_SERVERS {
             return Err(EdgeError::TooManyServers(MAX_SERVERS));
         }
-        let listen = Endpoint { host: self.local_host(&url.server.host), ..url.default_listener() };
+        let host = self.local_host(&url.server.host).ok_or(EdgeError::NoLoopbackAddress)?;
+        let listen = Endpoint { host, ..url.default_listener() };
         let mut config = Config::edge(&url.server, listen);
         if let Some(folder) = &self.folder {
             config.state = State::Folder(folder.clone());
@@ -124,11 +124,19 @@ impl Wrapped {
     }
 
     /// A cookie jar ignores ports, so each host gets a loopback address of its own, and one host's
-    /// cookies do not go to another. Apple's systems have only the first.
-    fn local_host(&self, host: &str) -> String {
-        let first = self.servers.iter().position(|server| server.address.host == host);
-        let place =
-            if cfg!(target_vendor = "apple") { 0 } else { first.unwrap_or(self.servers.len()) };
-        Ipv4Addr::new(127, 0, 0, 1 + place as u8).to_string()
+    /// cookies do not go to another.
+    fn local_host(&self, host: &str) -> Option<String> {
+        if let Some(server) = self.servers.iter().find(|server| server.address.host == host) {
+            return Some(server.listener.host.clone());
+        }
+        loopback_addresses().find(|free| self.servers.iter().all(|it| it.listener.host != *free))
+    }
+}
+
+/// Apple's systems answer on only one address of each family.
+fn loopback_addresses() -> impl Iterator<Item = String> {
+    cfg_select! {
+        target_vendor = "apple" => ["127.0.0.1", "::1"].into_iter().map(String::from),
+        _ => (1..=MAX_SERVERS).map(|last| format!("127.0.0.{last}")),
     }
 }
