@@ -25,6 +25,7 @@ mod live;
 mod player;
 mod protocol;
 mod proxy;
+mod reader;
 mod requirements;
 mod route;
 mod state;

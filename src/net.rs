@@ -16,6 +16,7 @@ pub mod tcp;
 mod timer;
 pub mod tls;
 mod udp;
+mod url;
 pub mod websocket;
 
 pub use client::{Client, ForwardedClient, Networks, Via, X_FORWARDED_PROTO};
@@ -27,3 +28,4 @@ pub use shutdown::Shutdown;
 pub use socket::{close_gently, lingering};
 pub use stream::{Io, Stream};
 pub use timer::Timer;
+pub use url::in_ascii;

@@ -4,6 +4,7 @@ use std::{fs, io, path::Path};
 
 /// Makes the folder that `path` lies in, and returns options for creating the file.
 pub fn in_folder(path: &Path) -> io::Result<fs::OpenOptions> {
+    #[cfg_attr(not(unix), expect(unused_mut))]
     let (mut folder, mut file) = (fs::DirBuilder::new(), fs::OpenOptions::new());
     #[cfg(unix)]
     {

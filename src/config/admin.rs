@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use serde::Deserialize;
-use toml::de::{DeTable, ValueDeserializer};
+use toml::de::DeTable;
 
 use super::{
     ConfigError, Endpoint, Scheme, Secret,
     diagnostic::{At, Mistake, optional},
     environment::{self, Lookup},
-    text,
+    reader, text,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,7 +59,7 @@ impl Admin {
             return Self::build(None, lookup);
         };
         environment::fill_in_value(&mut value, lookup)?;
-        Self::build(Some(&AdminTable::deserialize(ValueDeserializer::from(value))?), lookup)
+        Self::build(Some(&reader::read(&value, |_| None)?), lookup)
     }
 }
 

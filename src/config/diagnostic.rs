@@ -7,7 +7,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 use toml::de::{DeTable, DeValue};
 
-use super::hints::{look_alike, reword, without_secrets};
+use super::hints::{look_alike, without_secrets};
 
 /// The error is one line, `file:line:column: cause`, and quotes no secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -41,14 +41,10 @@ impl Mistake {
         Self { offset: None, within: Vec::new(), cause: cause.to_string() }
     }
 
-    pub fn from_toml(error: toml::de::Error, home_of: fn(&str) -> Option<&'static str>) -> Self {
-        let cause = reword(error.message(), home_of);
-        Self { offset: error.span().map(|span| span.start), ..Self::anywhere(cause) }
-    }
-
     pub fn in_syntax(error: toml::de::Error, text: &str) -> Self {
         let culprit = error.span().and_then(|span| text.get(span)).unwrap_or_default();
-        let mistake = Self::from(error);
+        let mistake =
+            Self { offset: error.span().map(|span| span.start), ..Self::anywhere(error.message()) };
         let before = mistake.offset.and_then(|offset| text.get(..offset)).unwrap_or_default();
         let line = text.lines().nth(before.matches('\n').count()).unwrap_or_default();
         let cause = match look_alike(line, &mistake.cause) {
@@ -96,22 +92,13 @@ impl Mistake {
     }
 }
 
-impl From<toml::de::Error> for Mistake {
-    fn from(error: toml::de::Error) -> Self {
-        Self::from_toml(error, |_| None)
-    }
-}
-
-/// A value that knows its place in the file.
+/// A value, after the byte of the file at which it starts.
 #[derive(Debug, Deserialize)]
-#[serde(transparent)]
-pub(super) struct At<T> {
-    spanned: toml::Spanned<T>,
-}
+pub(super) struct At<T>(usize, T);
 
 impl<T> At<T> {
     pub fn mistake(&self, cause: impl fmt::Display) -> Mistake {
-        Mistake { offset: Some(self.spanned.span().start), ..Mistake::anywhere(cause) }
+        Mistake { offset: Some(self.0), ..Mistake::anywhere(cause) }
     }
 
     /// Converts the value, and blames it for a failure.
@@ -149,7 +136,7 @@ impl<T> Deref for At<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        self.spanned.get_ref()
+        &self.1
     }
 }
 

@@ -5,6 +5,10 @@ use std::{collections::HashSet, net::IpAddr, path::Path};
 #[cfg(feature = "server")]
 use schemars::{JsonSchema, schema_for};
 use serde::Deserialize;
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
 
 use super::{
     Admin, ConfigError, Drain, Endpoint, Fleet, History, Proxy, Reports,
@@ -14,7 +18,7 @@ use super::{
     history::HistoryTable,
     life_cycle::{DrainKey, UpgradeLimits, UpgradeTable},
     proxy::ProxyTable,
-    requirements,
+    reader, requirements,
     state::{FleetTable, ReportsTable, State},
     text,
     units::Size,
@@ -114,11 +118,10 @@ impl Config {
         folder: &Path,
         lookup: environment::Lookup,
     ) -> Result<Self, Mistake> {
-        let mut document =
-            toml::de::DeTable::parse(text).map_err(|error| Mistake::in_syntax(error, text))?;
+        let mut document = DeTable::parse(text).map_err(|error| Mistake::in_syntax(error, text))?;
         environment::fill_in(document.get_mut(), lookup)?;
-        let file = FileTable::deserialize(toml::de::Deserializer::from(document));
-        file.map_err(|error| Mistake::from_toml(error, home_of))?.build(folder, lookup)
+        let root = Spanned::new(document.span(), DeValue::Table(document.into_inner()));
+        reader::read::<FileTable>(&root, home_of)?.build(folder, lookup)
     }
 }
 

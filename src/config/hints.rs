@@ -1,30 +1,5 @@
 //! Says what was probably meant, where the TOML parser or serde only says what is wrong.
 
-/// Puts serde's messages in TOML's terms. They quote the name found and then the names expected.
-/// `home_of` says in which table a key belongs, if in any.
-pub(super) fn reword(message: &str, home_of: fn(&str) -> Option<&'static str>) -> String {
-    let quoted: Vec<_> = message.split('`').skip(1).step_by(2).collect();
-    match (message.split(" `").next(), quoted.split_first()) {
-        (Some("unknown field"), Some((found, known))) => match home_of(found) {
-            Some(home) => format!("`{found}` is in the wrong table: it goes {home}"),
-            None => unknown("key", found, known),
-        },
-        (Some("unknown variant"), Some((found, known))) => unknown("value", found, known),
-        (Some("missing field"), Some((key, _))) => format!("this table needs the key `{key}`"),
-        _ => match message
-            .strip_prefix("invalid type: ")
-            .and_then(|it| it.rsplit_once(", expected "))
-        {
-            // A value in the wrong place may be a secret, so only its type is named.
-            Some((found, expected)) => {
-                let kind = found.split(['"', '`']).next().unwrap_or_default().trim_end();
-                format!("found {kind}, expected {expected}")
-            }
-            None => message.to_owned(),
-        },
-    }
-}
-
 /// Leaves out each quoted value that looks like a URL with a password, a path or a query.
 pub(super) fn without_secrets(cause: &str) -> String {
     let may_be_secret = |value: &str| match value.split_once(":/") {

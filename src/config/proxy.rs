@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     link::Pairing,
-    net::Networks,
+    net::{Networks, in_ascii},
     protocol::{Protocol, Template},
     rules::{Identity, TokenVerifier, http::HttpRules},
     session::{Retry, Route, Rules},
@@ -358,7 +358,7 @@ fn public_url(text: &str, server: Scheme) -> Result<Endpoint, &'static str> {
         );
     }
     let shape = "`public_url` is a scheme and a host, such as \"wss://game.example.com\"";
-    let server = text.parse::<GameUrl>().map_err(|_| shape)?.server;
+    let server = in_ascii(text).parse::<GameUrl>().map_err(|_| shape)?.server;
     Ok(Endpoint {
         scheme: if server.scheme.is_tls() { Scheme::Https } else { Scheme::Http },
         ..server

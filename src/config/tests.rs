@@ -44,6 +44,19 @@ fn manual() -> Vec<(PathBuf, String)> {
 }
 
 #[test]
+fn a_webhook_and_a_public_url_may_have_international_hosts() {
+    let reports =
+        |url: &str| parse(&format!("reports.webhook = '{url}'\n{PROXY}")).unwrap().reports;
+    assert_eq!(
+        reports("https://Bücher.example/a b"),
+        reports("https://xn--bcher-kva.example/a%20b")
+    );
+    let edge = between("'ws://[::1]:0'", "'link://a:1'\npublic_url = 'wss://bücher.example'");
+    let public_url = edge.unwrap().proxies.remove(0).public_url.unwrap();
+    assert_eq!(public_url.host, "xn--bcher-kva.example");
+}
+
+#[test]
 fn the_example_builds_its_rules() {
     let config = parse(EXAMPLE).unwrap();
     assert_eq!(config.state, State::Folder("etc/tideover-state".into()));

@@ -160,7 +160,7 @@ impl Description {
     /// Fills in from the preset what this description leaves out. Its own messages go first.
     pub(super) fn merged_with_preset(self) -> Result<Self, DescriptionError> {
         let Some(name) = &self.preset else { return Ok(self) };
-        let mut base: Self = toml::from_str(Self::preset_text(name)?).expect("presets are tested");
+        let mut base = Self::parse_preset(Self::preset_text(name)?).expect("presets are tested");
         if self.error.is_some() {
             // These exist only to give some servers another error, and would override this one.
             base.messages.retain(|message| message.handshake.is_none());
@@ -194,6 +194,13 @@ impl Description {
             over_http: self.over_http.into_iter().chain(base.over_http).collect(),
             engine_io: self.engine_io.or(base.engine_io),
         })
+    }
+
+    /// It goes by way of JSON, which an edge has to read anyway. The `toml` crate's own way would add
+    /// a tenth of a megabyte to the library.
+    fn parse_preset(text: &str) -> Option<Self> {
+        let json = serde_json::to_vec(&text.parse::<toml::Table>().ok()?).ok()?;
+        serde_json::from_slice(&json).ok()
     }
 
     /// Keys that are not set are left out, so that an older edge meets only the new keys in use.

@@ -9,8 +9,17 @@ use source::{Source, words};
 
 const PURE: &[&str] =
     &["message", "compression", "protocol", "policy", "rules", "session", "link", "host"];
-const RIM: &[&str] =
-    &["activity", "cluster", "config", "dead_letters", "limits", "store", "telemetry", "net"];
+const RIM: &[&str] = &[
+    "activity",
+    "cluster",
+    "config",
+    "dead_letters",
+    "limits",
+    "private_file",
+    "store",
+    "telemetry",
+    "net",
+];
 /// Each of these may import those in front of it.
 const PROXY: &[&str] = &["accept", "carrier", "upstream", "relay", "gateway", "app"];
 

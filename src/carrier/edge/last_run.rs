@@ -5,7 +5,7 @@
 //! edge with the same settings takes the next file, and so never closes a live edge's sessions.
 
 use std::{
-    fs::{DirBuilder, File, TryLockError},
+    fs::{File, TryLockError},
     io::{self, Read, Seek, Write},
     path::Path,
 };
@@ -14,6 +14,7 @@ use crate::{
     config::{self, Endpoint, State},
     link::Secret,
     message::Digest,
+    private_file,
 };
 
 pub struct LastRun(Option<File>);
@@ -50,17 +51,12 @@ impl LastRun {
 }
 
 fn claim(folder: &Path, name: Digest) -> io::Result<File> {
-    let (mut builder, mut options) = (DirBuilder::new(), File::options());
-    #[cfg(unix)]
-    {
-        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    }
-    builder.recursive(true).create(folder)?;
+    let path = |slot| folder.join(format!("edge-{name}-{slot}"));
+    let mut options = private_file::in_folder(&path(0))?;
     options.read(true).write(true).create(true).truncate(false);
     let mut slot = 0;
     loop {
-        let file = options.open(folder.join(format!("edge-{name}-{slot}")))?;
+        let file = options.open(path(slot))?;
         match try_lock(&file) {
             Ok(()) => return Ok(file),
             Err(TryLockError::WouldBlock) => slot += 1,

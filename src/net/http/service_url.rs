@@ -12,7 +12,7 @@ use rustls::ClientConfig;
 
 use super::{Body, Outbound};
 use crate::net::{
-    Stream, tcp,
+    Stream, in_ascii, tcp,
     tls::{self, TlsError},
 };
 
@@ -35,7 +35,7 @@ pub struct ServiceClient {
 impl ServiceUrl {
     /// The error completes a sentence that starts with the key's name.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let url: Uri = text.trim().parse().map_err(|error| format!("is not a URL: {error}"))?;
+        let url: Uri = in_ascii(text).parse().map_err(|error| format!("is not a URL: {error}"))?;
         let is_secure = url.scheme() == Some(&Scheme::HTTPS);
         let authority =
             url.authority().filter(|_| is_secure || url.scheme() == Some(&Scheme::HTTP));
