@@ -12,7 +12,7 @@ use crate::{
     host::{CarrierIo, Next, Received},
     link::{Carrier, Counts, Report},
     message::{Frame, Message, PeerEvent},
-    net::{Peer, Timer},
+    net::{Peer, Timer, tcp},
     telemetry::metrics,
 };
 
@@ -40,6 +40,9 @@ impl Pump {
     }
 
     pub fn attach(&mut self, carrier: Carrier, peer: Box<dyn Peer>) {
+        if let Some(socket) = peer.socket() {
+            tcp::limit_unsent(socket);
+        }
         let connections = metrics::link_connections(carrier.label());
         connections.increment(1);
         let counters = [

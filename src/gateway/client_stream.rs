@@ -7,7 +7,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::TcpStream,
+};
 
 use crate::{
     net::{Io, Stream},
@@ -66,8 +69,8 @@ impl Drop for ClientStream {
 }
 
 impl Io for ClientStream {
-    fn reset_on_drop(&self) {
-        self.stream.reset_on_drop();
+    fn socket(&self) -> Option<&TcpStream> {
+        self.stream.socket()
     }
 }
 

@@ -13,7 +13,10 @@ use std::{
 };
 
 use parking_lot::{Mutex, MutexGuard};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::TcpStream,
+};
 
 use super::{account::network, memory::Charge};
 use crate::net::{Io, Stream, tcp};
@@ -101,8 +104,8 @@ struct Counted<S> {
 }
 
 impl<S: Io> Io for Counted<S> {
-    fn reset_on_drop(&self) {
-        self.stream.reset_on_drop();
+    fn socket(&self) -> Option<&TcpStream> {
+        self.stream.socket()
     }
 }
 

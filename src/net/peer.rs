@@ -2,6 +2,8 @@
 
 use std::task::{Context, Poll};
 
+use tokio::net::TcpStream;
+
 use crate::message::{Frame, Message, PeerEvent};
 
 /// A WebSocket, a byte stream or a session's channel on a link.
@@ -39,6 +41,11 @@ pub trait Peer: Send {
 
     /// The largest message that it takes at present, if its messages are datagrams.
     fn datagram_size(&mut self) -> Option<usize> {
+        None
+    }
+
+    /// The TCP socket that it runs on, if it has one of its own.
+    fn socket(&self) -> Option<&TcpStream> {
         None
     }
 

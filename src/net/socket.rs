@@ -11,7 +11,10 @@ use std::{
 };
 
 use bytes::{Buf, Bytes};
-use tokio::io::{AsyncRead, ReadBuf};
+use tokio::{
+    io::{AsyncRead, ReadBuf},
+    net::TcpStream,
+};
 
 pub(super) use self::linger::finish_in_background;
 pub use self::linger::{close_gently, lingering};
@@ -148,6 +151,10 @@ impl<F: Framing> Socket<F> {
 impl<F: Framing> Peer for Socket<F> {
     fn set_message_limit(&mut self, limit: usize) {
         self.framing.set_limit(limit);
+    }
+
+    fn socket(&self) -> Option<&TcpStream> {
+        self.stream.as_ref()?.socket()
     }
 
     fn buffered_bytes(&self) -> usize {

@@ -1,13 +1,29 @@
 //! Byte streams.
 
-use tokio::io::{AsyncRead, AsyncWrite};
+use std::time::Duration;
+
+use socket2::SockRef;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+};
 
 /// TCP, TLS, or a session on a link.
 pub type Stream = Box<dyn Io>;
 
 pub trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {
+    /// The TCP socket that it runs on, if it has one.
+    fn socket(&self) -> Option<&TcpStream> {
+        None
+    }
+
     /// Makes dropping this stream look to the other end like a failure, not like its end.
-    fn reset_on_drop(&self) {}
+    fn reset_on_drop(&self) {
+        if let Some(socket) = self.socket() {
+            // This fails only on a socket that is dead already.
+            let _ = SockRef::from(socket).set_linger(Some(Duration::ZERO));
+        }
+    }
 }
 
 impl Io for tokio::io::DuplexStream {}

@@ -125,15 +125,24 @@ fn leaves_fewer_than<S>(_spare: u64, _socket: &S) -> bool {
     false
 }
 
+/// Makes the socket refuse writes while the kernel holds data that it has yet to send. The sender
+/// then keeps its backlog, and can put an urgent message in front of it.
+pub fn limit_unsent(socket: &TcpStream) {
+    // Without the option, the socket only takes more.
+    #[cfg(any(target_os = "linux", target_os = "android"))]
+    let _ = SockRef::from(socket).set_tcp_notsent_lowat(8 * 1024);
+    #[cfg(not(any(target_os = "linux", target_os = "android")))]
+    let _ = socket;
+}
+
 fn tune(stream: &TcpStream) -> io::Result<()> {
     stream.set_nodelay(true)?;
     SockRef::from(stream).set_tcp_keepalive(&KEEPALIVE)
 }
 
 impl Io for TcpStream {
-    fn reset_on_drop(&self) {
-        // This fails only on a socket that is dead already.
-        let _ = SockRef::from(self).set_linger(Some(Duration::ZERO));
+    fn socket(&self) -> Option<&TcpStream> {
+        Some(self)
     }
 }
 

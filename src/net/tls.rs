@@ -111,8 +111,8 @@ pub async fn connect(
 }
 
 impl Io for TlsStream<TcpStream> {
-    fn reset_on_drop(&self) {
-        self.get_ref().0.reset_on_drop();
+    fn socket(&self) -> Option<&TcpStream> {
+        Some(self.get_ref().0)
     }
 }
 
