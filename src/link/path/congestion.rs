@@ -33,14 +33,20 @@ const PAUSE: Duration = Duration::from_millis(2);
 const MIN_SPAN: Duration = Duration::from_millis(20);
 /// The pacing gain of each round: probe, drain what that queued, then cruise.
 const CYCLE: [f64; 8] = [1.25, 0.9, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0];
+const PROBE: usize = 0;
 const DRAIN: usize = 1;
+/// A probe that raises the rate by this factor is repeated at once.
+const GROWTH: f64 = 1.05;
 /// What a round with loss behind a queue leaves of the rate.
 const YIELD: f64 = 0.8;
 /// The bursts of several senders overflow a shallow queue together. So each lost packet slows the
 /// next bursts, and each delivered one speeds them up again.
-const BURST_CUT: f64 = 0.85;
-const BURST_REGROWTH: f64 = 1.01;
+const BURST_CUT: f64 = 0.6;
+const BURST_REGROWTH: f64 = 1.003;
 const MIN_BURST_GAIN: f64 = 0.125;
+/// The pacer's headroom shrinks with that gain, or it would let a short burst through whole. This
+/// part of it is left for small messages and their copies.
+const MIN_HEADROOM_PART: f64 = 0.2;
 
 /// The state of delivery when a packet was sent. Its ack then gives a rate.
 #[derive(Clone, Copy, Debug)]
@@ -82,6 +88,10 @@ pub struct Congestion {
     /// The path has been filled once, so the first window no longer stands in for its rate.
     is_measured: bool,
     phase: Phase,
+    rate_before_probe: f64,
+    /// The round trip when this link's own queue had last been drained. Other senders may keep it far
+    /// above the floor, and a window that went by the floor would then leave them the whole path.
+    drained_rtt: Duration,
     tokens: f64,
     refilled_at: Instant,
 }
@@ -100,6 +110,8 @@ impl Congestion {
             has_overflowed: false,
             is_measured: false,
             phase: Phase::Unsaturated,
+            rate_before_probe: 0.0,
+            drained_rtt: Duration::ZERO,
             tokens: FIRST_WINDOW,
             refilled_at: now,
         }
@@ -149,10 +161,13 @@ impl Congestion {
         let has_overflowed = std::mem::take(&mut self.has_overflowed);
         if std::mem::take(&mut self.has_run_out) {
             // The rate of such a round says nothing of what the path can take, so none is forgotten.
-            self.phase = Phase::Unsaturated;
+            (self.phase, self.drained_rtt) = (Phase::Unsaturated, Duration::ZERO);
             return;
         }
         let rate = self.highest_rate();
+        if self.phase == Phase::Cycle(DRAIN) {
+            self.drained_rtt = rtt.latest();
+        }
         self.phase = match self.phase {
             Phase::Unsaturated => Phase::Startup { best: rate, flat_rounds: 0 },
             Phase::Startup { .. } if has_overflowed => Phase::Cycle(DRAIN),
@@ -165,8 +180,14 @@ impl Congestion {
             Phase::Startup { best, flat_rounds } => {
                 Phase::Startup { best, flat_rounds: flat_rounds + 1 }
             }
+            Phase::Cycle(DRAIN) if !has_overflowed && rate > self.rate_before_probe * GROWTH => {
+                Phase::Cycle(PROBE)
+            }
             Phase::Cycle(step) => Phase::Cycle((step + 1) % CYCLE.len()),
         };
+        if self.phase == Phase::Cycle(PROBE) {
+            self.rate_before_probe = rate;
+        }
         self.is_measured |= matches!(self.phase, Phase::Cycle(_));
         if has_overflowed {
             self.rates = self.rates.map(|each| each.min(rate * YIELD));
@@ -196,7 +217,8 @@ impl Congestion {
         self.tokens = (self.tokens + earned).min(burst);
         self.refilled_at = now;
         let headroom = if class == Class::Light { LIGHT_HEADROOM } else { 0.0 };
-        let wait = match self.tokens + headroom {
+        let part = if self.is_saturated() { 1.0 } else { self.burst_gain.max(MIN_HEADROOM_PART) };
+        let wait = match self.tokens + headroom * part {
             0.0.. => Duration::ZERO,
             debt => Duration::from_secs_f64(-debt / rate).max(PAUSE),
         };
@@ -222,7 +244,10 @@ impl Congestion {
     fn window(&self, class: Class, rtt: &Rtt) -> f64 {
         let (floor, jitter) = (rtt.queue.floor(), rtt.queue.jitter());
         // Where delay is very uneven, a window that went by the floor alone would starve itself.
-        let roomy = |gain| (floor.mul_f64(gain) + jitter * 3 + SLACK / 2).max(rtt.queue.base());
+        let roomy = |gain| {
+            let span = floor.mul_f64(gain) + jitter * 3 + SLACK / 2;
+            span.max(rtt.queue.base()).max(self.drained_rtt.mul_f64(gain))
+        };
         let span = match (self.phase, class) {
             (Phase::Unsaturated, Class::Light) => roomy(2.0) + Urgency::Lazy.ack_delay(),
             (Phase::Unsaturated | Phase::Startup { .. }, _) | (_, Class::Light) => roomy(1.6),
@@ -237,7 +262,7 @@ impl Congestion {
         match (self.phase, self.bottleneck) {
             (Phase::Cycle(step), _) => self.rate(rtt) * CYCLE[step],
             (Phase::Unsaturated, Some(bottleneck)) => {
-                (bottleneck * self.burst_gain).max(self.load * 1.5)
+                (bottleneck * self.burst_gain).max(self.load * 2.0)
             }
             _ => self.rate(rtt) * 2.5,
         }

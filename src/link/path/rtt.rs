@@ -76,6 +76,10 @@ impl Rtt {
         self.samples > 0
     }
 
+    pub fn latest(&self) -> Duration {
+        self.latest
+    }
+
     pub fn smoothed(&self) -> Duration {
         self.smoothed
     }

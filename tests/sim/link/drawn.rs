@@ -141,3 +141,12 @@ fn redundancy_never_makes_the_tail_much_worse() {
 fn players_who_seldom_hear_from_the_path_do_not_overfill_it() {
     [876, 1945, 3003, 3916, 10280].into_iter().for_each(check);
 }
+
+/// Seven players send three packets at a time into a queue that holds four.
+#[test]
+fn bursts_slow_down_for_a_shallow_queue() {
+    let drawn = Drawn::from_seed(168_145_806);
+    let runs = (1..=4).flat_map(|run| delays(&drawn, run, Features::ALL));
+    let p99 = p99(&mut runs.collect::<Vec<_>>());
+    assert!(p99 <= ms(500), "{p99:?}");
+}

@@ -121,6 +121,6 @@ fn a_download_fills_the_link_and_not_its_queue() {
 fn a_download_shares_with_cubic() {
     for queue in [60, 200] {
         let figures = download(1, narrow(10_000.0, ms(queue), 0.0), 5_000_000, true);
-        assert!(figures.rival_share > 0.3, "{figures:?}");
+        assert!(figures.rival_share > 0.3 && figures.goodput > 0.2, "{figures:?}");
     }
 }
