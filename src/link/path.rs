@@ -106,7 +106,6 @@ struct Draft {
 #[derive(Debug)]
 pub struct Path {
     carrier: Carrier,
-    spacing: Spacing,
     packet_size: usize,
     acks: AckTracker,
     bottleneck: BottleneckMeter,
@@ -139,7 +138,6 @@ impl Path {
         let is_lossy = carrier == Carrier::Udp;
         Self {
             carrier,
-            spacing,
             packet_size: if is_lossy { MIN_PACKET } else { MAX_PACKET },
             acks: AckTracker::default(),
             bottleneck: BottleneckMeter::default(),
@@ -175,6 +173,10 @@ impl Path {
         if let Some(rate) = header.bottleneck {
             let rate = self.redundancy.handle_measured(rate.max(SLOWEST_BOTTLENECK) as f64);
             self.congestion.set_bottleneck(rate);
+            // A browser's pacing hides the rate of the line.
+            if self.redundancy.spacing() == Spacing::Kept {
+                self.lag.handle_bottleneck(rate);
+            }
         }
         if let Some(ack) = header.ack.filter(|ack| ack.largest < self.next_number) {
             self.handle_ack(now, &ack, channels);
@@ -518,7 +520,8 @@ impl Path {
     ) -> (Bytes, Bytes) {
         let Draft { pieces, size, urgency, is_in_group, is_bulk, .. } = draft;
         let number = self.next_number;
-        let stays_apart = self.spacing == Spacing::Kept || matches!(extra, Some(Piece::Padding(_)));
+        let stays_apart =
+            self.redundancy.spacing() == Spacing::Kept || matches!(extra, Some(Piece::Padding(_)));
         let is_paired = self.carrier == Carrier::Udp && stays_apart && now < self.sent_at + PAIRED;
         let mut header = Header {
             number,

@@ -147,6 +147,10 @@ impl Redundancy {
         }
     }
 
+    pub fn spacing(&self) -> Spacing {
+        self.spacing
+    }
+
     /// Counts a packet that has to be sent. While the bottleneck is unknown or in doubt, a train of
     /// empty packets follows it, by which the peer measures that.
     pub fn handle_essential(&mut self, now: Instant, size: usize) {

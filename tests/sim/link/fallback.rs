@@ -7,7 +7,7 @@ use tideover::{link::Carrier, message::Side};
 
 use super::table::{Table, clean, ms, numbered, secs};
 use crate::{
-    network::{Bottleneck, Conditions},
+    network::{Bottleneck, Conditions, Jitter},
     world::Host,
 };
 
@@ -16,8 +16,8 @@ const PIECE: usize = 50_000;
 /// One session on a line of this rate, whose link has settled on UDP.
 fn on_line(kbit: f64) -> Table {
     let bottleneck = Bottleneck { bits_per_second: kbit * 1e3, queue: ms(100), is_policer: false };
-    let mut table =
-        Table::new(1, Conditions { bottleneck: Some(bottleneck), delay: ms(10), ..clean() });
+    let (bottleneck, jitter_kind) = (Some(bottleneck), Jitter::Drifting);
+    let mut table = Table::new(1, Conditions { bottleneck, jitter_kind, delay: ms(10), ..clean() });
     table.connect(0);
     table.run(secs(2));
     assert_eq!(carrier(&mut table), Some(Carrier::Udp));
@@ -87,11 +87,24 @@ fn one_large_message_gets_past_a_filter_for_small_packets() {
 }
 
 #[test]
-fn a_line_that_is_just_narrow_is_tried_on_tcp_once() {
+fn a_line_that_is_just_narrow_stays_on_udp_but_for_one_late_trial() {
     let mut table = on_line(500.0);
-    table.change(0, Side::Server, |server| server.unsent.resize(200, numbered(0, PIECE)));
-    table.run(secs(10));
+    table.change(0, Side::Server, |server| server.unsent.resize(400, numbered(0, PIECE)));
+    assert_stays_on(&mut table, Carrier::Udp, 55);
+    table.run(secs(15));
     assert_stays_on(&mut table, Carrier::Udp, 100);
+}
+
+#[test]
+fn a_transfer_soon_fills_a_line_that_has_become_faster() {
+    let mut table = on_line(1000.0);
+    table.change(0, Side::Server, |server| server.unsent.resize(400, numbered(0, PIECE)));
+    table.run(secs(5));
+    table.world.change(|line| line.bottleneck.as_mut().unwrap().bits_per_second *= 20.0);
+    let before = table.sessions[0].client.frames().count();
+    table.run(secs(2));
+    let bytes = (table.sessions[0].client.frames().count() - before) * PIECE;
+    assert!(bytes > 2_000_000, "{bytes} of 5 MB");
 }
 
 #[test]
