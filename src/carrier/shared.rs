@@ -98,7 +98,7 @@ impl<E: End + Send> Peer for Channel<E> {
     }
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.poll(cx, Interest::Writing, |end| end.channels().is_ready(self.id).then_some(()))
+        self.poll(cx, Interest::Writing, |end| end.channels().poll_room(self.id).then_some(()))
     }
 
     fn send(&mut self, frame: Frame) {

@@ -90,8 +90,8 @@ impl Channels {
         self.update(id, |channel| channel.poll_event(reading, is_away, limit))?
     }
 
-    /// Whether a frame would leave promptly. If not, the session is woken when one would.
-    pub fn is_ready(&mut self, id: ChannelId) -> bool {
+    /// Says whether a frame would leave promptly. If not, the session is woken when one would.
+    pub fn poll_room(&mut self, id: ChannelId) -> bool {
         self.all.get_mut(&id).is_none_or(|channel| {
             channel.wants_room = !channel.has_room(self.allowance);
             !channel.wants_room

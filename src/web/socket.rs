@@ -129,7 +129,7 @@ impl SessionIo for Sides<'_> {
     }
 
     fn can_write(&mut self, to: Side) -> bool {
-        to == Side::Client || self.channels.is_ready(self.channel)
+        to == Side::Client || self.channels.poll_room(self.channel)
     }
 
     fn write(&mut self, to: Side, frame: Frame) {

@@ -107,7 +107,7 @@ fn play(end: &mut impl End, sessions: &[ChannelId], now: Instant) -> Vec<Bytes> 
                 assert!(it.bytes.len() <= LIMITS.message);
             }
         }
-        if end.channels().is_ready(id) {
+        if end.channels().poll_room(id) {
             end.channels().send(now, id, Frame::Data(Message::binary(vec![0; 1500])));
         }
     }

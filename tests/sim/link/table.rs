@@ -66,7 +66,7 @@ impl Talker {
 pub struct Table {
     pub world: World,
     pub sessions: Vec<PerSide<Talker>>,
-    seats: BTreeMap<Port, (usize, Side)>,
+    owners: BTreeMap<Port, (usize, Side)>,
 }
 
 impl Table {
@@ -74,7 +74,7 @@ impl Table {
     pub fn new(seed: u64, conditions: Conditions) -> Self {
         let mut world = World::new(seed, conditions);
         world.add_edge();
-        Self { world, sessions: Vec::new(), seats: BTreeMap::new() }
+        Self { world, sessions: Vec::new(), owners: BTreeMap::new() }
     }
 
     /// The session's number, which its opening carries to the origin.
@@ -84,7 +84,7 @@ impl Table {
         let opening = Opening::WebSocket(Upgrade { target, headers: HeaderMap::new() });
         let port = (Host::Edge(edge), self.world.edge(edge).open(now, opening));
         self.sessions.push(PerSide::default());
-        self.seat(port, session, Side::Client);
+        self.assign(port, session, Side::Client);
         session
     }
 
@@ -112,7 +112,7 @@ impl Table {
 
     /// Lets go of a session's end without telling the link, as a killed process does.
     pub fn forget(&mut self, session: usize, side: Side) -> Option<Port> {
-        self.sessions[session][side].port.take().inspect(|port| _ = self.seats.remove(port))
+        self.sessions[session][side].port.take().inspect(|port| _ = self.owners.remove(port))
     }
 
     pub fn run(&mut self, time: Duration) {
@@ -144,17 +144,17 @@ impl Table {
             let server = &mut self.sessions[session].server;
             assert!(!std::mem::replace(&mut server.is_open, true), "{session} was opened twice");
             self.world.answer(port, Ok(Acceptance::default()));
-            self.seat(port, session, Side::Server);
+            self.assign(port, session, Side::Server);
         }
         while let Some(port) = self.world.poll_woken() {
-            if let Some(&(session, side)) = self.seats.get(&port) {
+            if let Some(&(session, side)) = self.owners.get(&port) {
                 self.act(session, side);
             }
         }
     }
 
-    fn seat(&mut self, port: Port, session: usize, side: Side) {
-        self.seats.insert(port, (session, side));
+    fn assign(&mut self, port: Port, session: usize, side: Side) {
+        self.owners.insert(port, (session, side));
         self.change(session, side, |talker| talker.port = Some(port));
     }
 
@@ -180,7 +180,7 @@ impl Table {
             }
             talker.heard.push((now, event));
         }
-        while let Some(frame) = talker.unsent.pop_front_if(|_| channels.is_ready(id)) {
+        while let Some(frame) = talker.unsent.pop_front_if(|_| channels.poll_room(id)) {
             channels.send(now, id, frame);
         }
     }

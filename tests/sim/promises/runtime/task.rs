@@ -131,7 +131,7 @@ impl SessionIo for Turn<'_> {
     fn can_write(&mut self, to: Side) -> bool {
         match &self.0.peers[to] {
             Some(Peer::Socket(plug)) => plug.is_ready(),
-            &Some(Peer::Link((host, id))) => self.1.world.end(host).channels().is_ready(id),
+            &Some(Peer::Link((host, id))) => self.1.world.end(host).channels().poll_room(id),
             None => false,
         }
     }
