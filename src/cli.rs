@@ -8,6 +8,7 @@ mod keygen;
 mod logging;
 mod parent;
 mod preset;
+mod record;
 mod run;
 mod source;
 
@@ -44,6 +45,8 @@ enum Command {
     Check(Source),
     /// Write a self-signed certificate and its key, for an origin's link
     Keygen(keygen::Keygen),
+    /// Stand in front of a game server, and write the messages that pass to a file for `inspect`
+    Record(record::Record),
     /// Show how a configuration reads captured messages
     Inspect(inspect::Inspect),
     /// Print a built-in protocol description
@@ -65,6 +68,7 @@ pub fn main() -> ExitCode {
         Command::Edge(edge) => edge.run(),
         Command::Check(source) => check(&source),
         Command::Keygen(keygen) => keygen.run(),
+        Command::Record(record) => record.run(),
         Command::Inspect(inspect) => inspect.run(),
         Command::Preset(preset) => preset.run(),
         Command::Schema => schema(),

@@ -22,7 +22,7 @@ mod servers;
 #[cfg(feature = "server")]
 mod to_server;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use http::HeaderMap;
 use parking_lot::RwLock;
@@ -36,16 +36,20 @@ use crate::{
     limits::Memory,
     link::LinkStatus,
     message::{Acceptance, Cause, Digest, Failure, Opening, Refusal},
-    net::{Client, PeerStream, tls::TlsError},
+    net::{Client, Peer, PeerStream, tls::TlsError},
     policy::RetryBudget,
     rules::http::HttpRules,
 };
+
+/// Wraps the server side of each new session, in order to see its messages.
+pub type Tap = Box<dyn Fn(&Opening, Box<dyn Peer>) -> Box<dyn Peer> + Send + Sync>;
 
 pub struct Upstream {
     kind: RwLock<UpstreamKind>,
     budget: Arc<RetryBudget>,
     state: State,
     memory: Arc<Memory>,
+    tap: OnceLock<Tap>,
     pub deflate: DeflateSupport,
 }
 
@@ -86,6 +90,7 @@ impl Upstream {
             budget: budget.clone(),
             state: state.clone(),
             memory: memory.clone(),
+            tap: OnceLock::new(),
             deflate: DeflateSupport::default(),
         })
     }
@@ -105,6 +110,11 @@ impl Upstream {
             edge.apply();
         }
         *self.kind.write() = kind;
+    }
+
+    /// Only the first tap counts.
+    pub fn set_tap(&self, tap: Tap) {
+        self.tap.get_or_init(|| tap);
     }
 
     /// The device has a new network or has slept, so an edge checks its link without delay.
@@ -144,7 +154,12 @@ impl Upstream {
                 })
             }
         };
-        opened.inspect(|(acceptance, _)| self.deflate.record(opening, acceptance))
+        let (acceptance, mut server) = opened?;
+        self.deflate.record(opening, &acceptance);
+        if let Some(tap) = self.tap.get() {
+            server.peer = tap(opening, server.peer);
+        }
+        Ok((acceptance, server))
     }
 
     /// Returns a connection for one HTTP request. An edge keeps its connections in the client's `own` pool,

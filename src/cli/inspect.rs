@@ -1,6 +1,7 @@
 //! `tideover inspect`: shows how a configuration reads captured traffic.
 
 pub mod capture;
+pub(super) mod recording;
 
 use std::{
     fs::File,
@@ -34,7 +35,7 @@ pub struct Inspect {
     /// Which [[proxy]] to use, counted from 1 [default: the first with a protocol]
     #[arg(long, value_name = "N")]
     proxy: Option<usize>,
-    /// A browser's HAR file, or one message a line as text or hex, after `>` (client) or `<` (server)
+    /// A file from `tideover record`, a browser's HAR file, or one message a line as text or hex, after `>` (client) or `<` (server)
     capture: PathBuf,
 }
 

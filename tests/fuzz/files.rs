@@ -72,6 +72,11 @@ fn capture_seeds() -> Vec<Vec<u8>> {
     seeds_of(&[
         "# a game\n> 42[\"buy\"]\nServer: 431[]\n← 0x04, 0x00\n",
         "> 04 00:00-02 \\x07\n< 03000000",
+        concat!(
+            r#"{"connection":1,"path":"/a","ms":0,"from":"client","text":"40"}"#,
+            "\n",
+            r#"{"connection":2,"ms":7,"from":"server","hex":"0300"}"#,
+        ),
         r#"{"log":{"entries":[{"request":{"url":"ws://a?b"},"_webSocketMessages":[
             {"type":"send","opcode":2,"data":"AQ=="},{"type":"receive","data":"2"}]}]}}"#,
     ])

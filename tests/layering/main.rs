@@ -75,7 +75,7 @@ fn allowed_imports(module: &str) -> Vec<&'static str> {
             [PURE, RIM, &PROXY[..place]].concat()
         }
         "admin" | "edge" => [PURE, RIM, PROXY].concat(),
-        "cli" => [PURE, RIM, PROXY, &["admin", "edge"]].concat(),
+        "cli" => [PURE, RIM, PROXY, &["admin", "edge", "private_file"]].concat(),
         "lib" | "main" => vec![],
         _ => panic!("`{module}` has no row in the table"),
     }

@@ -1,13 +1,17 @@
-//! Reads captured messages: a browser's HAR file, or lines of text or hex.
+//! Reads captured messages: a recording, a browser's HAR file, or lines of text or hex.
+
+use std::collections::BTreeMap;
 
 use data_encoding::{BASE64, HEXLOWER_PERMISSIVE};
 use serde::Deserialize;
 
+use super::recording::Line;
 use crate::{
     message::{Format, Message, Side},
     protocol::Protocol,
 };
 
+#[derive(Default)]
 pub struct Connection {
     /// The URL has no query, since that may hold a token.
     pub url: Option<String>,
@@ -17,6 +21,9 @@ pub struct Connection {
 
 pub fn parse(text: &str, protocol: &Protocol) -> Result<Vec<Connection>, String> {
     let text = text.trim_start_matches('\u{feff}');
+    if text.lines().next().is_some_and(|line| serde_json::from_str::<Line>(line).is_ok()) {
+        return recording(text);
+    }
     let first_key = text.trim_start().strip_prefix('{').map(str::trim_start);
     if first_key.is_some_and(|key| key.starts_with("\"log\""))
         || text.contains("\"_webSocketMessages\"")
@@ -80,6 +87,18 @@ fn message(content: &str, from: Side, protocol: &Protocol) -> Result<Message, St
     let delimiter = protocol.delimiter();
     let content = content.as_bytes().strip_suffix(delimiter).unwrap_or(content.as_bytes());
     Ok(Message::text([content, delimiter].concat()))
+}
+
+fn recording(text: &str) -> Result<Vec<Connection>, String> {
+    let mut connections = BTreeMap::<u64, Connection>::new();
+    for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
+        let damaged = || format!("line {number} is not as `tideover record` wrote it");
+        let line: Line = serde_json::from_str(line).map_err(|_| damaged())?;
+        let connection = connections.entry(line.connection).or_default();
+        connection.messages.push((number, line.side(), line.message().ok_or_else(damaged)?));
+        connection.url = connection.url.take().or(line.path);
+    }
+    Ok(connections.into_values().collect())
 }
 
 #[derive(Deserialize)]
