@@ -41,7 +41,7 @@ pub use description::Description;
 pub use document::Document;
 pub use error::DescriptionError;
 pub use heartbeat::Heartbeat;
-pub use http_transport::Carried;
+pub use http_transport::{Carried, HttpTransport};
 pub use id::Id;
 pub use packet::{Kind, Packet, Piece};
 pub use path::FieldPath;
@@ -52,8 +52,8 @@ pub use value::Value;
 use bytes::Bytes;
 
 use self::{
-    dictionary::LastDictionary, framer::Framing, http_transport::HttpTransport, layout::Layout,
-    recovery::Safety, routes::Routes, shape::Shape, view::View,
+    dictionary::LastDictionary, framer::Framing, layout::Layout, recovery::Safety, routes::Routes,
+    shape::Shape, view::View,
 };
 use crate::message::{Close, Format, Message, PerSide, Reason, Side};
 
@@ -240,6 +240,10 @@ impl Protocol {
         {
             *code = retry_code;
         }
+    }
+
+    pub fn http_transports(&self) -> &[HttpTransport] {
+        &self.over_http
     }
 
     /// The protocol's messages that an HTTP request carries, if it carries any.

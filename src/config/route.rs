@@ -17,7 +17,8 @@ use crate::{
     protocol::{OnRestart, Protocol, Template},
     rules::{
         Dedup, DedupBy, HTTP_KEY_WINDOW, Held, Ignored, KeyRule, OnReturn, OverRate, RateLimit,
-        Route, Window, http::HttpRules,
+        Route, Window,
+        http::{HttpRules, route_name},
     },
 };
 
@@ -121,18 +122,18 @@ pub(super) fn build(
     fallback: &Route,
     proxy_timeout: Option<Timeout>,
 ) -> Result<policy::RouteTable<Route>, Mistake> {
-    let tables = tables.iter().filter(|table| http::pattern(&table.pattern).is_none());
-    let named = tables.map(|table| (protocol.route_pattern(table.pattern.trim()), table));
-    in_order(named.collect(), |table| {
+    let routes = in_order(for_messages(tables, protocol).collect(), |table| {
         let mut route = table.build(Traffic::Messages, protocol, fallback)?;
         if table.timeout.or(proxy_timeout).is_none() && route.needs_reply() {
             route.timeout = Some(RULE_TIMEOUT);
         }
         Ok(route)
-    })
+    })?;
+    Ok(routes.into_iter().collect())
 }
 
-/// Builds the routes that name a method and a path.
+/// Builds the routes that name a method and a path, and after them those that follow from the
+/// routes for messages.
 pub(super) fn build_http(
     tables: &[RouteTable],
     server: Scheme,
@@ -141,20 +142,55 @@ pub(super) fn build_http(
 ) -> Result<HttpRules, Mistake> {
     let named = tables.iter().filter_map(|table| Some((http::pattern(&table.pattern)?, table)));
     let fallback = Route { timeout, ..Route::default() };
-    let routes = in_order(named.collect(), |table| {
+    let mut routes = in_order(named.collect(), |table| {
         if !server.is_web() {
             let cause = format!("an HTTP route has no effect with a {}:// upstream", server.name());
             return Err(table.pattern.mistake(cause));
         }
         table.build(Traffic::Http, protocol, &fallback)
     })?;
-    Ok(HttpRules { is_engine_io: protocol.is_engine_io(), fallback, routes })
+    if server.is_web() {
+        routes.extend(build_carried(tables, protocol, &fallback)?);
+    }
+    let retried = protocol.http_transports().iter().filter_map(|transport| {
+        Some((route_name(transport.method_pattern(), &transport.retried_paths()?), ()))
+    });
+    let (routes, retried) = (routes.into_iter().collect(), retried.collect());
+    Ok(HttpRules { is_engine_io: protocol.is_engine_io(), fallback, routes, retried })
+}
+
+/// Builds routes for the HTTP requests that carry the messages of other routes. A `when` cannot be
+/// tested on such a request, so a route that has one gives none.
+fn build_carried(
+    tables: &[RouteTable],
+    protocol: &Protocol,
+    fallback: &Route,
+) -> Result<Vec<(String, Route)>, Mistake> {
+    let mut routes = Vec::new();
+    for (pattern, table) in for_messages(tables, protocol).filter(|(_, it)| it.when.is_none()) {
+        for transport in protocol.http_transports() {
+            for path in transport.paths_of(&pattern) {
+                let route = table.build(Traffic::Messages, protocol, fallback)?.over_http();
+                routes.push((route_name(transport.method_pattern(), &path), route));
+            }
+        }
+    }
+    Ok(routes)
+}
+
+/// The tables that are for messages, each with its pattern.
+fn for_messages<'a>(
+    tables: &'a [RouteTable],
+    protocol: &Protocol,
+) -> impl Iterator<Item = (String, &'a RouteTable)> {
+    let tables = tables.iter().filter(|table| http::pattern(&table.pattern).is_none());
+    tables.map(|table| (protocol.route_pattern(table.pattern.trim()), table))
 }
 
 fn in_order<R>(
     named: Vec<(String, &RouteTable)>,
     build: impl Fn(&RouteTable) -> Result<R, Mistake>,
-) -> Result<policy::RouteTable<R>, Mistake> {
+) -> Result<Vec<(String, R)>, Mistake> {
     let routes = named.iter().map(|(pattern, table)| Ok((pattern.clone(), build(table)?)));
     let routes = routes.collect::<Result<_, Mistake>>()?;
     let tables: policy::RouteTable<&RouteTable> = named.into_iter().collect();

@@ -219,11 +219,7 @@ impl Dispatcher {
 
 /// Counts a request that carries messages past their routes, unless an HTTP route covers it.
 fn count_if_unprotected(request: &Request<Body>, settings: &config::Proxy) {
-    let (method, path) = (request.method(), request.uri().path());
-    let query = request.uri().query().unwrap_or_default();
-    if settings.rules.is_bypassed_by(method.as_str(), path, query)
-        && settings.http.find(method, path).is_none()
-    {
+    if settings.rules.is_bypassed_by(request.method(), request.uri(), &settings.http) {
         telemetry::unprotected(Unprotected::MessagesOverHttp);
     }
 }

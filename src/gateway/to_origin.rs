@@ -16,6 +16,8 @@ pub(super) async fn relay(plain: &PlainRequest, body: Body) -> Result<Response<B
     send(plain, body).await.map_err(|problem| {
         if may_be_duplicate(plain) {
             Problem { outcome: Outcome::Unknown, ..problem }
+        } else if is_retried(plain) {
+            problem.without_retry()
         } else {
             problem
         }
@@ -39,6 +41,11 @@ async fn send(plain: &PlainRequest, body: Body) -> Result<Response<Body>, Proble
     let sending = pin!(forward::send(plain, lease, request));
     let response = plain.timer.run_while_awake(timeout(), sending).await.map_err(failure)?;
     response.map_err(|_| failure(Cause::UpstreamUnavailable))
+}
+
+fn is_retried(plain: &PlainRequest) -> bool {
+    let rules = plain.context.upstream.origin_http_rules();
+    rules.is_some_and(|rules| rules.is_retried(&plain.head.method, plain.head.uri.path()))
 }
 
 /// Only the origin has the records that show whether an earlier copy has run. An edge that has never

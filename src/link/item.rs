@@ -27,6 +27,8 @@ const ACCEPT_ERROR: u64 = 7;
 const ACCEPT_HEARTBEAT: u64 = 8;
 /// An empty field that says that the protocol runs on Engine.IO.
 const ACCEPT_ENGINE_IO: u64 = 9;
+/// A field with the pattern of each kind of HTTP request that clients retry by themselves.
+const ACCEPT_RETRIED: u64 = 10;
 
 /// An item's type, numbered as on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -260,8 +262,10 @@ fn put_terms(out: &mut Vec<u8>, terms: &Terms) {
     if let Some(interval) = terms.server_heartbeat {
         out.put_field(ACCEPT_HEARTBEAT, |out| out.put_duration(interval));
     }
-    for pattern in &terms.logins {
-        out.put_field(ACCEPT_LOGIN, |out| out.put_counted(pattern.as_bytes()));
+    for (tag, patterns) in [(ACCEPT_LOGIN, &terms.logins), (ACCEPT_RETRIED, &terms.retried)] {
+        for pattern in patterns {
+            out.put_field(tag, |out| out.put_counted(pattern.as_bytes()));
+        }
     }
     for route in &terms.routes {
         out.put_field(ACCEPT_ROUTE, |out| {
@@ -295,14 +299,11 @@ fn read_terms(reader: &mut Reader) -> Option<Option<Terms>> {
             ACCEPT_HEARTBEAT => {
                 found.get_or_insert_default().server_heartbeat = Some(field.duration()?);
             }
-            ACCEPT_LOGIN => {
-                let pattern = str::from_utf8(field.counted()?).ok()?.to_owned();
-                found.get_or_insert_default().logins.push(pattern);
-            }
+            ACCEPT_LOGIN => found.get_or_insert_default().logins.push(read_pattern(&mut field)?),
+            ACCEPT_RETRIED => found.get_or_insert_default().retried.push(read_pattern(&mut field)?),
             ACCEPT_ROUTE => {
-                let pattern = str::from_utf8(field.counted()?).ok()?.to_owned();
                 let route = RouteTerms {
-                    pattern,
+                    pattern: read_pattern(&mut field)?,
                     timeout: read_timeout(&mut field)?,
                     dedups: field.byte()? != 0,
                     error: read_json(&mut field)?,
@@ -313,6 +314,10 @@ fn read_terms(reader: &mut Reader) -> Option<Option<Terms>> {
         }
     }
     Some(found)
+}
+
+fn read_pattern(reader: &mut Reader) -> Option<String> {
+    Some(str::from_utf8(reader.counted()?).ok()?.to_owned())
 }
 
 /// An empty text stands for none.
@@ -355,6 +360,7 @@ mod tests {
             protocol: Some("{}".into()),
             error: None,
             is_engine_io: true,
+            retried: vec!["POST /rpc/*".into()],
             server_heartbeat: Some(Duration::from_secs(25)),
         });
         let target = "/play?a=1&a=2".parse().unwrap();

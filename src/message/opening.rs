@@ -69,6 +69,8 @@ pub struct Terms {
     pub server_heartbeat: Option<Duration>,
     /// In the terms of HTTP, whether polling should end at the edge, where no outage can break it.
     pub is_engine_io: bool,
+    /// In the terms of HTTP, the patterns of the requests that clients retry after a 5xx status.
+    pub retried: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -26,6 +26,16 @@ impl Problem {
         let outcome = Outcome::NotExecuted;
         Self { status, reason, outcome, detail, retry_after: None, closes_connection: false }
     }
+
+    /// For a client that would answer a 5xx status with a retry, which nothing would stop from
+    /// running the request twice.
+    pub fn without_retry(self) -> Self {
+        if self.outcome == Outcome::Unknown && self.status.is_server_error() {
+            Self { status: StatusCode::FAILED_DEPENDENCY, retry_after: None, ..self }
+        } else {
+            self
+        }
+    }
 }
 
 impl From<Failure> for Problem {

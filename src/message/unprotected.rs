@@ -105,7 +105,7 @@ impl Unprotected {
             Self::MessagesOverHttp => (
                 "messages_over_http",
                 "a client sends over HTTP what the routes for messages were meant to cover; have it \
-                 use its WebSocket, or add a route such as \"POST /v2/rpc/buy\"",
+                 use its WebSocket, or give the same rules to a route such as \"POST /v2/rpc/buy\"",
             ),
             Self::ServerRecovers => (
                 "server_recovers",

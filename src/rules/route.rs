@@ -59,6 +59,30 @@ impl Route {
             || is_guarded
     }
 
+    /// The rules of a route for messages, as they apply to the HTTP requests that carry those.
+    pub fn over_http(&self) -> Self {
+        // An HTTP request has neither a message's id nor its fields, so only its content can be
+        // compared. A window that was chosen with those in mind could swallow an intended repeat.
+        let dedup = self.dedup.as_ref().and_then(|dedup| {
+            let window = match dedup.by {
+                DedupBy::Id => return None,
+                DedupBy::Content if self.release.is_none() => dedup.window,
+                DedupBy::Content | DedupBy::Field(_) => Window::UntilSeen,
+            };
+            Some(Dedup { by: DedupBy::Content, window, ignore: Ignored::default() })
+        });
+        let Self { timeout, rate, idempotent, .. } = *self;
+        Self { timeout, rate, idempotent, dedup, ..Self::default() }
+    }
+
+    /// Whether a message of this route loses some protection if it is sent under that HTTP route.
+    pub fn protects_more_than(&self, http: &Self) -> bool {
+        let is_guarded = self.sequenced || !self.spends.is_empty();
+        is_guarded
+            || (self.dedup.is_some() && http.dedup.is_none())
+            || (self.rate.is_some() && http.rate.is_none())
+    }
+
     /// How long the reply to an `Idempotency-Key` is kept.
     pub fn key_window(&self) -> Window {
         match self.dedup {

@@ -2,7 +2,7 @@
 
 use std::{ops::Deref, sync::Arc, time::Duration};
 
-use http::header::SEC_WEBSOCKET_PROTOCOL;
+use http::{Method, Uri, header::SEC_WEBSOCKET_PROTOCOL};
 
 use serde::Deserialize;
 
@@ -11,7 +11,7 @@ use crate::{
     message::{Digest, Opening, RouteTerms, Side, Terms},
     policy::{Backoff, RouteTable},
     protocol::{Carried, Condition, FieldPath, Protocol, Template},
-    rules::{Dedup, DedupBy, Identity, Route},
+    rules::{Dedup, DedupBy, Identity, Route, http::HttpRules},
 };
 
 #[derive(Clone, Debug)]
@@ -212,11 +212,17 @@ impl Rules {
         )
     }
 
-    /// Whether an HTTP request carries messages that a route would have covered on a WebSocket.
-    pub fn is_bypassed_by(&self, method: &str, path: &str, query: &str) -> bool {
-        match self.protocol.carried_over_http(method, path, query) {
-            Some(Carried::AnyRoute) => !self.routes.is_empty(),
-            Some(Carried::Route(name)) => self.routes.find(name.as_bytes(), |_| true).is_some(),
+    /// Whether an HTTP request carries messages that a route would have protected better on a
+    /// WebSocket.
+    pub fn is_bypassed_by(&self, method: &Method, uri: &Uri, http: &HttpRules) -> bool {
+        let (path, query) = (uri.path(), uri.query().unwrap_or_default());
+        match self.protocol.carried_over_http(method.as_str(), path, query) {
+            Some(Carried::AnyRoute) => !self.routes.is_empty() && http.find(method, path).is_none(),
+            Some(Carried::Route(name)) => {
+                let (_, over_http) = http.get(http.find(method, path));
+                let route = self.routes.find(name.as_bytes(), |_| true);
+                route.is_some_and(|(_, route)| route.protects_more_than(over_http))
+            }
             None => false,
         }
     }

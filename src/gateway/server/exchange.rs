@@ -158,6 +158,9 @@ impl Exchange {
             (Err(problem), _) => {
                 let ruled_out = self.earlier_copies_ruled_out.load(Relaxed);
                 problem.outcome = self.rules().outcome(problem.outcome, ruled_out);
+                if self.would_run_twice_on_retry() {
+                    *problem = problem.without_retry();
+                }
             }
             (Ok(_), _) => {}
         }
@@ -192,6 +195,13 @@ impl Exchange {
             _ => {}
         }
         response
+    }
+
+    /// Whether the client answers a 5xx status with a retry that no rule makes harmless.
+    fn would_run_twice_on_retry(&self) -> bool {
+        let can_have_record = !self.settings.rules.observe && self.rules().needs_body();
+        self.settings.http.is_retried(&self.head.method, self.head.uri.path())
+            && !(can_have_record || self.route().idempotent)
     }
 
     fn summary(&self) -> RequestSummary {

@@ -17,6 +17,8 @@ pub struct HttpRules {
     /// For requests that match no route.
     pub fallback: Route,
     pub routes: RouteTable<Route>,
+    /// The requests that clients send again by themselves after a 5xx status.
+    pub retried: RouteTable<()>,
 }
 
 impl HttpRules {
@@ -31,6 +33,10 @@ impl HttpRules {
         };
         let as_get = (method == Method::HEAD).then(|| find(&Method::GET)).flatten();
         find(method).into_iter().chain(as_get).min()
+    }
+
+    pub fn is_retried(&self, method: &Method, path: &str) -> bool {
+        self.retried.find(route_name(method.as_str(), path).as_bytes(), |()| true).is_some()
     }
 
     pub fn timeout(&self, method: &Method, path: &str) -> Option<Duration> {
@@ -54,6 +60,7 @@ impl HttpRules {
             timeout: self.fallback.timeout,
             routes: routes.collect(),
             is_engine_io: self.is_engine_io,
+            retried: self.retried.iter().map(|(pattern, ())| pattern.to_owned()).collect(),
             ..Terms::default()
         }
     }
@@ -72,6 +79,7 @@ impl From<Terms> for HttpRules {
             is_engine_io: terms.is_engine_io,
             fallback,
             routes: terms.routes.into_iter().map(route).collect(),
+            retried: terms.retried.into_iter().map(|pattern| (pattern, ())).collect(),
         }
     }
 }

@@ -1,6 +1,10 @@
 //! What each preset's real clients and servers do, beyond a plain call.
 
-use tideover::message::{Close, Frame, PeerEvent, Reason, Side, Unprotected};
+use http::Method;
+use tideover::{
+    config::{self, Config},
+    message::{Close, Frame, PeerEvent, Reason, Side, Unprotected},
+};
 
 use super::{Case, rules};
 
@@ -203,21 +207,48 @@ fn what_cannot_be_read_is_counted_where_rules_are_set() {
     assert!(without_rules.unprotected.is_empty());
 }
 
+fn proxy(protocol: &str, routes: &str) -> config::Proxy {
+    let addresses = "listen = 'ws://127.0.0.1:1'\nupstream = 'ws://127.0.0.1:2'";
+    let text = format!("[[proxy]]\n{addresses}\nprotocol = '{protocol}'\nroute = [{routes}]");
+    Config::parse(&text, "tideover.toml").unwrap().proxies.remove(0)
+}
+
 #[test]
 fn http_that_carries_messages_past_their_routes_is_recognised() {
+    let limited = "{ match = 'rpc.buy', rate = '1/s' }";
+    let conditional = "{ match = 'rpc.buy', rate = '1/s', when = { '/rpc/payload' = '7' } }";
+    let overruled = format!("{limited}, {{ match = 'POST /*', timeout = '1s' }}");
     let requests = [
-        ("nakama", "POST", "/v2/rpc/Buy", "", true),
-        ("nakama", "POST", "/v2/rpc/look", "", false),
-        ("nakama", "GET", "/v2/account", "", false),
-        ("phoenix", "POST", "/socket/longpoll", "token=1", true),
-        ("phoenix", "GET", "/index.html", "", false),
-        ("signalr", "POST", "/hub", "room=1&id=abc", true),
-        ("signalr", "POST", "/hub/negotiate", "negotiateVersion=1", false),
+        ("nakama", limited, "/v2/rpc/Buy", false),
+        ("nakama", conditional, "/v2/rpc/Buy", true),
+        ("nakama", conditional, "/v2/rpc/look", false),
+        ("nakama", &overruled, "/v2/rpc/buy", true),
+        ("phoenix", limited, "/socket/longpoll?token=1", true),
+        ("phoenix", limited, "/index.html", false),
+        ("phoenix", "", "/socket/longpoll", false),
+        ("signalr", limited, "/hub?room=1&id=abc", true),
+        ("signalr", limited, "/hub/negotiate?negotiateVersion=1", false),
     ];
-    for (protocol, method, path, query, is_bypass) in requests {
-        let plain = format!("protocol = '{protocol}'\n");
-        let ruled = rules(&format!("{plain}route = [{{ match = 'rpc.buy', rate = '1/s' }}]"));
-        assert_eq!(ruled.is_bypassed_by(method, path, query), is_bypass, "{path}");
-        assert!(!rules(&plain).is_bypassed_by(method, path, query));
+    for (protocol, routes, target, expected) in requests {
+        let config::Proxy { rules, http, .. } = proxy(protocol, routes);
+        let is_bypass = rules.is_bypassed_by(&Method::POST, &target.parse().unwrap(), &http);
+        assert_eq!(is_bypass, expected, "{target} under {routes}");
+    }
+}
+
+#[test]
+fn a_route_for_nakamas_rpcs_applies_over_http_unless_an_http_route_does() {
+    let routes = "{ match = 'rpc.look' }, { match = 'rpc.*', timeout = '1s' },
+        { match = 'POST /v2/rpc/sell', timeout = '2s' }";
+    let http = proxy("nakama", routes).http;
+    for (method, path, seconds) in [
+        (Method::POST, "/v2/rpc/Buy", Some(1)),
+        (Method::GET, "/v2/rpc/buy", Some(1)),
+        (Method::POST, "/v2/rpc/sell", Some(2)),
+        (Method::POST, "/v2/rpc/look", None),
+        (Method::OPTIONS, "/v2/rpc/buy", None),
+        (Method::POST, "/v2/account", None),
+    ] {
+        assert_eq!(http.timeout(&method, path).map(|it| it.as_secs()), seconds, "{method} {path}");
     }
 }
