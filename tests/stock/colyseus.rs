@@ -17,6 +17,22 @@ async fn a_purchase_of_a_known_player_arrives_once() {
     game.assert_uneventful();
 }
 
+/// These versions have no requests, so the duplicate gets no answer of its own.
+#[tokio::test]
+async fn before_0_18_a_duplicate_is_dropped() {
+    let rules = recipe("Colyseus").replace(r#""content""#, r#""content", window = "10m""#);
+    for name in ["colyseus-0.15", "colyseus-0.16"] {
+        let mut game = Game::start(name).await;
+        let rig = game.rig(Mode::Solo, &rules).await;
+        game.connect(rig.address(), json!({})).await;
+        assert_eq!(game.call("buy").await, purchases(1));
+        game.start_call("buy").await;
+        game.start_call_with("buy", json!({ "item": 8 })).await;
+        assert_eq!([game.answer().await, game.call("count").await], [purchases(2), purchases(2)]);
+        game.assert_uneventful();
+    }
+}
+
 #[tokio::test]
 async fn the_client_rejoins_after_a_drain() {
     let mut game = Game::start("colyseus").await;

@@ -164,6 +164,14 @@ impl Game {
     }
 }
 
+/// The manual's quick start under the heading that begins so, as rules for [`Game::rig`].
+pub fn recipe(heading: &str) -> String {
+    let manual = include_str!("../../docs/frameworks.md");
+    let (_, section) = manual.split_once(&format!("\n## {heading}")).unwrap();
+    let lines = section.lines().skip_while(|line| !line.starts_with("upstream")).skip(1);
+    lines.take_while(|line| *line != "```").flat_map(|line| [line, "\n"]).collect()
+}
+
 /// The answer to a call that succeeded, after this many purchases.
 pub fn purchases(count: u64) -> Value {
     json!({ "reply": { "purchases": count } })

@@ -4,14 +4,17 @@
 #[path = "../e2e/support.rs"]
 mod support;
 
+mod boardgame_io;
 mod colyseus;
 mod deflate;
 mod engine_io;
 mod fetch;
 mod game;
+mod nakama;
 mod pinus;
 mod presets;
 mod reconnect;
+mod record;
 mod socket_io;
 mod solo_hold;
 mod transcripts;

@@ -1,4 +1,7 @@
+import { createHmac } from "node:crypto";
 import { createRequire } from "node:module";
+import { json } from "node:stream/consumers";
+import { setTimeout } from "node:timers/promises";
 import WebSocket from "ws";
 import { demand, serveSockets } from "./mock.mjs";
 import { tuned } from "./tuning.mjs";
@@ -24,7 +27,14 @@ function jsonEnd(socket, receive) {
 }
 
 export function serve(shop) {
-  return serveSockets(shop, (socket, request) => {
+  // The RPC `crash` makes a purchase and drops the connection.
+  const answerRpc = async (request, response) => {
+    const id = new URL(request.url, "http://game").pathname.replace("/v2/rpc/", "");
+    const body = JSON.parse(await json(request));
+    if (id === "crash") return shop.routes.note().then(() => response.destroy());
+    response.end(JSON.stringify({ payload: JSON.stringify(await shop.routes[id](body)) }));
+  };
+  const welcome = (socket, request) => {
     const end = request.url.includes("format=protobuf") ? protobufEnd : jsonEnd;
     const send = end(socket, async ({ cid, rpc, match_data_send }) => {
       if (match_data_send) return shop.routes.note();
@@ -39,18 +49,43 @@ export function serve(shop) {
     setInterval(() => socket.ping(), tuned(1000, 15_000));
     demand(socket, "pong", tuned(4000, 25_000));
     return (number) => send({ stream_data: { data: String(number) } });
-  });
+  };
+  return serveSockets(shop, welcome, answerRpc);
 }
 
+function sessionToken() {
+  const parts = [{ alg: "HS256", typ: "JWT" }, { uid: "ann", exp: 2 ** 32 }];
+  const signed = parts.map((part) => Buffer.from(JSON.stringify(part)).toString("base64url")).join(".");
+  return `${signed}.${createHmac("sha256", "session-key").update(signed).digest("base64url")}`;
+}
+
+/** The .NET client's defaults: after one of four statuses, it tries up to four more times. */
+async function withRetries(send) {
+  for (let retries = 0; ; retries++) {
+    try {
+      return await send();
+    } catch (response) {
+      const isRetried = [500, 502, 503, 504].includes(response.status) && retries < 4;
+      if (!isRetried) throw new Error(`${response.status} ${(await response.json()).reason}`);
+      await setTimeout(250 * 2 ** retries);
+    }
+  }
+}
+
+/** With the option `http`, calls are HTTP requests and there is no socket. */
 export async function connect(address, player) {
-  const [host, port] = address.split(":");
+  const client = new Client("key", ...address.split(":"));
+  const session = { token: sessionToken() };
+  if (player.options.http) {
+    return { call: async (route, body) => (await withRetries(() => client.rpc(session, route, body))).payload };
+  }
   const adapter = player.options.protobuf ? new WebSocketAdapterPb() : undefined;
-  const socket = new Client("key", host, port).createSocket(false, false, adapter, tuned(60000));
+  const socket = client.createSocket(false, false, adapter, tuned(60000));
   socket.setHeartbeatTimeoutMs(tuned(3000, socket.getHeartbeatTimeoutMs()));
   socket.onstreamdata = ({ data }) => player.pushed(Number(data));
   socket.ondisconnect = ({ code }) => player.dropped(code);
   socket.onheartbeattimeout = player.dropped;
-  await socket.connect({ token: "ann-secret" });
+  await socket.connect(session);
   return {
     call: async (route, body) => JSON.parse((await socket.rpc(route, JSON.stringify(body))).payload),
     notify: (body) => socket.sendMatchState("match", 1, JSON.stringify(body)),
