@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use web_time::Instant;
 
 use crate::{
-    message::{Claim, ClaimResult, Digest},
+    message::{Claim, ClaimResult, Digest, Settlement},
     session::{Action, CallKey, DurableMessage, SequenceCheck, Session},
 };
 
@@ -46,5 +46,14 @@ impl ClaimOrder {
         {
             session.handle_claim(call, claim, result, now);
         }
+    }
+
+    /// Gives up the claims that were won and still wait behind a slower reply. Their requests have
+    /// not run.
+    pub fn release(&mut self) -> impl Iterator<Item = Action> {
+        self.0.drain(..).filter_map(|(_, reply)| match reply? {
+            (claim, ClaimResult::Won) => Some(Action::Settle(claim, Settlement::Released)),
+            _ => None,
+        })
     }
 }

@@ -165,7 +165,7 @@ impl SessionHost {
             | self.write(io, Side::Client, now)
         {}
         if self.flush(io) & self.is_done() {
-            return Next::Never;
+            return self.finish(io);
         }
         if self.is_done() && self.cutoff.is_none() {
             let wait = self.session.rules().hold + FLUSH_TIMEOUT;
@@ -175,7 +175,7 @@ impl SessionHost {
             && at <= now
         {
             self.cut_off(reason, io, now);
-            return Next::Never;
+            return self.finish(io);
         }
         self.timer = self.session.poll_timeout();
         let can_read = |side| has_unread[side] && self.wants_input(io, side);
@@ -183,6 +183,13 @@ impl SessionHost {
             return Next::Now;
         }
         self.next_wake(real).map_or(Next::Idle, Next::At)
+    }
+
+    fn finish(&mut self, io: &mut impl SessionIo) -> Next {
+        for action in self.claims.release() {
+            io.execute(Effect::Action(action), &self.session);
+        }
+        Next::Never
     }
 
     fn apply(&mut self, event: Event, io: &mut impl SessionIo, now: Instant) {
