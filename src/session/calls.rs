@@ -112,6 +112,7 @@ impl Calls {
         let Incoming { mut packet, route, .. } = incoming;
         let mut call = Call::new(route, Some(caller));
         let record = record.filter(|_| HAS_RULES);
+        call.may_have_run_elsewhere = record.is_some_and(|it| !it.is_conclusive);
         let step = match record.map_or(Known::Nothing, |it| self.records.look_up(&it, cx)) {
             Known::Running(key) => {
                 self.join(key, &mut call, cx);

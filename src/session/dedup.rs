@@ -12,6 +12,8 @@ use crate::{
 pub(super) struct Record {
     pub name: RecordName,
     pub place: Place,
+    /// Whether any earlier copy of the request would show in it.
+    pub is_conclusive: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,9 +23,13 @@ pub(super) enum Place {
     Store,
 }
 
-impl Place {
-    fn for_player(player: Option<Digest>) -> Self {
-        if player.is_some() { Self::Store } else { Self::Session }
+impl Record {
+    fn for_player(name: RecordName, player: Option<Digest>, cx: &Context) -> Self {
+        match player {
+            Some(_) => Self { name, place: Place::Store, is_conclusive: true },
+            // A client whose login has failed may have sent a copy on a connection where it had not.
+            None => Self { name, place: Place::Session, is_conclusive: cx.rules.player.is_none() },
+        }
     }
 }
 
@@ -61,12 +67,12 @@ pub(super) fn by_route(
         .or_former(scoped(former_key, player, cx), former_content);
     // Ids start again on each connection.
     if matches!(dedup.by, DedupBy::Id) {
-        return Some(Record { name, place: Place::Session });
+        return Some(Record { name, place: Place::Session, is_conclusive: true });
     }
     if player.is_none() {
         cx.emit(Action::Unprotected(Unprotected::NoPlayer));
     }
-    Some(Record { name, place: Place::for_player(player) })
+    Some(Record::for_player(name, player, cx))
 }
 
 /// The record of the message at `position` in the client's envelope `id`. The content is part of
@@ -81,7 +87,7 @@ pub(super) fn by_envelope(
     let content = cx.codec.content(packet);
     let key = Digest::of([b"envelope", id.as_bytes(), &position.to_be_bytes(), content.as_ref()]);
     let name = RecordName::new(scoped(key, player, cx), content, window);
-    Record { name, place: Place::for_player(player) }
+    Record::for_player(name, player, cx)
 }
 
 /// Confines a key to the player, if there is one, and to the path that the client opened.

@@ -110,7 +110,7 @@ impl SequenceGuard {
             Some(None) => Err(Failure::unknown(Cause::StoreUnavailable)),
             Some(Some(SequenceCheck { record: Some(key), .. })) => {
                 let name = RecordName::new(key, key, Window::Fixed(REPEAT_WINDOW));
-                Ok(Some(Record { name, place: Place::Store }))
+                Ok(Some(Record { name, place: Place::Store, is_conclusive: true }))
             }
             // A stale number may be that of a request that ran long ago.
             None | Some(Some(_)) => Err(Failure::unknown(Cause::WrongSequence)),

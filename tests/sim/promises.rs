@@ -25,6 +25,13 @@ fn the_promises_hold_through_any_faults() {
     for_each_seed(100, |seed| drop(Scenario::new(seed, None).play()));
 }
 
+#[test]
+fn the_promises_hold_for_seeds_that_once_broke_them() {
+    for seed in [2085, 2504, 3009, 8206] {
+        Scenario::new(seed, None).play();
+    }
+}
+
 /// A simulation that never got as far as a replay or a resume would pass too.
 #[test]
 fn the_seeds_reach_every_mechanism() {

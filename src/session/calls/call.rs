@@ -40,6 +40,8 @@ pub(super) struct Call {
     pub is_plain: bool,
     pub is_streaming: bool,
     pub has_reply: bool,
+    /// An earlier copy may have run and left no record that this session can read.
+    pub may_have_run_elsewhere: bool,
     pub spend: Option<Box<Spend>>,
     pub record: Option<Box<OpenRecord>>,
     /// The request is kept only while it may have to be queued again.
@@ -112,6 +114,7 @@ impl Call {
             is_plain: false,
             is_streaming: false,
             has_reply: false,
+            may_have_run_elsewhere: false,
             spend: None,
             record: None,
             request: None,

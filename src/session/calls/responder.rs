@@ -143,6 +143,9 @@ impl Responder {
         {
             failure.outcome = Outcome::Unknown;
         }
+        if call.may_have_run_elsewhere {
+            failure.outcome = Outcome::Unknown;
+        }
         report(call, &caller, Verdict::Failed(failure), cx);
         let number = caller.sequence_number.map(|number| ("sequence", Value::Int(number.into())));
         let details = [details, number.as_slice()].concat();
