@@ -71,6 +71,7 @@ struct Exchange {
     has_written: bool,
     /// Whether its client still waits.
     is_awaited: bool,
+    hangs_up: bool,
 }
 
 enum Event {
@@ -251,6 +252,7 @@ impl World {
         let mut admission = Admission::new(records.names, Guards::for_http(rate, false));
         let (exchange, step) = (self.exchanges.len(), admission.start(self.now));
         tell!("exchange {exchange} of purchase {purchase} is {} {body}", head.uri);
+        let hangs_up = !self.purchases[purchase].is_double_tap && self.rng.random_bool(0.1);
         self.exchanges.push(Exchange {
             purchase,
             head,
@@ -260,8 +262,8 @@ impl World {
             is_conclusive: records.are_conclusive,
             has_written: false,
             is_awaited: true,
+            hangs_up,
         });
-        let hangs_up = !self.purchases[purchase].is_double_tap && self.rng.random_bool(0.1);
         let timeout = CLIENT_TIMEOUT.as_millis() as u64;
         let patience = if hangs_up { 0..300 } else { timeout - 1..timeout };
         self.after(patience, Event::ClientGivesUp { exchange });
@@ -366,7 +368,7 @@ impl World {
 
     /// Writes a reply to a connection, which may be dead without anyone knowing yet.
     fn deliver(&mut self, exchange: usize, reply: &[u8]) {
-        let Exchange { purchase, asked, is_awaited, .. } = self.exchanges[exchange];
+        let Exchange { purchase, asked, is_awaited, hangs_up, .. } = self.exchanges[exchange];
         let own = format!(r#"{{"purchase":{purchase}}}"#);
         assert_eq!(str::from_utf8(reply).unwrap(), own, "promise 5: another purchase's reply");
         if !is_awaited {
@@ -379,9 +381,10 @@ impl World {
         let fate =
             if self.purchases[purchase].is_double_tap { 9 } else { self.rng.random_range(0..10) };
         match fate {
-            // The connection stays silent, and its client gives up in due course.
-            0 => {}
-            1 => {
+            // The connection stays silent, and its client gives up in due course. One that gave up
+            // sooner, unheard, could not be told from a client that means to buy again.
+            0 if !hangs_up => {}
+            0 | 1 => {
                 deliveries.connection_ended(ConnectionEnd::Failed, self.now);
                 self.close(exchange);
             }
