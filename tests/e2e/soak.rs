@@ -1,4 +1,4 @@
-//! Players come and go through one fault after another, and memory and descriptors stay flat.
+//! Players come and go through one fault and upgrade after another, and memory and descriptors stay flat.
 //!
 //! The suite runs a short form. For the long one:
 //! `SOAK=20m cargo test --test e2e soak -- --nocapture`
@@ -12,6 +12,7 @@ use crate::support::{http::*, *};
 
 const RULES: &str = "
     protocol = 'json-rpc'
+    compress = true
     player = { query = 'token' }
     route = [
         { match = 'buy', dedup = { by = 'content', window = '20s' }, rate = '9/s' },
@@ -39,13 +40,16 @@ const UDP_BLOCK_GAP: Duration = Duration::from_secs(15);
 #[tokio::test]
 async fn memory_and_descriptors_stay_flat() {
     let length = std::env::var("SOAK").map(|text| humantime::parse_duration(&text).unwrap());
-    let end = Instant::now() + length.unwrap_or(Duration::ZERO);
+    let (start, length) = (Instant::now(), length.unwrap_or(Duration::ZERO));
     let rig = Rig::start(Mode::Quic, RULES).await;
     let (mut samples, mut next_block) = (Vec::new(), Instant::now());
-    while samples.len() < MIN_ROUNDS || Instant::now() < end {
+    while samples.len() < MIN_ROUNDS || start.elapsed() < length {
         let blocks_udp = Instant::now() >= next_block;
         rig.network.block_udp(blocks_udp);
-        play_round(&rig, samples.len()).await;
+        // An upgrade would hide a leak, so there is none after the first quarter.
+        let is_early = samples.len() < MIN_ROUNDS / 4 || start.elapsed() < length / 4;
+        let upgrades = is_early && samples.len().is_multiple_of(FAULTS.len() + 1);
+        play_round(&rig, samples.len(), upgrades).await;
         if blocks_udp {
             next_block = Instant::now() + UDP_BLOCK_GAP;
         }
@@ -53,7 +57,12 @@ async fn memory_and_descriptors_stay_flat() {
         samples.push(rig.sidecars().flat_map(use_of).collect::<Vec<_>>());
     }
 
-    println!("{} sessions; the median in each quarter of the run:", samples.len() * PLAYERS);
+    let processes = rig.sidecar.successors();
+    let (_, replaced) = processes.split_last().unwrap();
+    eventually(async || !replaced.iter().any(|&pid| rig.sidecar.runs(pid))).await;
+
+    let (sessions, upgrades) = (samples.len() * PLAYERS, processes.len());
+    println!("{sessions} sessions and {upgrades} upgrades; the median in each quarter of the run:");
     let mut grown = Vec::new();
     for (column, (gauge, slack)) in GAUGES.into_iter().enumerate() {
         let quarters = samples.chunks_exact(samples.len() / 4);
@@ -69,7 +78,7 @@ async fn memory_and_descriptors_stay_flat() {
 }
 
 /// Half of the players come by the edge and half straight to the origin; half have a token.
-async fn play_round(rig: &Rig, round: usize) {
+async fn play_round(rig: &Rig, round: usize, upgrades: bool) {
     let mut sessions = Vec::new();
     for player in 0..PLAYERS {
         let entrance = if player % 2 == 0 { rig.address() } else { rig.sidecar.address("ws") };
@@ -77,6 +86,9 @@ async fn play_round(rig: &Rig, round: usize) {
         sessions.push(rig.connect_at(entrance, &format!("/?token={token}")).await);
     }
     fetch_once(rig).await;
+    if upgrades {
+        rig.sidecar.upgrade().await;
+    }
 
     rig.network.stall();
     for (client, _) in &mut sessions {

@@ -110,7 +110,7 @@ impl Sidecar {
     /// Upgrades the latest process by SIGUSR2, and returns the id of the one that takes over.
     pub async fn upgrade(&self) -> u32 {
         let before = self.successors();
-        send_signal(before.last().copied().unwrap_or_else(|| self.pid()), "USR2").await;
+        send_signal(self.latest_pid(), "USR2").await;
         eventually(async || self.successors().len() > before.len()).await;
         self.successors()[before.len()]
     }
@@ -144,13 +144,17 @@ impl Sidecar {
         self.child.id().expect("the sidecar exited")
     }
 
+    fn latest_pid(&self) -> u32 {
+        self.successors().pop().unwrap_or_else(|| self.pid())
+    }
+
     pub fn descriptors(&self) -> usize {
-        fs::read_dir(format!("/proc/{}/fd", self.pid())).unwrap().count()
+        fs::read_dir(format!("/proc/{}/fd", self.latest_pid())).unwrap().count()
     }
 
     /// Resident bytes, less the program's own pages.
     pub fn memory(&self) -> usize {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let status = fs::read_to_string(format!("/proc/{}/status", self.latest_pid())).unwrap();
         let kibibytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
         kibibytes.trim_end_matches("kB").trim().parse::<usize>().unwrap() * 1024
     }
