@@ -159,15 +159,13 @@ impl Running {
         self.resources.shutdown.replaced.cancel();
     }
 
-    /// Waits until no session, connection or request is left.
+    /// Waits until no link, session, connection or request is left.
     pub async fn emptied(&self) {
-        let Shutdown { clients, tasks, .. } = &self.resources.shutdown;
-        clients.close();
-        tasks.close();
-        // A handshake becomes a connection, and that a session.
-        while !(clients.is_empty() && tasks.is_empty()) {
-            clients.wait().await;
-            tasks.wait().await;
+        let Shutdown { links, clients, tasks, .. } = &self.resources.shutdown;
+        // A handshake becomes a connection, and that a link or a session.
+        while let Some(busy) = [links, clients, tasks].into_iter().find(|it| !it.is_empty()) {
+            busy.close();
+            busy.wait().await;
         }
     }
 

@@ -19,13 +19,15 @@ pub struct Shutdown {
     pub clients: TaskTracker,
     /// The last stage of the drain waits for these tasks.
     pub tasks: TaskTracker,
+    /// The tasks of the links to edges. A new session may come on a link for as long as it lasts.
+    pub links: TaskTracker,
 }
 
 impl Default for Shutdown {
     fn default() -> Self {
         let draining = CancellationToken::new();
         let refusing = draining.child_token();
-        let (stopping, replaced, clients, tasks) = Default::default();
+        let (stopping, replaced, clients, tasks, links) = Default::default();
         Self {
             leaving: refusing.child_token(),
             refusing,
@@ -34,6 +36,7 @@ impl Default for Shutdown {
             replaced,
             clients,
             tasks,
+            links,
         }
     }
 }

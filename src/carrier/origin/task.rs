@@ -62,7 +62,7 @@ pub fn spawn(
         closed: async move { shutdown.closed().await }.boxed(),
         resources,
     };
-    tokio::spawn(async move {
+    state.context.shutdown.links.spawn(async move {
         task.link.adopt_task().await;
         poll_fn(|cx| task.poll(cx)).await;
     });
