@@ -21,12 +21,12 @@ const RULES: &str = "
 const PLAYERS: usize = 12;
 /// Enough rounds to meet each fault in each quarter of the run.
 const MIN_ROUNDS: usize = 6 * FAULTS.len();
-/// Each with how far it may rise and still be flat.
+/// Each with how far it may rise in a quarter of the run and still be flat.
 const GAUGES: [(&str, usize); 4] = [
-    ("the origin's memory", 1 << 20),
-    ("the origin's descriptors", 8),
-    ("the edge's memory", 1 << 20),
-    ("the edge's descriptors", 8),
+    ("the origin's memory", 1 << 19),
+    ("the origin's descriptors", 4),
+    ("the edge's memory", 1 << 19),
+    ("the edge's descriptors", 4),
 ];
 const FAULTS: [fn(&Relay); 4] = [
     Relay::cut,
@@ -40,16 +40,16 @@ const UDP_BLOCK_GAP: Duration = Duration::from_secs(15);
 #[tokio::test]
 async fn memory_and_descriptors_stay_flat() {
     let length = std::env::var("SOAK").map(|text| humantime::parse_duration(&text).unwrap());
-    let (start, length) = (Instant::now(), length.unwrap_or(Duration::ZERO));
+    let length = length.unwrap_or(Duration::ZERO);
     let rig = Rig::start(Mode::Quic, RULES).await;
+    // An upgrade would hide a leak, so they come first, and the last process is measured.
+    let rounds = play_through_upgrades(&rig, length / 5).await;
+    let end = Instant::now() + length * 4 / 5;
     let (mut samples, mut next_block) = (Vec::new(), Instant::now());
-    while samples.len() < MIN_ROUNDS || start.elapsed() < length {
+    while samples.len() < MIN_ROUNDS || Instant::now() < end {
         let blocks_udp = Instant::now() >= next_block;
         rig.network.block_udp(blocks_udp);
-        // An upgrade would hide a leak, so there is none after the first quarter.
-        let is_early = samples.len() < MIN_ROUNDS / 4 || start.elapsed() < length / 4;
-        let upgrades = is_early && samples.len().is_multiple_of(FAULTS.len() + 1);
-        play_round(&rig, samples.len(), upgrades).await;
+        play_round(&rig, rounds + samples.len(), async {}).await;
         if blocks_udp {
             next_block = Instant::now() + UDP_BLOCK_GAP;
         }
@@ -57,12 +57,8 @@ async fn memory_and_descriptors_stay_flat() {
         samples.push(rig.sidecars().flat_map(use_of).collect::<Vec<_>>());
     }
 
-    let processes = rig.sidecar.successors();
-    let (_, replaced) = processes.split_last().unwrap();
-    eventually(async || !replaced.iter().any(|&pid| rig.sidecar.runs(pid))).await;
-
-    let (sessions, upgrades) = (samples.len() * PLAYERS, processes.len());
-    println!("{sessions} sessions and {upgrades} upgrades; the median in each quarter of the run:");
+    println!("{} sessions and {rounds} upgrades", (rounds + samples.len()) * PLAYERS);
+    println!("the median in each quarter of the rest of the run:");
     let mut grown = Vec::new();
     for (column, (gauge, slack)) in GAUGES.into_iter().enumerate() {
         let quarters = samples.chunks_exact(samples.len() / 4);
@@ -72,13 +68,28 @@ async fn memory_and_descriptors_stay_flat() {
         };
         let medians: Vec<_> = quarters.map(median).collect();
         println!("{gauge}: {medians:?}");
-        grown.extend((medians[3] > medians[1] + slack).then_some(gauge));
+        // A leak grows in every quarter, unlike a buffer that is first used late.
+        if medians[1..].windows(2).all(|pair| pair[1] > pair[0] + slack) {
+            grown.push(gauge);
+        }
     }
     assert!(grown.is_empty(), "{grown:?} grew");
 }
 
+/// Upgrades the origin in the middle of each round, and gives the number of rounds.
+async fn play_through_upgrades(rig: &Rig, length: Duration) -> usize {
+    let (end, mut rounds) = (Instant::now() + length, 0);
+    while rounds < FAULTS.len() || Instant::now() < end {
+        play_round(rig, rounds, async { _ = rig.sidecar.upgrade().await }).await;
+        rounds += 1;
+    }
+    let replaced = &rig.sidecar.successors()[..rounds - 1];
+    eventually(async || !replaced.iter().any(|&pid| rig.sidecar.runs(pid))).await;
+    rounds
+}
+
 /// Half of the players come by the edge and half straight to the origin; half have a token.
-async fn play_round(rig: &Rig, round: usize, upgrades: bool) {
+async fn play_round(rig: &Rig, round: usize, once_connected: impl Future<Output = ()>) {
     let mut sessions = Vec::new();
     for player in 0..PLAYERS {
         let entrance = if player % 2 == 0 { rig.address() } else { rig.sidecar.address("ws") };
@@ -86,9 +97,7 @@ async fn play_round(rig: &Rig, round: usize, upgrades: bool) {
         sessions.push(rig.connect_at(entrance, &format!("/?token={token}")).await);
     }
     fetch_once(rig).await;
-    if upgrades {
-        rig.sidecar.upgrade().await;
-    }
+    once_connected.await;
 
     rig.network.stall();
     for (client, _) in &mut sessions {
