@@ -432,7 +432,7 @@ async fn what_did_not_happen_may_run_again() {
     let answer = shop.ask(buy("k", "sword")).await.await;
     assert_problem(&answer, 503, "upstream_unavailable", "not_executed");
     shop.rig.server.come_up();
-    for status in [307, 308, 401, 403, 408, 429, 503] {
+    for status in [307, 308, 401, 403, 408, 409, 421, 425, 429, 503] {
         shop.assert_runs(buy("k", "sword"), status, "no").await;
     }
     shop.assert_runs(buy("k", "sword"), 200, r#"{"code":8}"#).await;

@@ -11,13 +11,17 @@ use crate::{
     rules::{route::Route, watch::ReplyKind},
 };
 
-/// The statuses by which a server says that it did not process a request.
-const NOT_PROCESSED: [StatusCode; 7] = [
+/// The statuses by which a server says that it did not process a request. A server that handles keys
+/// itself answers 409 while an earlier copy runs. Any 5xx but 503 may come after the work was done.
+const NOT_PROCESSED: [StatusCode; 10] = [
     StatusCode::TEMPORARY_REDIRECT,
     StatusCode::PERMANENT_REDIRECT,
     StatusCode::UNAUTHORIZED,
     StatusCode::FORBIDDEN,
     StatusCode::REQUEST_TIMEOUT,
+    StatusCode::CONFLICT,
+    StatusCode::MISDIRECTED_REQUEST,
+    StatusCode::TOO_EARLY,
     StatusCode::TOO_MANY_REQUESTS,
     StatusCode::SERVICE_UNAVAILABLE,
 ];
