@@ -472,6 +472,9 @@ impl Session {
             filter.protect_logins(&mut piece);
         }
         match piece {
+            _ if piece.packets().iter().any(|packet| self.cx.evades_routes(packet)) => {
+                self.cx.closing.request(Reason::Malformed);
+            }
             Piece::One(packet) => {
                 if let Some(entry) = self.admit(packet, None) {
                     self.cx.send_queue.push_entry(entry);

@@ -142,8 +142,26 @@ impl Body {
         }
     }
 
+    /// Whether a key on this path has different values in two spellings. Servers differ on which of
+    /// the two counts.
+    pub fn is_ambiguous(self, container: &[u8], path: &[Segment]) -> bool {
+        let (Self::CaselessJson, [key, rest @ ..]) = (self, path) else { return false };
+        let members = self.spellings(container, key).unwrap_or_default();
+        match members.map(|member| member.map(|it| &container[it.value])) {
+            [Some(exact), Some(other_case)] if exact != other_case => true,
+            [Some(value), _] | [_, Some(value)] => self.is_ambiguous(value, rest),
+            [None, None] => false,
+        }
+    }
+
     /// The member that counts for a key, if there is one. Fails if this is no container.
     fn member<'a>(self, container: &'a [u8], key: &Segment) -> Option<Option<Member<'a>>> {
+        let [exact, other_case] = self.spellings(container, key)?;
+        Some(exact.or(other_case))
+    }
+
+    /// The last member with this very key, and the last with it in another letter case.
+    fn spellings<'a>(self, container: &'a [u8], key: &Segment) -> Option<[Option<Member<'a>>; 2]> {
         let (mut exact, mut other_case) = (None, None);
         self.scan(container, |member| {
             if member.key.is(key) {
@@ -152,7 +170,7 @@ impl Body {
                 other_case = Some(member);
             }
         })?;
-        Some(exact.or(other_case))
+        Some([exact, other_case])
     }
 
     /// The container that a value is or holds.

@@ -165,6 +165,11 @@ impl Codec {
         self.view(packet).is_some_and(|view| condition.matches(&view))
     }
 
+    /// Whether a field that the condition tests has different values in two letter cases.
+    pub fn is_ambiguous(&self, packet: &Packet, condition: &Condition) -> bool {
+        self.view(packet).is_some_and(|view| condition.paths().any(|path| view.is_ambiguous(path)))
+    }
+
     /// Whether a reply is the server's way of saying no.
     pub fn is_declined(&self, reply: &Packet) -> bool {
         self.protocol().declined.iter().any(|condition| self.matches(reply, condition))

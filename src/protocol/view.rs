@@ -67,6 +67,12 @@ impl<'a> View<'a> {
         }
     }
 
+    /// Whether a server may read another value at this path than [`View::get`] does.
+    pub fn is_ambiguous(&self, path: &FieldPath) -> bool {
+        let Location::Body(path) = self.shape.resolve(path).0 else { return false };
+        self.layout.body.is_ambiguous(self.body(), path)
+    }
+
     pub fn body(&self) -> &'a [u8] {
         &self.message[self.spans.body.range()]
     }

@@ -121,6 +121,14 @@ impl Context {
         })
     }
 
+    /// Whether a client's message could show a route's `when` one value and the server another.
+    pub fn evades_routes(&self, packet: &Packet) -> bool {
+        let evaded = self.rules.routes.find(packet.route(), |route| {
+            route.when.as_ref().is_some_and(|when| self.codec.is_ambiguous(packet, when))
+        });
+        evaded.is_some()
+    }
+
     /// The part of a message that the report of its failure would carry.
     pub fn excerpt(&self, message: &Message) -> Option<Box<[u8]>> {
         self.reports_payloads.then(|| message.bytes[..message.bytes.len().min(MAX_PAYLOAD)].into())

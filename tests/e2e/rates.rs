@@ -79,3 +79,22 @@ async fn an_honest_backlog_passes(mode: Mode) {
         assert_eq!(server.recv().await, input(n));
     }
 }
+
+#[tokio::test]
+async fn a_second_spelling_of_a_key_gets_nothing_past_a_condition() {
+    let rules = "protocol = 'json-rpc'
+        route = [{ match = 'buy', when = { '/params/price/currency' = 'gems' }, rate = '1/h' }]";
+    let rig = Rig::start(Mode::Solo, rules).await;
+    let (gold, gems) = (json!({ "currency": "gold" }), json!({ "currency": "gems" }));
+    for evasive in [
+        json!({ "price": { "currency": "gold", "Currency": "gems" } }),
+        json!({ "price": gold, "PRICE": gems }),
+    ] {
+        let (mut client, mut server) = rig.connect().await;
+        let honest = json!({ "price": gold, "Price": gold, "id": 1, "ID": 2 });
+        assert_runs(&mut client, &mut server, request_with(1, "buy", honest), "sword").await;
+        client.send(request_with(2, "buy", evasive)).await;
+        assert!(matches!(server.recv_message().await, Some(Message::Close(_))));
+        assert_eq!(client.recv_close().await, (1002, "tideover: malformed".into()));
+    }
+}
