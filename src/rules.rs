@@ -18,7 +18,10 @@ pub use self::{
     admission::{Admission, Decision, LATE_REPLY_WAIT, RecordName, Step},
     deliveries::{ConnectionEnd, Deliveries, Outage},
     guards::{Guards, Rejection},
-    identity::{Identity, KeyFetch, PlayerSource, Presented, SecretPlace, TokenVerifier, token_in},
+    identity::{
+        Identity, KeyFetch, MAX_KEY_WAIT, PlayerSource, Presented, SecretPlace, TokenVerifier,
+        token_in,
+    },
     players::{Player, Players},
     rate::RateCheck,
     route::{

@@ -427,11 +427,14 @@ impl Session {
         if self.calls.is_full(cx) || would_overtake_outbox || would_be_replayed {
             return Readiness::Waiting;
         }
-        let Some(login) = self.login.as_deref() else { return Readiness::Ready };
+        let Some(login) = self.login.as_deref_mut() else { return Readiness::Ready };
         let is_enveloped = self.calls.client_acks().is_some_and(|it| it.next_position().is_some());
         let mut guarded = Vec::new();
         for packet in packets {
             let route = cx.route_of(packet);
+            if login.request_key(packet, &route, cx).is_some() {
+                return Readiness::Waiting;
+            }
             let is_login = login.is_login(packet, &route, cx);
             let needs_player = is_login || is_enveloped || route.follows_player();
             if (needs_player && login.is_under_way())

@@ -191,7 +191,7 @@ impl TokenVerifier for Verifier {
         if subject == Err(Unprotected::TokenSignature)
             && let Keys::Remote(remote) = &self.keys
         {
-            // A token in a message cannot wait for a new key, but the next one will find it.
+            // A token with no `kid` has not waited for a new key, but the next one will find it.
             remote.refresh();
         }
         subject.map_err(telemetry::unprotected).ok()
@@ -208,6 +208,10 @@ impl TokenVerifier for Verifier {
             Keys::Fixed(_) => true,
             Keys::Remote(remote) => remote.is_loaded(),
         }
+    }
+
+    fn is_fetching_keys(&self) -> bool {
+        matches!(&self.keys, Keys::Remote(remote) if remote.is_fetching())
     }
 
     fn fetch_key(&self, token: &str) -> Option<KeyFetch> {

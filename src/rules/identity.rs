@@ -1,6 +1,6 @@
 //! Tells who is playing from a secret that the client presents.
 
-use std::{borrow::Cow, fmt::Debug, pin::Pin, sync::Arc};
+use std::{borrow::Cow, fmt::Debug, pin::Pin, sync::Arc, time::Duration};
 
 use http::{HeaderMap, HeaderName, header::COOKIE, uri::PathAndQuery};
 
@@ -54,7 +54,14 @@ pub trait TokenVerifier: Debug + Send + Sync {
     fn fetch_key(&self, _token: &str) -> Option<KeyFetch> {
         None
     }
+
+    fn is_fetching_keys(&self) -> bool {
+        false
+    }
 }
+
+/// A client waits this long for its token's key, and then goes on as no player.
+pub const MAX_KEY_WAIT: Duration = Duration::from_secs(2);
 
 /// Ends when a token's key has come, or is not worth waiting for any longer.
 pub type KeyFetch = Pin<Box<dyn Future<Output = ()> + Send>>;
@@ -94,6 +101,16 @@ impl Identity {
             let verifier = source.verifier.as_ref()?;
             let secrets = source.place.values(target, headers);
             verifier.fetch_key(str::from_utf8(token_in(secrets.first()?)).ok()?)
+        })
+    }
+
+    /// Does the same for the token in a login message. The fetch goes on if this is dropped.
+    pub fn fetch_login_key(&self, codec: &Codec, login: &Packet) -> Option<KeyFetch> {
+        self.sources.iter().find_map(|source| {
+            let verifier = source.verifier.as_ref()?;
+            let SecretPlace::Field(path) = &source.place else { return None };
+            let Value::Text(secret) = codec.field(login, path)? else { return None };
+            verifier.fetch_key(str::from_utf8(token_in(secret.as_bytes())).ok()?)
         })
     }
 

@@ -3,16 +3,18 @@
 //! The credentials are accepted with the reply to a `login` route; failing such a route, with the
 //! server's side of the protocol's handshake; failing that, with the upgrade.
 
+mod key_wait;
 mod namespaces;
 
 use std::time::Duration;
 
 use web_time::Instant;
 
-use self::namespaces::Namespaces;
+use self::{key_wait::KeyWait, namespaces::Namespaces};
 use super::{action::CallKey, calls::Calls, context::Context, rules::Matched};
 use crate::{
     message::{Digest, Side},
+    policy::earliest,
     protocol::{Id, Kind, Packet},
     rules::Presented,
 };
@@ -29,6 +31,7 @@ pub(super) struct Login {
     is_by_route: bool,
     /// The secret in the upgrade request.
     presented: Option<Presented>,
+    key_wait: KeyWait,
     attempt: Option<Attempt>,
     /// One player's attempts that have timed out, and that the server may yet accept.
     overdue: Vec<Attempt>,
@@ -81,6 +84,7 @@ impl Login {
         Some(Self {
             is_by_route,
             presented,
+            key_wait: KeyWait::default(),
             attempt,
             overdue: Vec::new(),
             has_lost_track: false,
@@ -100,6 +104,19 @@ impl Login {
             && self.player_in(packet, cx).is_some()
     }
 
+    /// Has the key of a login's token fetched if it is new. Returns when to ask again, if the
+    /// message has to wait for that.
+    pub fn request_key(
+        &mut self,
+        packet: &Packet,
+        route: &Matched,
+        cx: &Context,
+    ) -> Option<Instant> {
+        let may_be_login =
+            if self.is_by_route { route.login } else { packet.kind == Kind::Handshake };
+        if may_be_login { self.key_wait.request(packet, cx) } else { None }
+    }
+
     /// The player that a login message would make the connection.
     pub fn player_in(&self, login: &Packet, cx: &Context) -> Option<Digest> {
         cx.rules.player.as_ref()?.identify_login(&cx.codec, login, self.presented)
@@ -113,6 +130,7 @@ impl Login {
 
     pub fn begin(&mut self, packet: &Packet, route: Matched, call: Option<CallKey>, cx: &Context) {
         let player = self.player_in(packet, cx);
+        self.key_wait = KeyWait::default();
         if self.overdue.len() >= MAX_OVERDUE || self.overdue.iter().any(|it| it.player != player) {
             self.overdue.clear();
             self.has_lost_track = true;
@@ -174,6 +192,7 @@ impl Login {
 
     /// Ends an attempt whose time is up, or whose request has been failed.
     pub fn expire(&mut self, calls: &Calls, cx: &Context) -> Option<LoginResult> {
+        self.key_wait.expire(cx.now);
         let attempt = self.attempt.take_if(|attempt| {
             attempt.until <= cx.now || attempt.call.is_some_and(|key| !calls.is_awaited(key))
         })?;
@@ -209,7 +228,7 @@ impl Login {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.attempt.as_ref().map(|attempt| attempt.until)
+        earliest([self.attempt.as_ref().map(|attempt| attempt.until), self.key_wait.deadline()])
     }
 
     pub fn bytes(&self) -> usize {

@@ -27,6 +27,7 @@ use crate::{
         tls::TlsError,
     },
     policy::{Bucket, Rate},
+    rules::MAX_KEY_WAIT,
 };
 
 /// While fetches succeed, a key that its issuer has withdrawn is trusted for up to this long.
@@ -35,8 +36,6 @@ const MIN_REFRESH: Duration = Duration::from_secs(5);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
 /// Any client can name a key that does not exist, and so cause a fetch.
 const FETCHES_FOR_TOKENS: Rate = Rate { count: 6, period: Duration::from_secs(30) };
-/// A client waits this long for its token's key, and then goes on as no player.
-const CLIENT_TIMEOUT: Duration = Duration::from_secs(2);
 /// This has room for hundreds of keys with their certificate chains.
 const SIZE_LIMIT: usize = 1 << 20;
 
@@ -91,6 +90,10 @@ impl RemoteKeys {
         !self.current().is_empty()
     }
 
+    pub fn is_fetching(&self) -> bool {
+        self.shared.state.borrow().is_fetching
+    }
+
     pub(super) fn current(&self) -> Arc<[Key]> {
         self.shared.state.borrow().keys.clone()
     }
@@ -112,7 +115,7 @@ impl RemoteKeys {
         let is_worth_waiting =
             matches!(*state.borrow(), State { is_fetching: true, has_failed: false, .. });
         is_worth_waiting.then_some(async move {
-            let _ = timeout(CLIENT_TIMEOUT, state.wait_for(|state| !state.is_fetching)).await;
+            let _ = timeout(MAX_KEY_WAIT, state.wait_for(|state| !state.is_fetching)).await;
         })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use data_encoding::BASE64URL_NOPAD;
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 
-use super::identity::is_ann;
+use super::{identity::is_ann, log_in};
 use crate::support::*;
 
 struct Signer {
@@ -106,6 +106,26 @@ async fn the_first_token_of_a_new_key_names_its_player(mode: Mode) {
     issuer.publish(json!([new.jwk()]));
     assert!(is_ann(&rig, &new.ann()).await);
     assert!(!is_ann(&rig, &old.ann()).await);
+}
+
+#[tokio::test]
+async fn a_login_message_waits_for_the_key_of_its_token() {
+    let (issuer, [old, new]) = (Issuer::default(), ["old", "new"].map(Signer::new));
+    issuer.publish(json!([old.jwk()]));
+    let player = format!("player = {{ field = '/params/token', jwt.jwks = '{}' }}", issuer.serve());
+    let buy = "[[proxy.route]]\nmatch = 'buy'\ndedup = { by = 'content', window = '1h' }";
+    let rig = Rig::start(Mode::Solo, &super::rules(&player, buy)).await;
+    let (mut client, mut server, _) = log_in(&rig, &old.ann()).await;
+    assert_runs(&mut client, &mut server, request(1, "buy"), "sword").await;
+
+    issuer.publish(json!([new.jwk()]));
+    let (mut client, mut server, _) = log_in(&rig, &new.ann()).await;
+    client.send(request(1, "buy")).await;
+    assert_eq!(client.recv().await, reply(1, "sword"));
+    assert_quiet(&mut client, &mut server).await;
+
+    let (mut client, mut server, _) = log_in(&rig, &new.ann_under("made up")).await;
+    assert_runs(&mut client, &mut server, request(1, "buy"), "shield").await;
 }
 
 #[tokio::test]
