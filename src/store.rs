@@ -22,6 +22,7 @@ mod values;
 use std::{io, net::IpAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use tokio_util::sync::CancellationToken;
 
 pub use self::change::{StoreError, Swap};
 use self::{
@@ -40,6 +41,8 @@ use crate::{
 pub struct Store {
     values: Values,
     claims: Arc<Claims>,
+    /// Until this is cancelled, the handle answers as if the store were down.
+    unlocked: Option<CancellationToken>,
 }
 
 impl Store {
@@ -66,7 +69,7 @@ impl Store {
 
     fn new(backend: Backend) -> Self {
         let values = Values::new(backend);
-        Self { claims: Arc::new(Claims::new(values.clone())), values }
+        Self { claims: Arc::new(Claims::new(values.clone())), values, unlocked: None }
     }
 
     /// Counts what the store keeps in this process against `memory`.
@@ -85,7 +88,23 @@ impl Store {
     /// A handle whose writes count against a client's share of the store. Past that share they fail
     /// with [`StoreError::Full`].
     pub fn charged_to(&self, account: Account) -> Self {
-        Self { values: self.values.charged_to(Some(account)), claims: self.claims.clone() }
+        Self { values: self.values.charged_to(Some(account)), ..self.clone() }
+    }
+
+    /// A handle that finds the store unavailable until `unlocked` is cancelled.
+    pub fn locked_until(&self, unlocked: CancellationToken) -> Self {
+        Self { unlocked: Some(unlocked), ..self.clone() }
+    }
+
+    pub fn is_locked(&self) -> bool {
+        self.unlocked.as_ref().is_some_and(|unlocked| !unlocked.is_cancelled())
+    }
+
+    fn unlocked_values(&self) -> Result<&Values, StoreError> {
+        if self.is_locked() {
+            return Err(StoreError::unavailable("it has not confirmed the proxy's name"));
+        }
+        Ok(&self.values)
     }
 
     /// Finds out now, and not at the first purchase, whether a folder can be written.
@@ -150,7 +169,7 @@ impl Store {
     }
 
     pub async fn load(&self, key: Digest) -> Result<Option<Bytes>, StoreError> {
-        self.values.load(key).await
+        self.unlocked_values()?.load(key).await
     }
 
     /// Replaces the value if it is `expected`. `None` stands for no value, and `new` lasts for `ttl`.
@@ -161,7 +180,7 @@ impl Store {
         new: Option<Bytes>,
         ttl: Duration,
     ) -> Result<Swap, StoreError> {
-        self.values.swap(key, expected, new, ttl).await
+        self.unlocked_values()?.swap(key, expected, new, ttl).await
     }
 
     /// Swaps in what `change` makes of the value, and asks it again if another was quicker.
@@ -184,12 +203,14 @@ impl Store {
 
     /// Asks for the right to run a request. Dropping the future leaves nothing claimed.
     pub async fn claim(&self, claim: Claim) -> ClaimResult {
-        self.claims.claim(&self.values, claim).await
+        let Ok(values) = self.unlocked_values() else { return ClaimResult::Unavailable };
+        self.claims.claim(values, claim).await
     }
 
     /// Answers as [`claim`](Self::claim) would, but writes nothing. A key that is free is `Absent`.
     pub async fn look_up(&self, claim: Claim) -> ClaimResult {
-        self.claims.look_up(&self.values, claim).await
+        let Ok(values) = self.unlocked_values() else { return ClaimResult::Unavailable };
+        self.claims.look_up(values, claim).await
     }
 
     /// Answers as [`look_up`](Self::look_up) does, but waits while the request runs elsewhere.

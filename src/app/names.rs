@@ -5,70 +5,102 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     config::{self, Endpoint},
     message::Digest,
     net::Shutdown,
-    store::{Store, json},
+    store::{Store, StoreError, json},
 };
 
 /// The store remembers this many sets of addresses, of any replica, and forgets the oldest.
 const MAX_KNOWN: usize = 1024;
 /// A start waits this long for the store.
 const STORE_TIMEOUT: Duration = Duration::from_secs(3);
+/// A store that was down at the start is asked again this often.
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Returns one name for each proxy, all different. It may leave a write to `background`, which a
-/// drain waits for once it has begun.
+/// Returns a name for each proxy, all different, and the handle through which it reaches its
+/// records. It may leave work to `background`, whose write a drain waits for once it has begun.
 pub(super) async fn resolve(
     proxies: &[config::Proxy],
     store: &Store,
     background: &mut JoinSet<()>,
     shutdown: &Shutdown,
-) -> Vec<String> {
+) -> Vec<(String, Store)> {
     let file: Vec<_> = proxies.iter().map(Description::of).collect();
+    let by_place = assign(&file, &mut None);
+    let with_store = |names: Vec<_>| names.into_iter().map(|name| (name, store.clone())).collect();
     if !proxies.iter().any(config::Proxy::may_store) {
-        return assign(&file, &mut None);
+        return with_store(by_place);
     }
     // A folder is not made for the names alone, so they go in with its first record.
     if store.created().now_or_never().is_none() {
-        let (names, store) = (assign(&file, &mut None), store.clone());
-        let tasks = shutdown.tasks.clone();
+        let (store, tasks) = (store.clone(), shutdown.tasks.clone());
         background.spawn(async move {
             store.created().await;
             tasks.track_future(assign_in(&store, &file)).await;
         });
-        return names;
+        return with_store(by_place);
     }
     if let Some(names) = assign_in(store, &file).await {
-        return names;
+        return with_store(names);
     }
-    if file.len() == 1 {
-        return assign(&file, &mut None);
-    }
-    let name = |proxy: Description| {
-        proxy.name.unwrap_or_else(|| {
-            tracing::warn!(
-                "the store cannot say which records belong to the proxy on {}, so it goes without \
-                 them until a restart; give each [[proxy]] a `name`",
+    // Traffic that needs no record has to flow, so the proxies start under the likeliest names.
+    let guesses: Vec<_> = by_place.into_iter().map(|it| (it, CancellationToken::new())).collect();
+    let handles = guesses.iter().zip(&file).map(|((name, is_confirmed), proxy)| {
+        if proxy.name.is_some() {
+            is_confirmed.cancel();
+        }
+        (name.clone(), store.locked_until(is_confirmed.clone()))
+    });
+    let handles = handles.collect();
+    background.spawn(confirm(store.clone(), file, guesses));
+    handles
+}
+
+/// Waits for the store, and unlocks it for each proxy whose name was guessed rightly. Under a wrong
+/// name a proxy would miss its own records, and could find another's.
+async fn confirm(store: Store, file: Vec<Description>, guesses: Vec<(String, CancellationToken)>) {
+    let names = loop {
+        match assign_in(&store, &file).await {
+            Some(names) => break names,
+            None => tokio::time::sleep(RETRY_INTERVAL).await,
+        }
+    };
+    for ((name, proxy), (guess, is_confirmed)) in names.iter().zip(&file).zip(guesses) {
+        if *name == guess {
+            is_confirmed.cancel();
+        } else {
+            tracing::error!(
+                "the proxy on {} started while the store was down, and refuses requests that need \
+                 its records until a restart; give each [[proxy]] a `name`",
                 proxy.addresses.listen.join(" and ")
             );
-            format!("{:?}", proxy.addresses)
-        })
-    };
-    file.into_iter().map(name).collect()
+        }
+    }
 }
 
 /// Names the proxies by the store's history, and updates it. Returns `None` if the store fails.
 async fn assign_in(store: &Store, file: &[Description]) -> Option<Vec<String>> {
-    let update = store.update(Digest::of(["proxy names"]), Duration::MAX, |stored| {
+    let key = Digest::of(["proxy names"]);
+    let change = |stored: Option<Bytes>| {
         let mut history = stored.and_then(|bytes| json::decode(&bytes));
         let names = assign(file, &mut history);
         (Some(json::encode(&history)), names)
-    });
+    };
+    let update = async {
+        match store.update(key, Duration::MAX, change).await {
+            // A full store still replays.
+            Err(StoreError::Full) => Ok(change(store.load(key).await?).1),
+            result => result,
+        }
+    };
     tokio::time::timeout(STORE_TIMEOUT, update).await.ok()?.ok()
 }
 

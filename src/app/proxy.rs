@@ -20,12 +20,14 @@ use crate::{
     net::tls::{self, TlsError},
     relay::{Command, Reporter, RuleState, SessionContext, Sessions},
     rules::TokenVerifier,
+    store::Store,
     telemetry::journal::Journal,
     upstream::{Upstream, UpstreamKind},
 };
 
 pub struct Proxy {
     settings: Live<config::Proxy>,
+    store: Store,
     upstream: Arc<Upstream>,
     reporter: Arc<Reporter>,
     activity: Option<Arc<Activity>>,
@@ -45,6 +47,7 @@ pub(super) struct Update {
 impl Proxy {
     pub(super) fn new(
         name: &str,
+        store: Store,
         first: config::Proxy,
         resources: &Resources,
     ) -> Result<Self, TlsError> {
@@ -52,8 +55,8 @@ impl Proxy {
         let first = Arc::new(first);
         first.token_verifiers().for_each(TokenVerifier::follow_keys);
         let settings = Live::new(first.clone());
-        let (store, dry_run_store) = (resources.store.clone(), resources.dry_run_store.clone());
-        let rules = Arc::new(RuleState::new(name, store, dry_run_store, memory));
+        let dry_run_store = resources.dry_run_store.clone();
+        let rules = Arc::new(RuleState::new(name, store.clone(), dry_run_store, memory));
         let (budget, state) = (&rules.shared.retry_budget, &resources.config.state);
         let upstream = Arc::new(Upstream::start(&first, budget, state, memory)?);
         let dead_letters = resources.dead_letters.clone();
@@ -114,6 +117,7 @@ impl Proxy {
         });
         Ok(Self {
             settings,
+            store,
             upstream,
             reporter,
             activity,
@@ -125,6 +129,10 @@ impl Proxy {
 
     pub fn settings(&self) -> Arc<config::Proxy> {
         self.settings.get()
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
     }
 
     pub fn upstream(&self) -> &Arc<Upstream> {

@@ -57,10 +57,11 @@ pub async fn start(config: Config) -> Result<Running, StartError> {
 pub async fn start_with(config: Config, inheritance: Inheritance) -> Result<Running, StartError> {
     let resources = Resources::open(&config, inheritance).await?;
     let (mut proxies, mut addresses, mut tasks) = (Vec::new(), Vec::new(), JoinSet::new());
-    let names =
+    let named =
         names::resolve(&config.proxies, &resources.store, &mut tasks, &resources.shutdown).await;
-    for (name, settings) in names.iter().zip(config.proxies) {
-        let proxy = Proxy::new(name, settings, &resources)?;
+    let (names, stores): (Vec<_>, Vec<_>) = named.into_iter().unzip();
+    for ((name, store), settings) in names.iter().zip(stores).zip(config.proxies) {
+        let proxy = Proxy::new(name, store, settings, &resources)?;
         for (position, endpoint) in proxy.settings().listen.iter().enumerate() {
             let bound = proxy.listen(position, &resources, &mut tasks).await;
             addresses.push(
@@ -251,6 +252,9 @@ impl Status {
     pub fn startup(&self) -> Result<(), &'static str> {
         if !self.store.is_ready() {
             return Err("the store has not taken a write yet; see the log");
+        }
+        if self.proxies.iter().any(|proxy| proxy.store().is_locked()) {
+            return Err("the store has not confirmed whose records are whose; see the log");
         }
         let lacks_keys = |(proxy, first): (&Proxy, &Weak<Rules>)| {
             let settings = proxy.settings();

@@ -53,6 +53,37 @@ async fn a_proxy_keeps_its_records_when_others_come_move_and_go() {
 }
 
 #[tokio::test]
+async fn a_start_while_the_store_is_down_runs_nothing_twice() {
+    let (redis, servers) = (redis::Redis::start("").await, [Server::start(), Server::start()]);
+    let state = format!("state = '{}'\n", redis.url());
+    let [shop, other] = [0, 1].map(|index| proxy(None, &servers[index]));
+    let mut sidecar = Sidecar::start(&format!("{state}{shop}{other}")).await;
+    let is_refused = |answer: &[u8]| String::from_utf8_lossy(answer).contains("store_unavailable");
+    let first_answer = async |address, receipt| loop {
+        match buy(address, &servers[0], receipt).await {
+            answer if is_refused(&answer) => pause(20).await,
+            answer => return answer,
+        }
+    };
+    assert_eq!(soon(first_answer(sidecar.address("http"), "shop")).await, "shop");
+    sidecar.signal("TERM").await;
+    sidecar.exit().await;
+
+    redis.signal("STOP").await;
+    sidecar.restart().await;
+    redis.signal("CONT").await;
+    assert_eq!(soon(first_answer(sidecar.address("http"), "again")).await, "shop");
+
+    redis.signal("STOP").await;
+    let addresses = restart_with(&mut sidecar, &[&state, &other, &shop]).await;
+    redis.signal("CONT").await;
+    sidecar.wait_for_log("started while the store was down").await;
+    for (address, server) in addresses.into_iter().zip(servers.iter().rev()) {
+        assert!(is_refused(&buy(address, server, "again").await));
+    }
+}
+
+#[tokio::test]
 async fn a_reload_may_reorder_proxies_but_not_rename_one() {
     for names in [[Some("shop"), Some("other")], [None, None]] {
         let servers = [Server::start(), Server::start()];
