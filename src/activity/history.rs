@@ -12,6 +12,7 @@ mod row;
 mod search;
 mod words;
 mod writer;
+mod writers;
 
 pub(super) use self::entry::Entry;
 pub use self::{

@@ -91,7 +91,7 @@ impl Resources {
     pub async fn flush(&self) {
         let history = async {
             if let Some(history) = &self.history {
-                history.flush().await;
+                history.close().await;
             }
         };
         tokio::join!(self.store.flush(), self.dead_letters.flush(), history);

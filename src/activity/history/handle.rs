@@ -9,6 +9,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
@@ -22,6 +23,7 @@ use super::{
     row::Row,
     search::{self, Found, Gap, Query},
     writer::Writer,
+    writers,
 };
 use crate::{config, limits::Memory, store::Store};
 
@@ -40,6 +42,7 @@ pub struct History {
     /// When the process started, in Unix milliseconds.
     started: u64,
     _writer: AbortOnDropHandle<()>,
+    listing: AbortOnDropHandle<()>,
 }
 
 struct Shared {
@@ -57,7 +60,12 @@ impl History {
         let started = unix_millis(SystemTime::now());
         let writer =
             tokio::spawn(write(shared.clone(), Writer::new(store.clone(), settings, started)));
+        let listing = tokio::spawn({
+            let store = store.clone();
+            async move { writers::stay_listed(&store, settings.keep).await }
+        });
         Arc::new(Self {
+            listing: AbortOnDropHandle::new(listing),
             settings,
             store: store.clone(),
             shared,
@@ -67,8 +75,18 @@ impl History {
         })
     }
 
-    /// Waits until the rows so far are in the store. Call it under a deadline.
-    pub async fn flush(&self) {
+    /// Writes the last rows, and notes that none was lost. Call it under a deadline.
+    pub async fn close(&self) {
+        self.flush().await;
+        self.listing.abort();
+        // No folder is made for this alone.
+        if self.store.created().now_or_never().is_some() {
+            writers::unlist(&self.store, self.settings.keep).await;
+        }
+    }
+
+    /// Waits until the rows so far are in the store.
+    async fn flush(&self) {
         let received = self.shared.queue.lock().received;
         let _ = self.shared.written.subscribe().wait_for(|written| *written >= received).await;
     }

@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use super::{
     layout::{Head, Index, Labels, Ledger, Span, Stream, unix_millis},
     row::Row,
+    writers,
 };
 use crate::{
     activity::labels::{account_label, players_named},
@@ -54,6 +55,8 @@ pub enum Gap {
     Dropped(Span),
     /// Some rows of any player were dropped, since the history or the store had no room.
     Lost(Span),
+    /// A process died at about these times, before it could write its last rows.
+    Killed(Span),
     /// The rows up to this time were not read, since there are too many.
     Unread(u64),
     Unwritten,
@@ -92,6 +95,8 @@ async fn read(
     }
     let lost = ledger.lost.into_iter().filter(|lost| lost.overlaps(span)).reduce(Span::and);
     found.gaps.extend(lost.map(Gap::Lost));
+    let deaths = writers::deaths(store).await?.into_iter().filter(|death| death.overlaps(span));
+    found.gaps.extend(deaths.reduce(Span::and).map(Gap::Killed));
 
     let (streams, mut dropped) = find_streams(store, query, span).await?;
     let heads =

@@ -83,6 +83,10 @@ pub fn describe_gap(gap: &Gap) -> String {
             "The history had no room for some requests {}, which may have been this player's.",
             between(span)
         ),
+        Gap::Killed(span) => format!(
+            "A sidecar stopped without warning {}, and its last requests may be missing.",
+            between(span)
+        ),
         Gap::Unread(until) => format!(
             "There are too many requests to read at once. Search again for those before {}.",
             time(*until + 999)

@@ -192,7 +192,8 @@ async fn two_processes_write_one_history_that_outlives_them() {
         for rig in &mut rigs {
             // A search waits for its own process's rows.
             AdminPort(rig.sidecar.admin_address().await).history("who=nobody").await;
-            rig.sidecar.kill().await;
+            rig.sidecar.signal("TERM").await;
+            rig.sidecar.exit().await;
         }
 
         let (_rig, admin) = AdminPort::with(Mode::Solo, setup).await;
@@ -213,6 +214,23 @@ async fn two_processes_write_one_history_that_outlives_them() {
         let bytes = std::fs::read(file.unwrap().path()).unwrap();
         assert!(memchr::memmem::find(&bytes, b"secret-").is_none());
     }
+}
+
+#[tokio::test]
+async fn a_search_says_that_a_killed_sidecar_may_have_lost_rows() {
+    let redis = redis::Redis::start("").await;
+    let top = &format!("state = '{}'\n{ADMIN}", redis.url());
+    let setup = Setup { top, rules: PURCHASES, ..Setup::WS };
+    let (mut killed, admin) = AdminPort::with(Mode::Solo, setup).await;
+    make_purchases(&killed, "/?token=ann", [1]).await;
+    assert_eq!(admin.history("who=ann").await["complete"], true);
+    killed.sidecar.kill().await;
+
+    let (_rig, admin) = AdminPort::with(Mode::Solo, setup).await;
+    eventually(async || admin.history("who=ann").await["complete"] == false).await;
+    let missing = admin.history("who=ann").await["missing"].to_string();
+    assert!(missing.contains("stopped without warning"), "{missing}");
+    assert_eq!(admin.history("who=ann&from=2100-01-01T00:00:00Z").await["complete"], true);
 }
 
 #[tokio::test]
