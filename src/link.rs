@@ -38,8 +38,8 @@ pub use greeting::{Features, Hello, Rejection, Secret};
 #[cfg(feature = "server")]
 pub use origin::OriginLink;
 pub use pairing::{
-    Announcement, BrowserRequest, EDGE_HEADER, LINK_PATH, Pairing, SUBPROTOCOL, join_packets,
-    take_packet,
+    Announcement, BrowserRequest, EDGE_HEADER, LINK_PATH, ONE_HOP_TOKEN, Pairing, SUBPROTOCOL,
+    join_packets, take_packet,
 };
 pub use path::{Counts, Report};
 use queues::shrink_if_drained;

@@ -1,4 +1,7 @@
 //! An edge: one warm link to the origin, for all the sessions of a proxy.
+//!
+//! An HTTP proxy in front of the origin could not see into that link. There each WebSocket gets a
+//! link of its own, whose first request the proxy does see, and plain requests go directly.
 
 mod dial;
 mod last_run;
@@ -17,7 +20,7 @@ use rustls::ClientConfig;
 use tokio::task::JoinSet;
 
 use self::{
-    dial::{Dialled, Origins},
+    dial::{Dialled, FirstCarrier, Origins},
     last_run::LastRun,
 };
 use super::{
@@ -31,7 +34,7 @@ use crate::{
     link::{
         Carrier, ConnectTimeouts, EdgeLink, EdgeOptions, End, Limits, LinkStatus, Pairing, Secret,
     },
-    message::{Acceptance, Opening, Reason, Refusal, Terms},
+    message::{Acceptance, Opening, Reason, Refusal, Terms, Upgrade},
     net::{
         Client, Peer, Stream,
         tls::{self, TlsError},
@@ -45,11 +48,15 @@ use crate::{
 pub struct Edge {
     handle: Arc<Handle>,
     origins: Arc<Origins>,
+    /// These links each carry one WebSocket, the newest last.
+    socket_links: Arc<Mutex<Vec<Weak<Shared<EdgeLink>>>>>,
     http_rules: Arc<Mutex<Option<Arc<HttpRules>>>>,
     tls: Option<Arc<ClientConfig>>,
     limits: Limits,
     connect_timeouts: ConnectTimeouts,
 }
+
+type Opened = (Acceptance, Box<dyn Peer>);
 
 struct Handle(Arc<Shared<EdgeLink>>);
 
@@ -62,10 +69,7 @@ impl Drop for Handle {
 impl Edge {
     pub fn start(settings: &config::Proxy, state: &State) -> Result<Self, TlsError> {
         let (tls, limits) = (client_tls(settings)?, link_limits(settings));
-        let origins = Arc::new(Origins {
-            endpoints: settings.upstream.clone(),
-            tls: Mutex::new(tls.clone()),
-        });
+        let origins = Arc::new(Origins::new(settings.upstream.clone(), tls.clone()));
         let (last_run, secret) = LastRun::open(state, settings);
         let connect_timeouts = connect_timeouts(settings);
         let options = EdgeOptions {
@@ -77,17 +81,11 @@ impl Edge {
         end.connect_timeouts = connect_timeouts;
         let link = Shared::new(end);
         let handle = Arc::new(Handle(link.clone()));
-        let task = Task {
-            link,
-            handle: Arc::downgrade(&handle),
-            origins: origins.clone(),
-            last_run,
-            pump: Pump::new(),
-            dials: Default::default(),
-            host: EdgeHost::new(settings.upstream.len()),
-        };
+        let mut task = Task::new(link, &origins);
+        (task.handle, task.last_run) = (Arc::downgrade(&handle), last_run);
         tokio::spawn(task.run());
-        Ok(Self { handle, origins, http_rules: Arc::default(), tls, limits, connect_timeouts })
+        let (socket_links, http_rules) = Default::default();
+        Ok(Self { handle, origins, socket_links, http_rules, tls, limits, connect_timeouts })
     }
 
     /// The same link under new settings, which take effect on [`Edge::apply`].
@@ -113,12 +111,47 @@ impl Edge {
     }
 
     /// The server side of a new session. While the link is down it waits for `limits.connect`, and
-    /// then gives a 503. `None` means that there is no origin at the game's URL.
+    /// then gives a 503. `None` means that the client has to connect directly.
     pub async fn open(
         &self,
         opening: &Opening,
         client: &Client,
-    ) -> Option<Result<(Acceptance, Box<dyn Peer>), Refusal>> {
+    ) -> Option<Result<Opened, Refusal>> {
+        match (self.open_on_shared_link(opening, client).await, opening) {
+            (None, Opening::WebSocket(upgrade)) if self.origins.is_proxied() => {
+                Box::pin(self.open_on_own_link(upgrade)).await.map(Ok)
+            }
+            (verdict, _) => verdict,
+        }
+    }
+
+    /// An origin does not say why it refuses such a session, so the game has to ask directly.
+    async fn open_on_own_link(&self, upgrade: &Upgrade) -> Option<Opened> {
+        let dial = self.origins.dial_for_socket(upgrade);
+        let dialled = tokio::time::timeout(self.connect_timeouts.silent, dial).await.ok()?;
+        let FirstCarrier { peer, headers, origins } =
+            dialled.inspect_err(|error| tracing::debug!("a socket gets no link: {error}")).ok()?;
+        let (end, id) = EdgeLink::in_browser(Instant::now(), self.limits, rand::random());
+        let channel = Channel { link: Shared::new(end), id };
+        {
+            let mut links = self.socket_links.lock();
+            links.retain(|link| link.strong_count() > 0);
+            links.push(Arc::downgrade(&channel.link));
+        }
+        let mut task = Task::new(channel.link.clone(), &Arc::new(origins));
+        task.pump.attach(Carrier::Tcp, peer);
+        tokio::spawn(task.run());
+        let verdict = poll_fn(|cx| channel.poll(cx, Interest::Reading, |end| end.poll_verdict(id)));
+        let mut acceptance = verdict.await.ok()?;
+        acceptance.headers.extend(headers);
+        Some((acceptance, Box::new(channel)))
+    }
+
+    async fn open_on_shared_link(
+        &self,
+        opening: &Opening,
+        client: &Client,
+    ) -> Option<Result<Opened, Refusal>> {
         if self.has_no_origin() {
             return None;
         }
@@ -158,9 +191,9 @@ impl Edge {
         self.limits.message
     }
 
-    /// Whether the game's URL has no origin just now, so that sessions should connect directly.
+    /// Whether the game's URL has no origin just now that takes a shared link.
     pub fn has_no_origin(&self) -> bool {
-        self.handle.0.update(|end| end.has_no_origin(Instant::now()))
+        self.origins.is_proxied() || self.handle.0.update(|end| end.has_no_origin(Instant::now()))
     }
 
     /// Connects to the game's URL as the game itself would.
@@ -176,11 +209,15 @@ impl Edge {
     }
 
     pub fn status(&self) -> LinkStatus {
-        self.handle.0.update_in_task(|end| end.status(Instant::now()))
+        let newest = self.socket_links.lock().iter().rev().find_map(Weak::upgrade);
+        newest.as_ref().unwrap_or(&self.handle.0).update_in_task(|end| end.status(Instant::now()))
     }
 
     pub fn network_changed(&self) {
-        self.handle.0.update(|end| end.handle_network_change(Instant::now()));
+        let socket_links = self.socket_links.lock();
+        for link in socket_links.iter().filter_map(Weak::upgrade).chain([self.handle.0.clone()]) {
+            link.update(|end| end.handle_network_change(Instant::now()));
+        }
     }
 }
 
@@ -215,6 +252,19 @@ struct Task {
 type Dials = [JoinSet<(Dial, Dialled)>; 2];
 
 impl Task {
+    /// With no `handle`, it ends with the link's last session.
+    fn new(link: Arc<Shared<EdgeLink>>, origins: &Arc<Origins>) -> Self {
+        Self {
+            link,
+            handle: Weak::new(),
+            origins: origins.clone(),
+            last_run: LastRun::default(),
+            pump: Pump::new(),
+            dials: Default::default(),
+            host: EdgeHost::new(origins.endpoints.len()),
+        }
+    }
+
     async fn run(mut self) {
         self.link.adopt_task().await;
         poll_fn(|cx| self.poll(cx)).await;
@@ -285,7 +335,12 @@ impl EdgeIo for Io<'_, '_> {
     }
 
     fn warn(&mut self, origin: usize, cause: &dyn Display) {
-        tracing::warn!("cannot link to {}: {cause}", self.origins.endpoints[origin]);
+        let origin = &self.origins.endpoints[origin];
+        if self.origins.is_proxied() {
+            tracing::info!("{origin} is behind an HTTP proxy, so only WebSockets use links");
+        } else {
+            tracing::warn!("cannot link to {origin}: {cause}");
+        }
     }
 }
 

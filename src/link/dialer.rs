@@ -165,6 +165,8 @@ impl Dialer {
     /// The carrier adopted last is no longer needed, through no fault of its own.
     pub fn handle_retired(&mut self) {
         self.adopted = None;
+        // A link that is paired by URL begins over TCP.
+        self.knows_udp_address = self.pairing == Pairing::Link;
     }
 
     /// The carrier adopted last is being given up. It had worked until `since`.

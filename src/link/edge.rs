@@ -330,6 +330,10 @@ impl EdgeLink {
     fn handle_welcome(&mut self, now: Instant, carrier: Carrier, welcome: Welcome) {
         if self.hello.resume != Some(welcome.secret) && !self.is_on_pages_first_carrier() {
             self.lose_sessions(now, Reason::SessionLost, welcome.memory);
+            if self.options.pairing == Pairing::Url && carrier == Carrier::Udp {
+                // UDP goes round any balancer, so the origin takes no session on a link that began there.
+                return self.retire(now);
+            }
             self.commands.push_back(Command::Remember(welcome.secret));
         }
         (self.hello.resume, self.hello.abandon) = (Some(welcome.secret), None);
@@ -381,7 +385,7 @@ impl EdgeLink {
         self.hello.resume.and(self.core.expires_at())
     }
 
-    /// Drops an idle link. The origin forgets one that has neither a session nor a carrier.
+    /// Drops a link that is of no more use. The origin forgets one that has neither a session nor a carrier.
     fn retire(&mut self, now: Instant) {
         self.hello.resume = None;
         self.dialer.handle_retired();

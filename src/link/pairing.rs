@@ -16,6 +16,9 @@ pub const LINK_PATH: &str = "/.tideover/link";
 pub const SUBPROTOCOL: &str = "tideover";
 /// An edge that is no web page sends this header, which no page can, and an origin sends it back.
 pub const EDGE_HEADER: &str = "tideover-edge";
+/// Such an edge also names this in `TE`. That header describes one connection (RFC 9110, 7.6.1), so
+/// an origin that gets it knows that no HTTP proxy stands in front of it.
+pub const ONE_HOP_TOKEN: &str = "tideover";
 
 const REQUEST_PREFIX: &str = "tideover.";
 
@@ -27,7 +30,8 @@ pub enum Pairing {
     Link,
     /// It dials the game's own URL, where there may be no origin, and hears of UDP there.
     Url,
-    /// The same in a browser, where the link carries one session and ends with it.
+    /// The same in a browser or behind an HTTP proxy, where the link carries one session and ends
+    /// with it.
     Browser,
 }
 

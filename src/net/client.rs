@@ -2,7 +2,10 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use http::{HeaderMap, HeaderName, HeaderValue, header::FORWARDED};
+use http::{
+    HeaderMap, HeaderName, HeaderValue,
+    header::{FORWARDED, VIA},
+};
 use serde::{Deserialize, Serialize};
 
 use crate::net::http::tokens;
@@ -48,8 +51,6 @@ pub struct Client {
     pub via: Via,
     /// Holds the address from which its edge's link was first made. `address` follows a roaming edge.
     pub first_address: Option<IpAddr>,
-    /// Where a proxy that is not `trusted` said that its edge's carrier came from.
-    pub forwarded_for: Option<IpAddr>,
 }
 
 /// How a client's connection reaches this process.
@@ -58,7 +59,8 @@ pub enum Via {
     Socket,
     /// Over an edge's link, inside which no proxy has seen or set its headers.
     Edge,
-    /// Over a browser's link. Its headers are those of an ordinary request.
+    /// Over a link that carries only the session of its first carrier's request, as a browser's does.
+    /// Its headers are those of an ordinary request.
     Page,
 }
 
@@ -74,7 +76,7 @@ pub struct ForwardedClient {
 
 impl Client {
     pub fn new(address: SocketAddr, dialled: SocketAddr, via: Via) -> Self {
-        Self { address, dialled, secure: false, via, first_address: None, forwarded_for: None }
+        Self { address, dialled, secure: false, via, first_address: None }
     }
 
     pub fn is_linked(&self) -> bool {
@@ -84,8 +86,14 @@ impl Client {
     /// Returns the edge whose carrier this client's request is, as far as its proxies name it.
     pub(crate) fn as_edge(&self, via: Via, headers: &HeaderMap, trusted: &Networks) -> Self {
         let address = SocketAddr::new(self.behind_proxies(headers, trusted), self.address.port());
-        let forwarded_for = last_hop(headers).filter(|_| trusted.is_empty());
-        Self { forwarded_for, ..Self::new(address, self.dialled, via) }
+        Self::new(address, self.dialled, via)
+    }
+
+    /// Whether a request shows that it has passed an HTTP proxy. Not every proxy leaves a sign.
+    pub(crate) fn is_proxied(&self, headers: &HeaderMap, trusted: &Networks) -> bool {
+        let signs =
+            [FORWARDED, VIA, X_FORWARDED_FOR, X_FORWARDED_HOST, X_FORWARDED_PROTO, X_REAL_IP];
+        self.is_trusted(trusted) || signs.iter().any(|name| headers.contains_key(name))
     }
 
     /// Returns the nearest address that is not a trusted proxy's. Anything further back in
@@ -112,7 +120,7 @@ impl Client {
         // With no `trusted`, all the players of a balancer would share one server. A client that
         // makes the header up gains nothing but another server.
         if trusted.is_empty()
-            && let Some(hop) = last_hop(headers).or(self.forwarded_for)
+            && let Some(hop) = last_hop(headers)
         {
             return hop;
         }
@@ -137,10 +145,7 @@ impl Client {
                 headers.remove(name);
             }
         }
-        let mut address = self.address.ip().to_canonical().to_string();
-        if let Some(edge) = self.forwarded_for {
-            address = format!("{edge}, {address}");
-        }
+        let address = self.address.ip().to_canonical().to_string();
         let earlier = headers.get_all(X_FORWARDED_FOR).iter().map(HeaderValue::as_bytes);
         let hops = earlier.chain([address.as_bytes()]).collect::<Vec<_>>().join(&b", "[..]);
         let hops = HeaderValue::try_from(hops).expect("joined from header values and an address");

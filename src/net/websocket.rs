@@ -59,12 +59,24 @@ pub async fn connect(
     upgrade: Upgrade,
     limit: usize,
 ) -> Result<(Acceptance, Box<dyn Peer>), UpgradeError> {
+    connect_with(stream, host, upgrade, HeaderMap::new(), limit).await
+}
+
+/// As [`connect`], and adds headers that are meant for the next hop alone.
+pub async fn connect_with(
+    stream: Stream,
+    host: &str,
+    upgrade: Upgrade,
+    hop_headers: HeaderMap,
+    limit: usize,
+) -> Result<(Acceptance, Box<dyn Peer>), UpgradeError> {
     let key = generate_key();
     let value = |text| HeaderValue::from_str(text).map_err(|e| UpgradeError::Failed(e.into()));
     let mut request = Request::new(Empty::<Bytes>::new());
     *request.uri_mut() = upgrade.target.into();
     let headers = request.headers_mut();
     *headers = end_to_end(upgrade.headers);
+    headers.extend(hop_headers);
     keep_known_offers(headers);
     let offers_deflate = Agreement::is_offered(headers);
     headers.entry(HOST).or_insert(value(host)?);

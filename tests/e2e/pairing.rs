@@ -1,5 +1,7 @@
 //! Pairing by URL: `edges` on a web proxy, and `tideover edge`. `clients/web/test` has the browsers.
 
+mod balancer;
+
 use std::{net::SocketAddr, process::Stdio, time::Instant};
 
 use tideover::{
@@ -195,22 +197,15 @@ async fn with_no_origin_an_edge_connects_directly() {
 }
 
 #[tokio::test]
-async fn the_server_hears_where_a_balancer_says_that_an_edge_is() {
-    for (trusted, expected) in
-        [("trusted = '127.0.0.1'", "192.0.2.7"), ("", "192.0.2.7, 127.0.0.1")]
-    {
-        let origin = Origin::start(trusted).await;
-        let mut edge =
-            RawEdge::dial(&origin, &[("tideover-edge", "1"), ("x-forwarded-for", "192.0.2.7")])
-                .await;
-        let accept = async {
-            Socket::accept_with(origin.server.accept().await, |request, _| {
-                assert_eq!(request.headers()["x-forwarded-for"], expected);
-            })
-            .await
-        };
-        assert!(tokio::join!(edge.open(), accept).0.is_ok());
-    }
+async fn a_link_that_the_origin_has_lost_begins_again_over_tcp() {
+    let mut origin = Origin::start("").await;
+    let edge = origin.edge("/").await;
+    let (mut client, _server) = edge.connect(&origin.server).await;
+    wait_for_carriers(&origin.sidecar, "udp", 1).await;
+    origin.sidecar.restart().await;
+    assert_eq!(client.recv_close().await, (1012, "tideover: session_lost".into()));
+    let (mut client, mut server) = edge.connect(&origin.server).await;
+    assert_quiet(&mut client, &mut server).await;
 }
 
 #[tokio::test]

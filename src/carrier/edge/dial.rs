@@ -3,12 +3,19 @@
 use std::{
     io,
     net::SocketAddr,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
-use futures_util::future::select_ok;
-use http::{HeaderMap, HeaderValue, uri::PathAndQuery};
+use futures_util::{TryFutureExt, future::select_ok};
+use http::{
+    HeaderMap, HeaderValue,
+    header::{SEC_WEBSOCKET_EXTENSIONS, SEC_WEBSOCKET_PROTOCOL, TE},
+    uri::PathAndQuery,
+};
 use parking_lot::Mutex;
 use rustls::ClientConfig;
 use tokio::{
@@ -20,10 +27,12 @@ use crate::{
     carrier::{limits::PACKET_LIMIT, shared::Shared},
     config::{Endpoint, Scheme},
     host::Dial,
-    link::{Carrier, EDGE_HEADER, EdgeLink, LINK_PATH},
+    link::{BrowserRequest, Carrier, EDGE_HEADER, EdgeLink, LINK_PATH, ONE_HOP_TOKEN, SUBPROTOCOL},
     message::Upgrade,
     net::{
-        Peer, Stream, quic, tcp, tls,
+        Peer, Stream, X_FORWARDED_PROTO,
+        http::{has_token, tokens},
+        quic, tcp, tls,
         websocket::{self, UpgradeError},
     },
 };
@@ -42,11 +51,62 @@ pub struct Origins {
     pub endpoints: Vec<Endpoint>,
     /// A game's URL without TLS has none. A reload replaces it.
     pub tls: Mutex<Option<Arc<ClientConfig>>>,
+    /// This is the request of each TCP carrier.
+    request: Upgrade,
+    /// The origin has said that an HTTP proxy stands in front of it.
+    is_proxied: AtomicBool,
+}
+
+/// The first carrier of a link for one WebSocket. Its request has opened that session.
+pub struct FirstCarrier {
+    pub peer: Box<dyn Peer>,
+    /// These are the server's headers, but for its subprotocol and extensions.
+    pub headers: HeaderMap,
+    /// This makes the link's later carriers.
+    pub origins: Origins,
 }
 
 pub type Dialled = io::Result<(SocketAddr, Box<dyn Peer>)>;
 
 impl Origins {
+    pub fn new(endpoints: Vec<Endpoint>, tls: Option<Arc<ClientConfig>>) -> Self {
+        let mut headers = HeaderMap::new();
+        headers.insert(EDGE_HEADER, HeaderValue::from_static("1"));
+        let request = Upgrade { target: PathAndQuery::from_static(LINK_PATH), headers };
+        Self { endpoints, tls: Mutex::new(tls), request, is_proxied: false.into() }
+    }
+
+    pub fn is_proxied(&self) -> bool {
+        self.is_proxied.load(Relaxed)
+    }
+
+    /// Sends a game's request as a browser's edge does, so that a proxy sees its path and headers.
+    pub async fn dial_for_socket(&self, game: &Upgrade) -> io::Result<FirstCarrier> {
+        let query = game.target.query().map(|query| format!("?{query}")).unwrap_or_default();
+        let subprotocols = Vec::from_iter(tokens(&game.headers, SEC_WEBSOCKET_PROTOCOL)).join(", ");
+        let (path, rest) = BrowserRequest::new(game.target.path(), &query, &subprotocols);
+        let target = path.parse().map_err(io::Error::other)?;
+        let mut request = Upgrade { target, headers: game.headers.clone() };
+        // The edge has set this for an origin that reads it from a link.
+        request.headers.remove(X_FORWARDED_PROTO);
+        let offer = format!("{}, {SUBPROTOCOL}", rest.to_subprotocol());
+        request.headers.insert(SEC_WEBSOCKET_PROTOCOL, offer.try_into().map_err(io::Error::other)?);
+
+        let stream = self.dial_directly().await?;
+        let upgraded = self.upgrade(stream, &self.endpoints[0], request.clone()).await;
+        let (mut headers, peer) = upgraded.inspect_err(|error| {
+            if error.kind() == io::ErrorKind::Unsupported {
+                self.is_proxied.store(false, Relaxed);
+            }
+        })?;
+        headers.remove(SEC_WEBSOCKET_PROTOCOL);
+        request.headers.insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(SUBPROTOCOL));
+        request.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
+        let origins =
+            Self { request, ..Self::new(self.endpoints.clone(), self.tls.lock().clone()) };
+        Ok(FirstCarrier { peer, headers, origins })
+    }
+
     pub async fn dial(&self, dial: Dial, link: &Shared<EdgeLink>) -> Dialled {
         let endpoint = &self.endpoints[dial.origin];
         let dialling = async {
@@ -98,7 +158,7 @@ impl Origins {
             let round_trip = started.elapsed();
             link.update(|end| end.handle_tcp_answered(Instant::now()));
             let stream = self.secure(endpoint, socket).await?;
-            let upgrade = upgrade(stream, endpoint);
+            let upgrade = self.upgrade(stream, endpoint, self.request.clone()).map_ok(|it| it.1);
             let (is_bound, has_met_origin) =
                 link.update(|end| (end.is_bound(), end.announcement().is_some()));
             if endpoint.scheme == Scheme::Link || is_bound {
@@ -116,6 +176,34 @@ impl Origins {
             }
         };
         race((&endpoint.host, endpoint.port), preferred, connect).await
+    }
+
+    /// Returns the headers of the 101, and the carrier.
+    async fn upgrade(
+        &self,
+        stream: Stream,
+        endpoint: &Endpoint,
+        request: Upgrade,
+    ) -> io::Result<(HeaderMap, Box<dyn Peer>)> {
+        let hop = HeaderMap::from_iter([(TE, HeaderValue::from_static(ONE_HOP_TOKEN))]);
+        let host = endpoint.host_header();
+        let is_from_origin = |headers: &HeaderMap| {
+            endpoint.scheme == Scheme::Link
+                || headers.contains_key(EDGE_HEADER)
+                || has_token(headers, SEC_WEBSOCKET_PROTOCOL, SUBPROTOCOL)
+        };
+        match websocket::connect_with(stream, &host, request, hop, PACKET_LIMIT).await {
+            Ok((answer, peer)) if is_from_origin(&answer.headers) => Ok((answer.headers, peer)),
+            Ok(_) => Err(no_origin("another server took the upgrade")),
+            Err(UpgradeError::Refused(refusal)) if refusal.headers.contains_key(EDGE_HEADER) => {
+                self.is_proxied.store(true, Relaxed);
+                Err(no_origin("a proxy stands in front of it"))
+            }
+            Err(UpgradeError::Refused(refusal)) if !refusal.status.is_server_error() => {
+                Err(no_origin(&format!("the upgrade got status {}", refusal.status)))
+            }
+            Err(error) => Err(io::Error::other(error)),
+        }
     }
 
     async fn secure(&self, endpoint: &Endpoint, socket: TcpStream) -> io::Result<Stream> {
@@ -149,22 +237,6 @@ async fn race<T, F: Future<Output = io::Result<T>>>(
         })
     });
     Ok(select_ok(dials).await?.0)
-}
-
-async fn upgrade(stream: Stream, endpoint: &Endpoint) -> io::Result<Box<dyn Peer>> {
-    let mut headers = HeaderMap::new();
-    headers.insert(EDGE_HEADER, HeaderValue::from_static("1"));
-    let upgrade = Upgrade { target: PathAndQuery::from_static(LINK_PATH), headers };
-    let upgraded = websocket::connect(stream, &endpoint.host_header(), upgrade, PACKET_LIMIT).await;
-    match upgraded {
-        Ok((_, peer)) if endpoint.scheme == Scheme::Link => Ok(peer),
-        Ok((answer, peer)) if answer.headers.contains_key(EDGE_HEADER) => Ok(peer),
-        Ok(_) => Err(no_origin("another server took the upgrade")),
-        Err(UpgradeError::Refused(refusal)) if !refusal.status.is_server_error() => {
-            Err(no_origin(&format!("the upgrade got status {}", refusal.status)))
-        }
-        Err(error) => Err(io::Error::other(error)),
-    }
 }
 
 /// [`crate::host::EdgeHost`] knows this error by its kind.

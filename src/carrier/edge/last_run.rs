@@ -17,6 +17,7 @@ use crate::{
     private_file,
 };
 
+#[derive(Default)]
 pub struct LastRun(Option<File>);
 
 impl LastRun {

@@ -58,13 +58,13 @@ pub async fn over_tcp(
 
 pub async fn over_udp(
     state: Arc<OriginState>,
-    dialled: SocketAddr,
+    (dialled, via): (SocketAddr, Via),
     incoming: quic::Incoming,
     acceptor: quic::Acceptor,
     permit: Arc<ConnectionPermit>,
 ) -> Result<Arrival, Rejection> {
     let address = incoming.address();
-    let quic::Accepted { peer, via, is_certified, remote_addr } =
+    let quic::Accepted { peer, is_certified, remote_addr } =
         incoming.accept(acceptor).await.map_err(|_| Rejection::Tls)?;
     let settings = state.context.settings.get();
     let is_counted = !settings.trusted.contains(address.ip());

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     accept::Rejection,
     config::{Endpoint, Live},
-    net::{quic, tcp},
+    net::{Via, quic, tcp},
 };
 
 /// Past this many QUIC handshakes at once, a newcomer first has to prove its address. That also
@@ -76,12 +76,21 @@ impl Sockets {
             if let Some(incoming) = incoming
                 && let Some(permit) = self.state.context.acceptor.admit(address)
             {
-                let (state, dialled) = (self.state.clone(), self.address());
-                let handshake = admit::over_udp(state, dialled, incoming, acceptor.clone(), permit);
+                let (state, entrance) = (self.state.clone(), (self.address(), self.via()));
+                let handshake =
+                    admit::over_udp(state, entrance, incoming, acceptor.clone(), permit);
                 self.start_handshake(&limiter, address, handshake).await;
             }
         }
         tracing::error!("the link's UDP socket on {} has failed", self.address());
+    }
+
+    /// A web listener's UDP socket is reached past any balancer, so it only continues links.
+    fn via(&self) -> Via {
+        match self.clients {
+            quic::Clients::Edges => Via::Edge,
+            quic::Clients::EdgesAndBrowsers => Via::Page,
+        }
     }
 
     async fn start_handshake(

@@ -128,7 +128,11 @@ impl Task {
     }
 
     fn attach(&mut self, hello: Hello, arrival: Arrival) {
-        let Arrival { carrier, peer, remote, permit, first_session } = arrival;
+        let Arrival { carrier, peer, mut remote, permit, first_session } = arrival;
+        // What a link may open depends on how it began.
+        if let Some(earlier) = &self.resources.remote {
+            remote.client.via = earlier.client.via;
+        }
         let limits = self.resources.state.context.settings.get().limits;
         let (address, is_certified) = (remote.client.address, remote.is_certified);
         let max_sessions = if is_certified { limits.sessions } else { limits.sessions_per_link };

@@ -3,6 +3,9 @@
 //! A browser's link carries one session. Its first carrier's request is the game's own, with every
 //! header that the browser would have sent, and opens that session. So a page never gets to write a
 //! header, and cannot forge `Origin` or `Cookie`.
+//!
+//! Any other edge may send every path and header over its link, where no balancer could deny or
+//! replace them. So behind an HTTP proxy it is refused such a link, and has to do as a browser does.
 
 use std::{
     pin::Pin,
@@ -16,7 +19,7 @@ use http::{
     HeaderMap, HeaderValue, Method, Request, Response, StatusCode,
     header::{
         ACCESS_CONTROL_ALLOW_ORIGIN, CACHE_CONTROL, ORIGIN, SEC_WEBSOCKET_EXTENSIONS,
-        SEC_WEBSOCKET_PROTOCOL, SET_COOKIE,
+        SEC_WEBSOCKET_PROTOCOL, SET_COOKIE, TE,
     },
     uri::PathAndQuery,
 };
@@ -34,11 +37,11 @@ use crate::{
         connection::Connection,
         polling,
     },
-    link::{self, BrowserRequest, EDGE_HEADER, LINK_PATH, SUBPROTOCOL},
+    link::{self, BrowserRequest, EDGE_HEADER, LINK_PATH, ONE_HOP_TOKEN, SUBPROTOCOL},
     message::{Close, Frame, Message, Opening, PeerEvent, Problem, Refusal, Upgrade},
     net::{
         Client, Peer, Via,
-        http::{Body, tokens},
+        http::{Body, has_token, tokens},
         websocket::{self, Offer},
     },
 };
@@ -47,6 +50,7 @@ use crate::{
 const BEACON_LIMIT: usize = 64 * 1024;
 /// A beacon's packets may have to be passed to another replica, which this leaves time for.
 const BEACON_LINGER: Duration = Duration::from_secs(1);
+const REFUSED: &str = "The connection was refused.";
 
 pub struct Carriers {
     pub settings: Live<config::Proxy>,
@@ -82,11 +86,19 @@ impl Carriers {
             return Ok(proof_of_origin());
         }
 
+        // A client can add the signs of a proxy, but cannot make a proxy pass `TE` on.
+        let is_direct = has_token(request.headers(), TE, ONE_HOP_TOKEN)
+            && !client.is_proxied(request.headers(), trusted);
         let (upgrade, offer) = Offer::read(request).ok_or(refused("The upgrade is invalid."))?;
         let mut headers = HeaderMap::new();
         let (edge, first_session) = match upgrade.headers.get(EDGE_HEADER) {
             Some(mark) if !upgrade.headers.contains_key(ORIGIN) => {
                 headers.insert(EDGE_HEADER, mark.clone());
+                if !is_direct {
+                    let mut refusal = refused("Behind a proxy, each socket needs its own link.");
+                    refusal.headers.extend(headers);
+                    return Err(refusal);
+                }
                 (app, None)
             }
             _ => {
@@ -109,7 +121,7 @@ impl Carriers {
         Ok(response.map(|()| Body::default()))
     }
 
-    /// Opens a page's session, and adds the server's cookies to the headers of the carrier's 101.
+    /// Opens a page's session, and adds the server's headers to those of the carrier's 101.
     /// Over the link the page hears only what its own WebSocket would have shown it.
     async fn open(
         &self,
@@ -131,23 +143,33 @@ impl Carriers {
         let opening = Opening::WebSocket(Upgrade { target, headers });
         let mut verdict = self.sockets.open(opening, Client { via: Via::Page, ..client }).await;
 
+        let agreed = [SEC_WEBSOCKET_PROTOCOL, SEC_WEBSOCKET_EXTENSIONS];
         let headers = match &mut verdict {
-            Ok((acceptance, _)) => &mut acceptance.headers,
-            // Another process may take it: the next that a balancer tries, or else the one that the
-            // browser's own socket reaches.
-            Err(refusal) if refusal.status.is_server_error() || is_polling => {
-                return Err(refusal.clone());
+            Ok((acceptance, _)) => {
+                let headers = acceptance.headers.iter();
+                let others = headers.filter(|it| it.0 != SET_COOKIE && !agreed.contains(it.0));
+                answer.extend(others.map(|(name, value)| (name.clone(), value.clone())));
+                &mut acceptance.headers
             }
+            // Another process may take it: the next that a balancer tries, or else the one that the
+            // browser's own socket reaches. The server's answer stays hidden, since a balancer has
+            // allowed only a longer path than the one that it is for.
+            Err(refusal) if refusal.status.is_server_error() => {
+                return Err(
+                    Problem::refused(refusal.status, "upstream_unavailable", REFUSED).into()
+                );
+            }
+            Err(_) if is_polling => return Err(refused(REFUSED)),
             Err(refusal) => &mut refusal.headers,
         };
         let cookies = headers.get_all(SET_COOKIE).iter();
         let cookies = cookies.map(|cookie| request.scope_cookie(cookie.as_bytes()));
         answer.extend(cookies.filter_map(|cookie| Some((SET_COOKIE, cookie.try_into().ok()?))));
-        *headers = [SEC_WEBSOCKET_PROTOCOL, SEC_WEBSOCKET_EXTENSIONS]
+        *headers = agreed
             .into_iter()
             .filter_map(|name| Some((name.clone(), headers.get(name)?.clone())))
             .collect();
-        let verdict = verdict.map_err(|_| refused("The connection was refused."));
+        let verdict = verdict.map_err(|_| refused(REFUSED));
         let sockets = self.sockets.clone();
         let start = Box::new(move |channel: NewChannel| sockets.answer(channel, verdict));
         Ok(FirstSession { hello: request.hello(), start })

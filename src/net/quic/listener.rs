@@ -18,7 +18,7 @@ use super::{
     tuning::{self, ALPN},
     web_transport::WebTransport,
 };
-use crate::net::{Peer, Ports, Via};
+use crate::net::{Peer, Ports};
 
 const HTTP3_ALPN: &[u8] = b"h3";
 /// Enough to tell an origin's connections apart. An edge has a socket for each, and needs none.
@@ -39,7 +39,6 @@ pub enum Clients {
 /// A connection that has shaken hands.
 pub struct Accepted {
     pub peer: Box<dyn Peer>,
-    pub via: Via,
     /// The peer presented a certificate, which TLS has then verified.
     pub is_certified: bool,
     pub remote_addr: RemoteAddr,
@@ -139,10 +138,10 @@ impl Incoming {
         let protocol = hello.downcast::<HandshakeData>().ok().and_then(|hello| hello.protocol);
         if protocol.as_deref() == Some(HTTP3_ALPN) {
             let peer = Box::new(WebTransport::accept(datagrams).await?);
-            return Ok(Accepted { peer, via: Via::Page, is_certified: false, remote_addr });
+            return Ok(Accepted { peer, is_certified: false, remote_addr });
         }
         let peer = Box::new(datagrams.handshake().await?);
-        Ok(Accepted { is_certified: peer.is_certified(), peer, via: Via::Edge, remote_addr })
+        Ok(Accepted { is_certified: peer.is_certified(), peer, remote_addr })
     }
 }
 
