@@ -19,7 +19,7 @@ use super::{
     connection::Connection,
     cors::{Cors, PageRequest},
     forward, plain,
-    polling::{self, PollingClients},
+    polling::{self, PollingClients, Served},
     request::ExchangeContext,
     response::{last, refuse},
     tunnel,
@@ -143,7 +143,7 @@ impl Dispatcher {
             Ok(())
                 if settings.rules.protocol.is_engine_io() && polling::is_for_polling(&request) =>
             {
-                self.polling.clone().respond(connection.clone(), request).boxed()
+                self.clone().poll(connection.clone(), request).boxed()
             }
             Ok(()) if settings.is_edge() && polling::is_for_polling(&request) => {
                 self.clone().poll_on_edge(connection.clone(), request).boxed()
@@ -157,6 +157,24 @@ impl Dispatcher {
         }))
     }
 
+    async fn poll(
+        self: Arc<Self>,
+        connection: Arc<Connection>,
+        request: Request<Body>,
+    ) -> Response<Body> {
+        match self.polling.clone().respond(connection.clone(), request).await {
+            Served::Answered(response) => response,
+            Served::PassOn(request) => {
+                let settings = self.settings.get();
+                // Observed rules refuse nothing, so they miss these messages.
+                if settings.rules.acts_on_messages() {
+                    telemetry::unprotected(Unprotected::MessagesOverHttp);
+                }
+                self.pass_on(&connection, request, &settings).await
+            }
+        }
+    }
+
     /// An edge with no `protocol` learns from its origin whether polling ends here.
     async fn poll_on_edge(
         self: Arc<Self>,
@@ -165,7 +183,7 @@ impl Dispatcher {
     ) -> Response<Body> {
         let target = request.uri().clone();
         if self.polling.ends_at_edge(&target, &connection.client).await {
-            return self.polling.clone().respond(connection, request).await;
+            return self.poll(connection, request).await;
         }
         self.pass_on(&connection, request, &self.settings.get()).await
     }

@@ -1,5 +1,8 @@
 //! Engine.IO clients that start on HTTP long-polling. Polling ends here, and the server gets a
 //! WebSocket from the start, so the session's rules apply from the first request.
+//!
+//! That cannot be done for Engine.IO 3, nor for a server that takes no WebSockets. Such polling is
+//! passed on as plain HTTP, unless it would get past a rule.
 
 use std::{borrow::Cow, collections::HashMap, future::poll_fn, sync::Arc, time::Duration};
 
@@ -11,6 +14,7 @@ use http::{
         ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_REQUEST_METHOD, CACHE_CONTROL, CONTENT_TYPE,
         ORIGIN, SEC_WEBSOCKET_EXTENSIONS, VARY, X_CONTENT_TYPE_OPTIONS,
     },
+    request::Parts,
 };
 use parking_lot::Mutex;
 use tokio::sync::{
@@ -39,7 +43,11 @@ use crate::{
     relay::{self, SessionContext},
 };
 #[cfg(feature = "server")]
-use {super::server::predecessor, crate::message::Digest, futures_util::FutureExt};
+use {
+    super::server::predecessor,
+    crate::{message::Digest, net::Stream},
+    futures_util::FutureExt,
+};
 
 /// Engine.IO's errors, by the codes that its clients know.
 const UNKNOWN_SESSION: (u8, &str) = (1, "Session ID unknown");
@@ -53,6 +61,12 @@ pub(super) struct PollingClients {
     sessions: Arc<SessionContext>,
     exchanges: Arc<ExchangeContext>,
     tasks: TaskTracker,
+}
+
+pub(super) enum Served {
+    Answered(Response<Body>),
+    /// The request is handed back, and goes to the server as it came.
+    PassOn(Request<Body>),
 }
 
 #[derive(Clone)]
@@ -99,21 +113,41 @@ impl PollingClients {
         self: Arc<Self>,
         connection: Arc<Connection>,
         request: Request<Body>,
-    ) -> Response<Body> {
+    ) -> Served {
         if !values(request.uri(), "EIO").any(|version| version == "4") {
-            return error(UNSUPPORTED_VERSION);
+            return self.pass_on_or_refuse(request, UNSUPPORTED_VERSION);
         }
         let Some(id) = session_id(request.uri()) else {
             return self.handshake(&connection, request).await;
         };
         let Some(listed) = self.clients.lock().get(&*id).cloned() else {
             #[cfg(feature = "server")]
-            if let Some(answer) = self.ask_predecessor(id.into_owned(), &connection, request).await
-            {
-                return answer;
+            if let Some(stream) = self.find_predecessor(&id, &connection).await {
+                let clients = &self.exchanges.shutdown.clients;
+                let answer = Box::pin(predecessor::forward(stream, &connection, clients, request));
+                return Served::Answered(answer.await.unwrap_or_else(|| error(UNKNOWN_SESSION)));
             }
-            return error(UNKNOWN_SESSION);
+            return self.pass_on_or_refuse(request, UNKNOWN_SESSION);
         };
+        Served::Answered(self.serve_listed(listed, &connection, request).await)
+    }
+
+    /// Whether polling that cannot end here has to be refused.
+    pub fn is_guarded(&self) -> bool {
+        let rules = &self.settings.get().rules;
+        rules.acts_on_messages() && !rules.observe
+    }
+
+    fn pass_on_or_refuse(&self, request: Request<Body>, refusal: (u8, &str)) -> Served {
+        if self.is_guarded() { Served::Answered(error(refusal)) } else { Served::PassOn(request) }
+    }
+
+    async fn serve_listed(
+        &self,
+        listed: Listed,
+        connection: &Connection,
+        request: Request<Body>,
+    ) -> Response<Body> {
         connection.mark_playing();
         if websocket::is_offer(request.headers()) {
             return self.upgrade(listed, request);
@@ -121,7 +155,7 @@ impl PollingClients {
         let Listed::Polling(poller) = listed else { return error(BAD_REQUEST) };
         let mut response = match *request.method() {
             Method::GET => payload(poller.handle.poll().await),
-            Method::POST => self.post(&connection, &poller, request.into_body()).await,
+            Method::POST => self.post(connection, &poller, request.into_body()).await,
             _ => error(BAD_REQUEST),
         };
         response.headers_mut().extend(poller.cors.clone());
@@ -130,25 +164,22 @@ impl PollingClients {
 
     /// A process that an upgrade has replaced may still hold the session.
     #[cfg(feature = "server")]
-    async fn ask_predecessor(
-        &self,
-        id: String,
-        connection: &Connection,
-        request: Request<Body>,
-    ) -> Option<Response<Body>> {
-        let (cluster, clients) = (self.sessions.cluster(), &self.exchanges.shutdown.clients);
-        Box::pin(predecessor::forward(cluster, cluster_name(&id), connection, clients, request))
-            .await
+    async fn find_predecessor(&self, id: &str, connection: &Connection) -> Option<Stream> {
+        let predecessors = self.sessions.cluster()?.predecessors();
+        Box::pin(predecessors.connect(cluster_name(id), connection.client)).await
     }
 
     async fn handshake(
         self: Arc<Self>,
         connection: &Arc<Connection>,
         request: Request<Body>,
-    ) -> Response<Body> {
-        let Some(upgrade) = as_upgrade(&request) else { return error(BAD_REQUEST) };
+    ) -> Served {
+        let Some(upgrade) = as_upgrade(&request) else {
+            return Served::Answered(error(BAD_REQUEST));
+        };
+        let (head, body) = request.into_parts();
         let opening = relay::open(&self.sessions, Opening::WebSocket(upgrade), connection.client);
-        let (opened, cors) = tokio::join!(opening, self.ask_cors(connection, request));
+        let (opened, cors) = tokio::join!(opening, self.ask_cors(connection, head.clone()));
         let mut response = match opened {
             Ok((mut acceptance, opened)) => {
                 let extensions = acceptance.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
@@ -173,6 +204,9 @@ impl PollingClients {
             }
             Err(refusal) => {
                 if refusal.status == StatusCode::BAD_REQUEST {
+                    if !self.is_guarded() {
+                        return Served::PassOn(Request::from_parts(head, body));
+                    }
                     tracing::warn!(
                         "a polling client was refused: does the server allow WebSockets?"
                     );
@@ -181,15 +215,12 @@ impl PollingClients {
             }
         };
         response.headers_mut().extend(cors);
-        response
+        Served::Answered(response)
     }
 
     /// Which pages may poll is for the server to say, so it is asked as a browser would ask.
-    async fn ask_cors(
-        &self,
-        connection: &Arc<Connection>,
-        mut request: Request<Body>,
-    ) -> HeaderMap {
+    async fn ask_cors(&self, connection: &Arc<Connection>, head: Parts) -> HeaderMap {
+        let mut request = Request::from_parts(head, Body::default());
         if !request.headers().contains_key(ORIGIN) {
             return HeaderMap::new();
         }
@@ -229,8 +260,14 @@ impl PollingClients {
             cluster.register_for_successors(cluster_name(&id), move |stream, client| {
                 let (this, limits) = (this.clone(), this.settings.get().limits);
                 let connection = Arc::new(Connection::new(client, None, &memory));
-                let respond =
-                    move |request| this.clone().respond(connection.clone(), request).boxed();
+                let respond = move |request| {
+                    let served = this.clone().respond(connection.clone(), request);
+                    let response = served.map(|served| match served {
+                        Served::Answered(response) => response,
+                        Served::PassOn(_) => error(UNKNOWN_SESSION),
+                    });
+                    response.boxed()
+                };
                 tokio::spawn(predecessor::serve(stream, limits, respond));
             })
         });

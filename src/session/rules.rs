@@ -227,6 +227,13 @@ impl Rules {
         }
     }
 
+    /// Whether the operator has asked for anything that needs the session's messages.
+    pub fn acts_on_messages(&self) -> bool {
+        let has_envelopes = self.client_envelopes.is_some() || self.server_envelopes.is_some();
+        let has_limits = !self.routes.is_empty() || self.fallback.timeout.is_some();
+        has_limits || has_envelopes || self.solo_hold || self.reconnect
+    }
+
     /// Rules that leave all traffic as it is.
     pub fn pass_through(&self) -> Self {
         let opaque = Self::new(Arc::new(self.protocol.to_opaque()));

@@ -17,6 +17,7 @@ every_mode!(
     a_client_that_polls_slowly_loses_nothing,
     cors_is_the_servers_decision,
     a_refusal_reaches_the_client,
+    with_no_rules_what_cannot_end_here_goes_to_the_server,
 );
 
 const RULES: &str = r#"
@@ -314,13 +315,44 @@ async fn cors_is_the_servers_decision(mode: Mode) {
 async fn a_refusal_reaches_the_client(mode: Mode) {
     let rig = Rig::start(mode, RULES).await;
     for (status, text) in [(403, "Forbidden"), (400, "Transport unknown")] {
-        let server = async {
-            let mut connection = Connection::serve(rig.server.accept().await);
-            connection.next().await.unwrap().respond(response(status, body(text)));
-            connection
-        };
-        let (answer, _connection) = tokio::join!(fetch(rig.address(), get(START)), server);
-        assert_eq!(answer, (status, text.into()));
+        tokio::select! {
+            answer = fetch(rig.address(), get(START)) => assert_eq!(answer, (status, text.into())),
+            () = serve(&rig, |_| response(status, body(text))) => {}
+        }
     }
-    rig.edge.as_ref().unwrap_or(&rig.sidecar).wait_for_log("allow WebSockets").await;
+    rig.sidecar.wait_for_log("allow WebSockets").await;
+}
+
+/// Answers each request on a connection of its own, for ever.
+async fn serve(rig: &Rig, answer: impl Fn(&Exchange) -> hyper::Response<Body>) {
+    loop {
+        let mut connection = Connection::serve(rig.server.accept().await);
+        let exchange = connection.next().await.unwrap();
+        let mut response = answer(&exchange);
+        response.headers_mut().insert("connection", "close".parse().unwrap());
+        exchange.respond(response);
+        assert!(connection.next().await.is_none());
+    }
+}
+
+async fn with_no_rules_what_cannot_end_here_goes_to_the_server(mode: Mode) {
+    let rig = Rig::start(mode, "protocol = 'socket.io'\nerror = '[]'").await;
+    let polling_only = |Exchange { request, .. }: &Exchange| match request.headers().get("upgrade")
+    {
+        Some(_) => response(400, body("Transport unknown")),
+        None => response(200, body(request.uri().to_string())),
+    };
+    let older = START.replace("EIO=4", "EIO=3");
+    for target in [&older, &format!("{older}&sid=1"), START, &format!("{START}&sid=1")] {
+        tokio::select! {
+            answer = fetch(rig.address(), get(target)) => assert_eq!(answer, (200, target.into())),
+            () = serve(&rig, polling_only) => {}
+        }
+    }
+    let upgrade = "/socket.io/?EIO=3&transport=websocket&sid=1";
+    let (mut client, mut server) = rig.connect_to(upgrade).await;
+    client.send("2probe").await;
+    assert_eq!(server.recv_text().await, "2probe");
+    server.send("3probe").await;
+    assert_eq!(client.recv_text().await, "3probe");
 }

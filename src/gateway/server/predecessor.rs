@@ -8,25 +8,21 @@ use http_body_util::BodyExt;
 use tokio_util::task::TaskTracker;
 
 use crate::{
-    cluster::Cluster,
     config::Limits,
     gateway::{connection::Connection, tunnel},
-    message::Digest,
     net::{
         Stream,
         http::{Body, Inbound, Outbound},
     },
 };
 
-/// Returns `None` unless such a process has registered `name`, and answers.
+/// Returns `None` unless the process at the other end of `stream` answers.
 pub async fn forward(
-    cluster: Option<&Cluster>,
-    name: Digest,
+    stream: Stream,
     connection: &Connection,
     clients: &TaskTracker,
     mut request: Request<Body>,
 ) -> Option<Response<Body>> {
-    let stream = cluster?.predecessors().connect(name, connection.client).await?;
     let client = hyper::upgrade::on(&mut request);
     let held = (connection.charge(tunnel::MEMORY), clients.token());
     let response =

@@ -45,8 +45,14 @@ impl Sockets {
                 fetch.await;
             }
             if settings.rules.protocol.is_engine_io() && polling::is_upgrade(&target) {
-                let (acceptance, upgrade) = self.polling.upgrade_over_link(&target)?;
-                return Ok((acceptance, Destination::Polling(upgrade)));
+                match self.polling.upgrade_over_link(&target) {
+                    Ok((acceptance, upgrade)) => {
+                        return Ok((acceptance, Destination::Polling(upgrade)));
+                    }
+                    Err(refusal) if self.polling.is_guarded() => return Err(refusal),
+                    // The server may know the session, if its polling was passed on.
+                    Err(_) => {}
+                }
             }
         }
         let (acceptance, opened) = relay::open(&self.sessions, opening, client).await?;
