@@ -4,10 +4,13 @@ use std::pin::pin;
 
 use http::{HeaderName, Response};
 
-use super::{forward, request::PlainRequest};
+use super::{forward, request::PlainRequest, response::refuse};
 use crate::{
     message::{Cause, Outcome, Problem, Terms},
-    net::{X_FORWARDED_PROTO, http::Body},
+    net::{
+        X_FORWARDED_PROTO,
+        http::{Body, Closing},
+    },
 };
 
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
@@ -35,12 +38,22 @@ async fn send(plain: &PlainRequest, body: Body) -> Result<Response<Body>, Proble
     let failure = |cause| plain.failure(cause);
     let lease = plain.timer.run_while_awake(timeout(), pin!(forward::lease(plain))).await;
     let (lease, mut request) = (lease.map_err(failure)??, forward::outgoing(plain, body));
-    if !lease.is_linked() {
+    let is_direct = !lease.is_linked();
+    if is_direct {
         request.headers_mut().remove(X_FORWARDED_PROTO);
     }
     let sending = pin!(forward::send(plain, lease, request));
     let response = plain.timer.run_while_awake(timeout(), sending).await.map_err(failure)?;
-    response.map_err(|_| failure(Cause::UpstreamUnavailable))
+    match response {
+        Ok(response) => Ok(response),
+        // The game's library then does what it would with no edge, which may be to try again.
+        Err(_) if is_direct => {
+            let mut response = refuse(failure(Cause::UpstreamUnavailable));
+            response.extensions_mut().insert(Closing::Unanswered);
+            Ok(response)
+        }
+        Err(_) => Err(failure(Cause::UpstreamUnavailable)),
+    }
 }
 
 fn is_retried(plain: &PlainRequest) -> bool {

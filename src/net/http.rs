@@ -12,7 +12,7 @@ mod wire;
 pub use self::{
     body::{Body, full, holding},
     headers::{detached, has_token, is_plainly_framed, strip_hop_headers, tokens},
-    inbound::Inbound,
+    inbound::{Closing, Inbound},
     outbound::{Outbound, SendError},
     service_url::{ServiceClient, ServiceUrl},
     setup::{BUFFER, CONNECTION_MEMORY, client, server},

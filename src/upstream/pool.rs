@@ -26,9 +26,9 @@ use crate::{
     },
 };
 
-/// Many servers close a connection after five idle seconds. A request that crossed that close could
-/// not be resent, so the sidecar lets go first.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+/// Some servers, such as gunicorn, close a connection after two idle seconds. A request that crossed
+/// that close may have run, and so could not be resent. The sidecar therefore lets go first.
+const IDLE_TIMEOUT: Duration = Duration::from_millis(1500);
 const MAX_IDLE: usize = 1024;
 
 pub(crate) struct Pool {
@@ -79,7 +79,6 @@ impl Pool {
     }
 
     pub(super) fn take(&self) -> Option<Lease> {
-        self.close_expired();
         loop {
             let Idle { lease, .. } = self.idle.lock().pop_back()?;
             if let Some(connection) = lease.connection.checked() {
@@ -88,11 +87,10 @@ impl Pool {
         }
     }
 
-    /// An origin closes no idle connection, so those over a link do not expire.
+    /// This is for a server's shared pool. A client's own connections last as long as the client's.
     pub(super) fn close_expired(&self) {
         let mut idle = self.idle.lock();
-        let is_expired = |idle: &Idle| !idle.lease.is_linked && idle.since.elapsed() > IDLE_TIMEOUT;
-        while idle.front().is_some_and(is_expired) {
+        while idle.front().is_some_and(|idle| idle.since.elapsed() > IDLE_TIMEOUT) {
             idle.pop_front();
         }
     }

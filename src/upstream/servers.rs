@@ -153,7 +153,10 @@ impl Servers {
     ) -> Result<Lease, Failure> {
         let kept = match private {
             Some(pool) => pool.take(),
-            None => self.pick(affinity).and_then(|server| server.pool.take()),
+            None => self.pick(affinity).and_then(|server| {
+                server.pool.close_expired();
+                server.pool.take()
+            }),
         };
         if let Some(lease) = kept {
             self.budget.record_first_try();

@@ -193,6 +193,11 @@ async fn with_no_origin_an_edge_connects_directly() {
         let mut connection = Connection::serve(server.accept().await);
         connection.next().await.unwrap().respond(response(200, body("swords")));
         assert_eq!(read(answer.await.unwrap().body_mut()).await, "swords");
+
+        // A connection that the server drops is dropped for the game too, which may then try again.
+        let answer = client.start(get("/shop")).await;
+        drop(connection.next().await.unwrap());
+        assert!(answer.await.is_err());
     }
 }
 

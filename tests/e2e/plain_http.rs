@@ -170,6 +170,20 @@ async fn a_post_that_may_have_run_is_not_sent_again(mode: Mode) {
     rig.server.assert_no_new_connection();
 }
 
+#[tokio::test]
+async fn no_request_goes_out_on_a_connection_that_the_server_may_be_closing() {
+    let (rig, mut client) = start(Mode::Solo).await;
+    let mut connections = Vec::new();
+    for wait in [1900, 0] {
+        let answer = client.start(post("/buy", body("sword"))).await;
+        let (connection, exchange) = accept(&rig).await;
+        exchange.respond(response(204, body("")));
+        assert_eq!(answer.await.unwrap().status(), 204);
+        connections.push(connection);
+        pause(wait).await;
+    }
+}
+
 async fn a_refused_connect_is_retried(mode: Mode) {
     let (mut rig, mut client) = start(mode).await;
     rig.server.go_down();

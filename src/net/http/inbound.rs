@@ -1,7 +1,6 @@
 //! A client's HTTP connection, served by hyper.
 
 use std::{
-    convert::Infallible,
     io,
     pin::Pin,
     task::{Context, Poll},
@@ -23,6 +22,13 @@ use super::{
     wire::{Phase, Progress, Wire},
 };
 use crate::net::{Stream, close_gently};
+
+/// As an extension of a response, this says how its connection is to end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Closing {
+    /// The connection closes without the response.
+    Unanswered,
+}
 
 pub struct Inbound {
     connection: Box<UpgradeableConnection<TokioIo<Wire>, Handler>>,
@@ -106,8 +112,8 @@ struct Handler {
 
 impl Service<Request<Incoming>> for Handler {
     type Response = Response<Body>;
-    type Error = Infallible;
-    type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
+    type Error = io::Error;
+    type Future = BoxFuture<'static, io::Result<Response<Body>>>;
 
     fn call(&self, mut request: Request<Incoming>) -> Self::Future {
         let in_flight = self.progress.begin(&mut request);
@@ -119,6 +125,9 @@ impl Service<Request<Incoming>> for Handler {
             }
         });
         let response = (self.respond)(request).map(move |response| {
+            if response.extensions().get() == Some(&Closing::Unanswered) {
+                return Err(io::ErrorKind::ConnectionAborted.into());
+            }
             in_flight.answer(response.status());
             Ok(response.map(|body| holding(body, in_flight)))
         });
