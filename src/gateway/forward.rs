@@ -13,6 +13,7 @@ use super::{
     body::metered,
     connection::Connection,
     request::{ExchangeContext, PlainRequest},
+    response::{CLOSE_HINT, ask_to_close},
     tunnel,
 };
 use crate::{
@@ -66,6 +67,7 @@ pub(super) async fn send(
 ) -> Result<Response<Body>, Unanswered> {
     plain.sent.fetch_add(1, Relaxed);
     plain.note(RequestEvent::Sent);
+    let is_linked = lease.is_linked();
     match lease.send(request).await {
         Ok(response) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
             if !tunnel::is_requested(&plain.head.method, &plain.head.headers) {
@@ -75,13 +77,13 @@ pub(super) async fn send(
         }
         Ok(mut response) => {
             *response.version_mut() = Version::HTTP_11;
-            let hint = response.headers().get("keep-alive").cloned();
+            let is_last = is_linked && response.headers().get("keep-alive") == Some(&CLOSE_HINT);
             strip_response_headers(response.headers_mut());
-            // An origin's `Keep-Alive` is meant for the client, whose connection ends at the edge.
-            if let (Some(hint), true) = (hint, plain.settings.is_edge()) {
-                response.headers_mut().insert("keep-alive", hint);
+            let mut response = response.map(|it| metered(it.boxed_unsync(), &plain.connection));
+            if is_last {
+                ask_to_close(&mut response, &plain.connection.client);
             }
-            Ok(response.map(|body| metered(body.boxed_unsync(), &plain.connection)))
+            Ok(response)
         }
         Err(error) => {
             tracing::debug!("a request failed: {error}");

@@ -15,6 +15,7 @@ every_mode!(
     a_connection_that_the_server_has_authenticated_is_not_shared,
     equal_purchases_that_were_answered_all_run,
     a_retry_by_content_gets_the_reply_that_was_lost,
+    a_client_that_pools_its_connections_can_buy_again,
 );
 
 paired_modes!(
@@ -363,10 +364,23 @@ async fn equal_purchases_that_were_answered_all_run(mode: Mode) {
             stream.write_all(request.as_bytes()).await.unwrap();
             shop.arrival().await.respond(closing(200, body("potion!")));
             let response = read_response(&mut stream).await.to_lowercase();
-            assert!(response.contains("keep-alive: timeout=1"), "{response}");
+            assert!(response.contains("\r\nconnection: close\r\n"), "{response}");
             kept = (!reconnects).then_some(stream);
             pause(wait).await;
         }
+    }
+}
+
+async fn a_client_that_pools_its_connections_can_buy_again(mode: Mode) {
+    let mut shop = Shop::in_mode(mode, BY_CONTENT).await;
+    let mut pool = Vec::new();
+    for wait in [2500, 0] {
+        let mut client = Client::connect(shop.rig.address()).await;
+        let answer = client.start(buy_at("/buy", "potion", &[("authorization", "ann")])).await;
+        shop.arrival().await.respond(closing(200, body("potion")));
+        assert_eq!(whole(answer.await.unwrap()).await.body(), "potion");
+        pool.push(client);
+        pause(wait).await;
     }
 }
 

@@ -12,14 +12,14 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{HeaderValue, Request, Response, StatusCode};
+use http::{Request, Response, StatusCode};
 
 use crate::{
     gateway::{
         body::Payload,
         connection::Connection,
         request::{ExchangeContext, PlainRequest},
-        response::{last, refuse},
+        response::{ask_to_close, last, refuse},
         summary::RequestSummary,
     },
     limits::network,
@@ -176,10 +176,17 @@ impl Exchange {
             Err(problem) if problem.closes_connection => (problem.reason, last(refuse(problem))),
             Err(problem) => (problem.reason, refuse(problem)),
         };
-        // A pool's idle connection looks like one that lost the reply. A client that follows this
-        // hint closes it at once, which shows that the reply arrived.
-        if self.route().dedup.as_ref().is_some_and(|dedup| dedup.window == Window::UntilSeen) {
-            response.headers_mut().insert("keep-alive", HeaderValue::from_static("timeout=1"));
+        // A pool's idle connection looks like one that lost the reply, whereas a close shows that
+        // the reply arrived. A 401 may be a step of NTLM, which needs its connection.
+        if self.route().dedup.as_ref().is_some_and(|dedup| dedup.window == Window::UntilSeen)
+            && failed.is_none()
+            && !matches!(
+                response.status(),
+                StatusCode::UNAUTHORIZED | StatusCode::SWITCHING_PROTOCOLS
+            )
+            && !self.settings.rules.observe
+        {
+            ask_to_close(&mut response, &self.connection.client);
         }
         metrics::request_seconds(self.label().to_owned()).record(self.started.elapsed());
         metrics::requests(self.label().to_owned(), outcome).increment(1);

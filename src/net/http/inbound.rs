@@ -8,7 +8,7 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
-use http::{Request, Response};
+use http::{Request, Response, header::CONNECTION};
 use http_body_util::BodyExt;
 use hyper::{
     body::{Body as _, Incoming},
@@ -28,6 +28,10 @@ use crate::net::{Stream, close_gently};
 pub enum Closing {
     /// The connection closes without the response.
     Unanswered,
+    /// The response says `Connection: close`, but the close is left to the client, and so shows that
+    /// the client has read it. A close from this end would be answered by any TCP proxy on the way.
+    /// A client that sends another request all the same is served.
+    ByClient,
 }
 
 pub struct Inbound {
@@ -125,8 +129,12 @@ impl Service<Request<Incoming>> for Handler {
             }
         });
         let response = (self.respond)(request).map(move |response| {
-            if response.extensions().get() == Some(&Closing::Unanswered) {
-                return Err(io::ErrorKind::ConnectionAborted.into());
+            match response.extensions().get() {
+                Some(Closing::Unanswered) => return Err(io::ErrorKind::ConnectionAborted.into()),
+                Some(Closing::ByClient) if !response.headers().contains_key(CONNECTION) => {
+                    in_flight.ask_to_close();
+                }
+                _ => {}
             }
             in_flight.answer(response.status());
             Ok(response.map(|body| holding(body, in_flight)))

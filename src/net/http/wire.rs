@@ -1,8 +1,9 @@
-//! The stream under a hyper connection. It does four things that hyper has no option for:
+//! The stream under a hyper connection. It does five things that hyper has no option for:
 //!
 //! - It escapes a request target that hyper would refuse although servers take it.
 //! - It writes 1xx responses.
 //! - It spells the headers of a WebSocket handshake as the RFC does.
+//! - It says `Connection: close` and yet leaves the connection open.
 //! - It tells a client that shuts its side after its only request from one that hangs up.
 
 use std::{
@@ -73,9 +74,11 @@ struct State {
     is_http_10: bool,
     /// The head that is being written belongs to a WebSocket handshake.
     is_handshake: bool,
+    /// The head that hyper writes next gets `Connection: close`.
+    asks_to_close: bool,
     /// Holds the time at which a request came that announced itself as the connection's last.
     last_request: Option<Instant>,
-    /// Holds 1xx responses, which go out ahead of hyper's next byte.
+    /// Holds 1xx responses or an amended head, which go out ahead of hyper's next byte.
     interim: Vec<u8>,
     /// Wakes the connection's task, since another task may be forwarding the request.
     waker: Option<Waker>,
@@ -140,6 +143,12 @@ impl Progress {
 }
 
 impl InFlight {
+    pub(super) fn ask_to_close(&self) {
+        let mut state = self.0.0.lock();
+        // With output under way, hyper's next bytes may belong to an earlier response.
+        state.asks_to_close = !state.is_writing && state.last_request.is_none();
+    }
+
     /// Notes that the final response's head is about to be written.
     pub(super) fn answer(&self, status: StatusCode) {
         let mut state = self.0.0.lock();
@@ -293,7 +302,17 @@ impl AsyncWrite for Wire {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         ready!(self.poll_interim(cx))?;
-        let is_handshake = self.progress.0.lock().is_handshake;
+        let mut state = self.progress.0.lock();
+        // hyper keeps a head in a slice of its own.
+        if std::mem::take(&mut state.asks_to_close)
+            && let Some(head) = slices.first()
+            && let Some(lines) = head.strip_suffix(b"\r\n\r\n")
+        {
+            state.interim = [lines, b"\r\nConnection: close\r\n\r\n"].concat();
+            return Poll::Ready(Ok(head.len()));
+        }
+        let is_handshake = state.is_handshake;
+        drop(state);
         let stream = Pin::new(&mut self.stream);
         match slices.first() {
             Some(head) if is_handshake => stream.poll_write(cx, &respell(head)),
