@@ -1,6 +1,6 @@
 //! A sidecar that tides an online game over a bad network, with no change to its client or server.
 //!
-//! `docs/architecture.md` describes the modules and what each may import. For a browser, only
+//! `docs/architecture.md` describes the modules and how they fit. For a browser, only
 //! the pure ones are compiled. Without the feature `server`, this is the edge inside a game.
 
 #![cfg_attr(

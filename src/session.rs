@@ -6,10 +6,12 @@
 //!
 //! The session itself only passes each event through its parts, in the right order. Each part owns
 //! its state. It is handed the `Context`, and `Calls` if it deals with requests, but never the session.
+//!
+//! Between two messages the processor's caches go cold, so a message costs as much as the code that it
+//! passes through. `#[cold]` keeps what a plain message never needs out of that code.
 
 mod acks;
 mod action;
-mod balances;
 mod calls;
 mod client_input;
 mod closing;
@@ -17,7 +19,6 @@ mod context;
 mod credentials;
 mod dedup;
 mod deferred_dial;
-mod edge_rules;
 mod handshake_log;
 mod heartbeats;
 mod hold;
@@ -50,8 +51,8 @@ use web_time::Instant;
 pub use self::{
     acks::EnvelopeFormat,
     action::{
-        Action, Awaited, CallKey, Dialled, DurableMessage, MAX_PAYLOAD, OutboxChange, Report,
-        Undelivered, Verdict,
+        Action, Awaited, CallKey, Dialled, DurableMessage, MAX_PAYLOAD, NewPeer, OutboxChange,
+        Report, Undelivered, Verdict,
     },
     rules::{ClientEnvelopes, Issuer, Limits, Matched, Retry, Rules, Sequence, ServerEnvelopes},
     sequence_record::{SequenceCheck, SequenceUpdate},
@@ -62,20 +63,20 @@ use self::{
     acks::{FromClient, PushEnvelopes, ServerAcks},
     calls::{BatchKey, Calls, Incoming},
     client_input::ClientInput,
+    closing::ClosingStep,
     context::Context,
-    credentials::LoginFilter,
     dedup::Record,
     deferred_dial::DeferredDial,
     handshake_log::{GoodbyeScope, HandshakeLog},
     heartbeats::{Disposition, Heartbeats},
-    hold::{Expired, Hold},
+    hold::{Expired, Hold, Repeat},
     login::{Login, LoginResult},
     outbox::Outbox,
     packets::{ReceivedBatch, is_request},
     part::{HAS_RULES, Part, part},
     pushes::Pushes,
     queue::Retention,
-    reconnect::{Next, Reconnect},
+    reconnect::{DialStep, Reconnect},
     replay::ReplayAnswer,
     send_queue::{Entry, Item},
     sequence::SequenceGuard,
@@ -101,7 +102,6 @@ pub struct Session {
     outbox: Outbox,
     heartbeats: Option<Box<Heartbeats>>,
     login: Option<Part<Login>>,
-    login_filter: Option<Box<LoginFilter>>,
     sequence: Option<Part<SequenceGuard>>,
     server_acks: Option<Part<ServerAcks>>,
     handshake: Option<Part<HandshakeLog>>,
@@ -120,7 +120,6 @@ enum Readiness {
 impl Session {
     pub fn new(setup: Setup, now: Instant) -> Self {
         let (opening, rules) = (setup.opening, setup.rules.clone());
-        let login_filter = setup.terms.as_ref().and_then(LoginFilter::new);
         let mut cx = Context::new(setup, now);
         let presented = match (&rules.player, opening) {
             (Some(identity), Opening::WebSocket(it)) if HAS_RULES => {
@@ -147,7 +146,6 @@ impl Session {
             outbox: Outbox::new(server_acks.is_some()),
             heartbeats: may_be_away.then(|| Box::new(Heartbeats::new(now))),
             login,
-            login_filter,
             sequence: part(|| rules.sequence.is_some().then(SequenceGuard::default)),
             server_acks,
             handshake: part(|| {
@@ -183,12 +181,13 @@ impl Session {
                 }
             }
             PeerEvent::Back => {
+                std::hint::cold_path();
                 let noticed = cx.sides[from].away_since().unwrap_or(now);
                 cx.sides[from].come_back();
                 if HAS_RULES && from == Side::Client {
                     let last_heard = self.input.heard_at();
                     self.calls.handle_outage(Outage { last_heard, noticed, ended: now }, cx);
-                    self.credit_outage();
+                    self.input.credit_outage(&mut self.cx);
                 }
             }
             PeerEvent::Linked if !HAS_RULES => {}
@@ -209,6 +208,7 @@ impl Session {
         self.advance();
     }
 
+    #[inline(never)]
     pub fn handle_timeout(&mut self, now: Instant) {
         let cx = &mut self.cx;
         cx.now = now;
@@ -259,11 +259,12 @@ impl Session {
     pub fn set_rules(&mut self, mut rules: Arc<Rules>) {
         if let Some(origin) = &mut self.cx.origin {
             origin.set_own_rules(rules);
-            rules = origin.rules(&self.cx.shared);
+            rules = origin.rules(&self.cx.shared.edge_rules);
         }
         self.replace_rules(rules);
     }
 
+    #[cold]
     fn replace_rules(&mut self, rules: Arc<Rules>) {
         let cx = &mut self.cx;
         let beginning = |it: &Rules| (it.observe, it.has_login_route(), it.sequence.is_some());
@@ -309,12 +310,11 @@ impl Session {
             Frame::Nudge => {}
             Frame::Terms(terms) => {
                 if let (Side::Server, Some(origin)) = (from, &mut cx.origin) {
-                    self.login_filter = LoginFilter::new(&terms);
                     if let Some(interval) = terms.server_heartbeat {
                         cx.codec.set_heartbeat_interval(Side::Server, interval);
                     }
                     origin.set_terms(*terms);
-                    let rules = origin.rules(&cx.shared);
+                    let rules = origin.rules(&cx.shared.edge_rules);
                     self.replace_rules(rules);
                 }
             }
@@ -341,13 +341,15 @@ impl Session {
         if let (Some(heartbeats), Some(login)) = (&mut self.heartbeats, &self.login) {
             heartbeats.set_client_paused(self.input.has_unread() && login.is_under_way());
         }
-        if let Some(reason) = self.cx.closing.take_request() {
-            self.end_for(reason);
+        if self.cx.closing.is_under_way() {
+            if let Some(reason) = self.cx.closing.take_request() {
+                self.end_for(reason);
+            }
+            if self.cx.closing.is_draining() && self.calls.pending() == 0 {
+                self.end_for(Reason::ShuttingDown);
+            }
+            self.continue_closing();
         }
-        if self.cx.closing.is_draining() && self.calls.pending() == 0 {
-            self.end_for(Reason::ShuttingDown);
-        }
-        self.continue_closing();
     }
 
     // From the client.
@@ -369,17 +371,10 @@ impl Session {
         }
     }
 
+    #[cold]
     fn note_client_connection_ended(&mut self, end: ConnectionEnd) {
         let now = self.cx.now;
         self.calls.update_deliveries(&mut self.cx, |it| it.connection_ended(end, now));
-    }
-
-    /// Lets the backlog of a client that is back pass its rate limits.
-    fn credit_outage(&mut self) {
-        let cx = &mut self.cx;
-        // The outage began before it was noticed.
-        let silence = (cx.now - self.input.heard_at()).min(cx.rules.hold);
-        cx.player.state().record_outage(silence, cx.now);
     }
 
     fn receive_from_client(&mut self, message: Message) {
@@ -468,11 +463,9 @@ impl Session {
 
     fn admit_piece(&mut self, mut piece: Piece) {
         self.start_deferred_dial();
-        if self.cx.linked.server {
+        if let Some(origin) = &mut self.cx.origin {
             credentials::protect_handshakes(&mut piece);
-        }
-        if let Some(filter) = &mut self.login_filter {
-            filter.protect_logins(&mut piece);
+            origin.protect_logins(&mut piece);
         }
         match piece {
             _ if piece.packets().iter().any(|packet| self.cx.evades_routes(packet)) => {
@@ -490,6 +483,7 @@ impl Session {
         }
     }
 
+    #[cold]
     fn admit_batch(&mut self, mut whole: Message, mut members: Vec<Packet>) {
         if let Some(end) = self.login.as_ref().and_then(|it| it.end_in_batch(&members, &self.cx)) {
             let rest = members.split_off(end);
@@ -499,7 +493,7 @@ impl Session {
         let received = ReceivedBatch::new(whole, &members);
         let batch = self.calls.open_batch(members.iter().filter(|it| is_request(it)).count());
         let mut entries: Vec<_> =
-            members.into_iter().filter_map(|member| self.admit(member, batch)).collect();
+            members.into_iter().filter_map(|member| Some(*self.admit(member, batch)?)).collect();
         // A durable message needs an envelope of its own, by which the server knows its copies.
         if self.server_acks.is_some() {
             for entry in entries.extract_if(.., |entry| entry.durable.is_some()) {
@@ -510,20 +504,19 @@ impl Session {
     }
 
     /// Returns a message's entry for the send queue, unless it has been dealt with here.
-    fn admit(&mut self, packet: Packet, batch: Option<BatchKey>) -> Option<Entry> {
+    fn admit(&mut self, packet: Packet, batch: Option<BatchKey>) -> Option<Box<Entry>> {
         if self.handle_heartbeat(Side::Client, &packet) == Disposition::Absorb {
             return None;
         }
+        let has_routes = !self.cx.rules.routes.is_empty();
+        let has_rules = has_routes || self.follows_logins() || self.calls.client_acks().is_some();
         let cx = &mut self.cx;
-        let has_routes = !cx.rules.routes.is_empty();
-        let is_watched =
-            self.handshake.is_some() || self.login.is_some() || self.calls.client_acks().is_some();
-        if packet.kind.is_heartbeat() || !(is_request(&packet) || has_routes || is_watched) {
+        if packet.kind.is_heartbeat() || !(is_request(&packet) || has_rules) {
             if let Some(log) = &mut self.handshake {
                 log.record_from_client(&packet, None);
             }
             let watched = cx.watch_unrouted(&packet);
-            return Some(Entry { watched, ..Entry::new(packet, None) });
+            return Some(Box::new(Entry { watched, ..Entry::new(packet, None) }));
         }
         if has_routes && !packet.has_shape() {
             let reason = if cx.codec.reads(packet.message.format) {
@@ -534,17 +527,25 @@ impl Session {
             cx.emit(Action::Unprotected(reason));
         }
         let route = cx.route_of(&packet);
-        let mut incoming =
-            self.answer_repeat(Incoming { packet, route, batch, sequence_number: None })?;
-        let Incoming { packet, route, .. } = &mut incoming;
+        let incoming = Incoming { packet, route, batch, sequence_number: None };
+        if self.follows_logins() {
+            self.admit_with_logins(incoming)
+        } else {
+            self.apply_rules(incoming, false)
+        }
+    }
+
+    /// Admits a message that may be a handshake, a login or a goodbye.
+    #[cold]
+    fn admit_with_logins(&mut self, incoming: Incoming) -> Option<Box<Entry>> {
+        if self.absorb_repeat(&incoming) == Disposition::Absorb {
+            return None;
+        }
+        let Incoming { packet, route, .. } = &incoming;
         self.note_goodbye(packet, route);
         self.note_namespace(Side::Client, packet);
         let is_login = self.login.as_ref().is_some_and(|it| it.is_login(packet, route, &self.cx));
         let login_route = is_login.then(|| route.clone());
-        // A route's rules are for what the server runs, and not for handshakes or replies.
-        if !packet.kind.is_command() && packet.kind != Kind::Unknown {
-            *route = Matched::fallback(&self.cx.rules);
-        }
         let entry = self.apply_rules(incoming, is_login)?;
         if let Some(log) = &mut self.handshake {
             log.record_from_client(&entry.packet, login_route.clone());
@@ -557,7 +558,11 @@ impl Session {
         Some(entry)
     }
 
-    fn apply_rules(&mut self, mut incoming: Incoming, is_login: bool) -> Option<Entry> {
+    fn apply_rules(&mut self, mut incoming: Incoming, is_login: bool) -> Option<Box<Entry>> {
+        // A route's rules are for what the server runs, and not for handshakes or replies.
+        if !incoming.packet.kind.is_command() && incoming.packet.kind != Kind::Unknown {
+            incoming.route = Matched::fallback(&self.cx.rules);
+        }
         let record = match self.record_for(&mut incoming, is_login) {
             Ok(record) => record,
             Err(failure) => {
@@ -620,29 +625,6 @@ impl Session {
         Ok(record)
     }
 
-    /// Answers the requests that were received and will now never be admitted.
-    fn refuse_unread(&mut self) {
-        let cx = &mut self.cx;
-        while let Ok(Some(piece)) = self.input.next(cx) {
-            let requests = piece.packets().iter().filter(|packet| is_request(packet));
-            let is_batch = matches!(piece, Piece::Batch { .. });
-            let batch =
-                if is_batch { self.calls.open_batch(requests.clone().count()) } else { None };
-            for packet in requests.cloned() {
-                let route = cx.route_of(&packet);
-                // Its record was never looked up, so an earlier copy may have run.
-                let outcome =
-                    if cx.rules.dedups(&route) { Outcome::Unknown } else { Outcome::NotExecuted };
-                let failure = Failure { cause: cx.closing.cause(), outcome };
-                let incoming = Incoming { packet, route, batch, sequence_number: None };
-                self.calls.refuse(incoming, failure, cx);
-            }
-            let packets = piece.packets().iter().cloned();
-            undelivered::report(Side::Server, packets, Outcome::NotExecuted, cx);
-        }
-        self.calls.flush(cx);
-    }
-
     // To the server.
 
     /// Takes the head of the send queue, if it may go to the server now.
@@ -673,14 +655,15 @@ impl Session {
             Item::One(entry) => {
                 let durable = entry.durable;
                 if let Some(mut packet) = self.write(*entry) {
-                    packet.message = self.wrap(packet.message, calls, durable);
+                    self.wrap(&mut packet.message, calls, durable);
                     self.cx.sides.server.push_packet(packet);
                 }
             }
             Item::Batch(received, entries) => {
+                std::hint::cold_path();
                 let members: Vec<_> = entries.into_iter().filter_map(|it| self.write(it)).collect();
-                if let Some(message) = received.rebuild(&members, &self.cx.codec) {
-                    let message = self.wrap(message, calls, None);
+                if let Some(mut message) = received.rebuild(&members, &self.cx.codec) {
+                    self.wrap(&mut message, calls, None);
                     self.cx.sides.server.push(Frame::Data(message));
                 }
             }
@@ -710,10 +693,13 @@ impl Session {
         Some(packet)
     }
 
-    fn wrap(&mut self, message: Message, mut calls: Vec<CallKey>, durable: Option<u64>) -> Message {
-        let Some(acks) = &mut self.server_acks else { return message };
-        calls.retain(|&key| self.calls.contains(key));
-        acks.wrap(message, calls, durable, &mut self.cx)
+    /// Puts a message into an envelope, if the server speaks them.
+    #[inline(always)]
+    fn wrap(&mut self, message: &mut Message, mut calls: Vec<CallKey>, durable: Option<u64>) {
+        if let Some(acks) = &mut self.server_acks {
+            calls.retain(|&key| self.calls.contains(key));
+            *message = acks.wrap(message.clone(), calls, durable, &mut self.cx);
+        }
     }
 
     fn resend_durable(&mut self) {
@@ -759,6 +745,7 @@ impl Session {
         }
     }
 
+    #[cold]
     fn handle_server_batch(&mut self, whole: Message, members: Vec<Packet>) {
         let received = ReceivedBatch::new(whole, &members);
         self.calls.gather(None);
@@ -788,19 +775,19 @@ impl Session {
     }
 
     /// Consumes a packet that answers something, and hands back any other.
-    fn handle_server_packet(&mut self, packet: Packet) -> Option<Packet> {
+    fn handle_server_packet(&mut self, mut packet: Packet) -> Option<Packet> {
         if self.handle_heartbeat(Side::Server, &packet) == Disposition::Absorb {
             return None;
         }
         match self.reconnect.as_mut().map(|it| it.handle_server_packet(&packet, &self.cx)) {
             None | Some(ReplayAnswer::Unrelated) => {}
-            Some(ReplayAnswer::Fresh) => self.follow(Next::Replay),
+            Some(ReplayAnswer::Fresh) => self.take_dial_step(DialStep::Replay),
             Some(ReplayAnswer::Repeated) => {
-                self.follow(Next::Replay);
+                self.take_dial_step(DialStep::Replay);
                 return None;
             }
             Some(ReplayAnswer::Refused) => {
-                self.follow(Next::GiveUp(Reason::SessionLost.into()));
+                self.take_dial_step(DialStep::GiveUp(Reason::SessionLost.into()));
                 return None;
             }
         }
@@ -814,16 +801,10 @@ impl Session {
             self.handle_reply(key, packet);
             return None;
         }
-        if let Some(log) = &mut self.handshake {
-            log.record_from_server(&packet, &self.cx.codec);
-            if packet.kind == Kind::Handshake && !self.cx.codec.is_replayable(&packet) {
-                self.cx.emit(Action::Unprotected(Unprotected::ServerRecovers));
-            }
-            self.note_goodbye(&packet, &self.cx.route_of(&packet));
+        if self.follows_logins() {
+            self.note_server_packet(&mut packet);
         }
-        self.note_namespace(Side::Server, &packet);
-        let packet = self.check_login_answer(packet, None);
-        balances::observe(&packet, &mut self.cx);
+        self.cx.observe_balances(&packet);
         Some(packet)
     }
 
@@ -839,7 +820,9 @@ impl Session {
             if let Some(reconnect) = &mut self.reconnect {
                 reconnect.note_reply(key, &reply, &self.cx);
             }
-            reply = self.check_login_answer(reply, Some(key));
+            if self.login.is_some() {
+                self.note_login_answer(&mut reply, Some(key));
+            }
         }
         self.calls.handle_reply(key, reply, &mut self.cx);
     }
@@ -860,6 +843,7 @@ impl Session {
         }
     }
 
+    #[inline]
     fn handle_heartbeat(&mut self, from: Side, packet: &Packet) -> Disposition {
         match &mut self.heartbeats {
             Some(heartbeats) => heartbeats.handle_packet(from, packet, &mut self.cx),
@@ -868,6 +852,25 @@ impl Session {
     }
 
     // Logins.
+
+    /// Whether any part has to know of handshakes, logins and goodbyes.
+    fn follows_logins(&self) -> bool {
+        self.login.is_some() || self.handshake.is_some()
+    }
+
+    /// Notes a packet of the server's that is no reply, and so may be a handshake or a goodbye.
+    #[cold]
+    fn note_server_packet(&mut self, packet: &mut Packet) {
+        if let Some(log) = &mut self.handshake {
+            log.record_from_server(packet, &self.cx.codec);
+            if packet.kind == Kind::Handshake && !self.cx.codec.is_replayable(packet) {
+                self.cx.emit(Action::Unprotected(Unprotected::ServerRecovers));
+            }
+            self.note_goodbye(packet, &self.cx.route_of(packet));
+        }
+        self.note_namespace(Side::Server, packet);
+        self.note_login_answer(packet, None);
+    }
 
     fn note_login(&mut self, player: Option<Digest>) {
         if let (Some(reconnect), Some(player)) = (&mut self.reconnect, player) {
@@ -903,22 +906,21 @@ impl Session {
         }
     }
 
-    /// Hands a server's packet back, with the player's first sequence number if it accepts a login.
-    fn check_login_answer(&mut self, packet: Packet, call: Option<CallKey>) -> Packet {
-        let Some(login) = &mut self.login else { return packet };
-        let Some(result) = login.handle_server_packet(&packet, call, &self.cx) else {
-            return packet;
-        };
-        self.end_login(result, Some(&packet));
-        match (&mut self.sequence, result) {
-            (Some(sequence), LoginResult::Accepted(Some(_))) => {
-                sequence.restart(&mut self.cx);
-                sequence::write_number(packet, sequence.number(&self.cx), &self.cx)
+    /// Ends the login that a packet answers. One that accepts it gets the first sequence number.
+    #[cold]
+    fn note_login_answer(&mut self, packet: &mut Packet, call: Option<CallKey>) {
+        let Some(login) = &mut self.login else { return };
+        let Some(result) = login.handle_server_packet(packet, call, &self.cx) else { return };
+        self.end_login(result, Some(packet));
+        if let (Some(sequence), LoginResult::Accepted(Some(_))) = (&mut self.sequence, result) {
+            sequence.restart(&mut self.cx);
+            if let Some(number) = sequence.number(&self.cx) {
+                sequence::write_number(packet, number, &self.cx);
             }
-            _ => packet,
         }
     }
 
+    #[cold]
     fn end_login(&mut self, result: LoginResult, answer: Option<&Packet>) {
         match (&mut self.handshake, result) {
             (Some(log), LoginResult::Accepted(_)) => log.end_login(answer),
@@ -938,7 +940,7 @@ impl Session {
         let cx = &mut self.cx;
         cx.player.set(player, &cx.shared.players, cx.now);
         cx.closing.set_goodbye(false);
-        balances::forget(cx);
+        cx.forget_balances();
         if let Some(hold) = &self.hold {
             cx.emit(Action::ResumeKey(player.map(|player| hold.resume_key(player))));
         }
@@ -959,30 +961,26 @@ impl Session {
         }
     }
 
-    /// Takes a returning client, and says whether it did, since another may have been quicker.
-    /// `login` is what [`Session::take_client`] returned for it.
-    pub fn handle_return(&mut self, login: Option<Message>, now: Instant) -> bool {
+    /// Takes a returning client, unless another has been quicker. `login` is what
+    /// [`Session::take_client`] returned for it.
+    pub fn handle_return(&mut self, login: Option<Message>, now: Instant) -> NewPeer {
         self.cx.now = now;
         let is_vacant = self.can_hold() && self.cx.sides.client.input() == Input::Detached;
         let (true, Some(hold), Some(log)) = (is_vacant, &mut self.hold, &self.handshake) else {
-            return false;
+            return NewPeer::Unwanted;
         };
-        let cx = &mut self.cx;
-        hold.resume(login.is_some(), log, cx);
-        for greeting in hold.take_step(None, log, cx).iter().flat_map(|step| &step.answers) {
-            cx.sides.client.push_packet(greeting.clone());
-        }
+        hold.resume(login.is_some(), log, &mut self.cx);
         if !hold.expects_repeats() {
             self.finish_resuming();
         }
-        balances::forget(&mut self.cx);
-        self.credit_outage();
+        self.cx.forget_balances();
+        self.input.credit_outage(&mut self.cx);
         self.input.note_heard(now);
         if let Some(login) = login {
             self.handle_frame(Side::Client, Frame::Data(login));
         }
         self.advance();
-        true
+        NewPeer::Attached
     }
 
     /// Takes the answer to an [`Action::FindSession`] that found none vacant.
@@ -1037,44 +1035,28 @@ impl Session {
         }
     }
 
-    /// Answers a returning client's repeated handshake or login from the log, and hands back any
-    /// other message.
-    fn answer_repeat(&mut self, incoming: Incoming) -> Option<Incoming> {
+    /// Absorbs a message with which a returning client repeats its handshake or login.
+    fn absorb_repeat(&mut self, incoming: &Incoming) -> Disposition {
         let (hold, log) = match (&mut self.hold, &self.handshake) {
             (Some(hold), Some(log)) if hold.expects_repeats() => (hold, log),
-            _ => return Some(incoming),
+            _ => return Disposition::Forward,
         };
-        let (cx, packet) = (&mut self.cx, &incoming.packet);
-        if hold::asks_for_another_session(packet, log, cx) {
+        let (cx, login) = (&mut self.cx, self.login.as_deref());
+        let number = self.sequence.as_ref().and_then(|sequence| sequence.number(cx));
+        match hold.answer_repeat(incoming, log, login, number, &mut self.calls, cx) {
+            Repeat::Answered if hold.expects_repeats() => {}
+            Repeat::Answered => self.finish_resuming(),
             // A second handshake cannot go to the server, so the client has to connect afresh.
-            self.pushes.abandon(cx);
-            cx.closing.request(Reason::SessionLost);
-            return None;
-        }
-        let is_same_player = |login: &Login| login.player_in(packet, cx) == cx.player.id();
-        let may_repeat = packet.kind == Kind::Handshake
-            || (incoming.route.login && self.login.as_deref().is_some_and(is_same_player));
-        let Some(step) = may_repeat.then(|| hold.take_step(Some(packet), log, cx)).flatten() else {
-            self.finish_resuming();
-            return Some(incoming);
-        };
-        // The first answer to a login carries the player's current sequence number.
-        let mut number =
-            step.login.as_ref().and(self.sequence.as_ref()).and_then(|it| it.number(cx));
-        let mut reply = None;
-        for answer in &step.answers {
-            let answer = sequence::write_number(answer.clone(), number.take(), cx);
-            if answer.kind == Kind::Reply && is_request(packet) {
-                reply = Some(answer);
-            } else {
-                cx.sides.client.push_packet(answer);
+            Repeat::OtherSession => {
+                self.pushes.abandon(cx);
+                cx.closing.request(Reason::SessionLost);
+            }
+            Repeat::No => {
+                self.finish_resuming();
+                return Disposition::Forward;
             }
         }
-        self.calls.answer(&incoming, reply, cx);
-        if !hold.expects_repeats() {
-            self.finish_resuming();
-        }
-        None
+        Disposition::Absorb
     }
 
     fn finish_resuming(&mut self) {
@@ -1109,8 +1091,8 @@ impl Session {
         self.deferred_dial = part(|| Some(DeferredDial::new(&mut self.cx)));
     }
 
-    /// Takes the result of an [`Action::Dial`], and says whether the new connection is wanted.
-    pub fn handle_dial(&mut self, result: Dialled, now: Instant) -> bool {
+    /// Takes the result of an [`Action::Dial`].
+    pub fn handle_dial(&mut self, result: Dialled, now: Instant) -> NewPeer {
         self.cx.now = now;
         let mut is_wanted = false;
         if self.deferred_dial.take_if(|dial| dial.is_dialling()).is_some() {
@@ -1122,11 +1104,11 @@ impl Session {
             }
         } else if let (Some(reconnect), Some(log)) = (&mut self.reconnect, &self.handshake) {
             let next = reconnect.handle_dial(result, log, &mut self.cx);
-            is_wanted = next == Next::Replay;
-            self.follow(next);
+            is_wanted = next == DialStep::Replay;
+            self.take_dial_step(next);
         }
         self.advance();
-        is_wanted
+        if is_wanted { NewPeer::Attached } else { NewPeer::Unwanted }
     }
 
     fn start_deferred_dial(&mut self) {
@@ -1138,47 +1120,47 @@ impl Session {
     fn expire_dials(&mut self) {
         match &self.deferred_dial {
             Some(dial) if dial.has_failed(self.cx.now) => {
-                self.follow(Next::GiveUp(Reason::UpstreamUnavailable.into()));
+                self.take_dial_step(DialStep::GiveUp(Reason::UpstreamUnavailable.into()));
             }
             Some(dial) if dial.deadline() <= self.cx.now => self.start_deferred_dial(),
             _ => {}
         }
         if let Some(next) = self.reconnect.as_mut().map(|it| it.handle_timeout(&mut self.cx)) {
-            self.follow(next);
+            self.take_dial_step(next);
         }
     }
 
     /// Lets go of a server that is restarting, if the session can wait for it.
-    fn detach_server(&mut self, close: Close) -> Next {
+    fn detach_server(&mut self, close: Close) -> DialStep {
         let cx = &mut self.cx;
         let (Some(reconnect), Some(log), Some(heartbeats)) =
             (&mut self.reconnect, &self.handshake, &mut self.heartbeats)
         else {
-            return Next::GiveUp(close);
+            return DialStep::GiveUp(close);
         };
         // A server that hangs up on a silent client is not restarting.
         if heartbeats.is_client_unresponsive(cx.now) {
-            return Next::GiveUp(close);
+            return DialStep::GiveUp(close);
         }
         let next = reconnect.handle_hangup(close, log, cx);
-        if next == Next::Wait {
+        if next == DialStep::Wait {
             heartbeats.handle_lost(Side::Server, cx);
-            balances::forget(cx);
+            cx.forget_balances();
             let acks = self.server_acks.as_ref();
             self.calls.handle_server_lost(|key| acks.is_some_and(|acks| acks.has_call(key)), cx);
         }
         next
     }
 
-    /// Takes the next step of a dial or a reconnect.
-    fn follow(&mut self, next: Next) {
+    #[cold]
+    fn take_dial_step(&mut self, next: DialStep) {
         let cx = &mut self.cx;
         match (next, &mut self.reconnect) {
-            (Next::GiveUp(close), _) => {
-                self.abort(Side::Server, close.clone());
+            (DialStep::GiveUp(close), _) => {
+                undelivered::abort(Side::Server, close.clone(), &mut self.cx);
                 self.close(Side::Server, close);
             }
-            (Next::Replay, Some(reconnect)) => {
+            (DialStep::Replay, Some(reconnect)) => {
                 for mut packet in reconnect.take_replay(cx) {
                     if let Some(acks) = &mut self.server_acks {
                         packet.message = acks.wrap_once(packet.message);
@@ -1192,7 +1174,7 @@ impl Session {
                     self.resend_durable();
                 }
             }
-            (Next::Replay | Next::Wait, _) => {}
+            (DialStep::Replay | DialStep::Wait, _) => {}
         }
     }
 
@@ -1212,16 +1194,18 @@ impl Session {
         self.advance();
     }
 
+    #[cold]
     fn end_for(&mut self, reason: Reason) {
         if self.cx.sides.client.input() != Input::Ended {
             self.begin_closing(Side::Client, &reason.into(), Some(reason));
-            self.refuse_unread();
+            self.input.refuse_all(&mut self.calls, &mut self.cx);
             self.close(Side::Client, reason.into());
             self.continue_closing();
         }
     }
 
     /// A side's connection has ended. The session may wait for another in its place.
+    #[cold]
     fn handle_hangup(&mut self, side: Side, frame: Frame) {
         let close = if let Frame::Close(close) = &frame { close.clone() } else { Close::Plain };
         // A WebSocket's close frame is a goodbye, but the end of a stream says nothing.
@@ -1229,7 +1213,7 @@ impl Session {
         if side == Side::Client && may_return && self.can_hold() {
             return self.detach_client();
         }
-        if side == Side::Server && self.detach_server(close.clone()) == Next::Wait {
+        if side == Side::Server && self.detach_server(close.clone()) == DialStep::Wait {
             return;
         }
         match frame {
@@ -1239,9 +1223,10 @@ impl Session {
     }
 
     /// Ends the session because a side has broken a rule or a limit, or its link has given up.
+    #[cold]
     fn fail(&mut self, side: Side, reason: Reason) {
         self.begin_closing(side, &reason.into(), Some(reason));
-        self.abort(side, reason.into());
+        undelivered::abort(side, reason.into(), &mut self.cx);
         self.close(side, reason.into());
     }
 
@@ -1255,7 +1240,7 @@ impl Session {
         let close = self.reason().map_or(close, Close::from);
         self.cx.sides[side].end_input();
         if input == Input::Detached || close == Close::Abrupt {
-            self.abort(side, Close::Abrupt);
+            undelivered::abort(side, Close::Abrupt, &mut self.cx);
         }
         if side == Side::Server {
             self.abandon_requests();
@@ -1268,7 +1253,7 @@ impl Session {
             reconnect.cancel();
         }
         if was_dialling {
-            self.abort(Side::Server, close.clone());
+            undelivered::abort(Side::Server, close.clone(), &mut self.cx);
         }
         if was_dialling || self.cx.sides[side.other()].input() == Input::Detached {
             self.close(side.other(), close);
@@ -1306,41 +1291,31 @@ impl Session {
         }
     }
 
-    /// Drops what is queued for a side that is dead, and reports it.
-    fn abort(&mut self, side: Side, close: Close) {
-        let cx = &mut self.cx;
-        let unsent = match side {
-            Side::Client => undelivered::packets_in(cx.sides.client.frames(), cx),
-            Side::Server => cx.send_queue.abandon().collect(),
-        };
-        undelivered::report(side, unsent, Outcome::NotExecuted, cx);
-        cx.sides[side].abort(close);
-    }
-
     /// Answers every request, since no reply can come any more.
     fn abandon_requests(&mut self) {
         self.calls.abandon(&mut self.cx);
         if let Some(acks) = &mut self.server_acks {
             acks.abandon(&mut self.calls, &mut self.cx);
         }
-        self.refuse_unread();
+        self.input.refuse_all(&mut self.calls, &mut self.cx);
     }
 
+    #[cold]
     fn continue_closing(&mut self) {
         while let Some(step) = self.cx.closing.poll_step(self.calls.pending(), self.cx.now) {
             match step {
-                closing::Step::Echo(to, _) if self.cx.sides[to].is_sealed() => {}
-                closing::Step::Echo(to, close) => {
+                ClosingStep::Echo(to, _) if self.cx.sides[to].is_sealed() => {}
+                ClosingStep::Echo(to, close) => {
                     if to == Side::Client {
                         self.calls.fail_requests(&mut self.cx);
                     }
                     self.cx.forward(to.other(), Frame::Close(close));
                 }
-                closing::Step::GiveUp => {
+                ClosingStep::GiveUp => {
                     self.abandon_requests();
                     for side in Side::BOTH {
                         self.cx.sides[side].end_input();
-                        self.abort(side, Close::Abrupt);
+                        undelivered::abort(side, Close::Abrupt, &mut self.cx);
                     }
                 }
             }
@@ -1348,6 +1323,7 @@ impl Session {
     }
 
     /// Notes that a side has taken a frame from a closing session.
+    #[cold]
     fn note_closing_progress(&mut self, to: Side, frame: &Frame) {
         self.cx.closing.note_progress(self.cx.rules.hold, self.cx.now);
         let Frame::Close(close) = frame else { return };
@@ -1444,8 +1420,8 @@ impl Session {
     }
 
     /// Whether anything more is expected from a side.
-    pub fn is_listening(&self, to: Side) -> bool {
-        self.cx.sides[to].is_listening()
+    pub fn is_listening(&self, from: Side) -> bool {
+        self.cx.sides[from].is_listening()
     }
 
     /// Whether a side's transport only has to be flushed and dropped.

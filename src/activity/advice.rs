@@ -29,7 +29,10 @@ pub fn advise(routes: &[(Option<Name>, Summary)], settings: &config::Proxy) -> V
         .collect();
     let mut found = Vec::new();
     for (route, (name, summary)) in routes.iter().enumerate() {
-        let Some(name) = name.as_ref().filter(|_| suffers(summary)) else { continue };
+        let Some(name) = name else { continue };
+        if !needs_advice(summary) {
+            continue;
+        }
         let Some(pattern) = pattern(name, settings) else { continue };
         let table = match name.transport {
             Transport::Message => &settings.rules.routes,
@@ -91,7 +94,7 @@ fn tables_for_others(pattern: &str, paths: &[(String, &Name)]) -> Option<String>
     (!covered.is_empty()).then(|| tables.collect())
 }
 
-fn suffers(summary: &Summary) -> bool {
+fn needs_advice(summary: &Summary) -> bool {
     summary.counts.ran_twice() > 0 || summary.counts.unanswered > 0
 }
 
@@ -129,7 +132,7 @@ fn keys(name: &Name, summary: &Summary, route: &Route, settings: &config::Proxy)
         keys += &format!("dedup = {{ by = \"content\" }}  # ran twice: {}\n", counts.ran_twice());
     }
     if counts.unanswered > 0 && route.timeout.is_none() {
-        let slowest = summary.latency.quantile(0.99).filter(|_| counts.late_replies > 0);
+        let slowest = if counts.late_replies > 0 { summary.latency.quantile(0.99) } else { None };
         let timeout = MIN_TIMEOUT.max(2 * slowest.unwrap_or_default()).as_secs();
         keys += &format!("timeout = \"{timeout}s\"  # unanswered: {}\n", counts.unanswered);
     }

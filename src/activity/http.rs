@@ -179,8 +179,12 @@ impl Followed {
     fn finish(&mut self) {
         let Some(watched) = self.watched.take() else { return };
         let start = std::mem::take(&mut self.start);
-        let canonical = (self.encoding.as_ref().filter(|_| self.length == start.len()))
-            .and_then(|headers| Content::read(headers, &start)?.digest(&Ignored::default()));
+        let canonical = match &self.encoding {
+            Some(headers) if self.length == start.len() => {
+                Content::read(headers, &start).and_then(|it| it.digest(&Ignored::default()))
+            }
+            _ => None,
+        };
         let body =
             canonical.map_or_else(|| self.activity.hash((self.length, &start)), Digest::short);
         watched

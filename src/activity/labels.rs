@@ -66,7 +66,9 @@ pub fn players_named(text: &str, settings: &config::Proxy) -> Vec<u64> {
         Identity::player_of_secret(text.as_bytes()).short(),
         Digest::of(["bytes", text]).short(),
     ];
-    players.extend(u64::from_str_radix(text, 16).ok().filter(|_| text.len() == 16));
+    if text.len() == 16 {
+        players.extend(u64::from_str_radix(text, 16));
+    }
     let sources = settings.rules.player.iter().flat_map(|identity| &identity.sources);
     for verifier in sources.filter_map(|source| source.verifier.as_deref()) {
         let subject = claim(text, verifier.claim());

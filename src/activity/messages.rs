@@ -57,14 +57,14 @@ pub(super) struct Messages {
     unprotected: Option<Unprotected>,
     received: u64,
     /// Equal ids are answered first in, first out.
-    awaited: HashMap<Id, SmallVec<[Awaited; 1]>>,
+    awaited: HashMap<Id, SmallVec<[SentRequest; 1]>>,
     awaited_count: usize,
     longest_id: usize,
     /// When there are this many, those that will never be answered are dropped.
     next_sweep: usize,
 }
 
-struct Awaited {
+struct SentRequest {
     watched: Watched,
     route: Matched,
     sent: Instant,
@@ -121,21 +121,21 @@ impl Messages {
         hasher.finish()
     }
 
-    fn sweep(&mut self, most: usize, now: Instant) {
-        let (received, is_full) = (self.received, self.awaited_count >= most);
-        let is_kept = |it: &mut Awaited| {
+    fn sweep(&mut self, limit: usize, now: Instant) {
+        let (received, is_full) = (self.received, self.awaited_count >= limit);
+        let is_kept = |it: &mut SentRequest| {
             let is_open_ended = it.route.position().is_none()
                 && it.route.rules().protocol.has_open_ended_requests();
-            let most_after = if is_open_ended { OPEN_ENDED_KEPT } else { most as u64 / 2 };
+            let max_after = if is_open_ended { OPEN_ENDED_KEPT } else { limit as u64 / 2 };
             now < it.sent + LATE_REPLY_WAIT
-                && (received - it.number < most_after || !(is_open_ended || is_full))
+                && (received - it.number < max_after || !(is_open_ended || is_full))
         };
         self.awaited.retain(|_, awaited| {
             awaited.retain(is_kept);
             !awaited.is_empty()
         });
         self.awaited_count = self.awaited.values().map(SmallVec::len).sum();
-        self.next_sweep = (2 * self.awaited_count).max(2 * OPEN_ENDED_KEPT as usize).min(most);
+        self.next_sweep = (2 * self.awaited_count).max(2 * OPEN_ENDED_KEPT as usize).min(limit);
         self.awaited.shrink_to(self.next_sweep);
     }
 
@@ -252,7 +252,7 @@ impl SessionWatcher for Messages {
                 if rules.protocol.matches_by_order() { ORDERED_WAIT } else { CLIENT_TIMEOUT };
             awaited.retain(|it| now < it.sent + wait);
         }
-        awaited.push(Awaited { watched, route, sent: now, number });
+        awaited.push(SentRequest { watched, route, sent: now, number });
         self.awaited_count += awaited.len();
     }
 
@@ -261,7 +261,7 @@ impl SessionWatcher for Messages {
         else {
             return;
         };
-        let Awaited { watched, route, .. } = entry.get_mut().remove(0);
+        let SentRequest { watched, route, .. } = entry.get_mut().remove(0);
         if entry.get().is_empty() {
             entry.remove();
         }
@@ -286,7 +286,7 @@ impl SessionWatcher for Messages {
     }
 
     fn memory_bytes(&self) -> usize {
-        self.awaited.capacity() * size_of::<(Id, SmallVec<[Awaited; 1]>)>()
+        self.awaited.capacity() * size_of::<(Id, SmallVec<[SentRequest; 1]>)>()
             + self.awaited_count * (Request::BYTES + self.longest_id)
             + self.connection.memory_bytes()
     }

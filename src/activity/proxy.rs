@@ -47,7 +47,7 @@ impl Activity {
             routes: Mutex::new(Routes::new(memory)),
             doubles: Mutex::new(Doubles::new(memory, started)),
             // An edge cannot tell a reply that the server gave from one that its origin replayed.
-            history: history.filter(|_| !settings.get().is_edge()),
+            history: if settings.get().is_edge() { None } else { history },
             hasher: RandomState::default(),
             started,
         })

@@ -106,7 +106,7 @@ struct State {
 }
 
 impl Request {
-    /// About what one takes in memory.
+    /// A request takes about this much memory.
     pub const BYTES: usize = size_of::<Self>() + 64;
 
     pub fn new(activity: &Arc<Activity>, arrival: Arrival, now: Instant) -> Arc<Self> {
@@ -341,8 +341,11 @@ impl Drop for Request {
             self.give_up(&mut self.state.lock(), false, Instant::now());
         }
         // It stays in the outbox, and a later session may send it.
-        if self.is_durable && self.fate(&self.state.lock()).is_none() {
-            self.state.get_mut().entry.iter().for_each(|entry| entry.save());
+        if self.is_durable
+            && self.fate(&self.state.lock()).is_none()
+            && let Some(entry) = &self.state.get_mut().entry
+        {
+            entry.save();
         }
     }
 }

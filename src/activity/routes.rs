@@ -52,7 +52,7 @@ struct Row {
 }
 
 pub(super) struct Routes {
-    /// One table for each [`Transport`].
+    /// There is one table for each [`Transport`].
     rows: [HashMap<Box<str>, Row>; 2],
     evicted: Option<Figures>,
     last_number: u64,
@@ -119,11 +119,11 @@ impl Routes {
         introducer: Introducer,
         second: u64,
     ) -> SharedFigures {
-        let most = (self.memory.limit() / MEMORY_PART / ROW_BYTES).clamp(MIN_ROUTES, MAX_ROUTES);
-        if self.len() >= most {
+        let limit = (self.memory.limit() / MEMORY_PART / ROW_BYTES).clamp(MIN_ROUTES, MAX_ROUTES);
+        if self.len() >= limit {
             self.merge_siblings(second);
             // Many rows go at once, so that a flood of names pays for the sorting only now and then.
-            self.evict(self.len().saturating_sub(most - most / 4), most, second);
+            self.evict(self.len().saturating_sub(limit - limit / 4), limit, second);
         }
         let figures = Arc::new(Mutex::new(Figures::new(second)));
         self.last_number += 1;
@@ -141,13 +141,13 @@ impl Routes {
 
     /// The rows of an address or a client that has introduced over a quarter of the table go first,
     /// however busy it keeps them. After that the least used go, and of those the newest.
-    fn evict(&mut self, count: usize, most: usize, second: u64) {
+    fn evict(&mut self, count: usize, limit: usize, second: u64) {
         let by_network = tally(self.iter().map(|(.., row)| row.introducer.network));
         let by_client = tally(self.iter().map(|(.., row)| row.introducer.client));
         let rank = |row: &Row| {
             let Introducer { network, client } = row.introducer;
             let excess = [by_network[&network], by_client[&client]]
-                .map(|held| Reverse(held.saturating_sub(most / 4)));
+                .map(|held| Reverse(held.saturating_sub(limit / 4)));
             (excess, row.figures.lock().counts.requests, Reverse(row.number))
         };
         let mut ranked: Vec<_> = self.iter().map(|(.., row)| (rank(row), row.number)).collect();

@@ -72,6 +72,12 @@ impl Io for ClientStream {
     fn socket(&self) -> Option<&TcpStream> {
         self.stream.socket()
     }
+
+    /// A client that asks for an upgrade has read every earlier reply.
+    fn leave_http(&mut self) -> Option<Stream> {
+        self.end(ConnectionEnd::Orderly);
+        Some(std::mem::replace(&mut self.stream, Box::new(tokio::io::empty())))
+    }
 }
 
 impl AsyncRead for ClientStream {

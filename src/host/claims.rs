@@ -13,8 +13,8 @@ use crate::{
 #[derive(Debug)]
 pub enum StoreReply {
     Claim(CallKey, Claim, ClaimResult),
-    /// `None` if the store cannot tell.
-    Ledger(Option<Vec<SequenceCheck>>),
+    /// The checks of sequence numbers, or `None` if the store cannot tell.
+    Sequence(Option<Vec<SequenceCheck>>),
     /// What an outbox holds, or `None` if the store cannot tell yet.
     Outbox(Digest, Option<Vec<DurableMessage>>),
 }
@@ -32,7 +32,7 @@ impl ClaimOrder {
 
     pub fn deliver(&mut self, reply: StoreReply, session: &mut Session, now: Instant) {
         match reply {
-            StoreReply::Ledger(tickets) => session.handle_sequence_checks(tickets, now),
+            StoreReply::Sequence(checks) => session.handle_sequence_checks(checks, now),
             StoreReply::Outbox(key, stored) => session.handle_outbox(key, stored, now),
             StoreReply::Claim(call, claim, result) => {
                 match self.0.iter_mut().find(|(key, slot)| *key == call && slot.is_none()) {

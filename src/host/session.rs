@@ -14,7 +14,7 @@ use crate::{
     message::{Digest, Frame, Message, PeerEvent, PerSide, Reason, Side},
     policy::earliest,
     session::{
-        Action, Dialled, Rules, Session, SessionWatcher, Setup,
+        Action, Dialled, NewPeer, Rules, Session, SessionWatcher, Setup,
         part::{Part, part},
     },
 };
@@ -29,11 +29,11 @@ const STOP_TIMEOUT: Duration = Duration::from_millis(500);
 /// A session's connections, and the rest of its world. A method that has nothing to give sees to it
 /// that the session gets another turn once it has.
 pub trait SessionIo {
-    /// A side's next event. With `wants_frames` false, only the events of its link.
+    /// Takes a side's next event. With `wants_frames` false, it takes only the events of its link.
     fn read(&mut self, from: Side, wants_frames: bool, session: &Session) -> Option<PeerEvent>;
 
     /// Whether a frame would leave promptly. It is false for a side with no connection.
-    fn can_write(&mut self, to: Side) -> bool;
+    fn poll_writable(&mut self, to: Side) -> bool;
 
     /// Takes a frame even if it would not leave promptly.
     fn write(&mut self, to: Side, frame: Frame);
@@ -98,7 +98,7 @@ pub struct SessionHost {
     session: Session,
     dry_run: Option<Part<DryRun>>,
     claims: ClaimOrder,
-    /// Only on an edge, whose device may be suspended.
+    /// Only an edge has one, since its device may be suspended.
     clock: Option<Box<AwakeClock>>,
     /// When the session's timer fires.
     timer: Option<Instant>,
@@ -141,6 +141,7 @@ impl SessionHost {
     }
 
     /// Reads the session's own clock, which leaves out suspensions.
+    #[inline]
     pub fn read_clock(&mut self, real: Instant) -> Instant {
         self.clock.as_mut().map_or(real, |clock| clock.advance(real))
     }
@@ -192,6 +193,7 @@ impl SessionHost {
         Next::Never
     }
 
+    #[inline(never)]
     fn apply(&mut self, event: Event, io: &mut impl SessionIo, now: Instant) {
         match event {
             Event::End(reason) => self.session.end(reason, now),
@@ -223,7 +225,7 @@ impl SessionHost {
                 }
             }
             Event::Dialled(result) => {
-                if self.session.handle_dial(result, now) {
+                if self.session.handle_dial(result, now) == NewPeer::Attached {
                     self.has_new_peer = true;
                 } else if result == Dialled::Connected {
                     io.close(Side::Server);
@@ -232,7 +234,7 @@ impl SessionHost {
             Event::HolderLost => self.fail(Side::Server, Reason::SessionLost, now),
             Event::ProbeClient => self.session.probe_client(now),
             Event::ClientReturned(sent) => {
-                if self.session.handle_return(sent, now) {
+                if self.session.handle_return(sent, now) == NewPeer::Attached {
                     io.execute(Effect::AttachClient, &self.session);
                     self.has_new_peer = true;
                 }
@@ -255,7 +257,7 @@ impl SessionHost {
         self.session.wants_input(from) && (!needs_memory || io.has_spare_memory())
     }
 
-    /// Says whether it may have left frames unread, with nothing set to give a turn for them.
+    /// Reads a side, and says whether it may have left frames unread, with nothing set to give a turn for them.
     fn read(&mut self, io: &mut impl SessionIo, from: Side, now: Instant) -> bool {
         for _ in 0..FRAMES_PER_TURN {
             if !self.session.is_listening(from) {
@@ -294,11 +296,11 @@ impl SessionHost {
         true
     }
 
-    /// Says whether anything was written.
+    /// Writes what a side can take, and says whether that was anything.
     fn write(&mut self, io: &mut impl SessionIo, to: Side, now: Instant) -> bool {
         let mut wrote = false;
         while self.session.has_output(to)
-            && io.can_write(to)
+            && io.poll_writable(to)
             && let Some(frame) = self.session.poll_transmit(to, now)
         {
             io.write(to, frame);
@@ -320,6 +322,7 @@ impl SessionHost {
         are_flushed
     }
 
+    #[cold]
     fn close(&self, io: &mut impl SessionIo, side: Side) {
         if let Some(lost) = self.session.unconfirmed(side, io.close(side)) {
             io.execute(Effect::Action(Action::Undelivered(Box::new(lost))), &self.session);
@@ -327,6 +330,7 @@ impl SessionHost {
     }
 
     /// Ends the session without waiting for its peers. What they never got becomes dead letters.
+    #[cold]
     fn cut_off(&mut self, reason: Reason, io: &mut impl SessionIo, now: Instant) {
         if !self.is_done() {
             for side in Side::BOTH {
@@ -354,7 +358,7 @@ impl SessionHost {
         Side::BOTH.into_iter().all(|side| self.session.is_done(side))
     }
 
-    /// In real time.
+    /// When the next turn is due, in real time.
     fn next_wake(&mut self, real: Instant) -> Option<Instant> {
         let dry_run = self.dry_run.as_ref().and_then(|dry_run| dry_run.poll_timeout());
         let wake = earliest([self.timer, dry_run, self.cutoff.map(|(at, _)| at)])?;

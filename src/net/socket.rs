@@ -5,6 +5,7 @@ mod output;
 
 use std::{
     cell::Cell,
+    hint::cold_path,
     io, mem,
     pin::Pin,
     task::{Context, Poll, ready},
@@ -27,16 +28,14 @@ use crate::message::{Close, Frame, PeerEvent, Reason};
 
 /// The most that one system call reads, and the output at which a batch is cut short.
 const BATCH: usize = 64 * 1024;
-/// A large message is read in turns, so that the memory budget sees it grow. Otherwise a crowd of
+/// A large message is read in turns, so that the memory budget sees it grow. Otherwise many of
 /// them would all be in memory before the first could be shed.
 const READS_PER_TURN: usize = 4;
-/// A second frame before a flush suggests more, so the output grows to this in one step.
-const BURST: usize = 4 * 1024;
-/// A dropped socket is outside the memory budget, so it may keep no more than its last words.
-const MAX_LINGERING_OUTPUT: usize = 2 * BURST;
+/// A dropped socket is outside the memory budget, so it may keep no more than its last frames.
+const MAX_LINGERING_OUTPUT: usize = 2 * output::BUFFER;
 
 thread_local! {
-    /// Where every socket of this thread reads to.
+    /// Every socket of this thread reads into this buffer.
     static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
@@ -61,7 +60,7 @@ pub(super) trait Framing: Send + 'static {
 }
 
 pub(super) struct Socket<F: Framing> {
-    /// Taken only on drop.
+    /// It is taken only on drop.
     stream: Option<Stream>,
     framing: F,
     unread: Bytes,
@@ -111,13 +110,17 @@ impl<F: Framing> Socket<F> {
         scratch: &mut [u8],
     ) -> Poll<Result<Option<Frame>, Reason>> {
         let mut buffer = ReadBuf::new(scratch);
-        buffer.put_slice(&self.unread);
+        if !self.unread.is_empty() {
+            buffer.put_slice(&self.unread);
+        }
         let stream = self.stream.as_mut().expect("present until dropped");
         match ready!(Pin::new(stream).poll_read(cx, &mut buffer)) {
             Ok(()) if buffer.filled().len() > self.unread.len() => {
                 let mut rest = buffer.filled();
                 let decoded = self.framing.decode(&mut rest);
-                self.unread = Bytes::copy_from_slice(rest);
+                if !(rest.is_empty() && self.unread.is_empty()) {
+                    self.unread = Bytes::copy_from_slice(rest);
+                }
                 return Poll::Ready(decoded);
             }
             Ok(()) => {}
@@ -176,6 +179,7 @@ impl<F: Framing> Peer for Socket<F> {
         Poll::Ready(match ready!(self.poll_frame(cx)) {
             Ok(frame) => PeerEvent::Frame(frame),
             Err(reason) => {
+                cold_path();
                 self.send(Frame::Close(reason.into()));
                 let _ = self.poll_flush(cx);
                 PeerEvent::Failed(reason)
@@ -206,11 +210,7 @@ impl<F: Framing> Peer for Socket<F> {
         if F::ENDS_WITH_STREAM && last {
             self.output.state = Writing::Ending;
         }
-        if !self.output.bytes.is_empty() {
-            self.output.bytes.reserve(BURST.saturating_sub(self.output.bytes.len()));
-        }
-        self.framing.encode(frame, &mut self.output.bytes);
-        self.output.due = true;
+        self.framing.encode(frame, self.output.append());
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<()> {

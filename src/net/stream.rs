@@ -24,6 +24,13 @@ pub trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {
             let _ = SockRef::from(socket).set_linger(Some(Duration::ZERO));
         }
     }
+
+    /// Notes that the connection has switched from HTTP to another protocol. A wrapper that only
+    /// HTTP needs returns the stream within it, which takes its place.
+    fn leave_http(&mut self) -> Option<Stream> {
+        None
+    }
 }
 
+impl Io for tokio::io::Empty {}
 impl Io for tokio::io::DuplexStream {}

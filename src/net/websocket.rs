@@ -34,7 +34,7 @@ use crate::{
     message::{Acceptance, Refusal, Upgrade},
 };
 
-/// Ample for an upgrade that only sidecars ask for.
+/// This is ample for an upgrade that only sidecars ask for.
 const MAX_HEAD: usize = 16 * 1024;
 
 #[derive(Debug, thiserror::Error)]
@@ -102,15 +102,15 @@ pub async fn connect_with(
         let peer: Box<dyn Peer> = Box::new(Socket::new(stream, &early, framing));
         Ok((Acceptance { headers: end_to_end(response.into_parts().0.headers), terms: None }, peer))
     };
-    let drive = async {
+    let run_connection = async {
         // A failed connection fails the exchange too.
         let _ = connection.with_upgrades().await;
         std::future::pending().await
     };
-    tokio::select! { result = exchange => result, never = drive => never }
+    tokio::select! { result = exchange => result, never = run_connection => never }
 }
 
-/// What RFC 6455 asks of a 101. The subprotocol is left for the client to judge.
+/// Checks what RFC 6455 asks of a 101. The subprotocol is left for the client to judge.
 fn verify(headers: &HeaderMap, key: &str) -> Result<(), &'static str> {
     let expected = derive_accept_key(key.as_bytes());
     if !has_token(headers, UPGRADE, "websocket") || !has_token(headers, CONNECTION, "upgrade") {
@@ -130,7 +130,7 @@ pub async fn accept(
     accept_with(stream, HeaderMap::new(), limit).await
 }
 
-/// As [`accept`], with these headers in the 101.
+/// Works as [`accept`] does, with these headers in the 101.
 pub async fn accept_with(
     stream: Stream,
     headers: HeaderMap,

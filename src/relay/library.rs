@@ -8,21 +8,21 @@ use std::{
     pin::pin,
     sync::Arc,
     task::{Context, Poll},
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use futures_util::FutureExt;
-use tokio::{task::unconstrained, time::sleep};
 
+use super::schedule::schedule;
 use crate::{
     dead_letters::DeadLetters,
-    host::{Effect, Event, Next, SessionHost, SessionIo, StoreReply},
+    host::{Effect, Event, SessionHost, SessionIo, StoreReply},
     limits::Account,
     message::{
         Acceptance, ClaimResult, Frame, Message, Opening, PeerEvent, PerSide, Problem, Reason,
         Refusal, Side,
     },
-    net::{Client, Peer, Shutdown},
+    net::{Client, Peer, Shutdown, Timer},
     session::{Action, OutboxChange, Rules, Session, Setup, Shared},
     upstream::Upstream,
 };
@@ -81,7 +81,7 @@ impl Opened {
         }
         let mut draining = pin!(context.shutdown.draining.cancelled().fuse());
         let mut stopping = pin!(context.shutdown.stopping.cancelled().fuse());
-        let mut timer = pin!(sleep(Duration::ZERO));
+        let mut timer = Timer::default();
         poll_fn(|cx| {
             let mut events = VecDeque::new();
             if draining.poll_unpin(cx).is_ready() {
@@ -92,19 +92,7 @@ impl Opened {
             }
             let dead_letters = &context.dead_letters;
             let mut io = Io { cx, peers: &mut peers, events, dead_letters, address };
-            match host.turn(&mut io, Instant::now()) {
-                Next::Never => return Poll::Ready(()),
-                Next::Now => _ = pin!(tokio::task::yield_now()).poll(cx),
-                Next::At(time) => {
-                    timer.as_mut().reset(time.into());
-                    // Outside the task's budget, this poll is sure to leave the waker in place.
-                    if pin!(unconstrained(&mut timer)).poll(cx).is_ready() {
-                        cx.waker().wake_by_ref();
-                    }
-                }
-                Next::Idle => {}
-            }
-            Poll::Pending
+            schedule(host.turn(&mut io, Instant::now()), &mut timer, cx)
         })
         .await;
         if let Some(reason) = host.session().reason() {
@@ -130,7 +118,7 @@ impl SessionIo for Io<'_, '_> {
         }
     }
 
-    fn can_write(&mut self, to: Side) -> bool {
+    fn poll_writable(&mut self, to: Side) -> bool {
         self.peers[to].as_mut().is_some_and(|peer| peer.poll_ready(self.cx).is_ready())
     }
 

@@ -34,7 +34,7 @@ impl RecordName {
         Self { claim: Claim { key, fingerprint, window: window.longest() }, former: None, window }
     }
 
-    /// Also finds a record that was stored under an older name.
+    /// Makes this name also find a record that was stored under an older name.
     pub fn or_former(mut self, key: Digest, fingerprint: Digest) -> Self {
         let former = Claim { key, fingerprint, ..self.claim };
         // Older records had no such window, and their default of seconds does not outlast an upgrade.
@@ -140,7 +140,7 @@ impl Admission {
         Self { records, won: 0, reads: VecDeque::new(), guards }
     }
 
-    /// May be called again after [`Admission::settle`], as when a rate token has come.
+    /// Takes the first step. It may be called again after [`Admission::settle`], as when a rate token has come.
     pub fn start(&mut self, now: Instant) -> Step {
         let claims_at_once = self.guards.are_refundable() && self.guards.pass(now).is_ok();
         self.reads.clear();

@@ -18,14 +18,14 @@ const MAX_UNCONFIRMED: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ConnectionEnd {
-    /// With a close frame, or the end of the stream.
+    /// It ended with a close frame, or with the end of the stream.
     Orderly,
     Failed,
 }
 
 #[derive(Debug)]
 pub struct Deliveries {
-    /// Oldest first.
+    /// The oldest reply comes first.
     unconfirmed: VecDeque<Reply>,
     updates: VecDeque<(Claim, Delivery)>,
     last_id: u64,

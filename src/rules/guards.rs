@@ -59,6 +59,11 @@ impl Guards {
         Self { is_draining, rate, has_token: false, spend: None }
     }
 
+    /// Whether there is nothing to check, as for most messages.
+    pub fn is_empty(&self) -> bool {
+        matches!(self, Self { is_draining: false, rate: None, has_token: _, spend: None })
+    }
+
     /// Passes the request or refuses it. What it has taken once, it does not take again.
     pub fn pass(&mut self, now: Instant) -> Result<(), Rejection> {
         if self.is_draining {

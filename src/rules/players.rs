@@ -18,9 +18,9 @@ use crate::{
 
 /// How long the server's acceptance of a secret is remembered.
 const ACCEPTANCE: Duration = Duration::from_secs(600);
-/// About what a player costs in the table and its indexes.
+/// A player costs about this much in the table and its indexes.
 const PLAYER_BYTES: usize = 512;
-/// More than one, so that forgetting outpaces arriving.
+/// This is more than one, so that forgetting outpaces arriving.
 const SWEPT_PER_ARRIVAL: usize = 3;
 
 /// The state that all of a player's connections to one proxy share.
@@ -30,7 +30,7 @@ pub struct Player(Arc<Mutex<PlayerState>>);
 #[derive(Debug, Default)]
 struct PlayerState {
     balances: Option<Balances>,
-    /// One for each `RateLimit::bucket` that the player has used.
+    /// There is one for each `RateLimit::bucket` that the player has used.
     buckets: Vec<(u64, Bucket, Rate)>,
     /// The last outage: when it ended, and how long it was.
     outage: Option<(Instant, Duration)>,
@@ -109,7 +109,7 @@ pub struct Players(Mutex<Table>);
 
 #[derive(Debug, Default)]
 struct Table {
-    /// The most players, once it has been set.
+    /// This limits the number of players, once it has been set.
     capacity: Option<usize>,
     players: BTreeMap<Digest, (Player, Arrival)>,
     arrivals: BTreeMap<Arrival, Digest>,

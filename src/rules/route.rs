@@ -170,7 +170,7 @@ pub enum DedupBy {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Window {
     Fixed(Duration),
-    /// Until a double tap's length after the client has seen the reply.
+    /// It lasts until a double tap's length after the client has seen the reply.
     UntilSeen,
 }
 

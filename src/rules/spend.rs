@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::{message::Cause, protocol::Value};
 
-/// Longer values are no balances.
+/// A longer value is not taken for a balance.
 const MAX_VALUE_LEN: usize = 256;
 
 /// Named values for the template of an error.

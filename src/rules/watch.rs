@@ -1,4 +1,4 @@
-//! What an onlooker is told of one request, be it a message or HTTP. It cannot change anything.
+//! What a watcher is told of one request, be it a message or HTTP. It cannot change anything.
 
 use std::{fmt::Debug, sync::Arc};
 

@@ -62,6 +62,13 @@ pub enum Dialled {
     Refused,
 }
 
+/// What a session makes of a connection that its host offers it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NewPeer {
+    Attached,
+    Unwanted,
+}
+
 #[derive(Debug)]
 pub enum OutboxChange {
     /// Load this outbox, and pass it to `handle_outbox`. The changes that follow apply to it.

@@ -28,7 +28,6 @@ use self::{
 use super::{
     acks::ClientAcks,
     action::{Action, Awaited, CallKey},
-    balances,
     context::Context,
     dedup::Record,
     packets::{is_request, packet_len},
@@ -107,11 +106,11 @@ impl Calls {
         record: Option<Record>,
         persist: impl FnOnce(&mut Packet, &mut Context) -> Result<Option<Persisted>, Cause>,
         cx: &mut Context,
-    ) -> Option<Entry> {
+    ) -> Option<Box<Entry>> {
         let caller = self.responder.new_caller(&incoming, cx);
         let Incoming { mut packet, route, .. } = incoming;
         let mut call = Call::new(route, Some(caller));
-        let record = record.filter(|_| HAS_RULES);
+        let record = if HAS_RULES { record } else { None };
         call.may_have_run_elsewhere = record.is_some_and(|it| !it.is_conclusive);
         let step = match record.map_or(Known::Nothing, |it| self.records.look_up(&it, cx)) {
             Known::Running(key) => {
@@ -156,10 +155,11 @@ impl Calls {
         let (durable, throttle) = (persisted.map(|it| it.id), call.throttle(cx));
         let watched = call.watched();
         let call = is_tracked.then(|| self.track(call, &packet, record, question, cx));
-        Some(Entry { packet, call, durable, throttle, watched })
+        Some(Box::new(Entry { packet, call, durable, throttle, watched }))
     }
 
     /// Answers a message with an error, without admitting it.
+    #[cold]
     pub fn refuse(&mut self, incoming: Incoming, failure: Failure, cx: &mut Context) {
         let caller = self.responder.new_caller(&incoming, cx);
         self.responder.fail_all(&mut Call::new(incoming.route, Some(caller)), failure, cx);
@@ -204,6 +204,7 @@ impl Calls {
         key
     }
 
+    #[cold]
     fn join(&mut self, key: CallKey, duplicate: &mut Call, cx: &mut Context) {
         match self.table.take(key) {
             Some(mut call) if !call.is_streaming => {
@@ -269,6 +270,7 @@ impl Calls {
     }
 
     /// Answers every caller of a call that does not run.
+    #[cold]
     fn answer_instead(
         &mut self,
         call: &mut Call,
@@ -337,7 +339,7 @@ impl Calls {
                 packet = self.reserve_id(key, &mut call, packet, cx);
             }
             call.replies_due += 1;
-            if HAS_RULES {
+            if HAS_RULES && call.request.is_some() {
                 call.plan_retry(&packet, cx);
             }
             self.table.put(key, call);
@@ -435,7 +437,7 @@ impl Calls {
         if !call.has_reply {
             call.has_reply = true;
             call.spend = None;
-            balances::observe(&reply, cx);
+            cx.observe_balances(&reply);
         }
         match self.unproven {
             Some(_) => self.match_by_order(key, call, reply, cx),
@@ -476,6 +478,7 @@ impl Calls {
     }
 
     /// Takes a reply without an id, which was matched to the oldest call of its route.
+    #[inline(never)]
     fn match_by_order(
         &mut self,
         key: CallKey,
@@ -548,6 +551,7 @@ impl Calls {
         earliest([first, self.records.deadline(), self.next_eviction])
     }
 
+    #[inline(never)]
     pub fn handle_timeout(&mut self, cx: &mut Context) {
         while let Some((deadline, key)) = self.table.next_deadline()
             && deadline <= cx.now
@@ -611,6 +615,7 @@ impl Calls {
         if self.pending() < limit || cx.sides.server.is_away() || self.next_eviction.is_some() {
             return;
         }
+        std::hint::cold_path();
         self.next_eviction = Some(cx.now + EVICTION_INTERVAL);
         for key in self.table.keys() {
             let first = self.table.get(key).and_then(|call| call.callers.front());
@@ -650,6 +655,7 @@ impl Calls {
         }
     }
 
+    #[cold]
     fn fail_early(
         &mut self,
         key: CallKey,
@@ -764,6 +770,7 @@ impl Calls {
     }
 
     /// Sends the answers that have waited for the rest of their batch or envelope.
+    #[inline]
     pub fn flush(&mut self, cx: &mut Context) {
         self.responder.flush(cx);
     }
@@ -854,7 +861,7 @@ mod tests {
         let packet = packet(Side::Client, text, cx);
         let route = cx.route_of(&packet);
         let incoming = Incoming { packet, route, batch: None, sequence_number: None };
-        calls.admit(incoming, None, |_, _| Ok(None), cx).unwrap()
+        *calls.admit(incoming, None, |_, _| Ok(None), cx).unwrap()
     }
 
     #[test]

@@ -2,9 +2,14 @@
 
 use web_time::Instant;
 
-use super::{context::Context, undelivered};
+use super::{
+    calls::{Calls, Incoming},
+    context::Context,
+    packets::is_request,
+    undelivered,
+};
 use crate::{
-    message::{Message, Outcome, Reason, Side},
+    message::{Failure, Message, Outcome, Reason, Side},
     protocol::Piece,
 };
 
@@ -60,6 +65,33 @@ impl ClientInput {
 
     pub fn waiting(&self) -> Option<&Piece> {
         self.waiting.as_deref()
+    }
+
+    /// Answers the requests that were received and will now never be admitted.
+    pub fn refuse_all(&mut self, calls: &mut Calls, cx: &mut Context) {
+        while let Ok(Some(piece)) = self.next(cx) {
+            let requests = piece.packets().iter().filter(|packet| is_request(packet));
+            let is_batch = matches!(piece, Piece::Batch { .. });
+            let batch = if is_batch { calls.open_batch(requests.clone().count()) } else { None };
+            for packet in requests.cloned() {
+                let route = cx.route_of(&packet);
+                // Its record was never looked up, so an earlier copy may have run.
+                let outcome =
+                    if cx.rules.dedups(&route) { Outcome::Unknown } else { Outcome::NotExecuted };
+                let failure = Failure { cause: cx.closing.cause(), outcome };
+                calls.refuse(Incoming { packet, route, batch, sequence_number: None }, failure, cx);
+            }
+            let packets = piece.packets().iter().cloned();
+            undelivered::report(Side::Server, packets, Outcome::NotExecuted, cx);
+        }
+        calls.flush(cx);
+    }
+
+    /// Lets the backlog of a client that is back pass its rate limits.
+    pub fn credit_outage(&self, cx: &mut Context) {
+        // The outage began before it was noticed.
+        let silence = (cx.now - self.heard_at).min(cx.rules.hold);
+        cx.player.state().record_outage(silence, cx.now);
     }
 
     /// Forgets what a lost connection sent, which would otherwise pass for the next one's.

@@ -41,7 +41,7 @@ struct Begun {
 
 /// What a closing session has to do next.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Step {
+pub(super) enum ClosingStep {
     /// Confirm its own close to a side, in the place of the other.
     Echo(Side, Close),
     /// Drop both connections.
@@ -73,6 +73,11 @@ impl Closing {
 
     pub fn has_begun(&self) -> bool {
         self.begun.is_some()
+    }
+
+    /// Whether the session is closing, or has been asked to.
+    pub fn is_under_way(&self) -> bool {
+        self.has_begun() || self.is_requested() || self.is_draining
     }
 
     pub fn has_given_up(&self) -> bool {
@@ -159,17 +164,17 @@ impl Closing {
     }
 
     /// `pending` counts the requests that have no answer yet. The sidecar's own close waits for them.
-    pub fn poll_step(&mut self, pending: usize, now: Instant) -> Option<Step> {
+    pub fn poll_step(&mut self, pending: usize, now: Instant) -> Option<ClosingStep> {
         let begun = self.begun.as_mut()?;
         begun.linger_until.take_if(|until| *until <= now);
         let is_urgent = begun.reason.is_some_and(|it| it == Reason::Overloaded || pending == 0);
         let is_stalled = begun.give_up_at <= now;
         if begun.echo_at.take_if(|at| *at <= now || is_urgent || is_stalled).is_some() {
-            return Some(Step::Echo(begun.by, begun.close.clone()));
+            return Some(ClosingStep::Echo(begun.by, begun.close.clone()));
         }
         if is_stalled && !self.gave_up {
             self.gave_up = true;
-            return Some(Step::GiveUp);
+            return Some(ClosingStep::GiveUp);
         }
         None
     }
@@ -185,8 +190,8 @@ mod tests {
         let close = Close::from(Reason::Operator);
         closing.begin(Side::Client, &close, Some(Reason::Operator), hold, now);
         assert_eq!(closing.poll_step(1, now), None);
-        assert_eq!(closing.poll_step(0, now), Some(Step::Echo(Side::Client, close)));
-        assert_eq!(closing.poll_step(0, now + STALL), Some(Step::GiveUp));
+        assert_eq!(closing.poll_step(0, now), Some(ClosingStep::Echo(Side::Client, close)));
+        assert_eq!(closing.poll_step(0, now + STALL), Some(ClosingStep::GiveUp));
         assert_eq!((closing.poll_step(0, now + STALL), closing.deadline()), (None, None));
     }
 }

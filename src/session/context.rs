@@ -52,7 +52,7 @@ impl Context {
     pub fn new(setup: Setup, now: Instant) -> Self {
         let Setup { rules, shared, opening, address, linked, terms, seed } = setup;
         let origin = terms.map(|terms| Box::new(OriginTerms::new(terms, rules.clone())));
-        let rules = origin.as_ref().map_or(rules, |origin| origin.rules(&shared));
+        let rules = origin.as_ref().map_or(rules, |origin| origin.rules(&shared.edge_rules));
         let path = match opening {
             Opening::WebSocket(upgrade) => Some(upgrade.target.path()),
             Opening::Stream | Opening::Http => None,
@@ -92,7 +92,7 @@ impl Context {
         self.watcher.as_mut()?.received(packet, route, self.player.id(), &self.codec, self.now)
     }
 
-    /// The same for a message that passes with no route looked up.
+    /// Does the same for a message that passes with no route looked up.
     pub fn watch_unrouted(&mut self, packet: &Packet) -> Option<(Watched, Matched)> {
         if self.watcher.is_none() || packet.kind.is_heartbeat() {
             return None;
@@ -127,6 +127,27 @@ impl Context {
             route.when.as_ref().is_some_and(|when| self.codec.is_ambiguous(packet, when))
         });
         evaded.is_some()
+    }
+
+    /// Notes the balances that a message from the server gives to the resource guard.
+    #[inline]
+    pub fn observe_balances(&mut self, packet: &Packet) {
+        if !HAS_RULES {
+            return;
+        }
+        for (resource, paths) in &self.rules.resources {
+            std::hint::cold_path();
+            if let Some(value) = paths.iter().find_map(|path| self.codec.field(packet, path)) {
+                self.player.state().balances().observe(resource, value);
+            }
+        }
+    }
+
+    /// Forgets the balances, since the session may have missed a change.
+    pub fn forget_balances(&mut self) {
+        if !self.rules.resources.is_empty() {
+            self.player.state().balances().forget();
+        }
     }
 
     /// The part of a message that the report of its failure would carry.

@@ -18,7 +18,7 @@ pub(super) struct LoginFilter {
 }
 
 impl LoginFilter {
-    /// `None` if the origin has no login route.
+    /// Returns `None` if the origin has no login route.
     pub fn new(terms: &Terms) -> Option<Box<Self>> {
         if terms.logins.is_empty() {
             return None;

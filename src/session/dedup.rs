@@ -34,6 +34,7 @@ impl Record {
 }
 
 /// The record that a message's route asks for.
+#[cold]
 pub(super) fn by_route(
     packet: &Packet,
     route: &Route,

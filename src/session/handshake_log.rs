@@ -3,7 +3,7 @@
 
 use super::{
     packets::packet_len,
-    replay::{self, Expected},
+    replay::{Expected, ReplayStep},
     rules::Matched,
 };
 use crate::{
@@ -18,9 +18,9 @@ const MAX_STEPS: usize = 32;
 #[derive(Debug)]
 pub(super) struct HandshakeLog {
     /// A step keeps its position, since a returning client's progress is noted by positions.
-    steps: Vec<Step>,
+    steps: Vec<LoggedStep>,
     /// The login that awaits its verdict.
-    pending_login: Option<Step>,
+    pending_login: Option<LoggedStep>,
     bytes: usize,
     limit: usize,
     /// The record was given up, since it grew too large or the server does not allow a replay.
@@ -29,7 +29,7 @@ pub(super) struct HandshakeLog {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Step {
+pub(super) struct LoggedStep {
     /// The client's message, or `None` for a server's greeting.
     pub request: Option<Packet>,
     pub answers: Vec<Packet>,
@@ -46,7 +46,7 @@ pub(super) enum GoodbyeScope {
     Session,
 }
 
-impl Step {
+impl LoggedStep {
     pub fn is_blank(&self) -> bool {
         self.request.is_none() && self.answers.is_empty()
     }
@@ -85,7 +85,7 @@ impl HandshakeLog {
         !self.is_abandoned && self.pending_login.is_none()
     }
 
-    pub fn steps(&self) -> &[Step] {
+    pub fn steps(&self) -> &[LoggedStep] {
         &self.steps
     }
 
@@ -102,7 +102,7 @@ impl HandshakeLog {
         if self.is_abandoned || (login.is_none() && packet.kind != Kind::Handshake) {
             return;
         }
-        let step = Step { request: Some(packet.clone()), login, ..Step::default() };
+        let step = LoggedStep { request: Some(packet.clone()), login, ..LoggedStep::default() };
         match step.login {
             Some(_) => self.pending_login = Some(step),
             None => self.steps.push(step),
@@ -144,10 +144,10 @@ impl HandshakeLog {
     /// The step that a server's handshake answers. `None` if it answers the pending login.
     fn step_for_handshake(&mut self, answer: &Packet, codec: &Codec) -> Option<usize> {
         if self.steps.is_empty() && self.pending_login.is_none() {
-            self.steps.push(Step::default());
+            self.steps.push(LoggedStep::default());
         }
         let topic = codec.topic(answer);
-        let awaits_it = |step: &Step| {
+        let awaits_it = |step: &LoggedStep| {
             !step.is_answered && step.request.as_ref().is_none_or(|it| codec.topic(it) == topic)
         };
         match self.steps.iter().position(awaits_it) {
@@ -160,7 +160,7 @@ impl HandshakeLog {
     /// left, or if the login may have belonged to this one.
     pub fn leave(&mut self, goodbye: &Packet, codec: &Codec) -> GoodbyeScope {
         let topic = codec.topic(goodbye);
-        let is_left = |step: &Step| {
+        let is_left = |step: &LoggedStep| {
             let fits = |it: &Packet| it.kind != Kind::Handshake || codec.topic(it) == topic;
             step.request.as_ref().is_some_and(fits)
         };
@@ -170,7 +170,7 @@ impl HandshakeLog {
             return GoodbyeScope::Session;
         }
         for step in left {
-            *step = Step { is_answered: true, ..Step::default() };
+            *step = LoggedStep { is_answered: true, ..LoggedStep::default() };
         }
         GoodbyeScope::Namespace
     }
@@ -189,13 +189,13 @@ impl HandshakeLog {
         self.enforce_limits();
     }
 
-    pub fn replay_steps(&self, codec: &Codec) -> impl Iterator<Item = replay::Step> {
+    pub fn replay_steps(&self, codec: &Codec) -> impl Iterator<Item = ReplayStep> {
         let expected = |answer: &Packet| match answer.kind {
             Kind::Heartbeat | Kind::HeartbeatAnswer => None,
             Kind::Handshake => Some(Expected::StableFields(codec.stable_fields(answer))),
             _ => Some(Expected::Anything),
         };
-        self.steps.iter().map(move |step| replay::Step {
+        self.steps.iter().map(move |step| ReplayStep {
             message: step.request.clone(),
             answers: step.answers.iter().filter_map(expected).collect(),
             route: step.login.clone(),
@@ -204,7 +204,7 @@ impl HandshakeLog {
     }
 
     fn enforce_limits(&mut self) {
-        self.bytes = self.steps.iter().chain(&self.pending_login).map(Step::bytes).sum();
+        self.bytes = self.steps.iter().chain(&self.pending_login).map(LoggedStep::bytes).sum();
         if self.bytes > self.limit || self.steps.len() > MAX_STEPS {
             self.abandon();
         }

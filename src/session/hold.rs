@@ -7,9 +7,13 @@ use web_time::Instant;
 
 use super::{
     action::Action,
+    calls::{Calls, Incoming},
     context::Context,
-    handshake_log::{HandshakeLog, Step},
+    handshake_log::{HandshakeLog, LoggedStep},
     heartbeats::Heartbeats,
+    login::Login,
+    packets::is_request,
+    sequence,
     side::Input,
 };
 use crate::{
@@ -57,6 +61,17 @@ pub(super) enum Expired {
     Hold,
     Resume,
     Probe,
+}
+
+/// What a message from a returning client has turned out to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Repeat {
+    /// It repeats a step of the handshake, and has been answered from the log.
+    Answered,
+    /// It is a handshake that asks for something else than the held session has.
+    OtherSession,
+    /// It is for the server.
+    No,
 }
 
 impl Hold {
@@ -133,7 +148,7 @@ impl Hold {
         }
     }
 
-    /// Takes a returning client. One that `has_logged_in` has been through the steps in front of
+    /// Takes a returning client, and greets it. One that `has_logged_in` has been through the steps in front of
     /// the login already, on a session of its own.
     pub fn resume(&mut self, has_logged_in: bool, log: &HandshakeLog, cx: &mut Context) {
         cx.sides.client.reattach();
@@ -142,6 +157,9 @@ impl Hold {
         let login = steps.iter().position(|step| step.login.is_some());
         let first = if has_logged_in { login.unwrap_or(0) } else { 0 };
         self.unrepeated = (first..steps.len()).filter(|&at| !steps[at].is_blank()).collect();
+        for greeting in self.take_step(None, log, cx).iter().flat_map(|step| &step.answers) {
+            cx.sides.client.push_packet(greeting.clone());
+        }
     }
 
     /// Whether the present client may still repeat a step of the handshake.
@@ -149,16 +167,53 @@ impl Hold {
         !self.unrepeated.is_empty()
     }
 
+    /// Answers a returning client's repeated handshake or login from the log. The first answer to a
+    /// login carries the player's `sequence_number`.
+    pub fn answer_repeat(
+        &mut self,
+        incoming: &Incoming,
+        log: &HandshakeLog,
+        login: Option<&Login>,
+        sequence_number: Option<u64>,
+        calls: &mut Calls,
+        cx: &mut Context,
+    ) -> Repeat {
+        let packet = &incoming.packet;
+        if asks_for_another_session(packet, log, cx) {
+            return Repeat::OtherSession;
+        }
+        let is_same_player = |login: &Login| login.player_in(packet, cx) == cx.player.id();
+        let is_same_login = incoming.route.login && login.is_some_and(is_same_player);
+        if packet.kind != Kind::Handshake && !is_same_login {
+            return Repeat::No;
+        }
+        let Some(step) = self.take_step(Some(packet), log, cx) else { return Repeat::No };
+        let (mut number, mut reply) = (step.login.as_ref().and(sequence_number), None);
+        for mut answer in step.answers.iter().cloned() {
+            if let Some(number) = number.take() {
+                sequence::write_number(&mut answer, number, cx);
+            }
+            if answer.kind == Kind::Reply && is_request(packet) {
+                reply = Some(answer);
+            } else {
+                cx.sides.client.push_packet(answer);
+            }
+        }
+        calls.answer(incoming, reply, cx);
+        Repeat::Answered
+    }
+
     /// Takes the first step that a message repeats, or with no message the server's greeting. A
     /// login whose answer may be out of date is left to the server.
-    pub fn take_step<'a>(
+    fn take_step<'a>(
         &mut self,
         message: Option<&Packet>,
         log: &'a HandshakeLog,
         cx: &Context,
-    ) -> Option<&'a Step> {
+    ) -> Option<&'a LoggedStep> {
         let signature = |packet: &Packet| (packet.kind, cx.codec.topic(packet));
-        let fits = |step: &Step| step.request.as_ref().map(signature) == message.map(signature);
+        let fits =
+            |step: &LoggedStep| step.request.as_ref().map(signature) == message.map(signature);
         let steps = log.steps();
         let found = self.unrepeated.iter().position(|&at| steps.get(at).is_some_and(fits))?;
         Some(&steps[self.unrepeated.remove(found)]).filter(|step| !step.needs_fresh_answer())
@@ -192,7 +247,7 @@ pub(super) fn is_possible(log: &HandshakeLog, cx: &Context) -> bool {
 
 /// Whether a Socket.IO client's `auth` differs from the recorded one in more than its secret. It
 /// may name another room, or the last event that the client has seen.
-pub(super) fn asks_for_another_session(packet: &Packet, log: &HandshakeLog, cx: &Context) -> bool {
+fn asks_for_another_session(packet: &Packet, log: &HandshakeLog, cx: &Context) -> bool {
     if packet.kind != Kind::Handshake || !cx.rules.protocol.is_engine_io() {
         return false;
     }

@@ -2,10 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{rules::Rules, setup::Shared};
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+use super::{credentials::LoginFilter, rules::Rules};
 use crate::{
     message::{RouteTerms, Terms},
     policy::RouteTable,
+    protocol::{Piece, Protocol, Template},
+    rules::Route,
 };
 
 #[derive(Debug)]
@@ -13,6 +18,7 @@ pub(super) struct OriginTerms {
     routes: RouteTable<RouteTerms>,
     fallback: RouteTerms,
     terms: Terms,
+    login_filter: Option<Box<LoginFilter>>,
     /// The rules of the edge's own file.
     own: Arc<Rules>,
 }
@@ -27,6 +33,7 @@ impl OriginTerms {
                 .map(|route| (route.pattern.clone(), route.clone()))
                 .collect(),
             fallback: RouteTerms { timeout, dedups, ..RouteTerms::default() },
+            login_filter: LoginFilter::new(&terms),
             terms,
             own,
         }
@@ -41,8 +48,15 @@ impl OriginTerms {
     }
 
     /// The edge's own rules, with the protocol and the errors that they leave to the origin.
-    pub fn rules(&self, shared: &Shared) -> Arc<Rules> {
-        shared.edge_rules.get(&self.own, &self.terms)
+    pub fn rules(&self, cache: &EdgeRules) -> Arc<Rules> {
+        cache.get(&self.own, &self.terms)
+    }
+
+    /// Keeps a message out of the link's compression if the origin would take it for a login.
+    pub fn protect_logins(&mut self, piece: &mut Piece) {
+        if let Some(filter) = &mut self.login_filter {
+            filter.protect_logins(piece);
+        }
     }
 
     /// How long the edge waits for an answer. `None` is for ever.
@@ -69,4 +83,57 @@ impl OriginTerms {
     fn find(&self, route: &[u8]) -> &RouteTerms {
         self.routes.find(route, |_| true).map_or(&self.fallback, |(_, terms)| terms)
     }
+}
+
+/// Completes an edge's rules with the protocol and the errors that its origin has sent. It keeps the
+/// last result, which nearly all the sessions of an edge share.
+#[derive(Debug, Default)]
+pub struct EdgeRules(Mutex<Option<Completed>>);
+
+#[derive(Debug)]
+struct Completed {
+    own: Arc<Rules>,
+    terms: Terms,
+    rules: Arc<Rules>,
+}
+
+impl EdgeRules {
+    fn get(&self, own: &Arc<Rules>, terms: &Terms) -> Arc<Rules> {
+        let last = &mut *self.0.lock();
+        if let Some(last) = last
+            && Arc::ptr_eq(&last.own, own)
+            && last.terms == *terms
+        {
+            return last.rules.clone();
+        }
+        let rules = complete(own, terms).map_or_else(|| own.clone(), Arc::new);
+        *last = Some(Completed { own: own.clone(), terms: terms.clone(), rules: rules.clone() });
+        rules
+    }
+}
+
+/// What the edge's own file says comes first. An edge that cannot read a newer origin's description
+/// still carries the messages, unread.
+fn complete(own: &Rules, terms: &Terms) -> Option<Rules> {
+    let exported = terms.protocol.as_ref()?;
+    let protocol = if own.protocol.is_opaque() {
+        Arc::new(Protocol::import(exported.clone())?)
+    } else if own.protocol.exported() == Some(exported) {
+        own.protocol.clone()
+    } else {
+        return None;
+    };
+    let template = |exported: &Option<Bytes>| exported.as_deref().and_then(Template::import);
+    let mut rules = Rules { protocol, ..own.clone() };
+    if own.fallback.error.is_none() && own.routes.is_empty() {
+        rules.fallback.error = template(&terms.error);
+        if terms.routes.iter().any(|route| route.error.is_some()) {
+            let routes = terms.routes.iter().map(|route| {
+                let error = template(&route.error).or_else(|| rules.fallback.error.clone());
+                (route.pattern.clone(), Route { error, ..Route::default() })
+            });
+            rules.routes = routes.collect();
+        }
+    }
+    Some(rules)
 }

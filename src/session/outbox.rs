@@ -101,6 +101,7 @@ impl Outbox {
         if self.is_open() && is_safe { route.durable } else { None }
     }
 
+    #[cold]
     pub fn persist(
         &mut self,
         packet: &mut Packet,
@@ -148,6 +149,7 @@ impl Outbox {
         self.items.iter().any(|item| item.id == id && now < item.expires)
     }
 
+    #[cold]
     pub fn note_written(&mut self, id: u64, packet: &Packet, cx: &mut Context) {
         // Nothing confirms a plain notification, so writing it has to do.
         if !is_request(packet) && !self.is_enveloped(packet) {
@@ -166,6 +168,7 @@ impl Outbox {
         }
     }
 
+    #[cold]
     pub fn handle_reply(&mut self, call: CallKey, cx: &mut Context) {
         if let Some(item) = self.items.iter().find(|item| item.call == Some(call)) {
             self.ack(item.id, cx);

@@ -1,16 +1,20 @@
-//! Keeps the rules out of a browser's download. An edge there has no file, so only its origin
-//! applies rules, and the compiler is told so in two ways.
+//! Keeps the code of rules away from the sessions that have none: out of the processor's cache, and
+//! out of a browser's download. An edge there has no file, so only its origin applies rules.
+
+use std::ops::{Deref, DerefMut};
 
 /// Whether a session can have rules beyond its protocol and its errors.
 pub const HAS_RULES: bool = !cfg!(target_family = "wasm");
 
-/// The state of a part that only rules ask for. It is boxed, so that other sessions do not pay for it.
+/// The state of a part that only rules ask for. It is boxed, and all code that uses it counts as
+/// cold, so that the compiler keeps the path of a plain message short and in one piece.
 #[cfg(not(target_family = "wasm"))]
-pub type Part<T> = Box<T>;
+#[derive(Debug)]
+pub struct Part<T>(Box<T>);
 
 #[cfg(not(target_family = "wasm"))]
 pub fn part<T>(make: impl FnOnce() -> Option<T>) -> Option<Part<T>> {
-    make().map(Box::new)
+    make().map(|state| Part(Box::new(state)))
 }
 
 /// This type has no values, so all code that uses a part is left out.
@@ -23,18 +27,26 @@ pub fn part<T>(_: impl FnOnce() -> Option<T>) -> Option<Part<T>> {
     None
 }
 
-#[cfg(target_family = "wasm")]
-impl<T> std::ops::Deref for Part<T> {
+impl<T> Deref for Part<T> {
     type Target = T;
 
+    #[inline(always)]
     fn deref(&self) -> &T {
-        match self.0 {}
+        std::hint::cold_path();
+        cfg_select! {
+            target_family = "wasm" => { match self.0 {} }
+            _ => { &self.0 }
+        }
     }
 }
 
-#[cfg(target_family = "wasm")]
-impl<T> std::ops::DerefMut for Part<T> {
+impl<T> DerefMut for Part<T> {
+    #[inline(always)]
     fn deref_mut(&mut self) -> &mut T {
-        match self.0 {}
+        std::hint::cold_path();
+        cfg_select! {
+            target_family = "wasm" => { match self.0 {} }
+            _ => { &mut self.0 }
+        }
     }
 }

@@ -130,6 +130,7 @@ pub(super) fn retention_of(push: &Packet, cx: &Context) -> Retention {
 
 /// Reports what the server sent once the client could take nothing more. A client that quit wants
 /// no more pushes, but it never learns what came of its requests.
+#[cold]
 pub(super) fn report_missed(packets: impl IntoIterator<Item = Packet>, cx: &mut Context) {
     let is_missed = |packet: &Packet| {
         packet.kind == Kind::Reply

@@ -43,7 +43,7 @@ pub(super) struct FrameQueue {
 #[derive(Debug)]
 struct Entry {
     frame: Frame,
-    /// `None` for an attachment of the entry in front of it.
+    /// An attachment of the entry in front of it has no class.
     class: Option<Class>,
     /// It never falls along the queue, so a binary search finds a push.
     serial: u64,
@@ -70,9 +70,13 @@ impl FrameQueue {
             _ => {}
         }
         let mut class = Some(class);
-        for (position, frame) in (position.unwrap_or(self.entries.len())..).zip(message) {
+        for (offset, frame) in message.into_iter().enumerate() {
             self.bytes += frame.payload_len() + ITEM_OVERHEAD;
-            self.entries.insert(position, Entry { frame, class: class.take(), serial });
+            let entry = Entry { frame, class: class.take(), serial };
+            match position {
+                Some(position) => self.entries.insert(position + offset, entry),
+                None => self.entries.push_back(entry),
+            }
         }
     }
 
@@ -147,6 +151,7 @@ impl FrameQueue {
         self.entries.is_empty()
     }
 
+    #[cold]
     fn remove(&mut self, serial: u64) {
         let start = self.entries.partition_point(|entry| entry.serial < serial);
         let end = self.entries.partition_point(|entry| entry.serial <= serial);
@@ -167,7 +172,7 @@ mod tests {
     use super::{Retention::*, *};
     use crate::message::Message;
 
-    /// One frame for each letter.
+    /// Makes one frame for each letter.
     fn frames(letters: &str) -> Vec<Frame> {
         letters.chars().map(|letter| Frame::Data(Message::text(letter.to_string()))).collect()
     }

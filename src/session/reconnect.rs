@@ -39,11 +39,11 @@ pub(super) struct Reconnect {
     /// When this connection last presented its player's secret.
     logged_in_at: Option<Instant>,
     /// The present outage of the server, or the last one.
-    outage: Option<Outage>,
+    outage: Option<ServerOutage>,
 }
 
 #[derive(Debug)]
-struct Outage {
+struct ServerOutage {
     /// What the client hears if the server does not come back.
     close: Close,
     since: Instant,
@@ -64,7 +64,7 @@ enum State {
 
 /// What the session does next about its server.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Next {
+pub(super) enum DialStep {
     Wait,
     /// Send what [`Reconnect::take_replay`] returns.
     Replay,
@@ -105,7 +105,7 @@ impl Reconnect {
         close: Close,
         handshake: &HandshakeLog,
         cx: &mut Context,
-    ) -> Next {
+    ) -> DialStep {
         let is_restart = match &close {
             Close::Abrupt => true,
             Close::Plain => cx.is_stream,
@@ -113,11 +113,11 @@ impl Reconnect {
         };
         let is_leaving = cx.closing.is_expected() || cx.sides.client.input() == Input::HalfClosed;
         if !is_restart || is_leaving || self.is_superseded(cx.now, cx) || !handshake.is_complete() {
-            return Next::GiveUp(close);
+            return DialStep::GiveUp(close);
         }
         if !self.log.is_complete() {
             cx.emit(Action::Unprotected(Unprotected::NotRestorable));
-            return Next::GiveUp(close);
+            return DialStep::GiveUp(close);
         }
         // Another replica, or a proxy with no `player`, shows a kick only by a second drop.
         let was_just_restored =
@@ -125,20 +125,20 @@ impl Reconnect {
         let suspects_kick = was_just_restored && !matches!(close, Close::Coded { .. });
         // With no login message, the upgrade is the login, so even a dial would kick the other device.
         if suspects_kick && !handshake.has_login() && !cx.is_stream {
-            return Next::GiveUp(close);
+            return DialStep::GiveUp(close);
         }
         let (since, tries) = match &self.outage {
             Some(outage) if was_just_restored || self.is_waiting() => (outage.since, outage.tries),
             _ => (cx.now, 0),
         };
         let suspects_kick = suspects_kick && handshake.has_login();
-        let outage = Outage { close, since, suspects_kick, tries, state: State::Dialling };
+        let outage = ServerOutage { close, since, suspects_kick, tries, state: State::Dialling };
         self.outage.insert(outage).back_off(cx);
         self.log.forget_unanswered();
         cx.sides.server.detach(cx.now);
         cx.codec.discard(Side::Server);
         cx.emit(Action::Drop(Side::Server));
-        Next::Wait
+        DialStep::Wait
     }
 
     pub fn deadline(&self, cx: &Context) -> Option<Instant> {
@@ -151,12 +151,12 @@ impl Reconnect {
         }
     }
 
-    pub fn handle_timeout(&mut self, cx: &mut Context) -> Next {
+    pub fn handle_timeout(&mut self, cx: &mut Context) -> DialStep {
         let is_due = self.deadline(cx).is_some_and(|deadline| deadline <= cx.now);
         let was_kicked = is_due && self.was_kicked(cx);
-        let (Some(outage), true) = (&mut self.outage, is_due) else { return Next::Wait };
+        let (Some(outage), true) = (&mut self.outage, is_due) else { return DialStep::Wait };
         if outage.since + cx.rules.hold <= cx.now || was_kicked {
-            return Next::GiveUp(outage.close.clone());
+            return DialStep::GiveUp(outage.close.clone());
         }
         if outage.tries == 1 || cx.shared.retry_budget.spend(cx.now) {
             outage.state = State::Dialling;
@@ -164,7 +164,7 @@ impl Reconnect {
         } else {
             outage.back_off(cx);
         }
-        Next::Wait
+        DialStep::Wait
     }
 
     pub fn handle_dial(
@@ -172,26 +172,26 @@ impl Reconnect {
         result: Dialled,
         handshake: &HandshakeLog,
         cx: &mut Context,
-    ) -> Next {
+    ) -> DialStep {
         let was_kicked = self.was_kicked(cx);
-        let Some(outage @ Outage { state: State::Dialling, .. }) = &mut self.outage else {
-            return Next::Wait;
+        let Some(outage @ ServerOutage { state: State::Dialling, .. }) = &mut self.outage else {
+            return DialStep::Wait;
         };
         let was_kicked = std::mem::take(&mut outage.suspects_kick) || was_kicked;
         match result {
             Dialled::Unreachable => {
                 outage.back_off(cx);
-                Next::Wait
+                DialStep::Wait
             }
-            Dialled::Refused => Next::GiveUp(Reason::SessionLost.into()),
-            Dialled::Connected if was_kicked => Next::GiveUp(outage.close.clone()),
+            Dialled::Refused => DialStep::GiveUp(Reason::SessionLost.into()),
+            Dialled::Connected if was_kicked => DialStep::GiveUp(outage.close.clone()),
             Dialled::Connected => {
                 // The server counts as away until the replay has finished.
                 cx.sides.server.reattach();
                 cx.sides.server.go_away(cx.now);
                 let steps = handshake.replay_steps(&cx.codec).chain(self.log.replay_steps());
                 outage.state = State::Replaying(Replay::new(steps));
-                Next::Replay
+                DialStep::Replay
             }
         }
     }
@@ -211,7 +211,7 @@ impl Reconnect {
     /// Says what a packet from the server means for the replay.
     pub fn handle_server_packet(&mut self, packet: &Packet, cx: &Context) -> ReplayAnswer {
         match self.outage.as_mut().map(|outage| &mut outage.state) {
-            Some(State::Replaying(replay)) => replay.hear(packet, &cx.codec),
+            Some(State::Replaying(replay)) => replay.handle_packet(packet, &cx.codec),
             _ => ReplayAnswer::Unrelated,
         }
     }
@@ -244,7 +244,7 @@ impl Reconnect {
     }
 }
 
-impl Outage {
+impl ServerOutage {
     fn back_off(&mut self, cx: &mut Context) {
         let wait = cx.rules.retry.backoff.full_jitter(self.tries, &mut cx.rng);
         self.state = State::BackingOff { until: cx.now + wait.max(MIN_BACKOFF) };
@@ -262,15 +262,18 @@ mod tests {
         let cx = &mut context("json-rpc", |_| {});
         let (mut reconnect, handshake) = (Reconnect::new(cx), &HandshakeLog::new(4096));
         let policy = Close::Coded { code: 1008, reason: String::new() };
-        assert_eq!(reconnect.handle_hangup(policy.clone(), handshake, cx), Next::GiveUp(policy));
+        assert_eq!(
+            reconnect.handle_hangup(policy.clone(), handshake, cx),
+            DialStep::GiveUp(policy)
+        );
 
-        assert_eq!(reconnect.handle_hangup(Close::Abrupt, handshake, cx), Next::Wait);
+        assert_eq!(reconnect.handle_hangup(Close::Abrupt, handshake, cx), DialStep::Wait);
         cx.now = reconnect.deadline(cx).unwrap();
-        assert_eq!(reconnect.handle_timeout(cx), Next::Wait);
-        assert_eq!(reconnect.handle_dial(Dialled::Connected, handshake, cx), Next::Replay);
+        assert_eq!(reconnect.handle_timeout(cx), DialStep::Wait);
+        assert_eq!(reconnect.handle_dial(Dialled::Connected, handshake, cx), DialStep::Replay);
         assert!(reconnect.take_replay(cx).is_empty() && !reconnect.is_waiting());
 
         let next = reconnect.handle_hangup(Close::Abrupt, handshake, cx);
-        assert_eq!(next, Next::GiveUp(Close::Abrupt));
+        assert_eq!(next, DialStep::GiveUp(Close::Abrupt));
     }
 }

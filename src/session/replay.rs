@@ -11,12 +11,12 @@ use crate::{
 #[derive(Debug)]
 pub(super) struct Replay {
     /// The first is under way, and the rest wait for its answers.
-    steps: VecDeque<Step>,
+    steps: VecDeque<ReplayStep>,
 }
 
 /// One recorded message of the client's, and what the server has to say to it.
 #[derive(Debug)]
-pub(super) struct Step {
+pub(super) struct ReplayStep {
     /// A server's greeting answers no message.
     pub message: Option<Packet>,
     pub answers: VecDeque<Expected>,
@@ -48,9 +48,9 @@ pub(super) enum ReplayAnswer {
 }
 
 impl Replay {
-    pub fn new(steps: impl IntoIterator<Item = Step>) -> Self {
+    pub fn new(steps: impl IntoIterator<Item = ReplayStep>) -> Self {
         let mut steps: VecDeque<_> = steps.into_iter().collect();
-        steps.push_front(Step {
+        steps.push_front(ReplayStep {
             message: None,
             answers: VecDeque::new(),
             route: None,
@@ -72,7 +72,7 @@ impl Replay {
         due
     }
 
-    pub fn hear(&mut self, packet: &Packet, codec: &Codec) -> ReplayAnswer {
+    pub fn handle_packet(&mut self, packet: &Packet, codec: &Codec) -> ReplayAnswer {
         let Some(step) = self.steps.front_mut() else { return ReplayAnswer::Unrelated };
         let accepted = step.route.as_ref().and_then(|route| route.accepted.as_ref());
         let meets_accepted = accepted.map(|condition| codec.matches(packet, condition));

@@ -3,7 +3,6 @@
 use std::{ops::Deref, sync::Arc, time::Duration};
 
 use http::{Method, Uri, header::SEC_WEBSOCKET_PROTOCOL};
-
 use serde::Deserialize;
 
 use super::acks::EnvelopeFormat;
@@ -35,7 +34,7 @@ pub struct Rules {
     pub server_envelopes: Option<ServerEnvelopes>,
     pub limits: Limits,
     pub retry: Retry,
-    /// For messages that match no route.
+    /// This applies to messages that match no route.
     pub fallback: Route,
     pub routes: RouteTable<Route>,
 }
@@ -57,7 +56,7 @@ pub enum Issuer {
     Server,
 }
 
-/// For clients that speak ack envelopes.
+/// The rule for clients that speak ack envelopes.
 #[derive(Clone, Debug)]
 pub struct ClientEnvelopes {
     pub format: EnvelopeFormat,
@@ -66,7 +65,7 @@ pub struct ClientEnvelopes {
     pub wrap_pushes: bool,
 }
 
-/// For a server that speaks ack envelopes, and drops duplicates by their id.
+/// The rule for a server that speaks ack envelopes, and drops duplicates by their id.
 #[derive(Clone, Debug)]
 pub struct ServerEnvelopes {
     pub format: EnvelopeFormat,
@@ -261,7 +260,8 @@ impl Rules {
             dedups_below |= self.dedups(route);
             let dedups = if route.when.is_some() { dedups_below } else { self.dedups(route) };
             let has_own_error = route.when.is_none() && route.error != self.fallback.error;
-            let error = route.error.as_ref().filter(|_| has_own_error).map(Template::export);
+            let error =
+                if has_own_error { route.error.as_ref().map(Template::export) } else { None };
             if is_open_ended
                 || error.is_some()
                 || !routes.is_empty()

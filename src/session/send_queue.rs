@@ -76,9 +76,10 @@ impl SendQueue {
         self.push(Item::Frame(frame), bytes);
     }
 
-    pub fn push_entry(&mut self, entry: Entry) {
+    pub fn push_entry(&mut self, entry: impl Into<Box<Entry>>) {
+        let entry = entry.into();
         let bytes = packet_len(&entry.packet) + size_of::<Entry>();
-        self.push(Item::One(Box::new(entry)), bytes);
+        self.push(Item::One(entry), bytes);
     }
 
     pub fn push_batch(&mut self, batch: ReceivedBatch, entries: Vec<Entry>) {

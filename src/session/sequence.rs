@@ -10,7 +10,7 @@ use super::{
     dedup::{Place, Record},
     rules::Issuer,
     sequence_record::{
-        Attempt, Presented, REPEAT_WINDOW, SequenceCheck, SequenceRecord, SequenceUpdate,
+        Attempt, REPEAT_WINDOW, SentNumber, SequenceCheck, SequenceRecord, SequenceUpdate,
     },
 };
 use crate::{
@@ -58,9 +58,9 @@ impl SequenceGuard {
         let attempt = |request: &&Packet| {
             let presented = cx.codec.field(request, &rule.field).and_then(|value| value.as_int());
             let number = match (rule.issuer, presented.and_then(|number| number.try_into().ok())) {
-                (Issuer::Server, _) => Presented::NotOurs,
-                (Issuer::Sidecar, Some(number)) => Presented::Number(number),
-                (Issuer::Sidecar, None) => Presented::Missing,
+                (Issuer::Server, _) => SentNumber::NotOurs,
+                (Issuer::Sidecar, Some(number)) => SentNumber::Number(number),
+                (Issuer::Sidecar, None) => SentNumber::Missing,
             };
             Attempt { number, digest: cx.codec.content(request) }
         };
@@ -140,10 +140,11 @@ impl SequenceGuard {
 }
 
 /// Writes a number to the first of the configured places that the answer has room for.
-pub(super) fn write_number(answer: Packet, number: Option<u64>, cx: &Context) -> Packet {
-    let (Some(rule), Some(number)) = (&cx.rules.sequence, number) else { return answer };
+#[cold]
+pub(super) fn write_number(answer: &mut Packet, number: u64, cx: &Context) {
     let number = Value::Int(number.into());
-    let written =
-        rule.reply_fields.iter().find_map(|path| cx.codec.patch(&answer, path, Some(&number)));
-    written.unwrap_or(answer)
+    let mut places = cx.rules.sequence.iter().flat_map(|rule| &rule.reply_fields);
+    if let Some(written) = places.find_map(|path| cx.codec.patch(answer, path, Some(&number))) {
+        *answer = written;
+    }
 }

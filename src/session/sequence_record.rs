@@ -12,9 +12,8 @@ const MAX_RECENT: usize = 8;
 /// For how long past requests can be repeated. Their replies are kept at least as long.
 pub(super) const REPEAT_WINDOW: Duration = Duration::from_secs(3600);
 
-/// A change to a player's sequence record. The host applies it to the stored record with
-/// [`SequenceUpdate::apply`] and swap the result in. If the record
-/// has changed meanwhile, apply it again.
+/// A change to a player's sequence record. The host applies it to the stored record and swaps the
+/// result in. If the record has changed meanwhile, the host applies it again.
 #[derive(Clone, Debug)]
 pub struct SequenceUpdate {
     pub key: Digest,
@@ -28,13 +27,13 @@ pub struct SequenceUpdate {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Attempt {
     /// The number that it carries. Where the server issues the numbers, every request passes.
-    pub number: Presented,
+    pub number: SentNumber,
     /// The digest covers its number and its content.
     pub digest: Digest,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Presented {
+pub(super) enum SentNumber {
     Number(u64),
     Missing,
     NotOurs,
@@ -85,15 +84,17 @@ impl SequenceRecord {
 
     fn admit(&mut self, attempt: &Attempt, ends: u64) -> bool {
         match attempt.number {
-            Presented::Number(number) if number == self.current => {
+            SentNumber::Number(number) if number == self.current => {
                 self.current += 1;
                 self.recent.push((attempt.digest, ends));
                 self.recent.drain(..self.recent.len().saturating_sub(MAX_RECENT));
                 true
             }
-            Presented::Number(_) => self.recent.iter().any(|(digest, _)| *digest == attempt.digest),
-            Presented::Missing => false,
-            Presented::NotOurs => true,
+            SentNumber::Number(_) => {
+                self.recent.iter().any(|(digest, _)| *digest == attempt.digest)
+            }
+            SentNumber::Missing => false,
+            SentNumber::NotOurs => true,
         }
     }
 
@@ -130,7 +131,7 @@ mod tests {
     impl Player {
         fn send(&mut self, number: u64, content: &str, second: u64) -> SequenceCheck {
             let digest = Digest::of([&number.to_string(), content]);
-            let attempts = vec![Attempt { number: Presented::Number(number), digest }];
+            let attempts = vec![Attempt { number: SentNumber::Number(number), digest }];
             let (key, fresh) = (Digest::of(["player"]), SequenceRecord::new(7, 100));
             let update = SequenceUpdate { key, fresh, restart: false, attempts };
             let (record, checks) = update.apply(self.0.take(), Duration::from_secs(second));

@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, sync::Arc};
 
-use super::{edge_rules::EdgeRules, rules::Rules};
+use super::{origin_terms::EdgeRules, rules::Rules};
 use crate::{
     message::{Digest, Opening, Terms},
     policy::RetryBudget,

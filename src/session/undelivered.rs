@@ -7,7 +7,7 @@ use super::{
     part::HAS_RULES,
 };
 use crate::{
-    message::{Frame, Outcome, Reason, Side},
+    message::{Close, Frame, Outcome, Reason, Side},
     protocol::{Kind, Packet},
 };
 
@@ -24,7 +24,18 @@ pub(super) fn report(
     }
 }
 
+/// Drops what is queued for a side that is dead, and reports it.
+pub(super) fn abort(side: Side, close: Close, cx: &mut Context) {
+    let unsent = match side {
+        Side::Client => packets_in(cx.sides.client.frames(), cx),
+        Side::Server => cx.send_queue.abandon().collect(),
+    };
+    report(side, unsent, Outcome::NotExecuted, cx);
+    cx.sides[side].abort(close);
+}
+
 /// Leaves out heartbeats and handshakes, which nobody misses, and requests, which get an error.
+#[cold]
 pub(super) fn describe(
     to: Side,
     packets: impl IntoIterator<Item = Packet>,

@@ -1,4 +1,4 @@
-//! The onlooker that a host may give a session, to count its routes and keep their history.
+//! The watcher that a host may give a session, to count its routes and keep their history.
 
 use web_time::Instant;
 

@@ -13,7 +13,7 @@ use tokio_util::task::TaskTracker;
 use super::{
     change::{StoreError, Swap},
     deliveries::{UnwrittenDeliveries, unix_time},
-    held::{HeldClaim, HeldClaims, Phase, Rival},
+    held::{HeldClaim, HeldClaims, OtherClaim, Phase},
     owner::{self, Owner},
     record::{Record, verdict},
     values::Values,
@@ -87,9 +87,9 @@ impl Claims {
                     pause = LAST_POLL.min(pause * 2);
                 }
                 Ok(result) => return result,
-                Err(mut rival) => {
-                    let _ = rival.phase.wait_for(|phase| *phase != Phase::Running).await;
-                    if let Some(result) = rival.result(&claim) {
+                Err(mut other) => {
+                    let _ = other.phase.wait_for(|phase| *phase != Phase::Running).await;
+                    if let Some(result) = other.result(&claim) {
                         return result;
                     }
                 }
@@ -107,9 +107,9 @@ impl Claims {
         let Some(writer) = self.deliveries.push(claim, delivery) else { return };
         let (claims, values) = (self.clone(), values.clone());
         runtime.spawn(self.writes.track_future(async move {
-            if let Some(mut rival) = claims.held.rival(claim.key) {
+            if let Some(mut other) = claims.held.other_claim(claim.key) {
                 // The reply itself may still be on its way to the backend.
-                let _ = rival.phase.wait_for(|phase| !matches!(phase, Phase::Settled(_))).await;
+                let _ = other.phase.wait_for(|phase| !matches!(phase, Phase::Settled(_))).await;
             }
             claims.deliveries.write_all(&values, writer).await;
         }));
@@ -154,7 +154,7 @@ impl Claims {
         values: &Values,
         claim: Claim,
         access: Access,
-    ) -> Result<ClaimResult, Rival> {
+    ) -> Result<ClaimResult, OtherClaim> {
         if timeout(values.health().wait_timeout(), self.deliveries.written(claim.key))
             .await
             .is_err()
@@ -162,15 +162,15 @@ impl Claims {
             return Ok(ClaimResult::Unavailable);
         }
         let held = HeldClaim { claim, attempt: self.owner.next_attempt(), since: Instant::now() };
-        while let Err(mut rival) = self.held.hold(held) {
-            let decided = rival.phase.wait_for(|phase| {
+        while let Err(mut other) = self.held.hold(held) {
+            let decided = other.phase.wait_for(|phase| {
                 !matches!(phase, Phase::Claiming | Phase::Settled(Settlement::Released))
             });
             if timeout(values.health().wait_timeout(), decided).await.is_err() {
                 return Ok(ClaimResult::Unavailable);
             }
-            match rival.result(&claim) {
-                Some(ClaimResult::Running) => return Err(rival),
+            match other.result(&claim) {
+                Some(ClaimResult::Running) => return Err(other),
                 Some(result) => return Ok(result),
                 None => {}
             }

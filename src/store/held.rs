@@ -30,17 +30,17 @@ pub enum Phase {
 }
 
 /// Another task's hold on a key. The channel closes when that task releases the key.
-pub struct Rival {
+pub struct OtherClaim {
     pub fingerprint: Digest,
     pub phase: watch::Receiver<Phase>,
 }
 
 impl HeldClaims {
-    pub fn hold(&self, held: HeldClaim) -> Result<(), Rival> {
+    pub fn hold(&self, held: HeldClaim) -> Result<(), OtherClaim> {
         match self.0.lock().entry(held.claim.key) {
             Entry::Occupied(entry) => {
-                let (rival, phase) = entry.get();
-                Err(Rival { fingerprint: rival.claim.fingerprint, phase: phase.subscribe() })
+                let (other, phase) = entry.get();
+                Err(OtherClaim { fingerprint: other.claim.fingerprint, phase: phase.subscribe() })
             }
             Entry::Vacant(entry) => {
                 entry.insert((held, watch::Sender::new(Phase::Claiming)));
@@ -49,10 +49,10 @@ impl HeldClaims {
         }
     }
 
-    pub fn rival(&self, key: Digest) -> Option<Rival> {
+    pub fn other_claim(&self, key: Digest) -> Option<OtherClaim> {
         let table = self.0.lock();
         let (held, phase) = table.get(&key)?;
-        Some(Rival { fingerprint: held.claim.fingerprint, phase: phase.subscribe() })
+        Some(OtherClaim { fingerprint: held.claim.fingerprint, phase: phase.subscribe() })
     }
 
     /// Moves the key on to `next`, if it is in the phase `from`.
@@ -97,8 +97,8 @@ impl HeldClaim {
     }
 }
 
-impl Rival {
-    /// Says what the rival's claim means for `claim`, or `None` if it is no obstacle, or not yet.
+impl OtherClaim {
+    /// Says what the other claim means for `claim`, or `None` if it is no obstacle, or not yet.
     pub fn result(&self, claim: &Claim) -> Option<ClaimResult> {
         let settlement = match &*self.phase.borrow() {
             Phase::Claiming => return None,

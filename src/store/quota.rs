@@ -51,7 +51,7 @@ pub struct Quota(Mutex<Counts>);
 
 struct Counts {
     usage: Usage,
-    /// By the start of the record's key. The newer table comes first.
+    /// The tables are indexed by the start of the record's key. The newer table comes first.
     latest: [HashMap<u64, Entries>; 2],
 }
 

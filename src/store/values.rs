@@ -22,7 +22,7 @@ use crate::{
 
 /// Ten years is as good as for ever, and overflows no clock.
 const MAX_TTL: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
-/// Values above this size take turns, so that small writes never queue behind a crowd of them.
+/// Values above this size take turns, so that small writes never queue behind many of them.
 const LARGE_VALUE: usize = 16 * 1024;
 const LARGE_BYTES_AT_ONCE: usize = 4 << 20;
 /// Each lost swap means that another writer won one, so a few are plenty.

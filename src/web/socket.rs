@@ -128,7 +128,7 @@ impl SessionIo for Sides<'_> {
         }
     }
 
-    fn can_write(&mut self, to: Side) -> bool {
+    fn poll_writable(&mut self, to: Side) -> bool {
         to == Side::Client || self.channels.poll_room(self.channel)
     }
 

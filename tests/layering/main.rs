@@ -1,4 +1,4 @@
-//! Holds the table in `docs/architecture.md`: what each module may import, and which are pure.
+//! Says what each module may import, and which are pure. A new module needs a row here.
 
 mod files;
 mod source;

@@ -2,7 +2,7 @@
 //!
 //! A *stream* has the rows of one player, account id and configured route, so no other traffic can
 //! push them out. Its *head* holds the newest rows, and names the *pages* that hold the others. The
-//! *index* of a player or an account id lists its streams. One *ledger* counts the size of it all.
+//! *index* of a player or an account id lists its streams. The *totals* count the size of it all.
 
 use std::time::SystemTime;
 
@@ -66,7 +66,7 @@ pub struct Listing {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct Totals {
     /// When the first process started that kept a history in this store.
     pub since: Option<u64>,
     /// The bytes that expire at each time.
@@ -93,7 +93,7 @@ impl Index {
     }
 }
 
-impl Ledger {
+impl Totals {
     pub fn key() -> Digest {
         Digest::of(["history ledger"])
     }

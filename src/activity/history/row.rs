@@ -77,7 +77,7 @@ pub enum Double {
 }
 
 impl Row {
-    /// About what it takes, in memory and in the store alike.
+    /// Estimates what it takes, in memory and in the store alike.
     pub(super) fn bytes(&self) -> usize {
         size_of::<Self>() + self.route.len() + self.id.as_ref().map_or(0, String::len)
     }

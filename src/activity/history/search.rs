@@ -10,7 +10,7 @@ use futures_util::future::try_join_all;
 use serde::de::DeserializeOwned;
 
 use super::{
-    layout::{Head, Index, Labels, Ledger, Span, Stream, unix_millis},
+    layout::{Head, Index, Labels, Span, Stream, Totals, unix_millis},
     row::Row,
     writers,
 };
@@ -30,7 +30,7 @@ pub struct Query<'a> {
     pub who: &'a str,
     /// The scope and the settings of each proxy.
     pub proxies: Vec<(Digest, &'a config::Proxy)>,
-    /// In Unix milliseconds. With no start, it is that of the history.
+    /// The times are in Unix milliseconds. With no start, the search begins where the history does.
     pub from: Option<u64>,
     pub to: u64,
     /// A part of a route's name, or its `match`, in any letter case.
@@ -39,7 +39,7 @@ pub struct Query<'a> {
 
 #[derive(Default)]
 pub struct Found {
-    /// Each row with the position of its proxy and its labels, newest first.
+    /// Each row comes with the position of its proxy and its labels, and the newest are first.
     pub rows: Vec<(usize, Labels, Row)>,
     pub gaps: Vec<Gap>,
     /// The history has no rows from before this time.
@@ -87,13 +87,13 @@ async fn read(
     span: Span,
     found: &mut Found,
 ) -> Result<(), StoreError> {
-    let ledger =
-        load::<Ledger>(store, vec![Ledger::key()]).await?.pop().flatten().unwrap_or_default();
-    found.kept_from = found.kept_from.max(ledger.since.unwrap_or(started));
+    let totals =
+        load::<Totals>(store, vec![Totals::key()]).await?.pop().flatten().unwrap_or_default();
+    found.kept_from = found.kept_from.max(totals.since.unwrap_or(started));
     if query.from.is_some_and(|from| from < found.kept_from) {
         found.gaps.push(Gap::Before(found.kept_from));
     }
-    let lost = ledger.lost.into_iter().filter(|lost| lost.overlaps(span)).reduce(Span::and);
+    let lost = totals.lost.into_iter().filter(|lost| lost.overlaps(span)).reduce(Span::and);
     found.gaps.extend(lost.map(Gap::Lost));
     let deaths = writers::deaths(store).await?.into_iter().filter(|death| death.overlaps(span));
     found.gaps.extend(deaths.reduce(Span::and).map(Gap::Killed));

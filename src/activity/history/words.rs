@@ -96,7 +96,7 @@ pub fn describe_gap(gap: &Gap) -> String {
     }
 }
 
-/// One line for each route, those with a request that may have run twice first.
+/// Each route gets a line. Those with a request that may have run twice come first.
 pub fn summarize<'a>(rows: impl Iterator<Item = &'a Row>, gaps: &[Gap]) -> Vec<String> {
     let mut routes = BTreeMap::<&str, Vec<&Row>>::new();
     for row in rows {

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::{
     layout::{
-        Head, Index, Ledger, Listing, MAX_LISTED, MAX_PAGES, ROWS_IN_PAGE, Span, Stream,
+        Head, Index, Listing, MAX_LISTED, MAX_PAGES, ROWS_IN_PAGE, Span, Stream, Totals,
         unix_millis,
     },
     queue::{Batch, Queue},
@@ -32,9 +32,9 @@ const STREAMS_AT_ONCE: usize = 32;
 const TRIES: usize = 8;
 /// What a value takes in any store beside its bytes.
 const OVERHEAD: usize = 200;
-/// Every process writes the ledger, so each does that only this often unless it has lost rows.
-const LEDGER_EVERY: Duration = Duration::from_secs(1);
-/// The ledger counts bytes in this many slices of the retention.
+/// Every process writes the totals, so each does that only this often unless it has lost rows.
+const TOTALS_EVERY: Duration = Duration::from_secs(1);
+/// The totals count bytes in this many slices of the retention.
 const SLICES: u64 = 32;
 const MAX_LOST_SPANS: usize = 64;
 /// Losses that are at most this many milliseconds apart are noted as one.
@@ -45,9 +45,9 @@ pub struct Writer {
     settings: config::History,
     /// The bytes that each address and player has added since this process started.
     usage: Usage,
-    /// The history's size when the ledger was last read, and when that was.
+    /// The history's size when the totals were last read, and when that was.
     measured: Option<(u64, Instant)>,
-    /// What the ledger has yet to be told.
+    /// What the totals have yet to be told.
     added: u64,
     lost: Option<Span>,
     /// When the process started, in Unix milliseconds.
@@ -63,7 +63,7 @@ impl Writer {
     /// Writes all that is queued. What fails goes back to the queue.
     pub async fn write(&mut self, queue: &Mutex<Queue>) -> Result<(), StoreError> {
         if self.measured.is_none() {
-            self.update_ledger().await?;
+            self.update_totals().await?;
         }
         let (batches, lost) = queue.lock().take();
         self.lost = Span::join(self.lost, lost);
@@ -77,9 +77,9 @@ impl Writer {
             queue.lock().put_back(stream, batch);
         }
         result?;
-        let is_due = self.measured.is_none_or(|(_, at)| at.elapsed() >= LEDGER_EVERY);
+        let is_due = self.measured.is_none_or(|(_, at)| at.elapsed() >= TOTALS_EVERY);
         if is_due || self.lost.is_some() {
-            self.update_ledger().await?;
+            self.update_totals().await?;
         }
         Ok(())
     }
@@ -218,22 +218,22 @@ impl Writer {
         Ok(added)
     }
 
-    async fn update_ledger(&mut self) -> Result<(), StoreError> {
+    async fn update_totals(&mut self) -> Result<(), StoreError> {
         let (now, keep) = (unix_millis(SystemTime::now()), self.keep_millis());
         let expiry = (now + keep).next_multiple_of((keep / SLICES).max(1));
-        let update = self.store.update(Ledger::key(), Duration::MAX, |stored| {
-            let mut ledger = decode::<Ledger>(&stored);
-            ledger.since.get_or_insert(self.started);
-            ledger.used.retain(|(expiry, _)| *expiry > now);
-            match ledger.used.iter_mut().find(|(time, _)| *time == expiry) {
+        let update = self.store.update(Totals::key(), Duration::MAX, |stored| {
+            let mut totals = decode::<Totals>(&stored);
+            totals.since.get_or_insert(self.started);
+            totals.used.retain(|(expiry, _)| *expiry > now);
+            match totals.used.iter_mut().find(|(time, _)| *time == expiry) {
                 Some((_, bytes)) => *bytes += self.added,
-                None => ledger.used.push((expiry, self.added)),
+                None => totals.used.push((expiry, self.added)),
             }
-            ledger.lost.retain(|span| span.1 + keep > now);
+            totals.lost.retain(|span| span.1 + keep > now);
             if let Some(lost) = self.lost {
-                note_loss(&mut ledger.lost, lost);
+                note_loss(&mut totals.lost, lost);
             }
-            (Some(json::encode(&ledger)), ledger.used.iter().map(|(_, bytes)| bytes).sum())
+            (Some(json::encode(&totals)), totals.used.iter().map(|(_, bytes)| bytes).sum())
         });
         self.measured = Some((update.await?, Instant::now()));
         (self.added, self.lost) = (0, None);

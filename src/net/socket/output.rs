@@ -1,7 +1,8 @@
-//! A socket's write side: the bytes of one batch, freed once they are written.
+//! A socket's write side: the bytes of one batch, whose buffer it gives up once they are written.
 
 use std::{
-    io,
+    cell::Cell,
+    io, mem,
     pin::Pin,
     task::{Context, Poll, ready},
 };
@@ -9,6 +10,15 @@ use std::{
 use tokio::io::AsyncWrite;
 
 use super::Stream;
+
+/// Most batches fit in a buffer of this size.
+pub(super) const BUFFER: usize = 4 * 1024;
+
+thread_local! {
+    /// A batch is mostly written in the turn that made it, so the sockets of a thread pass one
+    /// buffer around, which stays in the processor's cache.
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
 
 #[derive(Default)]
 pub(super) struct Output {
@@ -25,17 +35,34 @@ pub(super) struct Output {
 pub(super) enum Writing {
     #[default]
     Open,
-    /// To be shut once the bytes are written.
+    /// It is shut once the bytes are written.
     Ending,
     Ended,
     Failed,
 }
 
 impl Output {
+    /// Returns the batch, for more bytes to be added.
+    pub(super) fn append(&mut self) -> &mut Vec<u8> {
+        if self.bytes.capacity() == 0 {
+            self.bytes = SPARE.take();
+            self.bytes.reserve_exact(BUFFER);
+        }
+        self.due = true;
+        &mut self.bytes
+    }
+
     pub(super) fn poll_flush(&mut self, cx: &mut Context<'_>, stream: &mut Stream) -> Poll<()> {
         self.blocked = true;
         match ready!(self.poll_write(cx, Pin::new(stream))) {
-            Ok(()) => *self = Self { state: self.state, ..Self::default() },
+            Ok(()) => {
+                let Self { mut bytes, .. } =
+                    mem::replace(self, Self { state: self.state, ..Self::default() });
+                if bytes.capacity() == BUFFER {
+                    bytes.clear();
+                    SPARE.set(bytes);
+                }
+            }
             Err(_) => self.fail(),
         }
         Poll::Ready(())

@@ -1,4 +1,7 @@
 //! RFC 6455 frames to whole messages and back. Text and close codes are left for the ends to judge.
+//!
+//! Only tungstenite's header parser is used. Its full stream answers pings by itself and keeps its
+//! largest buffer, which would cost transparency and memory.
 
 use std::{io::Cursor, mem, num::NonZeroU32};
 
@@ -25,9 +28,9 @@ pub(super) struct WebSocket {
     role: Role,
     limit: usize,
     contexts: Option<Box<Contexts>>,
-    /// Set from the first frame of a message to its last.
+    /// This is set from the first frame of a message to its last.
     started: Option<Started>,
-    /// Grows as bytes arrive: a declared length alone costs nothing.
+    /// It grows as bytes arrive, so a declared length alone costs nothing.
     message: Vec<u8>,
     fragment: Option<Fragment>,
 }
@@ -43,7 +46,7 @@ struct Started {
 /// A data frame whose header has been read.
 struct Fragment {
     missing: usize,
-    /// Turned to line up with the next byte.
+    /// It is rotated to line up with the next byte.
     mask: Option<[u8; 4]>,
     is_final: bool,
 }
@@ -98,6 +101,9 @@ impl WebSocket {
     fn fill(&mut self, input: &mut &[u8]) -> Option<Started> {
         let fragment = self.fragment.as_mut()?;
         let payload = input.split_off(..fragment.missing.min(input.len()))?;
+        if self.message.is_empty() {
+            self.message = Vec::with_capacity(payload.len());
+        }
         append_masked(&mut self.message, payload, fragment.mask);
         fragment.missing -= payload.len();
         if fragment.missing > 0 {
@@ -147,6 +153,7 @@ impl WebSocket {
         }
     }
 
+    #[cold]
     fn write_control(&self, kind: Control, payload: &[u8], output: &mut Vec<u8>) {
         let payload = &payload[..payload.len().min(MAX_CONTROL_PAYLOAD)];
         let header = FrameHeader { opcode: OpCode::Control(kind), ..FrameHeader::default() };
@@ -216,6 +223,7 @@ impl Framing for WebSocket {
     }
 }
 
+#[cold]
 fn control_frame(kind: Control, payload: Vec<u8>) -> Result<Frame, Reason> {
     Ok(match (kind, &payload[..]) {
         (Control::Ping, _) => Frame::Ping(payload.into()),

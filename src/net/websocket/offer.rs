@@ -38,7 +38,7 @@ pub struct Offer {
 }
 
 impl Offer {
-    /// `None` if the request is not a valid offer. It must come from an `Inbound`.
+    /// Returns `None` unless the request is a valid offer. It must come from an `Inbound`.
     pub fn read(mut request: Request<Body>) -> Option<(Upgrade, Self)> {
         let proof = derive_accept_key(valid_key(&request)?.as_bytes()).try_into().ok()?;
         let upgrade = hyper::upgrade::on(&mut request);
@@ -77,7 +77,7 @@ impl Offer {
 fn valid_key(request: &Request<Body>) -> Option<&str> {
     let headers = request.headers();
     let mut keys = tokens(headers, SEC_WEBSOCKET_KEY);
-    let key = keys.next().filter(|_| keys.next().is_none())?;
+    let (Some(key), None) = (keys.next(), keys.next()) else { return None };
     let is_valid = request.method() == Method::GET
         && request.version() == Version::HTTP_11
         && request.body().is_end_stream()
@@ -97,7 +97,8 @@ pub struct Switch {
 impl Switch {
     /// Takes the stream back from hyper, so that none of its buffers outlives the handshake.
     pub async fn peer(self, limit: usize) -> hyper::Result<Box<dyn Peer>> {
-        let (stream, early) = Wire::take_back(self.upgrade.await?);
+        let (mut stream, early) = Wire::take_back(self.upgrade.await?);
+        let stream = stream.leave_http().unwrap_or(stream);
         Ok(Box::new(Socket::new(
             stream,
             &early,

@@ -36,7 +36,7 @@ enum Parsed<'a> {
 }
 
 impl<'a> Content<'a> {
-    /// `None` if the body cannot be decoded.
+    /// Returns `None` if the body cannot be decoded.
     pub fn read(headers: &'a HeaderMap, body: &'a [u8]) -> Option<Self> {
         let content_type = headers.get(CONTENT_TYPE).and_then(|it| it.to_str().ok()).unwrap_or("");
         Some(Self { bytes: decode(headers, body, Sender::Client)?, content_type })
@@ -58,7 +58,7 @@ impl<'a> Content<'a> {
         }
     }
 
-    /// `None` for a document that is too large to be compared other than byte for byte.
+    /// Returns `None` for a document that is too large to be compared other than byte for byte.
     pub fn digest(&self, ignored: &Ignored) -> Option<Digest> {
         let paths: Vec<_> = ignored.fields.iter().map(ToString::to_string).collect();
         let form = |mut pairs: Vec<Pair>| {

@@ -17,7 +17,7 @@ pub enum Sender {
     Server,
 }
 
-/// `None` if the body is damaged, too large, or in a coding that is not read.
+/// Returns `None` if the body is damaged, too large, or in a coding that is not read.
 pub fn decode<'a>(headers: &HeaderMap, body: &'a [u8], sender: Sender) -> Option<Cow<'a, [u8]>> {
     let mut lines = headers.get_all(CONTENT_ENCODING).iter();
     let Some(line) = lines.next() else { return Some(body.into()) };

@@ -58,7 +58,7 @@ pub struct Records {
 struct Sameness<'a> {
     /// Stored records depend on these words.
     kind: &'static str,
-    /// `None` if it is the content.
+    /// This is `None` if it is the content.
     key: Option<&'a str>,
     is_random: bool,
     window: Window,

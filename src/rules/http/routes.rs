@@ -14,7 +14,7 @@ use crate::{
 pub struct HttpRules {
     /// Clients may start on Engine.IO's polling.
     pub is_engine_io: bool,
-    /// For requests that match no route.
+    /// This applies to requests that match no route.
     pub fallback: Route,
     pub routes: RouteTable<Route>,
     /// The requests that clients send again by themselves after a 5xx status.

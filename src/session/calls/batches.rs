@@ -48,6 +48,7 @@ impl Batches {
     }
 
     /// Counts a member as answered, and hands back an answer that has to go out by itself.
+    #[cold]
     pub fn answer(
         &mut self,
         key: BatchKey,
@@ -88,6 +89,10 @@ impl Batches {
             members.extend(answers);
         }
         members
+    }
+
+    pub fn has_due(&self) -> bool {
+        !self.due.is_empty()
     }
 
     pub fn take_due(&mut self) -> Option<Vec<Packet>> {

@@ -10,7 +10,7 @@ use crate::{
     session::{action::CallKey, queue::IDLE_CAPACITY},
 };
 
-/// About what a record costs in the table and its index, without its reply.
+/// A record costs about this much in the table and its index, without its reply.
 const RECORD_OVERHEAD: usize = 256;
 /// A lookup expires records itself. The timer only frees their memory, so it takes many at a time.
 const SWEEP_DELAY: Duration = Duration::from_secs(1);

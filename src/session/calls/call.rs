@@ -1,6 +1,6 @@
 //! A call, which is one run of a request on the server, and the callers that wait for it.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, hint::cold_path};
 
 use web_time::Instant;
 
@@ -16,6 +16,7 @@ use crate::{
         context::Context,
         dedup::{Place, Record},
         packets::packet_len,
+        part::{Part, part},
         rules::Matched,
     },
 };
@@ -43,7 +44,7 @@ pub(super) struct Call {
     /// An earlier copy may have run and left no record that this session can read.
     pub may_have_run_elsewhere: bool,
     pub spend: Option<Box<Spend>>,
-    pub record: Option<Box<OpenRecord>>,
+    pub record: Option<Part<OpenRecord>>,
     /// The request is kept only while it may have to be queued again.
     pub request: Option<Box<Packet>>,
     pub resend_at: Option<Instant>,
@@ -165,6 +166,10 @@ impl Call {
         let player = || cx.player.state().clone();
         let guards =
             Guards::for_message(message, &self.route, rate, &cx.codec, player, is_draining);
+        if record.is_none() && guards.is_empty() {
+            return Step::Done(Decision::Run);
+        }
+        cold_path();
         let stored = record.filter(|it| it.place == Place::Store).map(|it| it.name);
         let mut admission = Admission::new(Vec::from_iter(stored), guards);
         let step = admission.start(cx.now);
@@ -173,7 +178,7 @@ impl Call {
         }
         if let Some(Record { name, .. }) = record {
             let admission = stored.is_some().then_some(admission);
-            self.record = Some(Box::new(OpenRecord { name, admission }));
+            self.record = part(|| Some(OpenRecord { name, admission }));
         }
         step
     }
@@ -188,6 +193,7 @@ impl Call {
         Some(step)
     }
 
+    #[cold]
     pub fn ask_store(&mut self, key: CallKey, question: Step, cx: &mut Context) {
         let (action, stage) = match question {
             Step::LookUp(claim) => (Action::LookUp(key, claim), Stage::Claiming),
@@ -201,13 +207,14 @@ impl Call {
         }
     }
 
-    /// Plans the next try of a request on an `idempotent` route that has just been written. Each
-    /// try gets an equal share of the one timeout, plus jitter.
+    /// Plans the next try of a kept request that has just been written, if its route is
+    /// `idempotent`. Each try gets an equal share of the one timeout, plus jitter.
+    #[cold]
     pub fn plan_retry(&mut self, written: &Packet, cx: &mut Context) {
         // Beyond an edge lies a link that loses nothing, and an origin that retries for itself.
         // Where replies carry no id, one more of them would be taken for the next request's.
-        let may_retry = self.request.take().is_some()
-            && self.route.idempotent
+        self.request = None;
+        let may_retry = self.route.idempotent
             && !(cx.linked.server || cx.rules.observe || cx.rules.protocol.matches_by_order());
         if !may_retry {
             return;

@@ -37,6 +37,7 @@ pub(super) enum Known {
 }
 
 impl Records {
+    #[cold]
     pub fn look_up(&mut self, record: &Record, cx: &Context) -> Known {
         let limit = cx.rules.limits.cache;
         if self.cache.bytes() >= limit {
@@ -58,6 +59,7 @@ impl Records {
         }
     }
 
+    #[cold]
     pub fn start(&mut self, record: &Record, call: CallKey) {
         self.cache.start(&record.name.claim, call);
     }
@@ -78,7 +80,7 @@ impl Records {
         reply: &Packet,
         cx: &mut Context,
     ) -> Option<RecordName> {
-        let name = call.record.as_ref().filter(|_| HAS_RULES)?.name;
+        let name = call.record.as_ref()?.name;
         if call.route.release.as_ref().is_some_and(|release| cx.codec.matches(reply, release)) {
             self.settle(call, Settlement::Released, cx);
             return None;
@@ -92,10 +94,16 @@ impl Records {
         Some(name)
     }
 
+    #[inline]
     pub fn settle(&mut self, call: &mut Call, settlement: Settlement, cx: &mut Context) {
-        let Some(record) = call.record.take_if(|_| HAS_RULES) else { return };
-        let OpenRecord { name, admission } = *record;
-        let Some(mut admission) = admission else {
+        if let Some(mut record) = call.record.take() {
+            self.settle_record(&mut record, settlement, cx);
+        }
+    }
+
+    fn settle_record(&mut self, record: &mut OpenRecord, settlement: Settlement, cx: &mut Context) {
+        let OpenRecord { name, admission } = record;
+        let Some(admission) = admission else {
             return self.cache.settle(&name.claim, settlement, cx.rules.limits.cache, cx.now);
         };
         self.cache.remove(name.claim.key);
@@ -106,6 +114,7 @@ impl Records {
     }
 
     /// Starts to watch whether the client sees the recorded reply that `caller` is about to get.
+    #[cold]
     pub fn watch_delivery(
         &mut self,
         name: RecordName,
@@ -150,7 +159,7 @@ impl Records {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        HAS_RULES.then(|| self.cache.next_sweep())?
+        if HAS_RULES { self.cache.next_sweep() } else { None }
     }
 
     pub fn handle_timeout(&mut self, now: Instant) {

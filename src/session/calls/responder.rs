@@ -129,6 +129,7 @@ impl Responder {
     }
 
     /// `details` are further fields for the error's template.
+    #[cold]
     pub fn fail(
         &mut self,
         call: &Call,
@@ -162,7 +163,7 @@ impl Responder {
     pub fn send(
         &mut self,
         caller: Caller,
-        answer: Option<Packet>,
+        mut answer: Option<Packet>,
         failure: Option<Failure>,
         source: Source,
         cx: &mut Context,
@@ -180,8 +181,9 @@ impl Responder {
         if !is_present {
             return;
         }
-        let number = caller.sequence_number.filter(|_| HAS_RULES);
-        let mut answer = answer.map(|it| sequence::write_number(it, number, cx));
+        if HAS_RULES && let (Some(answer), Some(number)) = (&mut answer, caller.sequence_number) {
+            sequence::write_number(answer, number, cx);
+        }
         if let (Some(turn), Some(order), Some(to)) = (caller.turn, &mut self.order, &caller.address)
         {
             return order.answer(to.id(), turn, answer, |it| cx.sides.client.push_packet(it));
@@ -196,7 +198,15 @@ impl Responder {
 
     /// Sends the batches that are due, and then the ACKs, so that a client with the ACK of an
     /// envelope has its answers too.
+    #[inline]
     pub fn flush(&mut self, cx: &mut Context) {
+        if self.batches.has_due() || self.acks.is_some() {
+            self.send_due(cx);
+        }
+    }
+
+    #[cold]
+    fn send_due(&mut self, cx: &mut Context) {
         while let Some(answers) = self.batches.take_due() {
             if !answers.is_empty() {
                 cx.sides.client.push(Frame::Data(cx.codec.join(&answers)));

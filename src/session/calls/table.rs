@@ -15,7 +15,8 @@ use crate::{
 /// A call is changed by taking it out and putting it back, which keeps the indexes true.
 #[derive(Debug, Default)]
 pub(super) struct CallTable {
-    calls: HashMap<CallKey, Box<Call>>,
+    /// Each call comes with the overhead that it counts for.
+    calls: HashMap<CallKey, (Box<Call>, usize)>,
     /// Equal ids are answered first in, first out. Ids mostly rise, so a tree keeps those in use
     /// side by side in memory.
     by_id: BTreeMap<Id, SmallVec<[CallKey; 1]>>,
@@ -47,12 +48,13 @@ impl CallTable {
         }
         self.callers += call.callers.len();
         self.request_bytes += call.request_bytes();
-        self.overhead_bytes += call.overhead_bytes();
-        self.calls.insert(key, call);
+        let overhead = call.overhead_bytes();
+        self.overhead_bytes += overhead;
+        self.calls.insert(key, (call, overhead));
     }
 
     pub fn take(&mut self, key: CallKey) -> Option<Box<Call>> {
-        let call = self.calls.remove(&key)?;
+        let (call, overhead) = self.calls.remove(&key)?;
         let deadline = call.deadline().map(|deadline| (deadline, key));
         if let Some(stale) = std::mem::replace(&mut self.stale_deadline, deadline) {
             self.deadlines.remove(&stale);
@@ -62,12 +64,12 @@ impl CallTable {
         }
         self.callers -= call.callers.len();
         self.request_bytes -= call.request_bytes();
-        self.overhead_bytes -= call.overhead_bytes();
+        self.overhead_bytes -= overhead;
         Some(call)
     }
 
     pub fn get(&self, key: CallKey) -> Option<&Call> {
-        self.calls.get(&key).map(Box::as_ref)
+        self.calls.get(&key).map(|(call, _)| &**call)
     }
 
     /// The keys of all calls, oldest first.
@@ -99,8 +101,15 @@ impl CallTable {
         self.by_id.get(id)?.first().copied()
     }
 
+    #[inline]
     pub fn next_deadline(&self) -> Option<(Instant, CallKey)> {
-        self.deadlines.iter().copied().find(|&deadline| Some(deadline) != self.stale_deadline)
+        let first = self.deadlines.first().copied()?;
+        if Some(first) == self.stale_deadline { self.second_deadline() } else { Some(first) }
+    }
+
+    #[inline(never)]
+    fn second_deadline(&self) -> Option<(Instant, CallKey)> {
+        self.deadlines.iter().nth(1).copied()
     }
 
     /// The oldest abandoned call, if there are more than `limit`.

@@ -7,7 +7,7 @@ use crate::{
     session::{
         action::CallKey,
         packets::packet_len,
-        replay::{Expected, Step},
+        replay::{Expected, ReplayStep},
         rules::Matched,
     },
 };
@@ -17,7 +17,7 @@ const MAX_ENTRIES: usize = 256;
 
 #[derive(Debug)]
 pub(super) struct RestartLog {
-    /// `None` once the server has received a message whose effect cannot be restored.
+    /// This is `None` once the server has received a message whose effect cannot be restored.
     entries: Option<Vec<Entry>>,
     bytes: usize,
     limit: usize,
@@ -108,8 +108,8 @@ impl RestartLog {
         self.retain(|entry| codec.scope(&entry.message).as_ref() != Some(scope));
     }
 
-    pub fn replay_steps(&self) -> impl Iterator<Item = Step> {
-        self.entries.iter().flatten().map(|entry| Step {
+    pub fn replay_steps(&self) -> impl Iterator<Item = ReplayStep> {
+        self.entries.iter().flatten().map(|entry| ReplayStep {
             message: Some(entry.message.clone()),
             answers: match entry.reply {
                 Reply::Received(expected) => [expected].into(),

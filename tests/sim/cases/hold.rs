@@ -1,6 +1,9 @@
 //! Sessions that outlive one side's connection.
 
-use tideover::message::{Close, Frame, Opening, Side};
+use tideover::{
+    message::{Close, Frame, Opening, Side},
+    session::NewPeer,
+};
 
 use super::{Case, JSON_RPC, reply, request, rules};
 
@@ -11,7 +14,7 @@ fn what_a_lost_connection_left_waiting_is_not_the_next_ones() {
     case.client_says(&request(1, "first"));
     case.client_says(&request(2, "paused"));
     case.hear(Side::Client, Frame::Close(Close::Abrupt));
-    assert!(case.session.handle_return(None, case.now));
+    assert_eq!(case.session.handle_return(None, case.now), NewPeer::Attached);
     case.server_says(&reply(1));
     case.server_got(&["first"]);
     case.client_got(&[]);

@@ -7,7 +7,7 @@ use std::{
 
 use tideover::{
     message::{Close, Digest, Frame, Side, Unprotected},
-    session::{Dialled, Shared},
+    session::{Dialled, NewPeer, Shared},
 };
 
 use super::{Case, JSON_RPC, reply, request, rules, upgrade};
@@ -45,7 +45,7 @@ impl Case {
             self.server_says(push);
         }
         self.forget_sent();
-        assert!(self.session.handle_return(None, self.now));
+        assert_eq!(self.session.handle_return(None, self.now), NewPeer::Attached);
     }
 
     fn repeat_socket_io_handshake(&mut self) {

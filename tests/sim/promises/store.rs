@@ -93,12 +93,12 @@ impl Store {
                 &Action::LookUp(call, claim) | &Action::Wait(call, claim) => {
                     StoreReply::Claim(call, claim, self.look_up(claim))
                 }
-                Action::Sequence(_) if self.health == Health::Down => StoreReply::Ledger(None),
+                Action::Sequence(_) if self.health == Health::Down => StoreReply::Sequence(None),
                 Action::Sequence(update) => {
-                    let (record, tickets) =
+                    let (record, checks) =
                         update.apply(self.ledgers.remove(&update.key), Duration::ZERO);
                     self.ledgers.insert(update.key, record);
-                    StoreReply::Ledger(is_heard.then_some(tickets))
+                    StoreReply::Sequence(is_heard.then_some(checks))
                 }
                 Action::Outbox(change) => {
                     let OutboxChange::Open(key) = **change else { unreachable!() };

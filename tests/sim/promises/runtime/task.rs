@@ -128,7 +128,7 @@ impl SessionIo for Turn<'_> {
         Some(event)
     }
 
-    fn can_write(&mut self, to: Side) -> bool {
+    fn poll_writable(&mut self, to: Side) -> bool {
         match &self.0.peers[to] {
             Some(Peer::Socket(plug)) => plug.is_ready(),
             &Some(Peer::Link((host, id))) => self.1.world.end(host).channels().poll_room(id),

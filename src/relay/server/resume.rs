@@ -18,7 +18,7 @@ use crate::{
     net::http::detached,
 };
 
-/// More devices than one player has. The newest sessions are asked.
+/// This is more devices than one player has. The newest sessions are asked.
 const MAX_PROBED: usize = 4;
 
 /// The sessions that can be held, by their resume key (a player and a target) and their number.

@@ -18,7 +18,7 @@ use super::{
     mailbox::{Command, Mail, Mailbox, ResumeSlot, Returning},
     meters::Meters,
     outbox,
-    permit::SessionPermit,
+    permit::{Charged, SessionPermit},
     reporter::count_observed,
     resume::Resumable,
 };
@@ -38,7 +38,7 @@ pub(super) struct Io {
     pub mailbox: Arc<Mailbox>,
     pub meters: Arc<Meters>,
     pub resume: Option<Box<Resumable>>,
-    /// For dialling the server later, or forwarding the client to another replica.
+    /// This is kept to dial the server later, or to forward the client to another replica.
     pub opening: Option<Box<Opening>>,
     /// A client that has come back, until the session takes it.
     pub returning: Option<Box<Returning>>,
@@ -122,8 +122,8 @@ impl Io {
         Polled { io: self, cx }
     }
 
-    /// Counts the session's memory, and says whether it may stay.
-    pub fn charge(&mut self, session_bytes: usize, held_since: Option<Instant>) -> bool {
+    /// Counts the memory of the session and its connections.
+    pub fn charge(&mut self, session_bytes: usize, held_since: Option<Instant>) -> Charged {
         let peers = [&self.peers.client, &self.peers.server].into_iter().flatten();
         let bytes = session_bytes
             + peers.map(|peer| peer.buffered_bytes()).sum::<usize>()
@@ -168,6 +168,7 @@ impl Io {
         }
     }
 
+    #[cold]
     fn complete(&mut self, completion: Completion) -> Event {
         let found = match completion {
             Completion::Store(reply) => return Event::Store(reply),
@@ -193,6 +194,7 @@ impl Io {
         if self.found.is_some() { Event::SessionFound } else { Event::SessionNotFound }
     }
 
+    #[cold]
     fn hand_over(&mut self, sent: Message, player: Option<Digest>) {
         let (Some(found), Some(peer)) = (self.found.take(), self.peers.client.take()) else {
             return;
@@ -207,6 +209,7 @@ impl Io {
         }
     }
 
+    #[cold]
     fn dial(&mut self, session: &Session) {
         let Some(opening) = self.opening.clone() else { return };
         let (context, client) = (self.context.clone(), self.inspection.client);
@@ -217,6 +220,7 @@ impl Io {
         });
     }
 
+    #[cold]
     fn find_session(&mut self, key: Digest) {
         let (context, client) = (self.context.clone(), self.inspection.client);
         self.jobs(None).start(async move {
@@ -231,6 +235,7 @@ impl Io {
         });
     }
 
+    #[cold]
     fn change_outbox(&mut self, change: OutboxChange, player: Option<Digest>) {
         match (change, &self.outbox) {
             (OutboxChange::Open(key), _) => {
@@ -244,6 +249,7 @@ impl Io {
     }
 
     /// Lets a returning client find this session by this key, here and from other replicas.
+    #[cold]
     fn register(&mut self, key: Option<Digest>) {
         if let Some(own) = &mut self.resume {
             let index = &self.context.sessions.resumable;
@@ -290,7 +296,7 @@ impl SessionIo for Polled<'_, '_> {
         Some(event)
     }
 
-    fn can_write(&mut self, to: Side) -> bool {
+    fn poll_writable(&mut self, to: Side) -> bool {
         self.io.peers[to].as_mut().is_some_and(|peer| peer.poll_ready(self.cx).is_ready())
     }
 

@@ -44,7 +44,7 @@ const GRACE: Duration = Duration::from_secs(7 * 24 * 3600);
 /// reminder is removed. Later messages share it for the first half of that time.
 const FIRST_SWEEP: Duration = Duration::from_secs(10);
 
-/// Drained between writes. The session bounds what it keeps.
+/// The changes are drained between writes. The session bounds what it keeps.
 pub(super) type Changes = mpsc::UnboundedSender<OutboxChange>;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -84,7 +84,7 @@ pub(super) struct Outboxes {
 }
 
 impl Outboxes {
-    /// Also starts a task that files expired messages until the result is dropped.
+    /// Starts the outboxes, and a task that files expired messages until they are dropped.
     pub fn start(
         settings: &Live<config::Proxy>,
         rules: &RuleState,
@@ -222,7 +222,7 @@ impl Mirror {
             }
             OutboxChange::Remove(id) => {
                 let position = self.added.iter().position(|stored| stored.id == id);
-                // One that is acked before any write costs the store nothing.
+                // A message that is acked before any write costs the store nothing.
                 if position.is_none_or(|position| position < self.tried) {
                     self.removed.insert(id);
                 }
@@ -267,8 +267,10 @@ impl Mirror {
                         self.give_up(stored, "expired");
                     }
                     self.charge.set(value.as_ref().map_or(0, Bytes::len));
-                    (self.last_seen, self.added, self.tried, self.removed) =
-                        (value, Vec::new(), 0, BTreeSet::new());
+                    self.last_seen = value;
+                    self.added = Vec::new();
+                    self.tried = 0;
+                    self.removed.clear();
                     return Ok(live);
                 }
             }

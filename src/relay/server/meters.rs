@@ -68,12 +68,12 @@ impl Meters {
 }
 
 /// One session's part in the gauges, which it takes back when it is dropped.
-pub(super) struct Share {
+pub(super) struct GaugeShare {
     buffered: usize,
     held: bool,
 }
 
-impl Share {
+impl GaugeShare {
     pub fn new() -> Self {
         metrics::sessions().increment(1);
         Self { buffered: 0, held: false }
@@ -93,7 +93,7 @@ impl Share {
     }
 }
 
-impl Drop for Share {
+impl Drop for GaugeShare {
     fn drop(&mut self) {
         metrics::sessions().decrement(1);
         metrics::sessions_held().decrement(u8::from(self.held));

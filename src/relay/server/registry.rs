@@ -43,20 +43,17 @@ impl Sessions {
         self.mailboxes.lock().len()
     }
 
-    /// Says whether there is such a session.
+    /// Returns false if there is no such session.
     pub fn tell(&self, number: u64, command: &Command) -> bool {
-        self.mailboxes
-            .lock()
-            .get(&number)
-            .map(|mailbox| mailbox.post(Mail::Command(command.clone())))
-            .is_some()
+        let Some(mailbox) = self.mailboxes.lock().get(&number).cloned() else { return false };
+        mailbox.post(Mail::Command(command.clone()));
+        true
     }
 
     pub fn tell_all(&self, command: &Command) {
-        self.mailboxes
-            .lock()
-            .values()
-            .for_each(|mailbox| mailbox.post(Mail::Command(command.clone())));
+        for mailbox in self.mailboxes.lock().values() {
+            mailbox.post(Mail::Command(command.clone()));
+        }
     }
 
     /// Gives a new session its number, which is unique in the process, and its mailbox.

@@ -2,27 +2,25 @@
 
 use std::{
     future::poll_fn,
-    pin::{Pin, pin},
     sync::Arc,
     task::{Context, Poll},
-    time::{Duration, Instant},
+    time::Instant,
 };
-
-use tokio::time::{Sleep, sleep};
 
 use super::{
     context::SessionContext,
     forward::ReplicaConnection,
     io::{Forwarded, Io},
     mailbox::{Command, Mail},
-    meters::Share,
-    permit::SessionPermit,
+    meters::GaugeShare,
+    permit::{Charged, SessionPermit},
 };
 use crate::{
     host::{Event, Next, SessionHost, StoreReply},
     limits::network,
     message::{Frame, Opening, PeerEvent, Side, Terms},
-    net::{Client, Peer},
+    net::{Client, Peer, Timer},
+    relay::schedule::schedule,
     session::{Rules, Session, Setup},
 };
 
@@ -30,11 +28,8 @@ pub(super) struct Task {
     host: SessionHost,
     pub io: Io,
     follows_reloads: bool,
-    timer: Pin<Box<Sleep>>,
-    /// When the timer fires. It is only ever moved closer: firing early costs less than a reset
-    /// for each request.
-    armed: Option<Instant>,
-    share: Share,
+    timer: Timer,
+    share: GaugeShare,
 }
 
 impl Task {
@@ -61,11 +56,11 @@ impl Task {
         };
         let host = SessionHost::new(setup, prepare, Instant::now());
         let io = Io::new(context, host.session().rules(), client, permit);
-        let timer = Box::pin(sleep(Duration::ZERO));
-        Box::new(Self { host, io, follows_reloads: true, timer, armed: None, share: Share::new() })
+        let timer = Timer::default();
+        Box::new(Self { host, io, follows_reloads: true, timer, share: GaugeShare::new() })
     }
 
-    /// A session in front of one that another replica holds.
+    /// Starts a session in front of one that another replica holds.
     pub fn relay_session(
         context: &Arc<SessionContext>,
         arrival: (&Opening, Client, SessionPermit),
@@ -99,7 +94,7 @@ impl Task {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let now = Instant::now();
         for mail in self.io.mailbox.collect(cx) {
-            if let Some(event) = self.open(mail, now) {
+            if let Some(event) = self.read_mail(mail, now) {
                 self.host.handle(event, &mut self.io.polled(cx), now);
             }
             self.io.returning = None;
@@ -112,21 +107,17 @@ impl Task {
             return Poll::Ready(());
         }
         self.share.update(self.host.session(), &self.io.meters);
-        if !self.io.charge(self.host.memory_bytes(), self.host.session().away_since()) {
-            // It has been told to go, and every other session might grow before its next turn.
+        let held_since = self.host.session().away_since();
+        if self.io.charge(self.host.memory_bytes(), held_since) == Charged::Shed {
+            // It goes now, since every other session might grow before its next turn.
             return self.poll(cx);
         }
-        self.armed.take_if(|armed| *armed <= now);
-        match next {
-            Next::At(time) if self.armed.is_none_or(|armed| time < armed) => self.arm(cx, time),
-            // A plain wake would give a flooding client dozens of turns before any socket is polled.
-            Next::Now => _ = pin!(tokio::task::yield_now()).poll(cx),
-            Next::At(_) | Next::Idle | Next::Never => {}
-        }
-        Poll::Pending
+        schedule(next, &mut self.timer, cx)
     }
 
-    fn open(&mut self, mail: Mail, now: Instant) -> Option<Event> {
+    /// Deals with the mail, or returns the event that it is for the session.
+    #[cold]
+    fn read_mail(&mut self, mail: Mail, now: Instant) -> Option<Event> {
         Some(match mail {
             Mail::Command(Command::End(reason)) => Event::End(reason),
             Mail::Command(Command::Drain) => Event::Drain,
@@ -155,6 +146,7 @@ impl Task {
         })
     }
 
+    #[cold]
     fn forward(&self, Forwarded { holder, permit, peer, sent, player }: Forwarded, now: Instant) {
         let Io { context, opening: Some(opening), inspection, .. } = &self.io else { return };
         let prepare = |session: &mut Session| {
@@ -164,15 +156,6 @@ impl Task {
         let task =
             Self::relay_session(context, (opening, inspection.client, permit), holder, prepare);
         context.shutdown.tasks.spawn(task.run(peer));
-    }
-
-    fn arm(&mut self, cx: &mut Context<'_>, time: Instant) {
-        self.armed = Some(time);
-        self.timer.as_mut().reset(time.into());
-        // Outside the task's budget, so that this one poll is sure to leave the waker in place.
-        if pin!(tokio::task::unconstrained(&mut self.timer)).poll(cx).is_ready() {
-            cx.waker().wake_by_ref();
-        }
     }
 }
 

@@ -18,7 +18,7 @@ const ENCODED: usize = 32 + 32 + 8;
 pub(super) struct Reminder {
     pub outbox: Digest,
     pub player: Digest,
-    /// Kept in whole seconds, rounded up.
+    /// It is kept in whole seconds, rounded up.
     pub due: SystemTime,
 }
 
@@ -51,7 +51,7 @@ impl Reminders {
         list: u8,
         done: &[(Reminder, Option<SystemTime>)],
     ) -> Result<(), StoreError> {
-        // One that a session has set anew meanwhile stays as it is.
+        // A reminder that a session has set anew meanwhile stays as it is.
         let advance = |reminder: Reminder| match done.iter().find(|(seen, _)| *seen == reminder) {
             Some(&(_, next)) => next.map(|due| Reminder { due, ..reminder }),
             None => Some(reminder),

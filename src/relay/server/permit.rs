@@ -29,6 +29,13 @@ pub(super) struct SessionPermit {
     held_since: Option<Instant>,
 }
 
+/// What became of a session when its memory was counted.
+#[derive(PartialEq, Eq)]
+pub(super) enum Charged {
+    Kept,
+    Shed,
+}
+
 /// Admits new sessions within `limits.sessions` and `memory`, until a drain refuses them.
 pub(super) struct SessionLimiter {
     counts: Arc<ConnectionLimiter>,
@@ -88,25 +95,28 @@ impl SessionLimiter {
 }
 
 impl SessionPermit {
-    /// A session that has to go finds [`Command::Shed`] in its mailbox. This returns false if that
-    /// has happened just now.
+    /// Counts the session's buffers. If it ever has to go, it finds [`Command::Shed`] in its mailbox.
     pub fn update(
         &mut self,
         buffered: usize,
         held_since: Option<Instant>,
         mailbox: &Arc<Mailbox>,
-    ) -> bool {
+    ) -> Charged {
         let bytes = IDLE + buffered / STEP * STEP;
         if (bytes, held_since) == (self.charge.bytes(), self.held_since) {
-            return true;
+            return Charged::Kept;
         }
         self.held_since = held_since;
         if bytes == IDLE && held_since.is_none() {
             self.charge.set(bytes);
-            return true;
+            return Charged::Kept;
         }
         let mailbox = mailbox.clone();
         let shed = move || mailbox.post(Mail::Command(Command::Shed));
-        self.charge.set_sheddable(bytes, held_since, shed)
+        if self.charge.set_sheddable(bytes, held_since, shed) {
+            Charged::Kept
+        } else {
+            Charged::Shed
+        }
     }
 }

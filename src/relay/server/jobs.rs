@@ -69,7 +69,7 @@ impl Jobs {
                 store.settle(claim, settlement);
             }
             Action::Sequence(update) => self.start(async move {
-                Completion::Store(StoreReply::Ledger(swap_in(&store, &update).await))
+                Completion::Store(StoreReply::Sequence(update_sequence(&store, &update).await))
             }),
             _ => {}
         }
@@ -92,11 +92,11 @@ impl Drop for Jobs {
     }
 }
 
-async fn swap_in(store: &Store, update: &SequenceUpdate) -> Option<Vec<SequenceCheck>> {
+async fn update_sequence(store: &Store, update: &SequenceUpdate) -> Option<Vec<SequenceCheck>> {
     let apply = |stored| {
         let unix_time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let (record, tickets) = update.apply(stored, unix_time);
-        (Some(record), tickets)
+        let (record, checks) = update.apply(stored, unix_time);
+        (Some(record), checks)
     };
     store.update(update.key, SequenceUpdate::LIFETIME, apply).await.ok()
 }

@@ -25,7 +25,7 @@ use crate::{
     net::{Client, ForwardedClient, Peer, Stream, raw_peer, websocket},
 };
 
-/// Longer than a holder takes to probe its old client, even by a slow heartbeat.
+/// This is longer than a holder takes to probe its old client, even by a slow heartbeat.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The way to a session that another replica holds.
