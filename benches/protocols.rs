@@ -12,8 +12,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use dialects::{DIALECTS, Dialect, Wrap};
-use serde_json::value::RawValue;
+use dialects::{DIALECTS, Dialect, Wrap, varint};
+use serde_json::{Value, json, value::RawValue};
 use tideover::{
     message::{Message, Opening, Side, Upgrade},
     protocol::{Codec, Kind, Piece, Protocol},
@@ -26,16 +26,14 @@ fn main() {
     println!("| nanoseconds | 200 B | 16 KiB, one string | 16 KiB, small objects |");
     println!("|---|--:|--:|--:|");
     for Dialect { name, preset, request, .. } in DIALECTS {
-        let upgrade = Upgrade { target: "/".parse().unwrap(), headers: Default::default() };
-        let protocol = Arc::new(Protocol::preset(preset).unwrap());
-        let mut codec = Codec::new(protocol.clone(), &Opening::WebSocket(upgrade), 1 << 20);
-        row(name, request, |message| {
-            codec.feed(Side::Client, message.clone());
-            let piece = codec.next(Side::Client);
-            assert!(matches!(&piece, Ok(Some(Piece::One(packet))) if packet.kind == Kind::Request));
-            assert!(matches!(codec.next(Side::Client), Ok(None)));
-        });
+        let mut codec = codec(preset);
+        row(name, request, |message| read(&mut codec, message, Kind::Request));
     }
+    let mut signalr = codec("signalr");
+    read(&mut signalr, &Message::text("{\"protocol\":\"messagepack\"}\x1e"), Kind::Handshake);
+    row("signalr-messagepack", signalr_messagepack, |message| {
+        read(&mut signalr, message, Kind::Request);
+    });
     let json_rpc = DIALECTS[0].request;
     row("for scale: serde_json's `RawValue`", json_rpc, |message| {
         black_box(serde_json::from_slice::<&RawValue>(&message.bytes).unwrap());
@@ -43,6 +41,43 @@ fn main() {
     row("for scale: `memchr`", json_rpc, |message| {
         _ = black_box(memchr::memchr(0, &message.bytes))
     });
+}
+
+fn codec(preset: &str) -> Codec {
+    let upgrade = Upgrade { target: "/".parse().unwrap(), headers: Default::default() };
+    Codec::new(Arc::new(Protocol::preset(preset).unwrap()), &Opening::WebSocket(upgrade), 1 << 20)
+}
+
+fn read(codec: &mut Codec, message: &Message, kind: Kind) {
+    codec.feed(Side::Client, message.clone());
+    let piece = codec.next(Side::Client);
+    assert!(matches!(&piece, Ok(Some(Piece::One(packet))) if packet.kind == kind));
+    assert!(matches!(codec.next(Side::Client), Ok(None)));
+}
+
+/// It is not among the dialects, since a connection needs a handshake to speak it.
+fn signalr_messagepack(id: u32, payload: &str) -> Message {
+    fn write(value: &Value, out: &mut Vec<u8>) {
+        match value {
+            Value::String(text) => rmp::encode::write_str(out, text).unwrap(),
+            Value::Array(items) => {
+                rmp::encode::write_array_len(out, items.len() as u32).unwrap();
+                items.iter().for_each(|item| write(item, out));
+            }
+            Value::Object(members) => {
+                rmp::encode::write_map_len(out, members.len() as u32).unwrap();
+                for (key, member) in members {
+                    rmp::encode::write_str(out, key).unwrap();
+                    write(member, out);
+                }
+            }
+            number => _ = rmp::encode::write_uint(out, number.as_u64().unwrap()).unwrap(),
+        }
+    }
+    let mut body = Vec::new();
+    let argument: Value = payload.parse().unwrap();
+    write(&json!([1, {}, id.to_string(), "Buy", [argument]]), &mut body);
+    Message::binary([varint(body.len() as u32), body].concat())
 }
 
 fn row(name: &str, wrap: Wrap, mut read: impl FnMut(&Message)) {

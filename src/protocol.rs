@@ -1,8 +1,9 @@
 //! Reads and writes a game's messages, as a [`Description`] says.
 //!
-//! A description compiles to a [`Protocol`]: a framing for each side and a list of shapes, of which
-//! the first that fits a message gives its kind, route and id. Each session has a [`Codec`], which
-//! cuts its streams into messages (`input`), reads them (`parser`) and writes others (`writer`).
+//! A description compiles to a [`Protocol`]. Each of its variants has a framing for each side and
+//! a list of shapes, of which the first that fits a message gives its kind, route and id. Each
+//! session has a [`Codec`], which cuts its streams into messages (`input`), reads them (`parser`)
+//! and writes others (`writer`).
 
 mod address;
 mod batch;
@@ -31,8 +32,10 @@ mod saved;
 mod shape;
 mod template;
 mod value;
+mod variant;
 mod view;
 mod writer;
+mod zlib;
 
 pub use address::{Address, MAX_FIELD_BYTES};
 pub use codec::Codec;
@@ -52,21 +55,29 @@ pub use value::Value;
 use bytes::Bytes;
 
 use self::{
-    dictionary::LastDictionary, framer::Framing, layout::Layout, recovery::Safety, routes::Routes,
-    shape::Shape, view::View,
+    description::{MessageDescription, VariantDescription},
+    dictionary::LastDictionary,
+    framer::Framing,
+    layout::Layout,
+    recovery::Safety,
+    routes::Routes,
+    shape::Shape,
+    variant::{Variant, VariantKey},
+    view::View,
 };
-use crate::message::{Close, Format, Message, PerSide, Reason, Side};
+use crate::message::{Close, Format, Message, Reason, Side};
 
 /// A compiled [`Description`].
 #[derive(Debug, Default, PartialEq)]
 pub struct Protocol {
-    framing: PerSide<Framing>,
-    /// WebSocket messages of the other format pass unread.
-    format: Option<Format>,
+    base: Variant,
+    variants: Vec<Variant>,
     layouts: Vec<Layout>,
     shapes: Vec<Shape>,
     routes: Routes,
     dictionary: Option<LastDictionary>,
+    /// The header bits that mark a compressed body.
+    zlib: Option<FieldPath>,
     declined: Vec<Condition>,
     inconclusive: Vec<Condition>,
     batches: bool,
@@ -118,9 +129,9 @@ impl Protocol {
     fn compile(description: &Description, exported: Bytes) -> Result<Self, DescriptionError> {
         let mut protocol = Self {
             exported: (!description.messages.is_empty()).then_some(exported),
-            format: description.format.map(Format::from),
             routes: Routes::new(description),
             dictionary: (description.pomelo_dictionary == Some(true)).then(LastDictionary::default),
+            zlib: description.zlib.clone(),
             declined: description.declined.clone(),
             inconclusive: description.inconclusive.clone(),
             batches: description.batches.unwrap_or(false),
@@ -134,16 +145,37 @@ impl Protocol {
         };
         protocol.replayed_routes =
             description.replay.iter().map(|route| protocol.route_pattern(route)).collect();
-        for side in Side::BOTH {
-            protocol.framing[side] = Framing::new(description, side)?;
-            for (position, message) in description.messages.iter().enumerate() {
-                if message.sent_by(side) {
-                    let shape = Shape::new(description, position, side, &mut protocol.layouts);
-                    protocol.shapes.push(shape?);
-                }
-            }
+        protocol.base = protocol.compile_variant(description, None)?;
+        for (position, variant) in description.variants.iter().enumerate() {
+            let compiled = protocol
+                .compile_variant(&description.with_variant(variant), Some(position))
+                .map_err(|error| error.under_variant(position))?;
+            let chosen_by = Some((variant.from.into(), variant.when.clone()));
+            protocol.variants.push(Variant { chosen_by, ..compiled });
         }
         Ok(protocol)
+    }
+
+    /// Adds the description's shapes to the protocol's.
+    fn compile_variant(
+        &mut self,
+        description: &Description,
+        key: VariantKey,
+    ) -> Result<Variant, DescriptionError> {
+        let mut variant =
+            Variant { format: description.format.map(Format::from), ..Variant::default() };
+        for side in Side::BOTH {
+            variant.framing[side] = Framing::new(description, side)?;
+            let first = self.shapes.len();
+            for (position, message) in description.messages.iter().enumerate() {
+                if message.sent_by(side) {
+                    let shape = Shape::new(description, key, position, side, &mut self.layouts);
+                    self.shapes.push(shape?);
+                }
+            }
+            variant.shapes[side] = first..self.shapes.len();
+        }
+        Ok(variant)
     }
 
     /// Parses a path such as `/params/key`, or the name that the description gives to a field.
@@ -161,7 +193,7 @@ impl Protocol {
 
     /// Returns the template if an error can be written from it.
     pub fn error_template(&self, template: &Template) -> Result<Template, DescriptionError> {
-        self.check_error_template(template)?;
+        self.check_error_template(template, self.shapes(Side::Server, Kind::Reply))?;
         Ok(template.clone())
     }
 
@@ -171,12 +203,14 @@ impl Protocol {
 
     /// Whether it can find the messages in a raw TCP stream.
     pub fn is_framed(&self) -> bool {
-        Side::BOTH.iter().all(|&side| self.framing[side] != Framing::Whole)
+        let is_framed =
+            |it: &Variant| Side::BOTH.iter().all(|&at| it.framing[at] != Framing::Whole);
+        is_framed(&self.base) && self.variants.iter().all(is_framed)
     }
 
-    /// The only type of WebSocket message that is read, if there is one.
+    /// The only type of WebSocket message that a new connection reads, if there is one.
     pub fn format(&self) -> Option<Format> {
-        self.format
+        self.base.format
     }
 
     /// Whether none of this side's messages is text.
@@ -187,7 +221,7 @@ impl Protocol {
 
     /// What ends each message, if anything does.
     pub fn delimiter(&self) -> &[u8] {
-        self.framing.client.trailer()
+        self.base.framing.client.trailer()
     }
 
     /// A route's `match`, in the letter case in which routes are read.
@@ -287,6 +321,20 @@ impl Protocol {
         self.shapes(Side::Server, Kind::Reply).any(|shape| shape.template.is_some())
     }
 
+    fn variant(&self, key: VariantKey) -> &Variant {
+        key.map_or(&self.base, |position| &self.variants[position])
+    }
+
+    /// A side's shapes in one variant, with their positions.
+    fn shapes_in(&self, variant: VariantKey, from: Side) -> impl Iterator<Item = (usize, &Shape)> {
+        let positions = &self.variant(variant).shapes[from];
+        positions.clone().zip(&self.shapes[positions.clone()])
+    }
+
+    fn framing_of(&self, shape: &Shape) -> &Framing {
+        &self.variant(shape.variant).framing[shape.from]
+    }
+
     /// Gives access to the fields of a packet, unless it fits no shape.
     fn view<'a>(&'a self, packet: &'a Packet) -> Option<View<'a>> {
         let parsed = packet.parsed.as_ref()?;
@@ -306,9 +354,15 @@ impl Protocol {
 
     /// Checks a protocol against the description that it was compiled from.
     fn check_description(&self, description: &Description) -> Result<(), DescriptionError> {
-        self.check_templates(description)?;
-        if self.has_requests() && !self.has_replies() {
-            return Err("`messages` has a `request`, but has no `reply` from the server".into());
+        self.check_messages(None, &description.messages, description.error.as_ref())?;
+        for (position, variant) in description.variants.iter().enumerate() {
+            self.check_variant(position, variant).map_err(|it| it.under_variant(position))?;
+        }
+        if let Some(path) = &description.zlib
+            && (path.is_in_body() || self.check_field(path).is_err())
+        {
+            let cause = "expected bits of a header field, as in `flags & 0x10`";
+            return Err(DescriptionError::from(cause).under(["zlib".into()]));
         }
         if let Some(code) = description.retry_code
             && !matches!(code, 1000 | 1001 | 1011..=1013 | 3000..=4999)
@@ -334,6 +388,24 @@ impl Protocol {
         Ok(())
     }
 
+    fn check_variant(
+        &self,
+        position: usize,
+        variant: &VariantDescription,
+    ) -> Result<(), DescriptionError> {
+        for side in Side::BOTH {
+            if !self.shapes(side, Kind::Handshake).any(|shape| shape.variant.is_none()) {
+                return Err("a variant starts after a `handshake` from each side, so the \
+                            description's `messages` need both"
+                    .into());
+            }
+        }
+        for path in variant.when.paths() {
+            self.check_field(path).map_err(|error| error.under(["when".into()]))?;
+        }
+        self.check_messages(Some(position), &variant.messages, variant.error.as_ref())
+    }
+
     /// Checks that a message of some shape can have this field.
     fn check_field(&self, path: &FieldPath) -> Result<(), DescriptionError> {
         if self.shapes.iter().any(|shape| shape.can_have(path, &self.layouts[shape.layout])) {
@@ -342,10 +414,14 @@ impl Protocol {
         Err(path.unknown())
     }
 
-    /// Checks that an error can be written from the template, in at least one shape of reply.
-    fn check_error_template(&self, error: &Template) -> Result<(), DescriptionError> {
+    /// Checks that an error can be written from the template, in at least one of these shapes.
+    fn check_error_template<'a>(
+        &self,
+        error: &Template,
+        replies: impl Iterator<Item = &'a Shape>,
+    ) -> Result<(), DescriptionError> {
         let mut first_fault = None;
-        for reply in self.shapes(Side::Server, Kind::Reply) {
+        for reply in replies {
             match self.check_template(error, reply) {
                 Ok(()) => return Ok(()),
                 Err(fault) => first_fault = first_fault.or(Some(fault)),
@@ -355,22 +431,30 @@ impl Protocol {
             .unwrap_or_else(|| "this protocol has no replies to write an error in".into()))
     }
 
-    fn has_replies(&self) -> bool {
-        self.shapes(Side::Server, Kind::Reply).next().is_some()
-    }
-
-    fn check_templates(&self, description: &Description) -> Result<(), DescriptionError> {
-        // A reply shape whose header lacks a field of the error has no template, so the loop skips it.
-        if let Some(error) = &description.error
-            && self.has_replies()
-        {
-            self.check_error_template(error).map_err(|fault| fault.under(["error".into()]))?;
+    /// Checks the `messages` and the `error` that a variant gives. What it inherits has been checked.
+    fn check_messages(
+        &self,
+        variant: VariantKey,
+        messages: &[MessageDescription],
+        error: Option<&Template>,
+    ) -> Result<(), DescriptionError> {
+        let shapes = |from, kind| self.shapes(from, kind).filter(|it| it.variant == variant);
+        let replies = || shapes(Side::Server, Kind::Reply);
+        if replies().next().is_none() {
+            if shapes(Side::Client, Kind::Request).next().is_some() {
+                return Err("`messages` has a `request`, but has no `reply` from the server".into());
+            }
+        } else if let Some(error) = error {
+            self.check_error_template(error, replies()).map_err(|it| it.under(["error".into()]))?;
         }
-        for shape in &self.shapes {
-            let Some(text) = &shape.template else { continue };
-            let is_own = description.messages[shape.position].template.is_some();
-            let key = if is_own { shape.key("template") } else { vec!["error".into()] };
-            self.check_template(text, shape).map_err(|error| error.under(key))?;
+        for shape in self.shapes.iter().filter(|shape| shape.variant == variant) {
+            let Some(template) = &shape.template else { continue };
+            let key = match messages.get(shape.position) {
+                Some(message) if message.template.is_some() => shape.key("template"),
+                _ if error == Some(template) => vec!["error".into()],
+                _ => continue,
+            };
+            self.check_template(template, shape).map_err(|error| error.under(key))?;
         }
         Ok(())
     }

@@ -525,6 +525,8 @@ impl Session {
                 Unprotected::UnreadFormat
             };
             cx.emit(Action::Unprotected(reason));
+        } else if cx.codec.lacks_route_names(&packet) && cx.rules.matches_only_names() {
+            cx.emit(Action::Unprotected(Unprotected::UnnamedRoute));
         }
         let route = cx.route_of(&packet);
         let incoming = Incoming { packet, route, batch, sequence_number: None };

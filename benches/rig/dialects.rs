@@ -13,7 +13,7 @@ pub struct Dialect {
     pub reply: Wrap,
 }
 
-pub const DIALECTS: [Dialect; 8] = [
+pub const DIALECTS: [Dialect; 11] = [
     Dialect {
         name: "json-rpc",
         preset: "json-rpc",
@@ -60,6 +60,25 @@ pub const DIALECTS: [Dialect; 8] = [
         request: |id, it| binary([b"\x15\xce", &id.to_le_bytes(), b"\xa3buy", it.as_bytes()]),
         reply: |id, it| binary([b"\x16\xce", &id.to_le_bytes(), b"\0", it.as_bytes()]),
     },
+    // Its client compresses a request, but nothing inflates that until a rule asks for a field.
+    Dialect {
+        name: "pitaya",
+        preset: "pitaya",
+        request: |id, it| pomelo([b"\x10", &varint(id), b"\x08shop.buy", it.as_bytes()]),
+        reply: |id, it| pomelo([b"\x04", &varint(id), b"", it.as_bytes()]),
+    },
+    Dialect {
+        name: "tsrpc",
+        preset: "tsrpc",
+        request: |id, it| Message::text(format!(r#"["Buy",{it},{id}]"#)),
+        reply: |id, it| Message::text(format!(r#"["Buy",{{"isSucc":true,"res":{it}}},{id}]"#)),
+    },
+    Dialect {
+        name: "tsrpc-binary",
+        preset: "tsrpc",
+        request: |id, it| binary([b"\x03\x29\0\x2c", &delimited(it), b"\x31", &varint(id)]),
+        reply: |id, it| binary([b"\x03\x28", &delimited(it), b"\x31\0\x35", &varint(id)]),
+    },
 ];
 
 fn binary(parts: [&[u8]; 4]) -> Message {
@@ -86,7 +105,11 @@ fn nakama_protobuf(id: u32, payload: &str) -> Message {
     Message::binary([field(b"\x0a", id.to_string().as_bytes()), field(b"\xc2\x01", &rpc)].concat())
 }
 
-fn varint(mut number: u32) -> Vec<u8> {
+fn delimited(data: &str) -> Vec<u8> {
+    [&varint(data.len() as u32), data.as_bytes()].concat()
+}
+
+pub fn varint(mut number: u32) -> Vec<u8> {
     let mut bytes = Vec::new();
     while number >= 0x80 {
         bytes.push(number as u8 | 0x80);

@@ -16,7 +16,13 @@ pub struct Preset {
 impl Preset {
     /// The output can be pasted under a `[[proxy]]`, in place of its `protocol` key.
     pub fn run(self) -> CliResult {
-        let text = Description::preset_text(&self.name)?.replace("\n[", "\n[proxy.protocol.");
-        Ok(write!(io::stdout(), "[proxy.protocol]\n{text}")?)
+        let mut out = io::stdout().lock();
+        writeln!(out, "[proxy.protocol]")?;
+        for line in Description::preset_text(&self.name)?.lines() {
+            let (brackets, rest) = line.split_at(line.len() - line.trim_start_matches('[').len());
+            let parent = if brackets.is_empty() { "" } else { "proxy.protocol." };
+            writeln!(out, "{brackets}{parent}{rest}")?;
+        }
+        Ok(())
     }
 }

@@ -11,6 +11,8 @@ pub enum Unprotected {
     KeyMissing,
     /// The message is binary where the protocol is described as text, or the reverse.
     UnreadFormat,
+    /// The message's route is a number, and the routes match names that nothing gives.
+    UnnamedRoute,
     /// An HTTP request carries messages that a route for messages would have covered.
     MessagesOverHttp,
     /// The server restores its sessions itself, so `solo_hold` and `reconnect` stand back.
@@ -101,6 +103,11 @@ impl Unprotected {
                 "unread_format",
                 "a client sends binary messages where `protocol` reads text, or the reverse, so no \
                  route applies to them; have the client use the described encoding, such as JSON",
+            ),
+            Self::UnnamedRoute => (
+                "unnamed_route",
+                "a client sends routes as numbers, so no route that matches a name applies to \
+                 them; name the numbers in `protocol`, as in `names = { 0 = \"Buy\" }`",
             ),
             Self::MessagesOverHttp => (
                 "messages_over_http",

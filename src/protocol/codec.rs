@@ -1,7 +1,7 @@
 //! One session's use of a protocol: it turns what each side sends into packets, reads their fields,
 //! and writes the sidecar's own messages.
 
-use std::{hash::Hasher, sync::Arc};
+use std::{borrow::Cow, hash::Hasher, sync::Arc};
 
 use bytes::Bytes;
 
@@ -18,6 +18,7 @@ use super::{
     value::Scalar,
     view::View,
     writer::Writer,
+    zlib,
 };
 use crate::message::{Digest, Failure, Format, Message, Opening, PerSide, Reason, Side};
 
@@ -67,7 +68,8 @@ impl Codec {
     pub fn next(&mut self, from: Side) -> Result<Option<Piece>, Reason> {
         loop {
             let (protocol, input) = (self.parser.protocol(), &mut self.inputs[from]);
-            let Some(message) = input.next_message(&protocol.framing[from], self.message_limit)?
+            let Some(message) =
+                input.next_message(self.parser.framing(from), self.message_limit)?
             else {
                 return Ok(None);
             };
@@ -79,9 +81,9 @@ impl Codec {
                     return Ok(Some(Piece::One(packet)));
                 }
             } else if protocol.batches && json::is_array(&message.bytes) {
-                let protocol = protocol.clone();
-                let trailer = protocol.framing[from].trailer();
-                return batch::split(message, from, trailer, |it| self.receive(from, it)).map(Some);
+                let trailer = self.parser.framing(from).trailer().to_vec();
+                return batch::split(message, from, &trailer, |it| self.receive(from, it))
+                    .map(Some);
             } else {
                 let packet = self.receive(from, message)?;
                 match self.attachment_count(&packet)? {
@@ -100,6 +102,7 @@ impl Codec {
     /// Forgets what a lost connection had half sent.
     pub fn discard(&mut self, from: Side) {
         self.inputs[from] = Input::default();
+        self.parser.await_handshake(from);
     }
 
     /// Reads one whole message, and remembers nothing of it.
@@ -109,20 +112,22 @@ impl Codec {
 
     /// Whether messages in this format are read at all.
     pub fn reads(&self, format: Format) -> bool {
-        self.parser.allows(self.protocol().format, format)
+        self.parser.reads(format)
     }
 
     /// Reads a message that has just arrived, and learns from it.
     fn receive(&mut self, from: Side, message: Message) -> Result<Packet, Reason> {
-        let packet = self.classify(from, message);
+        let packet = self.parser.classify_next(from, message);
         self.heartbeats.observe(from, &packet);
         match (from, packet.kind) {
-            (Side::Client, Kind::Handshake) => Ok(self.drop_unknown_dictionary_version(packet)),
+            (Side::Client, Kind::Handshake) => {
+                self.parser.learn_from_handshake(from, &packet);
+                Ok(self.drop_unknown_dictionary_version(packet))
+            }
             (Side::Server, Kind::Handshake) => {
-                let inflated = self.parser.inflate(&packet, self.message_limit);
-                let handshake = inflated.as_ref().unwrap_or(&packet);
-                self.heartbeats.learn_intervals(self.parser.protocol(), handshake);
-                self.parser.learn_from_handshake(handshake);
+                let handshake = self.inflate(&packet);
+                self.heartbeats.learn_intervals(self.parser.protocol(), &handshake);
+                self.parser.learn_from_handshake(from, &handshake);
                 Ok(packet)
             }
             (Side::Client, Kind::Unknown) if evasion::evades_rules(self.protocol(), &packet) => {
@@ -158,16 +163,27 @@ impl Codec {
 
     /// The value of a field. A null counts as absent.
     pub fn field(&self, packet: &Packet, path: &FieldPath) -> Option<Value> {
-        self.view(packet)?.value(path)
+        self.view(&self.inflate_for(packet, [path]))?.value(path)
     }
 
     pub fn matches(&self, packet: &Packet, condition: &Condition) -> bool {
-        self.view(packet).is_some_and(|view| condition.matches(&view))
+        let packet = self.inflate_for(packet, condition.paths());
+        self.view(&packet).is_some_and(|view| condition.matches(&view))
+    }
+
+    /// Whether the packet's route is a number from its header, and the description names none.
+    #[inline]
+    pub fn lacks_route_names(&self, packet: &Packet) -> bool {
+        let is_numbered = |view: View| view.shape.route.iter().any(|it| view.is_header_number(it));
+        packet.route().first().is_some_and(u8::is_ascii_digit)
+            && !self.protocol().routes.has_names()
+            && self.view(packet).is_some_and(is_numbered)
     }
 
     /// Whether a field that the condition tests has different values in two letter cases.
     pub fn is_ambiguous(&self, packet: &Packet, condition: &Condition) -> bool {
-        self.view(packet).is_some_and(|view| condition.paths().any(|path| view.is_ambiguous(path)))
+        let packet = self.inflate_for(packet, condition.paths());
+        self.view(&packet).is_some_and(|view| condition.paths().any(|path| view.is_ambiguous(path)))
     }
 
     /// Whether a reply is the server's way of saying no.
@@ -222,8 +238,8 @@ impl Codec {
 
     /// A digest of the fields that the client keeps from this handshake of the server's.
     pub fn stable_fields(&self, handshake: &Packet) -> Digest {
-        let inflated = self.parser.inflate(handshake, self.message_limit);
-        let view = self.view(inflated.as_ref().unwrap_or(handshake));
+        let handshake = self.inflate(handshake);
+        let view = self.view(&handshake);
         Digest::of(view.into_iter().flat_map(|view| {
             view.shape.stable.iter().map(move |path| view.raw(path).unwrap_or_default())
         }))
@@ -242,13 +258,27 @@ impl Codec {
     /// [`Codec::content`] for a client that builds its request again. Swift, Lua and Go clients write the
     /// same map in another order each time.
     pub fn canonical_content(&self, request: &Packet, ignored: &[FieldPath]) -> Digest {
-        content::canonical(&self.parser, request, ignored)
+        content::canonical(&self.parser, &self.inflate(request), ignored)
     }
 
     /// [`Codec::content`], where it can differ from the canonical content. Release 0.1.0 stored
     /// its records under it.
     pub fn former_content(&self, request: &Packet) -> Option<Digest> {
-        content::forms_can_differ(self.view(request)?).then(|| self.content(request))
+        let is_compressed = zlib::compressed(self.protocol(), request).is_some();
+        let can_differ = is_compressed || content::forms_can_differ(self.view(request)?);
+        can_differ.then(|| self.content(request))
+    }
+
+    fn inflate<'a>(&self, packet: &'a Packet) -> Cow<'a, Packet> {
+        zlib::inflate(&self.parser, packet, self.message_limit)
+    }
+
+    fn inflate_for<'a, 'p>(
+        &self,
+        packet: &'a Packet,
+        paths: impl IntoIterator<Item = &'p FieldPath>,
+    ) -> Cow<'a, Packet> {
+        zlib::inflate_for(&self.parser, packet, paths, self.message_limit)
     }
 
     fn view<'a>(&'a self, packet: &'a Packet) -> Option<View<'a>> {
@@ -291,13 +321,13 @@ impl Codec {
         path: &FieldPath,
         value: Option<&Scalar>,
     ) -> Option<Packet> {
-        Writer::new(&self.parser).patch(packet, path, value)
+        Writer::new(&self.parser).patch(&self.inflate_for(packet, [path]), path, value)
     }
 
     /// Makes a batch of these packets.
     pub fn join(&self, members: &[Packet]) -> Message {
         let from = members.iter().find_map(|member| self.shape(member)).map(|shape| shape.from);
-        batch::join(members, self.protocol().framing[from.unwrap_or(Side::Server)].trailer())
+        batch::join(members, self.parser.framing(from.unwrap_or(Side::Server)).trailer())
     }
 
     /// How a side shows that it is alive, or `None` if it sends no heartbeats.

@@ -28,11 +28,18 @@ pub fn canonical(parser: &Parser, request: &Packet, ignored: &[FieldPath]) -> Di
     digest(parser, request, parser.protocol().view(request).is_some_and(is_sortable), ignored)
 }
 
-/// Hashes the route, and the bytes of the body around its ids. The header is left out, since the
-/// length in it grows with the id.
+/// Hashes the route, any payload in the header, and the bytes of the body around its ids. The rest
+/// of the header is left out, since the length in it grows with the id.
 pub fn hash(view: Option<View>, request: &Packet, hasher: &mut impl Hasher) {
     hasher.write(request.route());
     let Some(view) = view else { return };
+    for (field, span) in view.layout.header.0.iter().zip(view.spans.fields) {
+        let bytes = &view.message[span.range()];
+        let is_this = |path| view.raw(path).is_some_and(|id| std::ptr::eq(id, bytes));
+        if field.encoding.is_payload() && !ids(view).any(is_this) {
+            hasher.write(bytes);
+        }
+    }
     let (mut rest, mut ids) = (view.body(), in_body(view, ids(view)));
     ids.sort_unstable_by_key(|id| id.as_ptr());
     for id in ids {
@@ -84,7 +91,7 @@ fn sorted(protocol: &Protocol, packet: &Packet, ignored: &[FieldPath]) -> Option
     message.extend(&view.message[..body.start]);
     write_canonical(view.layout.body, view.body(), &left_out, &mut message);
     message.extend(&view.message[body.end..]);
-    protocol.framing[view.shape.from].frame(message)
+    protocol.framing_of(view.shape).frame(message)
 }
 
 fn ids<'a>(view: View<'a>) -> impl Iterator<Item = &'a FieldPath> {

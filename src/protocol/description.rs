@@ -18,7 +18,18 @@ macro_rules! presets {
     };
 }
 
-presets!("opaque", "json-rpc", "socket.io", "pomelo", "nakama", "signalr", "phoenix", "colyseus");
+presets!(
+    "opaque",
+    "json-rpc",
+    "socket.io",
+    "pomelo",
+    "pitaya",
+    "nakama",
+    "signalr",
+    "phoenix",
+    "colyseus",
+    "tsrpc"
+);
 
 /// How a game's messages are cut, read and written.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -37,6 +48,8 @@ pub struct Description {
     pub(super) format: Option<MessageFormat>,
     /// The encoding of what follows the header.
     pub(super) body: Option<Body>,
+    /// The header bits that mark a body as compressed with zlib, such as "flags & 0x10".
+    pub(super) zlib: Option<FieldPath>,
     /// The field that ties a reply to its request.
     pub(super) id: Option<FieldPath>,
     /// The field that names what is asked, or several, which are joined with dots.
@@ -52,11 +65,15 @@ pub struct Description {
     /// The sidecar's error reply.
     pub(super) error: Option<Template>,
     /// The replies by which the server declines a request: those that meet any of these conditions.
+    /// In enforce mode, the reply to a request with no rule is tested only up to 8 KiB.
     pub(super) declined: Vec<Condition>,
     /// Those of them that are failures, after which the request may have run all the same.
     pub(super) inconclusive: Vec<Condition>,
     /// The shapes of messages. The first that fits wins.
     pub(super) messages: Vec<MessageDescription>,
+    /// Other encodings that a handshake can choose. The first that fits wins.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) variants: Vec<VariantDescription>,
     /// Whether a JSON array is a batch of messages.
     pub(super) batches: Option<bool>,
     /// Whether the server takes a route in any letter case.
@@ -81,6 +98,26 @@ pub struct Description {
     pub(super) engine_io: Option<bool>,
 }
 
+/// How a connection talks after its handshake. What it leaves out comes from the description.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub(super) struct VariantDescription {
+    /// The side whose handshake chooses it.
+    pub from: Sender,
+    /// What that handshake must meet.
+    pub when: Condition,
+    /// Replaces the description's `header`, `server_header` and `delimiter`.
+    pub header: Option<Header>,
+    pub body: Option<Body>,
+    pub id: Option<FieldPath>,
+    pub route: Option<Paths>,
+    pub error: Option<Template>,
+    /// Replaces the description's `messages`.
+    #[serde(default)]
+    pub messages: Vec<MessageDescription>,
+}
+
 /// One shape of message. What it leaves out comes from the description.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
@@ -92,8 +129,6 @@ pub(super) struct MessageDescription {
     /// What follows the description's header.
     pub header: Option<Header>,
     pub when: Option<Condition>,
-    /// The shape applies only on a connection whose server's handshake met this condition.
-    pub handshake: Option<Condition>,
     pub format: Option<MessageFormat>,
     pub body: Option<Body>,
     pub id: Option<FieldPath>,
@@ -160,10 +195,14 @@ impl Description {
     /// Fills in from the preset what this description leaves out. Its own messages go first.
     pub(super) fn merged_with_preset(self) -> Result<Self, DescriptionError> {
         let Some(name) = &self.preset else { return Ok(self) };
-        let mut base = Self::parse_preset(Self::preset_text(name)?).expect("presets are tested");
+        let base = Self::parse_preset(Self::preset_text(name)?).expect("presets are tested");
+        let mut base = base.merged_with_preset()?;
         if self.error.is_some() {
-            // These exist only to give some servers another error, and would override this one.
-            base.messages.retain(|message| message.handshake.is_none());
+            // A variant keeps its own error only if this one is written for another encoding.
+            let body = self.body.or(base.body);
+            for variant in base.variants.iter_mut().filter(|it| it.body.or(body) == body) {
+                variant.error = None;
+            }
         }
         Ok(Self {
             preset: None,
@@ -172,6 +211,7 @@ impl Description {
             delimiter: self.delimiter.or(base.delimiter),
             format: self.format.or(base.format),
             body: self.body.or(base.body),
+            zlib: self.zlib.or(base.zlib),
             id: self.id.or(base.id),
             route: self.route.or(base.route),
             fields: base.fields.into_iter().chain(self.fields).collect(),
@@ -182,6 +222,7 @@ impl Description {
             declined: self.declined.into_iter().chain(base.declined).collect(),
             inconclusive: self.inconclusive.into_iter().chain(base.inconclusive).collect(),
             messages: self.messages.into_iter().chain(base.messages).collect(),
+            variants: self.variants.into_iter().chain(base.variants).collect(),
             batches: self.batches.or(base.batches),
             ignore_case: self.ignore_case.or(base.ignore_case),
             ignore_key_case: self.ignore_key_case.or(base.ignore_key_case),
@@ -201,6 +242,25 @@ impl Description {
     fn parse_preset(text: &str) -> Option<Self> {
         let json = serde_json::to_vec(&text.parse::<toml::Table>().ok()?).ok()?;
         serde_json::from_slice(&json).ok()
+    }
+
+    /// The description of a connection that has chosen this variant. Since the handshake has named
+    /// the encoding, the type of a WebSocket message no longer matters.
+    pub(super) fn with_variant(&self, variant: &VariantDescription) -> Self {
+        let (mut description, variant) = (Self { format: None, ..self.clone() }, variant.clone());
+        if variant.header.is_some() {
+            description.header = variant.header;
+            description.server_header = None;
+            description.delimiter = None;
+        }
+        if !variant.messages.is_empty() {
+            description.messages = variant.messages;
+        }
+        description.body = variant.body.or(description.body);
+        description.id = variant.id.or(description.id);
+        description.route = variant.route.or(description.route);
+        description.error = variant.error.or(description.error);
+        description
     }
 
     /// Keys that are not set are left out, so that an older edge meets only the new keys in use.
@@ -242,10 +302,15 @@ impl MessageDescription {
             Kind::Push => Some(Sender::Server),
             _ => None,
         };
-        match self.from.or(implied) {
-            Some(Sender::Client) => side == Side::Client,
-            Some(Sender::Server) => side == Side::Server,
-            None => true,
+        self.from.or(implied).is_none_or(|sender| side == sender.into())
+    }
+}
+
+impl From<Sender> for Side {
+    fn from(sender: Sender) -> Self {
+        match sender {
+            Sender::Client => Side::Client,
+            Sender::Server => Side::Server,
         }
     }
 }

@@ -13,6 +13,10 @@ impl DescriptionError {
     pub(super) fn under(self, key: impl IntoIterator<Item = String>) -> Self {
         Self { key: key.into_iter().chain(self.key).collect(), cause: self.cause }
     }
+
+    pub(super) fn under_variant(self, position: usize) -> Self {
+        self.under(["variants".into(), position.to_string()])
+    }
 }
 
 impl From<String> for DescriptionError {

@@ -13,6 +13,8 @@ pub use self::{
 };
 use super::{DescriptionError, path::is_name};
 
+const MAX_BYTES_AFTER_REST: usize = 256;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[cfg_attr(feature = "server", derive(schemars::JsonSchema))]
 #[serde(try_from = "String")]
@@ -32,6 +34,17 @@ impl Header {
     pub fn position(&self, name: &str) -> Option<usize> {
         self.0.iter().position(|field| field.name == name)
     }
+}
+
+/// The width of a `rest` field at the start of `bytes`, if the fields `after` it end the message.
+/// They are looked for from the end, so the time does not grow with the message.
+pub fn measure_rest(after: &[HeaderField], bytes: &[u8]) -> Option<usize> {
+    let ends_message = |&start: &usize| {
+        let skip =
+            |at: usize, field: &HeaderField| Some(at + field.encoding.measure(&bytes[at..])?);
+        after.iter().try_fold(start, skip) == Some(bytes.len())
+    };
+    (bytes.len().saturating_sub(MAX_BYTES_AFTER_REST)..=bytes.len()).rev().find(ends_message)
 }
 
 impl TryFrom<String> for Header {
@@ -93,7 +106,7 @@ impl HeaderField {
         let encoding = Encoding::parse(&encoding.to_ascii_lowercase()).ok_or_else(|| {
             format!(
                 "`{word}` has an unknown type: expected u8, u16, u24, u32, u64 or i8 to i64 (add \
-                 `le` for little-endian), varint, digits, text8, text16 or bytesN"
+                 `le` for little-endian), varint, digits, text8, text16, varbytes, bytesN or rest"
             )
         })?;
         Ok(Self { name: name.into(), encoding, adjustment: adjustment.into() })

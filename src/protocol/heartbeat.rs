@@ -1,6 +1,6 @@
 //! Writes heartbeats and their answers for a side that is away, so that they look like its own.
 //!
-//! A client may use an encoding that the description does not cover, such as SignalR's MessagePack.
+//! A client may use an encoding that the description does not cover, such as a hub protocol of its own.
 //! A heartbeat in the described encoding would make its server hang up, so none is written then.
 
 use std::time::Duration;
@@ -145,6 +145,9 @@ fn choose_shape(
     likely: Option<Format>,
 ) -> Option<(usize, &Shape)> {
     let is_likely = |shape: &Shape| likely.is_none_or(|format| parser.allows(shape.format, format));
-    let preferred = parser.shapes(from, kind).find(|(_, shape)| is_likely(shape));
-    preferred.or_else(|| parser.shapes(from, kind).next())
+    let shapes = || {
+        let shapes = parser.protocol().shapes_in(parser.chosen(), from);
+        shapes.filter(|(_, shape)| shape.kind == kind)
+    };
+    shapes().find(|(_, shape)| is_likely(shape)).or_else(|| shapes().next())
 }

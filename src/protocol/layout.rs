@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{
     body::{Body, Key},
-    header::{Encoding, Header},
+    header::{Encoding, Header, measure_rest},
     path::Segment,
 };
 
@@ -68,8 +68,11 @@ impl Layout {
         *spans = Spans::default();
         let (in_header, in_body) = spans.fields.split_at_mut(self.header.0.len());
         let mut at = 0;
-        for (field, span) in self.header.0.iter().zip(in_header) {
-            let width = field.encoding.measure(&message[at..end])?;
+        for (position, (field, span)) in self.header.0.iter().zip(in_header).enumerate() {
+            let width = match &field.encoding {
+                Encoding::Rest => measure_rest(&self.header.0[position + 1..], &message[at..end])?,
+                encoding => encoding.measure(&message[at..end])?,
+            };
             *span = Span::new(at, 0..width);
             at += width;
         }

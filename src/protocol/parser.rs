@@ -1,35 +1,39 @@
 //! Finds the first shape that fits a message, and with it the kind, route and id. The result depends
-//! on the connection as well as the protocol, since a handshake can name routes and enable shapes.
+//! on the connection as well as the protocol, since a handshake can name routes and choose a variant.
 
 use std::sync::Arc;
 
 use super::{
-    FieldPath, Id, Kind, Packet, Protocol,
-    body::splice,
+    Condition, FieldPath, Id, Kind, Packet, Protocol,
     dictionary::{self, Dictionary},
+    framer::Framing,
     packet::Parsed,
-    shape::Shape,
     value::{Scalar, ShortBytes},
+    variant::VariantKey,
     view::View,
 };
-use crate::{
-    compression::{Wrapper, inflate_whole},
-    message::{Format, Message, Opening, Side},
-};
+use crate::message::{Format, Message, Opening, PerSide, Side};
 
 #[derive(Debug)]
 pub struct Parser {
     protocol: Arc<Protocol>,
     is_websocket: bool,
     dictionary: Option<Arc<Dictionary>>,
-    /// The positions of the shapes whose `handshake` condition the server's handshake has met.
-    enabled: Vec<usize>,
+    chosen: VariantKey,
+    /// A side talks in the chosen variant only once it has sent its own handshake.
+    has_sent_handshake: PerSide<bool>,
 }
 
 impl Parser {
     pub fn new(protocol: Arc<Protocol>, opening: &Opening) -> Self {
         let is_websocket = matches!(opening, Opening::WebSocket(_));
-        Self { protocol, is_websocket, dictionary: None, enabled: Vec::new() }
+        Self {
+            protocol,
+            is_websocket,
+            dictionary: None,
+            chosen: None,
+            has_sent_handshake: PerSide::default(),
+        }
     }
 
     pub fn protocol(&self) -> &Arc<Protocol> {
@@ -45,18 +49,41 @@ impl Parser {
         !self.is_websocket || wanted.is_none_or(|wanted| wanted == format)
     }
 
-    /// The shapes of one kind that apply to a side of this connection, with their positions.
-    pub fn shapes(&self, from: Side, kind: Kind) -> impl Iterator<Item = (usize, &Shape)> {
-        self.protocol.shapes.iter().enumerate().filter(move |&(position, shape)| {
-            shape.from == from && shape.kind == kind && self.is_enabled(position, shape)
-        })
+    /// Whether messages in this format are read at all.
+    pub fn reads(&self, format: Format) -> bool {
+        self.allows(self.protocol.variant(self.chosen).format, format)
     }
 
-    fn is_enabled(&self, position: usize, shape: &Shape) -> bool {
-        shape.handshake.is_none() || self.enabled.contains(&position)
+    /// How the next message from this side is cut.
+    pub fn framing(&self, from: Side) -> &Framing {
+        &self.protocol.variant(self.next_variant(from)).framing[from]
     }
 
+    /// The variant that the connection's handshake has chosen.
+    pub fn chosen(&self) -> VariantKey {
+        self.chosen
+    }
+
+    /// The variant of the next message from this side.
+    fn next_variant(&self, from: Side) -> VariantKey {
+        self.chosen.filter(|_| self.has_sent_handshake[from])
+    }
+
+    /// Reads the message that comes next in a side's stream.
+    pub fn classify_next(&self, from: Side, message: Message) -> Packet {
+        self.classify_in(self.next_variant(from), from, message)
+    }
+
+    /// Reads a message that was kept, and so may be from before the handshake or after it.
     pub fn classify(&self, from: Side, message: Message) -> Packet {
+        let packet = self.classify_in(self.chosen, from, message);
+        if packet.has_shape() || self.chosen.is_none() {
+            return packet;
+        }
+        self.classify_in(None, from, packet.message)
+    }
+
+    fn classify_in(&self, variant: VariantKey, from: Side, message: Message) -> Packet {
         let protocol = &*self.protocol;
         if protocol.shapes.is_empty() {
             return Packet::unknown(message);
@@ -64,11 +91,9 @@ impl Parser {
         let mut parsed = Box::<Parsed>::default();
         let mut last_layout = None;
         let mut fits_layout = false;
-        for (position, shape) in protocol.shapes.iter().enumerate() {
-            if shape.from != from
-                || !self.allows(shape.format, message.format)
-                || !self.is_enabled(position, shape)
-            {
+        for (position, shape) in protocol.shapes_in(variant, from) {
+            // The answer to the handshake that chose a variant may come in either format.
+            if variant == self.chosen && !self.allows(shape.format, message.format) {
                 continue;
             }
             let layout = &protocol.layouts[shape.layout];
@@ -138,29 +163,25 @@ impl Parser {
         Ok(())
     }
 
-    /// Notes the routes that the server's handshake names, and the shapes that it enables.
-    pub fn learn_from_handshake(&mut self, handshake: &Packet) {
+    /// Notes the variant that a handshake chooses, and the routes that the server's names.
+    pub fn learn_from_handshake(&mut self, from: Side, handshake: &Packet) {
         let Some(view) = self.protocol.view(handshake) else { return };
-        if let Some(last) = &self.protocol.dictionary
+        if !std::mem::replace(&mut self.has_sent_handshake[from], true) {
+            let is_chosen = |(by, when): &(Side, Condition)| *by == from && when.matches(&view);
+            let mut variants = self.protocol.variants.iter();
+            let found = variants.position(|it| it.chosen_by.as_ref().is_some_and(is_chosen));
+            self.chosen = found.or(self.chosen);
+        }
+        if from == Side::Server
+            && let Some(last) = &self.protocol.dictionary
             && let Some(source) = view.raw(&dictionary::source_path())
         {
             self.dictionary = last.update(view.value(&dictionary::version_path()), source);
         }
-        for (position, shape) in self.protocol.shapes.iter().enumerate() {
-            if shape.handshake.as_ref().is_some_and(|condition| condition.matches(&view))
-                && !self.enabled.contains(&position)
-            {
-                self.enabled.push(position);
-            }
-        }
     }
 
-    /// Makes a copy to read from, if the handshake is compressed as Pitaya's may be.
-    pub fn inflate(&self, handshake: &Packet, limit: usize) -> Option<Packet> {
-        self.protocol.dictionary.as_ref()?;
-        let view = self.protocol.view(handshake)?;
-        let body = inflate_whole(Wrapper::Zlib, view.body(), limit)?;
-        let bytes = splice(view.message, view.spans.body.range(), &body);
-        self.read_as(handshake.parsed.as_ref()?.shape, Message::binary(bytes))
+    /// The connection that takes a lost one's place starts with a handshake again.
+    pub fn await_handshake(&mut self, from: Side) {
+        self.has_sent_handshake[from] = false;
     }
 }

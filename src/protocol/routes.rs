@@ -58,6 +58,10 @@ impl Routes {
         }
     }
 
+    pub fn has_names(&self) -> bool {
+        !self.names.is_empty()
+    }
+
     pub fn pattern(&self, text: &str) -> String {
         fold(self.ignore_case, text)
     }

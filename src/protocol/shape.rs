@@ -4,14 +4,17 @@ use super::{
     Condition, Description, DescriptionError, FieldPath, Kind, Template,
     body::Body,
     description::{Interval, MessageDescription},
+    header::Encoding,
     layout::Layout,
     path::{Location, Segment, number},
+    variant::VariantKey,
 };
 use crate::message::{Format, Side};
 
 #[derive(Debug, PartialEq)]
 pub struct Shape {
-    /// The index of this shape in the description's `messages`.
+    pub variant: VariantKey,
+    /// The index of this shape in its variant's `messages`.
     pub position: usize,
     pub kind: Kind,
     pub from: Side,
@@ -19,8 +22,6 @@ pub struct Shape {
     /// The index of its layout in the protocol's layouts.
     pub layout: usize,
     pub when: Condition,
-    /// What the server's handshake must have met for this shape to apply.
-    pub handshake: Option<Condition>,
     pub id: Option<FieldPath>,
     pub scope: Option<FieldPath>,
     pub route: Vec<FieldPath>,
@@ -41,6 +42,7 @@ pub struct Shape {
 impl Shape {
     pub fn new(
         description: &Description,
+        variant: VariantKey,
         position: usize,
         from: Side,
         layouts: &mut Vec<Layout>,
@@ -61,13 +63,13 @@ impl Shape {
             _ => None,
         };
         let mut shape = Self {
+            variant,
             position,
             kind: message.kind,
             from,
             format: message.format.or(description.format).map(Format::from),
             layout: position_of_layout,
             when: message.when.clone().unwrap_or_default(),
-            handshake: message.handshake.clone(),
             id: field("id"),
             scope: field("scope"),
             route: route.map_or(field("route").into_iter().collect(), |paths| paths.0.clone()),
@@ -167,6 +169,9 @@ impl Shape {
                 return fault(key, &format!("only a {} takes `{key}`", kind.label()));
             }
         }
+        if layout.header.0.iter().filter(|field| field.encoding == Encoding::Rest).count() > 1 {
+            return fault("header", "a header has at most one `rest`");
+        }
         if !layout.fits_spans() {
             return fault("kind", "at most 16 header fields and top-level keys can be read");
         }
@@ -211,9 +216,11 @@ fn find_or_add_layout(
         Location::Body(path) => path.first().cloned(),
         Location::Named(_) | Location::KeyName => None,
     });
-    let same = |old: &Layout| old.header == header && old.body == body && old.id_key == id_key;
+    let trailer = description.delimiter.as_ref().map_or(0, String::len);
+    let same = |old: &Layout| {
+        old.header == header && old.body == body && old.trailer == trailer && old.id_key == id_key
+    };
     layouts.iter().position(same).unwrap_or_else(|| {
-        let trailer = description.delimiter.as_ref().map_or(0, String::len);
         let mut named_numbers: Vec<_> =
             description.names.keys().filter_map(|key| number(key)).collect();
         named_numbers.sort_unstable();

@@ -74,6 +74,10 @@ impl Template {
         self.header.iter().all(|(name, _)| layout.header.position(name).is_some())
     }
 
+    pub(super) fn has_body(&self) -> bool {
+        !self.body.0.is_empty()
+    }
+
     pub(super) fn is_list(&self) -> bool {
         self.body.fill(true, &|_| Value::Null).starts_with(b"[")
     }
@@ -161,7 +165,9 @@ impl Text {
             in_quotes ^= next == '"' && !escaped;
             escaped = next == '\\' && !escaped;
         }
-        parts.push(Part::Literal(literal));
+        if !literal.is_empty() {
+            parts.push(Part::Literal(literal));
+        }
         Self(parts)
     }
 

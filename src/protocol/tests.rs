@@ -2,7 +2,10 @@
 
 mod json_rpc;
 mod language;
+mod pitaya;
 mod presets;
+mod signalr;
+mod tsrpc;
 
 use std::{sync::Arc, time::Duration};
 
@@ -84,6 +87,22 @@ fn timeout(codec: &Codec, request: &Packet, template: Option<&Template>) -> Pack
     let error =
         codec.error(&codec.address(request), Failure::unknown(Cause::Timeout), template, &[]);
     error.unwrap_or_else(|| panic!("no error for {:?}", request.message))
+}
+
+/// Reads each line of `from | message | summary`, where `>` is the client.
+fn assert_reads(codec: &mut Codec, parse: fn(&str) -> Message, table: &str) {
+    for line in table.trim().lines() {
+        let [from, message, expected] = line.split(" | ").map(str::trim).collect::<Vec<_>>()[..]
+        else {
+            panic!("bad line {line}");
+        };
+        let from = if from == ">" { Side::Client } else { Side::Server };
+        assert_eq!(summary(&read(codec, from, parse(message))), expected, "{line}");
+    }
+}
+
+fn pomelo(kind: u8, body: &[u8]) -> Message {
+    Message::binary([&[kind], &(body.len() as u32).to_be_bytes()[1..], body].concat())
 }
 
 #[test]

@@ -4,6 +4,7 @@ use super::{
     FieldPath,
     body::{Body, splice},
     condition::Fields,
+    header::Encoding,
     layout::{Layout, Spans},
     path::Location,
     shape::Shape,
@@ -71,6 +72,13 @@ impl<'a> View<'a> {
     pub fn is_ambiguous(&self, path: &FieldPath) -> bool {
         let Location::Body(path) = self.shape.resolve(path).0 else { return false };
         self.layout.body.is_ambiguous(self.body(), path)
+    }
+
+    /// Whether the field is a binary number in the header.
+    pub fn is_header_number(&self, path: &FieldPath) -> bool {
+        let Location::Named(name) = self.shape.resolve(path).0 else { return false };
+        let mut fields = self.layout.header.0.iter();
+        fields.any(|field| field.name == *name && matches!(field.encoding, Encoding::Integer(_)))
     }
 
     pub fn body(&self) -> &'a [u8] {

@@ -2,9 +2,15 @@
 //! splice, so the rest of the message keeps its bytes.
 
 use super::{
-    Address, FieldPath, Kind, Packet, Protocol, Template, Value, body::json, header::Encoding,
-    parser::Parser, path::Location, shape::Shape, template::Values, value::Scalar,
-    view::merge_bits,
+    Address, FieldPath, Kind, Packet, Protocol, Template, Value,
+    body::{Body, json},
+    header::Encoding,
+    parser::Parser,
+    path::Location,
+    shape::Shape,
+    template::Values,
+    value::Scalar,
+    view::{View, merge_bits},
 };
 use crate::message::{Failure, Format, Message};
 
@@ -30,7 +36,7 @@ impl<'a> Writer<'a> {
         value: Option<&Scalar>,
     ) -> Option<Packet> {
         let view = self.protocol.view(packet)?;
-        let bytes = self.protocol.framing[view.shape.from].frame(view.patch(path, value)?)?;
+        let bytes = self.protocol.framing_of(view.shape).frame(view.patch(path, value)?)?;
         let message = packet.message.with_bytes(bytes);
         let patched = self.parser.read_as(packet.parsed.as_ref()?.shape, message)?;
         Some(Packet { attachments: packet.attachments.clone(), ..patched })
@@ -87,25 +93,52 @@ impl<'a> Writer<'a> {
         let reason = ("reason", Value::Text(failure.cause.label().into()));
         let outcome = ("outcome", Value::Text(failure.outcome.label().into()));
         let details = [&[reason, outcome], extra].concat();
-        let from = self.protocol.shapes.get(to.shape?)?.from.other();
+        let request = self.protocol.shapes.get(to.shape?)?;
         let replies = || {
-            let replies = self.parser.shapes(from, Kind::Reply);
+            let replies = self.replies_to(request);
             replies.filter(|(_, shape)| self.parser.allows(shape.format, to.format))
         };
         // The shape of the protocol's own error is preferred, since it has the header's values.
         let preferred = replies().find(|(_, shape)| shape.template.is_some());
-        if let Some(template) = template {
+        if let Some(template) = template
+            && !self.is_for_other_format(template, request, to.format)
+        {
             let fits = |(_, shape): &(usize, &Shape)| {
                 template.fits_header(&self.protocol.layouts[shape.layout])
             };
             if let Some((position, _)) = preferred.into_iter().chain(replies()).find(fits)
                 && let Some(error) = self.answer(position, template, to, to.format, &details)
+                && self.suits_variant(&error)
             {
                 return Some(error);
             }
         }
         let (position, shape) = preferred?;
         self.answer(position, shape.template.as_ref()?, to, to.format, &details)
+    }
+
+    fn replies_to(self, request: &Shape) -> impl Iterator<Item = (usize, &'a Shape)> {
+        let shapes = self.protocol.shapes_in(request.variant, request.from.other());
+        shapes.filter(|(_, shape)| shape.kind == Kind::Reply)
+    }
+
+    /// A route has one template for all its connections. Where only the replies in the other format
+    /// have a body, as in TSRPC, a template that has one was written for those.
+    fn is_for_other_format(self, template: &Template, request: &Shape, format: Format) -> bool {
+        let with_body = || {
+            let replies = self.replies_to(request).map(|(_, shape)| shape);
+            replies.filter(|shape| self.protocol.layouts[shape.layout].body != Body::Bytes)
+        };
+        template.has_body()
+            && with_body().next().is_some()
+            && !with_body().any(|shape| self.parser.allows(shape.format, format))
+    }
+
+    /// A template that was written for another variant gives an error that is no reply in this one,
+    /// and the client would hang up on it.
+    fn suits_variant(self, error: &Packet) -> bool {
+        let suits = |view: View| view.shape.variant.is_none() || view.shape.when.matches(&view);
+        self.protocol.view(error).is_some_and(suits)
     }
 
     /// Writes the answer to a request or a heartbeat, in the shape at `position`.
@@ -139,7 +172,7 @@ impl<'a> Writer<'a> {
     ) -> Option<Packet> {
         let shape = &self.protocol.shapes[position];
         let layout = &self.protocol.layouts[shape.layout];
-        let framing = &self.protocol.framing[shape.from];
+        let framing = self.protocol.framing_of(shape);
         let mut bytes = Vec::new();
         for field in &layout.header.0 {
             let mut templates = std::iter::once(template).chain(&shape.template);

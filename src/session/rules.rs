@@ -233,6 +233,13 @@ impl Rules {
         has_limits || has_envelopes || self.solo_hold || self.reconnect
     }
 
+    /// Whether the routes were written for names, so that they miss a message whose route is a number.
+    pub fn matches_only_names(&self) -> bool {
+        let patterns = || self.routes.iter().map(|(pattern, _)| pattern.as_bytes());
+        !patterns().any(|pattern| pattern.first().is_some_and(u8::is_ascii_digit))
+            && patterns().any(|pattern| pattern.iter().any(u8::is_ascii_alphabetic))
+    }
+
     /// Rules that leave all traffic as it is.
     pub fn pass_through(&self) -> Self {
         let opaque = Self::new(Arc::new(self.protocol.to_opaque()));

@@ -4,6 +4,7 @@
 #[path = "../e2e/support.rs"]
 mod support;
 
+mod aspnet;
 mod boardgame_io;
 mod colyseus;
 mod deflate;
@@ -15,6 +16,7 @@ mod pinus;
 mod presets;
 mod reconnect;
 mod record;
+mod sizes;
 mod socket_io;
 mod solo_hold;
 mod transcripts;

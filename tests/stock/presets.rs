@@ -1,6 +1,6 @@
 //! The same proof for every preset.
 
-use crate::{game::*, socket_io, support::*};
+use crate::{game::*, sizes, socket_io, support::*};
 
 const ROUTES: &str = r#"
     [[proxy.route]]
@@ -43,6 +43,10 @@ prove! {
     nakama_json: "nakama", "protocol = 'nakama'", {};
     nakama_protobuf: "nakama", "protocol = 'nakama'", { "protobuf": true };
     signalr: "signalr", "protocol = 'signalr'", {};
+    signalr_messagepack: "signalr", "protocol = 'signalr'", { "messagepack": true };
+    pitaya: "pitaya", "protocol = 'pitaya'", { "serializer": "protobuf" };
+    tsrpc_binary: "tsrpc", sizes::TSRPC, {};
+    tsrpc_json: "tsrpc", "protocol = 'tsrpc'", { "json": true };
     phoenix: "phoenix", "protocol = 'phoenix'", {};
     colyseus: "colyseus", "protocol = 'colyseus'", {};
 }
@@ -69,7 +73,7 @@ async fn calls_errors_and_duplicates(name: &str, protocol: &str, options: Value)
 }
 
 /// A second game with no sidecar goes through the same outage, which lasts until that one gives up.
-async fn an_outage_goes_unnoticed(name: &str, protocol: &str, options: Value) {
+pub async fn an_outage_goes_unnoticed(name: &str, protocol: &str, options: Value) {
     let (mut paired, mut direct) = tokio::join!(Game::start(name), Game::start(name));
     let rig = paired.rig(Mode::Quic, protocol).await;
     let direct_network = Relay::start(direct.server).await.unwrap();

@@ -77,6 +77,17 @@ async fn pinus() {
 }
 
 #[tokio::test]
+async fn pitaya() {
+    let options = json!({ "serializer": "protobuf" });
+    the_client_never_notices("pitaya", &format!("protocol = 'pitaya'\n{SKIP_ALL}"), options).await;
+}
+
+#[tokio::test]
+async fn tsrpc() {
+    the_client_never_notices("tsrpc", &format!("protocol = 'tsrpc'\n{SKIP_ALL}"), json!({})).await;
+}
+
+#[tokio::test]
 async fn nakama() {
     the_client_never_notices("nakama", &format!("protocol = 'nakama'\n{SKIP_ALL}"), json!({}))
         .await;

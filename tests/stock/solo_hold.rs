@@ -5,13 +5,16 @@ use crate::{game::*, socket_io, support::*};
 /// Longer than any of these servers waits for a heartbeat.
 const OUTAGE_MS: u64 = 5000;
 
-/// `options` carry the token. The clients of Pinus and Nakama do not reconnect, so their games would
-/// make new ones.
+/// `options` carry the token. Where the client does not reconnect, its game would make a new one.
 async fn the_server_never_notices(name: &str, rules: &str, options: Value) {
     let mut game = Game::start(name).await;
     let rig = game.rig(Mode::Solo, &format!("solo_hold = true\n{rules}")).await;
     game.connect(rig.address(), options.clone()).await;
     assert_eq!(game.call("buy").await, purchases(1));
+    if name == "tsrpc" {
+        // The sidecar learns this heartbeat's interval only by watching it.
+        pause(OUTAGE_MS).await;
+    }
 
     rig.network.stall();
     rig.network.cut();
@@ -20,7 +23,7 @@ async fn the_server_never_notices(name: &str, rules: &str, options: Value) {
     game.push(1).await;
     game.push(2).await;
     rig.network.resume();
-    if ["pinus", "nakama"].contains(&name) {
+    if ["pinus", "pitaya", "tsrpc", "nakama"].contains(&name) {
         game.connect(rig.address(), options).await;
     }
     assert_eq!([game.next_push().await, game.next_push().await], [1, 2]);
@@ -49,6 +52,19 @@ async fn json_rpc() {
 async fn pinus() {
     let rules = "protocol = 'pomelo'\nplayer = { field = '/user/token' }";
     the_server_never_notices("pinus", rules, json!({ "token": "ann-secret" })).await;
+}
+
+#[tokio::test]
+async fn pitaya() {
+    let rules = "protocol = 'pitaya'\nplayer = { field = '/user/token' }";
+    let options = json!({ "token": "ann-secret", "serializer": "protobuf" });
+    the_server_never_notices("pitaya", rules, options).await;
+}
+
+#[tokio::test]
+async fn tsrpc() {
+    let rules = "protocol = 'tsrpc'\nplayer = { query = 'token' }";
+    the_server_never_notices("tsrpc", rules, json!({})).await;
 }
 
 #[tokio::test]

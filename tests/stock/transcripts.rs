@@ -16,6 +16,11 @@ const GAMES: &[(&str, &str, &str)] = &[
     ("pinus", "protocol = 'pomelo'", "{}"),
     ("nakama", "protocol = 'nakama'", "{}"),
     ("nakama", "protocol = 'nakama'", r#"{ "protobuf": true }"#),
+    ("pitaya", "protocol = 'pitaya'", "{}"),
+    ("signalr", "protocol = 'signalr'", "{}"),
+    ("signalr", "protocol = 'signalr'", r#"{ "messagepack": true }"#),
+    ("tsrpc", "protocol = 'tsrpc'", "{}"),
+    ("tsrpc", "protocol = 'tsrpc'", r#"{ "json": true }"#),
     ("phoenix", "protocol = 'phoenix'", "{}"),
     ("colyseus", "protocol = 'colyseus'", "{}"),
     ("colyseus-0.16", "protocol = 'colyseus'", "{}"),
@@ -51,7 +56,7 @@ async fn every_game_plays_as_it_does_directly() {
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
-async fn compare(name: &str, protocol: &str, options: Value) {
+pub async fn compare(name: &str, protocol: &str, options: Value) {
     let (direct, solo, paired) = tokio::join!(
         play(name, protocol, &options, None),
         play(name, protocol, &options, Some(Mode::Solo)),

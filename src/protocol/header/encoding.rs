@@ -10,9 +10,11 @@ pub enum Encoding {
     Integer(Integer),
     /// Decimal digits. With none, the field is absent.
     Digits,
-    /// Text after its length.
+    /// Text or other bytes, after their length.
     Text(Integer),
     Bytes(usize),
+    /// Any bytes, as far as the fields that end the message.
+    Rest,
     /// Socket.IO's `/name,`, which is left out for the namespace `/`.
     Namespace,
     /// A number or a string, as Colyseus writes them.
@@ -29,6 +31,8 @@ impl Encoding {
         }
         match name {
             "digits" => Some(Self::Digits),
+            "varbytes" => Some(Self::Text(Integer::Varint)),
+            "rest" => Some(Self::Rest),
             "namespace" => Some(Self::Namespace),
             "colyseus" => Some(Self::Colyseus),
             _ => Integer::parse(name).map(Self::Integer),
@@ -46,6 +50,8 @@ impl Encoding {
                 format!("{sign}{}{order}", width * 8)
             }
             Self::Digits => "digits".into(),
+            Self::Text(Integer::Varint) => "varbytes".into(),
+            Self::Rest => "rest".into(),
             Self::Text(length) => Self::Integer(*length).name().replacen('u', "text", 1),
             Self::Bytes(count) => format!("bytes{count}"),
             Self::Namespace => "namespace".into(),
@@ -55,6 +61,11 @@ impl Encoding {
 
     pub fn is_binary(&self) -> bool {
         matches!(self, Self::Integer(_) | Self::Text(_) | Self::Colyseus)
+    }
+
+    /// Whether a field of this type can hold what other protocols put in the body.
+    pub fn is_payload(&self) -> bool {
+        matches!(self, Self::Text(Integer::Varint) | Self::Rest)
     }
 
     pub fn fixed_width(&self) -> Option<usize> {
@@ -77,6 +88,7 @@ impl Encoding {
                 let (length, width) = prefix.read(bytes)?;
                 width.checked_add(length.try_into().ok()?)?
             }
+            Self::Rest => bytes.len(),
             Self::Colyseus => colyseus::read(bytes)?.0,
             Self::Namespace if !bytes.starts_with(b"/") => 0,
             Self::Namespace => memchr::memchr(b',', bytes).map_or(bytes.len(), |comma| comma + 1),
@@ -87,7 +99,7 @@ impl Encoding {
     /// The value of a field that `measure` cut out.
     pub fn decode<'a>(&self, field: &'a [u8]) -> Option<Scalar<'a>> {
         Some(match self {
-            Self::Literal(_) | Self::Bytes(_) => Scalar::text_or_raw(field),
+            Self::Literal(_) | Self::Bytes(_) | Self::Rest => Scalar::text_or_raw(field),
             Self::Integer(integer) => Scalar::Int(integer.read(field)?.0),
             Self::Digits => Scalar::Int(str::from_utf8(field).ok()?.parse().ok()?),
             Self::Text(prefix) => Scalar::text_or_raw(&field[prefix.read(field)?.1..]),
@@ -117,6 +129,7 @@ impl Encoding {
                 out.extend(&text);
                 out.extend(std::iter::repeat_n(0, width.checked_sub(text.len())?));
             }
+            Self::Rest => out.extend(text),
             Self::Colyseus => colyseus::write(value, out)?,
             Self::Namespace if blank || text == b"/" => {}
             Self::Namespace => out.extend(text.iter().chain(b",")),

@@ -2,18 +2,6 @@
 
 use super::*;
 
-/// Reads each line of `from | message | summary`, where `>` is the client.
-fn assert_reads(codec: &mut Codec, parse: fn(&str) -> Message, table: &str) {
-    for line in table.trim().lines() {
-        let [from, message, expected] = line.split(" | ").map(str::trim).collect::<Vec<_>>()[..]
-        else {
-            panic!("bad line {line}");
-        };
-        let from = if from == ">" { Side::Client } else { Side::Server };
-        assert_eq!(summary(&read(codec, from, parse(message))), expected, "{line}");
-    }
-}
-
 #[test]
 fn socket_io_reads_its_packets() {
     let mut codec = preset("socket.io");
@@ -92,10 +80,6 @@ fn socket_io_lets_no_event_pass_under_an_odd_header() {
     assert_eq!(unparsable.kind, Kind::Unknown);
 }
 
-fn pomelo(kind: u8, body: &[u8]) -> Message {
-    Message::binary([&[kind], &(body.len() as u32).to_be_bytes()[1..], body].concat())
-}
-
 const DICTIONARY: &[u8] = br#"{"sys":{"heartbeat":3,"dict":{"shop.buy":2},"dictVersion":"v1"}}"#;
 const CODED_REQUEST: &str = "04 000006 01 01 0002 '{}'";
 
@@ -152,6 +136,7 @@ fn pomelo_recomputes_the_length_when_an_id_grows() {
 fn pomelo_gives_pitaya_clients_the_error_that_they_can_read() {
     let error_after = |description: &str, handshake: &str| {
         let mut codec = websocket(&format!("preset = 'pomelo'\n{description}"));
+        read(&mut codec, Side::Client, pomelo(1, b"{}"));
         read(&mut codec, Side::Server, pomelo(1, handshake.as_bytes()));
         let request = read(&mut codec, Side::Client, binary(CODED_REQUEST));
         let error = timeout(&codec, &request, None).message.bytes;

@@ -88,7 +88,7 @@ fn signalr_streams_outlast_the_proxys_timeout() {
 }
 
 #[test]
-fn signalr_gets_stand_in_heartbeats_only_in_json() {
+fn signalr_gets_stand_in_heartbeats_only_in_an_encoding_that_is_known() {
     let mut json = Case::edge(SIGNALR);
     json.client_says(SIGNALR_HANDSHAKE);
     json.server_says("{}\x1e");
@@ -96,8 +96,8 @@ fn signalr_gets_stand_in_heartbeats_only_in_json() {
 
     let mut message_pack = Case::edge(SIGNALR);
     message_pack.client_says(&SIGNALR_HANDSHAKE.replace("json", "messagepack"));
-    message_pack.server_says("{}\x1e");
-    assert!(message_pack.stand_ins_for(Side::Server).is_empty());
+    message_pack.hear_bytes(Side::Server, b"{}\x1e");
+    assert_eq!(message_pack.stand_ins_for(Side::Server), ["\x02\u{fffd}\x06"; 2]);
 
     let mut custom = Case::edge(SIGNALR);
     custom.client_says(&SIGNALR_HANDSHAKE.replace("json", "protobuf"));
@@ -211,6 +211,25 @@ fn proxy(protocol: &str, routes: &str) -> config::Proxy {
     let addresses = "listen = 'ws://127.0.0.1:1'\nupstream = 'ws://127.0.0.1:2'";
     let text = format!("[[proxy]]\n{addresses}\nprotocol = '{protocol}'\nroute = [{routes}]");
     Config::parse(&text, "tideover.toml").unwrap().proxies.remove(0)
+}
+
+#[test]
+fn a_numbered_route_that_lacks_its_name_is_counted() {
+    for (names, pattern, is_counted) in [
+        ("{}", "Buy", true),
+        ("{ 7 = 'Buy' }", "Buy", false),
+        ("{}", "7", false),
+        ("{}", "*", false),
+    ] {
+        let mut case = Case::new(&format!(
+            "protocol = {{ preset = 'tsrpc', names = {names} }}
+             route = [{{ match = '{pattern}', rate = '9/s' }}]"
+        ));
+        case.client_says(r#"["Buy",{},1]"#);
+        case.hear_bytes(Side::Client, b"\x03\x29\x07\x2c\x01\x00\x31\x02");
+        let expected = Vec::from_iter(is_counted.then_some(Unprotected::UnnamedRoute));
+        assert_eq!(case.unprotected, expected, "{names} {pattern}");
+    }
 }
 
 #[test]
