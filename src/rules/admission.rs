@@ -120,9 +120,9 @@ pub struct Admission {
 #[derive(Clone, Copy, Debug)]
 enum Read {
     Current(Claim),
-    /// A former name. Other content there is no conflict.
+    /// The key that release 0.1.0 used. Other content there is no conflict.
     Former(Claim),
-    /// A former fingerprint, which may explain the conflict that the current one met.
+    /// The fingerprint that release 0.1.0 used, which may explain a conflict with the current one.
     AfterConflict(Claim),
 }
 
@@ -220,7 +220,7 @@ impl Admission {
         record.former.filter(|former| former.key == claim.key)
     }
 
-    /// A request that has added a record to the store keeps paying for it.
+    /// Gives back the rate token, unless the request has added a record to the store.
     fn refund(&mut self) {
         if !self.has_claims() {
             self.guards.refund();

@@ -51,12 +51,15 @@ pub struct Route {
 impl Route {
     /// Whether a rule acts on the reply, or makes other messages wait for it.
     pub fn needs_reply(&self) -> bool {
-        let is_guarded = self.sequenced || !self.spends.is_empty();
         self.dedup.is_some()
             || self.durable.is_some()
             || self.idempotent
             || self.login
-            || is_guarded
+            || self.checks_sequence_or_balance()
+    }
+
+    fn checks_sequence_or_balance(&self) -> bool {
+        self.sequenced || !self.spends.is_empty()
     }
 
     /// The rules of a route for messages, as they apply to the HTTP requests that carry those.
@@ -77,8 +80,7 @@ impl Route {
 
     /// Whether a message of this route loses some protection if it is sent under that HTTP route.
     pub fn protects_more_than(&self, http: &Self) -> bool {
-        let is_guarded = self.sequenced || !self.spends.is_empty();
-        is_guarded
+        self.checks_sequence_or_balance()
             || (self.dedup.is_some() && http.dedup.is_none())
             || (self.rate.is_some() && http.rate.is_none())
     }
@@ -94,7 +96,7 @@ impl Route {
     /// Whether any of its rules depends on who the player is.
     pub fn follows_player(&self) -> bool {
         let has_records = self.dedup.is_some() || self.durable.is_some();
-        has_records || self.rate.is_some() || self.sequenced || !self.spends.is_empty()
+        has_records || self.rate.is_some() || self.checks_sequence_or_balance()
     }
 }
 
@@ -170,7 +172,7 @@ pub enum DedupBy {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Window {
     Fixed(Duration),
-    /// It lasts until a double tap's length after the client has seen the reply.
+    /// It lasts until `DOUBLE_TAP` after the client has seen the reply.
     UntilSeen,
 }
 

@@ -71,7 +71,7 @@ impl Exchange {
         let identity = settings.rules.player.as_ref().zip(head.uri.path_and_query());
         let presented = identity.and_then(|(it, target)| it.presented(target, &head.headers));
         let rate = settings.http.get(position).1.rate.map(|limit| {
-            let players = context.rules.charge_players();
+            let players = context.rules.meter_players();
             RateCheck::for_http(players, limit, presented, network(address), started)
         });
         request.player = presented.and_then(|presented| presented.player);
@@ -85,7 +85,7 @@ impl Exchange {
         let Some(watchers) = &context.reporter.watchers else { return (exchange, body) };
         let watcher = connection.watcher.get_or_init(|| watchers.clone().for_http());
         let label = position.map(|_| exchange.label());
-        let (watched, body) = watcher.received(exchange.rules(), label, address, body);
+        let (watched, body) = watcher.received(exchange.request_rules(), label, address, body);
         exchange.request.watched = Some(watched);
         (exchange, body)
     }
@@ -103,15 +103,15 @@ impl Exchange {
     }
 
     /// Returns the request as the rules see it.
-    pub(super) fn rules(&self) -> HttpRequest<'_> {
+    pub(super) fn request_rules(&self) -> HttpRequest<'_> {
         let scope = self.context.rules.shared.scope;
         let identity = self.settings.rules.player.as_ref();
         HttpRequest { scope, route: self.route(), head: &self.head, player: self.player, identity }
     }
 
     /// Names the request's records, and counts each rule that cannot protect it.
-    pub(super) fn records(&self, body: Option<&[u8]>) -> Records {
-        let records = self.rules().records(body, &self.context.recent_keys);
+    pub(super) fn name_and_report_records(&self, body: Option<&[u8]>) -> Records {
+        let records = self.request_rules().records(body, &self.context.recent_keys);
         for &gap in &records.gaps {
             telemetry::unprotected(gap);
             self.note(RequestEvent::Unprotected(gap));
@@ -119,7 +119,7 @@ impl Exchange {
         if let (Some(watcher), Some(watched), Some(body)) =
             (self.connection.watcher.get(), &self.watched, body)
         {
-            watcher.body_read(watched, self.rules(), body);
+            watcher.body_read(watched, self.request_rules(), body);
         }
         records
     }
@@ -157,7 +157,7 @@ impl Exchange {
             }
             (Err(problem), _) => {
                 let ruled_out = self.earlier_copies_ruled_out.load(Relaxed);
-                problem.outcome = self.rules().outcome(problem.outcome, ruled_out);
+                problem.outcome = self.request_rules().outcome(problem.outcome, ruled_out);
                 if self.would_run_twice_on_retry() {
                     *problem = problem.without_retry();
                 }
@@ -206,21 +206,22 @@ impl Exchange {
 
     /// Whether the client answers a 5xx status with a retry that no rule makes harmless.
     fn would_run_twice_on_retry(&self) -> bool {
-        let can_have_record = !self.settings.rules.observe && self.rules().needs_body();
+        let can_have_record = !self.settings.rules.observe && self.request_rules().needs_body();
         self.settings.http.is_retried(&self.head.method, self.head.uri.path())
             && !(can_have_record || self.route().idempotent)
     }
 
     fn summary(&self) -> RequestSummary {
         RequestSummary {
-            key: self.rules().key().ok().flatten().map(str::to_owned),
+            key: self.request_rules().key().ok().flatten().map(str::to_owned),
             payload: self.payload.get().cloned(),
             ..self.request.summary()
         }
     }
 
     fn write_journal(&self, state: &'static str, outcome: Option<Outcome>) {
-        let (journal, key) = (&self.context.reporter.journal, self.rules().key().ok().flatten());
+        let (journal, key) =
+            (&self.context.reporter.journal, self.request_rules().key().ok().flatten());
         let notable = self.position.is_some() || key.is_some() || outcome.is_some();
         journal.record(notable, journal.is_traced(None, self.player), || Entry {
             session: None,

@@ -21,7 +21,7 @@ use crate::{
 const REPLAYED: &str = "replayed";
 
 pub(super) async fn observe(exchange: Exchange, body: Body) -> Response<Body> {
-    let payload = if exchange.rules().needs_body() {
+    let payload = if exchange.request_rules().needs_body() {
         match exchange.read(body).await {
             Ok(payload) => payload,
             Err(problem) => return exchange.conclude(Err(problem)),
@@ -58,11 +58,15 @@ pub(super) async fn observe(exchange: Exchange, body: Body) -> Response<Body> {
 /// Returns the claims of a request that would have run, or else the label of what it would have got. They
 /// are in a store of their own, so that they bind nothing once the rules are enforced.
 async fn dry_run(exchange: &Exchange, body: Option<&[u8]>) -> Result<Claims, &'static str> {
-    exchange.rules().check_required_key().map_err(|it| admission::key_problem(it).reason)?;
-    if body.is_none() && exchange.rules().requires_key() {
+    exchange
+        .request_rules()
+        .check_required_key()
+        .map_err(|it| admission::key_problem(it).reason)?;
+    if body.is_none() && exchange.request_rules().requires_key() {
         return Err(admission::too_large().reason);
     }
-    let (store, records) = (exchange.context.rules.dry_run_store.clone(), exchange.records(body));
+    let (store, records) =
+        (exchange.context.rules.dry_run_store.clone(), exchange.name_and_report_records(body));
     let mut claims = Claims::new(store, records.names, exchange.guards());
     match claims.decide(|_, _| async { Err(REPLAYED) }).await? {
         Decision::Run => {

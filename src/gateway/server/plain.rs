@@ -48,13 +48,13 @@ pub fn start(
         std::future::ready(last(exchange.conclude(Err(reason.into())))).boxed()
     } else if exchange.settings.rules.observe {
         observe(exchange, body).boxed()
-    } else if let Err(error) = exchange.rules().check_required_key() {
+    } else if let Err(error) = exchange.request_rules().check_required_key() {
         exchange.rule_out_earlier_copies();
         std::future::ready(exchange.conclude(Err(admission::key_problem(error)))).boxed()
-    } else if exchange.rules().needs_body() {
+    } else if exchange.request_rules().needs_body() {
         spawn(exchange, body)
     } else {
-        exchange.records(None);
+        exchange.name_and_report_records(None);
         async move { exchange.conclude(pass(&exchange, Payload::Streamed(body)).await) }.boxed()
     }
 }
@@ -104,14 +104,14 @@ fn spawn(exchange: Exchange, body: Body) -> BoxFuture<'static, Response<Body>> {
 
 async fn run(exchange: Exchange, body: Body, client: Responder) {
     let payload = match exchange.in_time(pin!(exchange.read(body))).await {
-        Ok(Payload::Streamed(_)) if exchange.rules().requires_key() => {
+        Ok(Payload::Streamed(_)) if exchange.request_rules().requires_key() => {
             exchange.rule_out_earlier_copies();
             return client.answer(exchange.conclude(Err(admission::too_large())));
         }
         Ok(payload) => payload,
         Err(problem) => return client.answer(exchange.conclude(Err(problem))),
     };
-    let records = exchange.records(payload.bytes());
+    let records = exchange.name_and_report_records(payload.bytes());
     let whole = match payload {
         Payload::Whole(whole) if !records.names.is_empty() => whole,
         payload => {

@@ -33,7 +33,7 @@ pub(super) async fn admit_upgrade(
     client: &Client,
 ) -> Result<Option<RateCheck>, Problem> {
     // Every session passes here before it can add a player.
-    let players = state.charge_players();
+    let players = state.meter_players();
     let Opening::WebSocket(upgrade) = opening else { return Ok(None) };
     let headers = &upgrade.headers;
     let (label, route) = settings.http.get(settings.http.find(&Method::GET, upgrade.target.path()));

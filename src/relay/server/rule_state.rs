@@ -37,7 +37,7 @@ impl RuleState {
     }
 
     /// Returns the table of players, after counting it against its part of `memory`.
-    pub fn charge_players(&self) -> &Players {
+    pub fn meter_players(&self) -> &Players {
         let players = &self.shared.players;
         players.set_limit(self.memory.limit() / PLAYERS_PART);
         self.players_charge.lock().set(players.bytes());
