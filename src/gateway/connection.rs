@@ -125,13 +125,9 @@ impl Connection {
     pub fn watch_end(&self, stream: Stream, settings: &config::Proxy) -> Stream {
         #[cfg(feature = "server")]
         if !settings.is_edge() {
-            // Some balancers reset their connections as a matter of course.
-            let is_balancer =
-                !self.client.is_linked() && settings.trusted.contains(self.client.address.ip());
             let (replies, watcher) = (self.replies.clone(), self.watcher.clone());
             return Box::new(ClientStream::new(stream, self.client.secure, move |end| {
-                let end = if is_balancer { ConnectionEnd::Orderly } else { end };
-                replies.connection_ended(end);
+                let end = replies.connection_ended(end);
                 if let Some(watcher) = watcher.get() {
                     watcher.connection_ended(end);
                 }

@@ -384,6 +384,21 @@ async fn a_client_that_pools_its_connections_can_buy_again(mode: Mode) {
     }
 }
 
+#[tokio::test]
+async fn a_reset_from_a_proxy_is_no_lost_reply() {
+    let mut shop = Shop::in_mode(Mode::Solo, BY_CONTENT).await;
+    let request = potion("ann", "keep-alive\r\nx-forwarded-for: 192.0.2.7");
+    for _ in 0..2 {
+        let mut proxy = dial(shop.rig.address()).await;
+        proxy.write_all(request.as_bytes()).await.unwrap();
+        shop.arrival().await.respond(closing(200, body("potion")));
+        // Closing a socket that has unread input resets it.
+        soon(proxy.peek(&mut [0])).await.unwrap();
+        drop(proxy);
+        pause(2500).await;
+    }
+}
+
 async fn a_retry_by_content_gets_the_reply_that_was_lost(mode: Mode) {
     let mut shop = Shop::in_mode(mode, BY_CONTENT).await;
     for fate in ["hangs-up", "resets", "stays-silent"] {

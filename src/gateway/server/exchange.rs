@@ -74,10 +74,12 @@ impl Exchange {
             let players = context.rules.meter_players();
             RateCheck::for_http(players, limit, presented, network(address), started)
         });
+        let client = &connection.client;
+        let is_proxied = !client.is_linked() && client.is_proxied(&head.headers, &settings.trusted);
         request.player = presented.and_then(|presented| presented.player);
         let mut exchange = Self {
             request,
-            number: connection.replies.request_came(),
+            number: connection.replies.request_came(is_proxied),
             rate,
             earlier_copies_ruled_out: AtomicBool::new(false),
             payload: OnceLock::new(),

@@ -17,6 +17,8 @@ pub struct Replies(Mutex<State>);
 #[derive(Default)]
 struct State {
     requests: u64,
+    /// The connection comes from an HTTP proxy, and not from the client itself.
+    is_proxied: bool,
     end: Option<ConnectionEnd>,
     followed: Option<Box<(Deliveries, Store)>>,
 }
@@ -24,8 +26,9 @@ struct State {
 impl Replies {
     /// Notes a request, and gives it a number. An HTTP/1.1 client cannot give up on a reply and keep
     /// its connection, so the request confirms all earlier replies.
-    pub fn request_came(&self) -> u64 {
+    pub fn request_came(&self, is_proxied: bool) -> u64 {
         let mut state = self.0.lock();
+        state.is_proxied |= is_proxied;
         state.requests += 1;
         state.update(Deliveries::confirm_all);
         state.requests
@@ -48,10 +51,14 @@ impl Replies {
         });
     }
 
-    pub fn connection_ended(&self, end: ConnectionEnd) {
+    /// Returns what the end counts as.
+    pub fn connection_ended(&self, end: ConnectionEnd) -> ConnectionEnd {
         let mut state = self.0.lock();
+        // HAProxy, for one, resets its connections as a matter of course.
+        let end = if state.is_proxied { ConnectionEnd::Orderly } else { end };
         state.end = Some(end);
         state.update(|deliveries| deliveries.connection_ended(end, Instant::now()));
+        end
     }
 }
 
