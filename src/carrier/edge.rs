@@ -17,10 +17,10 @@ use std::{
 
 use parking_lot::Mutex;
 use rustls::ClientConfig;
-use tokio::task::JoinSet;
+use tokio::{task::JoinSet, time::timeout};
 
 use self::{
-    dial::{Dialled, FirstCarrier, Origins},
+    dial::{Dialled, FirstCarrier, Origins, refusal_for},
     last_run::LastRun,
 };
 use super::{
@@ -119,18 +119,20 @@ impl Edge {
     ) -> Option<Result<Opened, Refusal>> {
         match (self.open_on_shared_link(opening, client).await, opening) {
             (None, Opening::WebSocket(upgrade)) if self.origins.is_proxied() => {
-                Box::pin(self.open_on_own_link(upgrade)).await.map(Ok)
+                match Box::pin(self.open_on_own_link(upgrade)).await {
+                    // An origin does not say why the server refused, so the game has to ask directly.
+                    Err(refusal) if !refusal.status.is_server_error() => None,
+                    verdict => Some(verdict),
+                }
             }
             (verdict, _) => verdict,
         }
     }
 
-    /// An origin does not say why it refuses such a session, so the game has to ask directly.
-    async fn open_on_own_link(&self, upgrade: &Upgrade) -> Option<Opened> {
+    async fn open_on_own_link(&self, upgrade: &Upgrade) -> Result<Opened, Refusal> {
         let dial = self.origins.dial_for_socket(upgrade);
-        let dialled = tokio::time::timeout(self.connect_timeouts.silent, dial).await.ok()?;
-        let FirstCarrier { peer, headers, origins } =
-            dialled.inspect_err(|error| tracing::debug!("a socket gets no link: {error}")).ok()?;
+        let dialled = async { timeout(self.connect_timeouts.silent, dial).await? }.await;
+        let FirstCarrier { peer, headers, origins } = dialled.map_err(refusal_for)?;
         let (end, id) = EdgeLink::in_browser(Instant::now(), self.limits, rand::random());
         let channel = Channel { link: Shared::new(end), id };
         {
@@ -142,9 +144,9 @@ impl Edge {
         task.pump.attach(Carrier::Tcp, peer);
         tokio::spawn(task.run());
         let verdict = poll_fn(|cx| channel.poll(cx, Interest::Reading, |end| end.poll_verdict(id)));
-        let mut acceptance = verdict.await.ok()?;
+        let mut acceptance = verdict.await?;
         acceptance.headers.extend(headers);
-        Some((acceptance, Box::new(channel)))
+        Ok((acceptance, Box::new(channel)))
     }
 
     async fn open_on_shared_link(

@@ -12,7 +12,7 @@ use std::{
 
 use futures_util::{TryFutureExt, future::select_ok};
 use http::{
-    HeaderMap, HeaderValue,
+    HeaderMap, HeaderValue, StatusCode,
     header::{SEC_WEBSOCKET_EXTENSIONS, SEC_WEBSOCKET_PROTOCOL, TE},
     uri::PathAndQuery,
 };
@@ -28,7 +28,7 @@ use crate::{
     config::{Endpoint, Scheme},
     host::Dial,
     link::{BrowserRequest, Carrier, EDGE_HEADER, EdgeLink, LINK_PATH, ONE_HOP_TOKEN, SUBPROTOCOL},
-    message::Upgrade,
+    message::{Cause, Failure, Problem, Refusal, Upgrade},
     net::{
         Peer, Stream, X_FORWARDED_PROTO,
         http::{has_token, tokens},
@@ -237,6 +237,19 @@ async fn race<T, F: Future<Output = io::Result<T>>>(
         })
     });
     Ok(select_ok(dials).await?.0)
+}
+
+/// What the failed dial of a socket's own link amounts to. Unless no origin is there, its request
+/// may have reached the server.
+pub fn refusal_for(error: io::Error) -> Refusal {
+    tracing::debug!("a socket gets no link: {error}");
+    if error.kind() == io::ErrorKind::Unsupported {
+        return Problem::refused(StatusCode::NOT_FOUND, "no_origin", "No origin answers.").into();
+    }
+    match error.downcast() {
+        Ok(UpgradeError::Refused(refusal)) => *refusal,
+        _ => Problem::from(Failure::unknown(Cause::UpstreamUnavailable)).into(),
+    }
 }
 
 /// [`crate::host::EdgeHost`] knows this error by its kind.

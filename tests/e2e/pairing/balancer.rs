@@ -141,6 +141,12 @@ async fn a_refusal_reaches_the_game_but_not_the_caller_of_a_denied_path() {
     let _connections = [refuse(401).await, refuse(401).await];
     assert_eq!(answer.await.unwrap().status(), 401);
 
+    // A server that is failing is not asked twice.
+    let mut client = Client::connect(edge.address).await;
+    let answer = client.start(as_admin(get_upgrade("/play"), &edge)).await;
+    let _connection = refuse(503).await;
+    assert_eq!(answer.await.unwrap().status(), 503);
+
     let (path, page) = BrowserRequest::new("/status", "?transport=websocket&sid=1", "");
     let mut request = get_upgrade(&path);
     let offer = format!("{}, {SUBPROTOCOL}", page.to_subprotocol());
