@@ -6,11 +6,7 @@ mod recorded_peer;
 use std::{path::PathBuf, sync::Arc};
 
 use self::{capture_file::CaptureFile, recorded_peer::RecordedPeer};
-use super::{
-    error::CliResult,
-    logging::Logging,
-    run::signals::{Signal, Signals},
-};
+use super::{error::CliResult, logging::Logging, run::signals::Signals};
 use crate::{
     app,
     config::{Config, Drain, Endpoint},
@@ -50,7 +46,8 @@ impl Record {
         eprintln!("Connect the game to {}, and press Ctrl-C when done.", running.addresses()[0]);
         eprintln!("{name} will hold its messages, with any tokens and passwords. Keep it private.");
 
-        while matches!(signals.next().await, Signal::Reload | Signal::Upgrade) {}
+        // SIGHUP ends it too, so that no recording outlives its terminal.
+        signals.next().await;
         running.drain(Drain::ON_DEVICE).await;
         match file.message_count() {
             0 => {
@@ -66,8 +63,12 @@ impl Record {
 
     /// A proxy that changes no traffic and writes no file of its own.
     fn config(&self) -> CliResult<Config> {
-        if self.listen.scheme.is_tls() {
-            return Err("--listen has no certificate, so give it ws:// or tcp://".into());
+        let (from, to) = (self.listen.scheme, self.upstream.scheme);
+        let are_alike = (from.is_web() && to.is_web()) || (from.is_stream() && to.is_stream());
+        if from.is_tls() || !are_alike {
+            let cause =
+                "listen on ws:// for a ws:// or wss:// server, or on tcp:// for tcp:// or tls://";
+            return Err(cause.into());
         }
         let (listen, upstream) = (self.listen.to_string(), self.upstream.to_string());
         let file = toml::toml! {
