@@ -23,6 +23,7 @@ mod http_transport;
 mod id;
 mod input;
 mod layout;
+mod packed;
 mod packet;
 mod parser;
 mod path;
@@ -35,7 +36,6 @@ mod value;
 mod variant;
 mod view;
 mod writer;
-mod zlib;
 
 pub use address::{Address, MAX_FIELD_BYTES};
 pub use codec::Codec;

@@ -12,7 +12,10 @@ mod protobuf;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::member::{Key, Member, splice};
+pub use self::{
+    member::{Key, Member, splice},
+    msgpack::records,
+};
 use super::{path::Segment, value::Scalar};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]

@@ -12,13 +12,13 @@ use super::{
     content, evasion,
     heartbeat::HeartbeatWriter,
     input::{Input, MAX_PARTS},
+    packed,
     parser::Parser,
     saved,
     shape::Shape,
     value::Scalar,
     view::View,
     writer::Writer,
-    zlib,
 };
 use crate::message::{Digest, Failure, Format, Message, Opening, PerSide, Reason, Side};
 
@@ -125,7 +125,7 @@ impl Codec {
                 Ok(self.drop_unknown_dictionary_version(packet))
             }
             (Side::Server, Kind::Handshake) => {
-                let handshake = self.inflate(&packet);
+                let handshake = self.unpack(&packet);
                 self.heartbeats.learn_intervals(self.parser.protocol(), &handshake);
                 self.parser.learn_from_handshake(from, &handshake);
                 Ok(packet)
@@ -163,11 +163,11 @@ impl Codec {
 
     /// The value of a field. A null counts as absent.
     pub fn field(&self, packet: &Packet, path: &FieldPath) -> Option<Value> {
-        self.view(&self.inflate_for(packet, [path]))?.value(path)
+        self.view(&self.unpack_for(packet, [path]))?.value(path)
     }
 
     pub fn matches(&self, packet: &Packet, condition: &Condition) -> bool {
-        let packet = self.inflate_for(packet, condition.paths());
+        let packet = self.unpack_for(packet, condition.paths());
         self.view(&packet).is_some_and(|view| condition.matches(&view))
     }
 
@@ -182,7 +182,7 @@ impl Codec {
 
     /// Whether a field that the condition tests has different values in two letter cases.
     pub fn is_ambiguous(&self, packet: &Packet, condition: &Condition) -> bool {
-        let packet = self.inflate_for(packet, condition.paths());
+        let packet = self.unpack_for(packet, condition.paths());
         self.view(&packet).is_some_and(|view| condition.paths().any(|path| view.is_ambiguous(path)))
     }
 
@@ -238,7 +238,7 @@ impl Codec {
 
     /// A digest of the fields that the client keeps from this handshake of the server's.
     pub fn stable_fields(&self, handshake: &Packet) -> Digest {
-        let handshake = self.inflate(handshake);
+        let handshake = self.unpack(handshake);
         let view = self.view(&handshake);
         Digest::of(view.into_iter().flat_map(|view| {
             view.shape.stable.iter().map(move |path| view.raw(path).unwrap_or_default())
@@ -258,27 +258,27 @@ impl Codec {
     /// [`Codec::content`] for a client that builds its request again. Swift, Lua and Go clients write the
     /// same map in another order each time.
     pub fn canonical_content(&self, request: &Packet, ignored: &[FieldPath]) -> Digest {
-        content::canonical(&self.parser, &self.inflate(request), ignored)
+        content::canonical(&self.parser, &self.unpack(request), ignored)
     }
 
     /// [`Codec::content`], where it can differ from the canonical content. Release 0.1.0 stored
     /// its records under it.
     pub fn former_content(&self, request: &Packet) -> Option<Digest> {
-        let is_compressed = zlib::compressed(self.protocol(), request).is_some();
-        let can_differ = is_compressed || content::forms_can_differ(self.view(request)?);
+        let is_packed = packed::packed(self.protocol(), request).is_some();
+        let can_differ = is_packed || content::forms_can_differ(self.view(request)?);
         can_differ.then(|| self.content(request))
     }
 
-    fn inflate<'a>(&self, packet: &'a Packet) -> Cow<'a, Packet> {
-        zlib::inflate(&self.parser, packet, self.message_limit)
+    fn unpack<'a>(&self, packet: &'a Packet) -> Cow<'a, Packet> {
+        packed::unpack(&self.parser, packet, self.message_limit)
     }
 
-    fn inflate_for<'a, 'p>(
+    fn unpack_for<'a, 'p>(
         &self,
         packet: &'a Packet,
         paths: impl IntoIterator<Item = &'p FieldPath>,
     ) -> Cow<'a, Packet> {
-        zlib::inflate_for(&self.parser, packet, paths, self.message_limit)
+        packed::unpack_for(&self.parser, packet, paths, self.message_limit)
     }
 
     fn view<'a>(&'a self, packet: &'a Packet) -> Option<View<'a>> {
@@ -321,7 +321,7 @@ impl Codec {
         path: &FieldPath,
         value: Option<&Scalar>,
     ) -> Option<Packet> {
-        Writer::new(&self.parser).patch(&self.inflate_for(packet, [path]), path, value)
+        Writer::new(&self.parser).patch(&self.unpack_for(packet, [path]), path, value)
     }
 
     /// Makes a batch of these packets.

@@ -33,6 +33,31 @@ async fn before_0_18_a_duplicate_is_dropped() {
     }
 }
 
+/// From 0.16 on, the client writes an object as a list of keys and then the values.
+#[tokio::test]
+async fn rules_read_the_fields_of_every_version() {
+    let rules = "protocol = 'colyseus'
+        [[proxy.route]]
+        match = 'buy'
+        when = { '/items/1/name' = 'sword' }
+        dedup = { by = 'field', field = '/key', ignore = '/try', window = '10m' }";
+    let order = |key, name, attempt| json!({ "key": key, "items": [{ "name": "gem" }, { "name": name }], "try": attempt });
+    for name in ["colyseus-0.15", "colyseus-0.16", "colyseus"] {
+        let mut game = Game::start(name).await;
+        let rig = game.rig(Mode::Solo, rules).await;
+        game.connect(rig.address(), json!({})).await;
+        let retried = [order("a", "sword", 1), order("a", "sword", 2)];
+        for order in retried.into_iter().chain([order("b", "sword", 1), order("a", "bow", 1)]) {
+            game.start_call_with("buy", order).await;
+        }
+        // Only a request's duplicate is answered.
+        for _ in 0..if name == "colyseus" { 4 } else { 3 } {
+            assert!(game.answer().await["reply"].is_object(), "{name}");
+        }
+        assert_eq!(game.call("count").await, purchases(3), "{name}");
+    }
+}
+
 #[tokio::test]
 async fn the_client_rejoins_after_a_drain() {
     let mut game = Game::start("colyseus").await;

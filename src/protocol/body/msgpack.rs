@@ -1,5 +1,7 @@
 //! Scans and edits MessagePack. Nested values are skipped with a counter, so depth costs no stack.
 
+pub mod records;
+
 use rmp::{Marker, encode};
 
 use super::{Key, Member, splice};
