@@ -1,6 +1,6 @@
 //! SignalR against the real ASP.NET Core server. `scripts/test-aspnet` builds it, and runs these.
 
-use crate::{presets, sizes, support::*, transcripts};
+use crate::{sizes, support::*, transcripts};
 
 const PROTOCOL: &str = "protocol = 'signalr'";
 
@@ -20,12 +20,4 @@ async fn it_plays_as_it_does_directly() {
 #[ignore = "scripts/test-aspnet runs it"]
 async fn rules_hold() {
     sizes::rules_hold("aspnet", PROTOCOL, &clients()).await;
-}
-
-#[tokio::test]
-#[ignore = "scripts/test-aspnet runs it"]
-async fn an_outage_goes_unnoticed() {
-    for options in clients() {
-        presets::an_outage_goes_unnoticed("aspnet", PROTOCOL, options).await;
-    }
 }

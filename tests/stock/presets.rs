@@ -73,7 +73,7 @@ async fn calls_errors_and_duplicates(name: &str, protocol: &str, options: Value)
 }
 
 /// A second game with no sidecar goes through the same outage, which lasts until that one gives up.
-pub async fn an_outage_goes_unnoticed(name: &str, protocol: &str, options: Value) {
+async fn an_outage_goes_unnoticed(name: &str, protocol: &str, options: Value) {
     let (mut paired, mut direct) = tokio::join!(Game::start(name), Game::start(name));
     let rig = paired.rig(Mode::Quic, protocol).await;
     let direct_network = Relay::start(direct.server).await.unwrap();

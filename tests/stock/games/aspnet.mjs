@@ -3,10 +3,9 @@
 import { spawn } from "node:child_process";
 import { createInterface } from "node:readline";
 import { connect as connectToHub } from "./signalr.mjs";
-import { tuned } from "./tuning.mjs";
 
 export function serve(shop) {
-  const hub = spawn("dotnet", [process.env.TIDEOVER_HUB, ...tuned(["--quick=true"], [])], { stdio: ["pipe", "pipe", "inherit"] });
+  const hub = spawn("dotnet", [process.env.TIDEOVER_HUB], { stdio: ["pipe", "pipe", "inherit"] });
   const tell = (command) => hub.stdin.write(`${JSON.stringify(command)}\n`);
   return new Promise((resolve) => {
     createInterface({ input: hub.stdout }).on("line", (line) => {

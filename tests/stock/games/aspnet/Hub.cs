@@ -10,16 +10,9 @@ using Microsoft.AspNetCore.SignalR.Protocol;
 
 var builder = WebApplication.CreateSlimBuilder(args);
 builder.Logging.ClearProviders();
-builder.Services.AddSingleton<IHubProtocol, MessagePackProtocol>().AddSignalR(options =>
-{
-    // By default a call that hangs holds up all of its client's later calls.
-    options.MaximumParallelInvocationsPerClient = 100;
-    if (builder.Configuration.GetValue<bool>("quick"))
-    {
-        options.KeepAliveInterval = TimeSpan.FromSeconds(1);
-        options.ClientTimeoutInterval = TimeSpan.FromSeconds(4);
-    }
-});
+builder.Services.AddSingleton<IHubProtocol, MessagePackProtocol>();
+// By default a call that hangs holds up all of its client's later calls.
+builder.Services.AddSignalR(options => options.MaximumParallelInvocationsPerClient = 100);
 var app = builder.Build();
 app.Urls.Add("http://127.0.0.1:0");
 app.MapHub<ShopHub>("/hub");
