@@ -61,7 +61,7 @@ pub use self::{
 };
 use self::{
     acks::{FromClient, PushEnvelopes, ServerAcks},
-    calls::{BatchKey, Calls, Incoming},
+    calls::{BatchKey, Calls, Incoming, Withdrawn},
     client_input::ClientInput,
     closing::ClosingStep,
     context::Context,
@@ -530,7 +530,9 @@ impl Session {
         }
         let route = cx.route_of(&packet);
         let incoming = Incoming { packet, route, batch, sequence_number: None };
-        if self.follows_logins() {
+        if !has_rules {
+            self.calls.admit(incoming, None, |_, _| Ok(None), cx)
+        } else if self.follows_logins() {
             self.admit_with_logins(incoming)
         } else {
             self.apply_rules(incoming, false)
@@ -560,6 +562,7 @@ impl Session {
         Some(entry)
     }
 
+    #[inline(never)]
     fn apply_rules(&mut self, mut incoming: Incoming, is_login: bool) -> Option<Box<Entry>> {
         // A route's rules are for what the server runs, and not for handshakes or replies.
         if !incoming.packet.kind.is_command() && incoming.packet.kind != Kind::Unknown {
@@ -654,16 +657,16 @@ impl Session {
         };
         match item {
             Item::Frame(frame) => self.cx.sides.server.push(frame),
-            Item::One(entry) => {
-                let durable = entry.durable;
-                if let Some(mut packet) = self.write(*entry) {
-                    self.wrap(&mut packet.message, calls, durable);
-                    self.cx.sides.server.push_packet(packet);
+            Item::One(mut entry) => {
+                if self.write(&mut entry).is_ok() {
+                    self.wrap(&mut entry.packet.message, calls, entry.durable);
+                    self.cx.sides.server.push_packet(entry.packet);
                 }
             }
-            Item::Batch(received, entries) => {
+            Item::Batch(received, mut entries) => {
                 std::hint::cold_path();
-                let members: Vec<_> = entries.into_iter().filter_map(|it| self.write(it)).collect();
+                entries.retain_mut(|entry| self.write(entry).is_ok());
+                let members: Vec<_> = entries.into_iter().map(|entry| entry.packet).collect();
                 if let Some(mut message) = received.rebuild(&members, &self.cx.codec) {
                     self.wrap(&mut message, calls, None);
                     self.cx.sides.server.push(Frame::Data(message));
@@ -673,26 +676,24 @@ impl Session {
         self.calls.flush(&mut self.cx);
     }
 
-    /// Tells the parts that an entry is being written, and returns its packet unless it is no
-    /// longer wanted.
-    fn write(&mut self, Entry { mut packet, call, durable, watched, .. }: Entry) -> Option<Packet> {
-        let cx = &mut self.cx;
-        if let Some(id) = durable {
-            if !self.outbox.contains(id, cx.now) {
-                return None;
-            }
-            self.outbox.note_written(id, &packet, cx);
+    /// Tells the parts that an entry is being written.
+    fn write(&mut self, entry: &mut Entry) -> Result<(), Withdrawn> {
+        let (cx, packet) = (&mut self.cx, &mut entry.packet);
+        if let Some(id) = entry.durable {
+            self.outbox.note_written(id, packet, cx)?;
         }
-        if let Some(key) = call {
-            packet = self.calls.write(key, packet, cx)?;
+        if let Some(key) = entry.call {
+            self.calls.write(key, packet, cx)?;
         }
         if let Some(reconnect) = &mut self.reconnect {
-            reconnect.note_written(&packet, call, cx);
+            reconnect.note_written(packet, entry.call, cx);
         }
-        if let (Some(watcher), Some((watched, route))) = (&mut cx.watcher, watched) {
-            watcher.sent(watched, &packet, route, cx.now);
+        if let Some(watcher) = &mut cx.watcher
+            && let Some((watched, route)) = entry.watched.take()
+        {
+            watcher.sent(watched, packet, route, cx.now);
         }
-        Some(packet)
+        Ok(())
     }
 
     /// Puts a message into an envelope, if the server speaks them.

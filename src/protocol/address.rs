@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::{FieldPath, Id, Packet, Protocol, value::Scalar, view};
 use crate::message::Format;
 
@@ -25,7 +23,7 @@ const ABSENT: u16 = u16::MAX;
 
 impl Address {
     pub(super) fn new(request: &Packet, view: Option<view::View>) -> Self {
-        let mut parts = SmallVec::<[u8; 64]>::new();
+        let mut parts = Vec::with_capacity(64);
         let mut keep = |part: Option<&[u8]>| {
             let part = part.filter(|part| part.len() <= MAX_FIELD_BYTES);
             parts.extend_from_slice(&part.map_or(ABSENT, |part| part.len() as u16).to_le_bytes());
@@ -39,7 +37,7 @@ impl Address {
         }
         let shape = request.parsed.as_ref().map(|parsed| parsed.shape);
         let id = request.id.clone().unwrap_or_else(|| Id::new(&Scalar::Null, None));
-        Self { id, shape, format: request.message.format, parts: parts[..].into() }
+        Self { id, shape, format: request.message.format, parts: parts.into() }
     }
 
     pub fn id(&self) -> &Id {

@@ -75,6 +75,10 @@ pub(super) struct Persisted {
     pub expires: Instant,
 }
 
+/// A queued message must not be written any more.
+#[derive(Debug)]
+pub(super) struct Withdrawn;
+
 impl Calls {
     pub fn new(outlives_connections: bool, cx: &Context) -> Self {
         Self {
@@ -319,28 +323,33 @@ impl Calls {
         entry.call.is_none_or(|key| self.table.get(key).is_some_and(|it| it.stage == Stage::Queued))
     }
 
-    /// Notes that a call's message goes to the server now, and returns it with the id that the
-    /// server will see. Returns nothing if it must not be written any more.
-    pub fn write(&mut self, key: CallKey, mut packet: Packet, cx: &mut Context) -> Option<Packet> {
-        let mut call = self.table.take(key)?;
+    /// Notes that a call's message goes to the server now, and gives it the id that the server
+    /// will see.
+    pub fn write(
+        &mut self,
+        key: CallKey,
+        packet: &mut Packet,
+        cx: &mut Context,
+    ) -> Result<(), Withdrawn> {
+        let mut call = self.table.take(key).ok_or(Withdrawn)?;
         if call.stage != Stage::Queued {
             self.table.put(key, call);
-            return None;
+            return Err(Withdrawn);
         }
-        if self.is_order_in_doubt(&packet) {
+        if self.is_order_in_doubt(packet) {
             let failure = Failure { cause: Cause::Busy, outcome: call.outcome() };
             self.fail_early(key, call, failure, cx);
-            return None;
+            return Err(Withdrawn);
         }
         call.stage = Stage::Written;
         call.tries += 1;
-        if is_request(&packet) {
+        if is_request(packet) {
             if call.tries == 1 {
-                packet = self.reserve_id(key, &mut call, packet, cx);
+                self.reserve_id(key, &mut call, packet, cx);
             }
             call.replies_due += 1;
             if HAS_RULES && call.request.is_some() {
-                call.plan_retry(&packet, cx);
+                call.plan_retry(packet, cx);
             }
             self.table.put(key, call);
         } else {
@@ -348,21 +357,15 @@ impl Calls {
             self.responder.acknowledge(&mut call, cx);
             self.put_back(key, call, cx);
         }
-        Some(packet)
+        Ok(())
     }
 
     /// Gives the request a fresh id if a reply under its own could be taken for another's.
-    fn reserve_id(
-        &mut self,
-        key: CallKey,
-        call: &mut Call,
-        mut request: Packet,
-        cx: &Context,
-    ) -> Packet {
+    fn reserve_id(&mut self, key: CallKey, call: &mut Call, request: &mut Packet, cx: &Context) {
         call.is_plain =
             call.record.is_none() && !call.route.idempotent && call.route.durable.is_none();
         for tries in 0..RENUMBER_TRIES {
-            let is_usable = match self.holder_of(&request) {
+            let is_usable = match self.holder_of(request) {
                 // If both are left as they are, a server that checks ids still sees the repeat.
                 Some(holder) => {
                     let is_awaited = holder.callers.iter().any(|it| self.responder.is_present(it));
@@ -374,16 +377,16 @@ impl Calls {
             if is_usable || cx.rules.observe {
                 break;
             }
+            std::hint::cold_path();
             self.last_fresh_id = self.last_fresh_id.wrapping_add(1);
-            let Some(fresh) = cx.codec.renumber(&request, self.last_fresh_id) else { break };
-            request = fresh;
+            let Some(fresh) = cx.codec.renumber(request, self.last_fresh_id) else { break };
+            *request = fresh;
             call.is_plain = false;
         }
         call.wire_id.clone_from(&request.id);
         if let Some(id) = &request.id {
             self.table.reserve_id(id.clone(), key);
         }
-        request
     }
 
     /// The call whose reply would be the next under this request's id.
@@ -869,9 +872,9 @@ mod tests {
         let timeout = Some(Duration::from_secs(1));
         let cx = &mut context("json-rpc", route("buy", Route { timeout, ..Route::default() }));
         let mut calls = Calls::new(false, cx);
-        let Entry { packet: request, call, .. } =
+        let Entry { packet: mut request, call, .. } =
             admit(&mut calls, r#"{"method":"buy","id":1}"#, cx);
-        calls.write(call.unwrap(), request, cx).unwrap();
+        calls.write(call.unwrap(), &mut request, cx).unwrap();
         cx.now = calls.deadline().unwrap();
         calls.handle_timeout(cx);
         calls.handle_reply(call.unwrap(), packet(Side::Server, r#"{"result":1,"id":1}"#, cx), cx);
@@ -884,12 +887,12 @@ mod tests {
     fn only_a_request_that_was_never_written_is_not_executed() {
         let cx = &mut context("json-rpc", |_| {});
         let mut calls = Calls::new(false, cx);
-        let written = admit(&mut calls, r#"{"method":"buy","id":1}"#, cx);
-        let queued = admit(&mut calls, r#"{"method":"buy","id":2}"#, cx);
-        calls.write(written.call.unwrap(), written.packet, cx).unwrap();
+        let mut written = admit(&mut calls, r#"{"method":"buy","id":1}"#, cx);
+        let mut queued = admit(&mut calls, r#"{"method":"buy","id":2}"#, cx);
+        calls.write(written.call.unwrap(), &mut written.packet, cx).unwrap();
         calls.abandon(cx);
         let answers = sent_to(Side::Client, cx);
         assert!(answers[0].contains("unknown") && answers[1].contains("not_executed"));
-        assert!(calls.write(queued.call.unwrap(), queued.packet, cx).is_none());
+        assert!(calls.write(queued.call.unwrap(), &mut queued.packet, cx).is_err());
     }
 }

@@ -8,7 +8,7 @@ use web_time::Instant;
 
 use super::{
     action::{Action, CallKey, DurableMessage, OutboxChange},
-    calls::{Calls, Persisted},
+    calls::{Calls, Persisted, Withdrawn},
     context::Context,
     packets::{is_request, packet_len},
     part::HAS_RULES,
@@ -150,13 +150,22 @@ impl Outbox {
     }
 
     #[cold]
-    pub fn note_written(&mut self, id: u64, packet: &Packet, cx: &mut Context) {
+    pub fn note_written(
+        &mut self,
+        id: u64,
+        packet: &Packet,
+        cx: &mut Context,
+    ) -> Result<(), Withdrawn> {
+        if !self.contains(id, cx.now) {
+            return Err(Withdrawn);
+        }
         // Nothing confirms a plain notification, so writing it has to do.
         if !is_request(packet) && !self.is_enveloped(packet) {
             self.ack(id, cx);
         } else if let Some(item) = self.items.iter_mut().find(|item| item.id == id) {
             item.is_written = true;
         }
+        Ok(())
     }
 
     /// Removes a message that the server has taken.

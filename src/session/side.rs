@@ -70,7 +70,12 @@ impl SideState {
     }
 
     pub fn push_packet(&mut self, packet: Packet) {
-        if self.is_open() {
+        if !self.is_open() {
+            return;
+        }
+        if packet.attachments.is_empty() {
+            self.queue.push(Class::Ordinary, [Frame::Data(packet.message)]);
+        } else {
             self.queue.push(Class::Ordinary, frames_of(packet));
         }
     }

@@ -79,8 +79,10 @@ impl GaugeShare {
         Self { buffered: 0, held: false }
     }
 
-    pub fn update(&mut self, session: &Session, meters: &Meters) {
-        let buffered = session.buffered_bytes() / BUFFER_STEP * BUFFER_STEP;
+    /// `memory` is all that the session holds. It is mostly too little for its buffers to count.
+    pub fn update(&mut self, session: &Session, memory: usize, meters: &Meters) {
+        let bytes = if memory < BUFFER_STEP { 0 } else { session.buffered_bytes() };
+        let buffered = bytes / BUFFER_STEP * BUFFER_STEP;
         if buffered != self.buffered {
             meters.buffered.increment(buffered as f64 - self.buffered as f64);
             self.buffered = buffered;

@@ -106,9 +106,9 @@ impl Task {
         if next == Next::Never {
             return Poll::Ready(());
         }
-        self.share.update(self.host.session(), &self.io.meters);
-        let held_since = self.host.session().away_since();
-        if self.io.charge(self.host.memory_bytes(), held_since) == Charged::Shed {
+        let (session, memory) = (self.host.session(), self.host.memory_bytes());
+        self.share.update(session, memory, &self.io.meters);
+        if self.io.charge(memory, session.away_since()) == Charged::Shed {
             // It goes now, since every other session might grow before its next turn.
             return self.poll(cx);
         }
