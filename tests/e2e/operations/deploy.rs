@@ -52,7 +52,11 @@ async fn only_a_sidecar_is_reported_down_whatever_its_job() {
     };
     let alert = json!({
         "exp_labels": { "severity": "critical", "job": "kubernetes-pods", "instance": "sidecar" },
-        "exp_annotations": { "summary": "sidecar does not answer scrapes." },
+        "exp_annotations": {
+            "summary": "sidecar does not answer scrapes.",
+            "description": "Its players are probably cut off. Read the last lines of its log, and \
+                            check whether it ran out of memory.",
+        },
     });
     let test = json!({
         "rule_files": [concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/alerts.yaml")],
