@@ -12,6 +12,8 @@
 mod c;
 mod configured;
 mod error;
+mod panics;
+mod thread;
 mod worker;
 mod wrapped;
 

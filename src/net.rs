@@ -15,6 +15,7 @@ mod stream;
 pub mod tcp;
 mod timer;
 pub mod tls;
+pub(crate) mod tracked;
 mod udp;
 mod url;
 pub mod websocket;

@@ -1,6 +1,6 @@
 //! Starts and stops the edges inside a game. They have no store, cluster, origin or reload.
 
-use std::{sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use tokio::{
     task::JoinSet,
@@ -19,7 +19,7 @@ use crate::{
     gateway::{ExchangeContext, Gateway},
     limits::Memory,
     message::Digest,
-    net::{self, Shutdown, tcp, tls},
+    net::{self, Shutdown, tcp},
     relay::SessionContext,
     session::Shared,
     upstream::Upstream,
@@ -61,11 +61,10 @@ pub async fn start(config: Config) -> Result<Running, StartError> {
             shutdown: shutdown.clone(),
         };
         let gateway = Gateway::new(&settings, sessions.clone(), exchanges, &memory, &shutdown);
-        let tls = proxy.tls.identity().map(|files| tls::server_config(files, None)).transpose()?;
         let listener = Arc::new(Listener {
             acceptor: Acceptor::new(settings.clone()),
             settings,
-            tls: tls.map(Arc::new).map(Live::new),
+            tls: None,
             memory: memory.clone(),
             gateway: Arc::new(gateway),
             sessions,
@@ -73,6 +72,10 @@ pub async fn start(config: Config) -> Result<Running, StartError> {
         });
         for endpoint in &proxy.listen {
             let failed = |cause| StartError::Listen { endpoint: endpoint.clone(), cause };
+            if endpoint.scheme.is_tls() {
+                let cause = "inside a game, a listener is ws://, http:// or tcp://";
+                return Err(failed(io::Error::other(cause)));
+            }
             let socket = tcp::bind(&endpoint.host, endpoint.port).await.map_err(failed)?;
             let address = socket.local_addr().map_err(failed)?;
             listeners.spawn(listener.clone().run(socket, address, endpoint.scheme));

@@ -1,6 +1,6 @@
 //! Takes a proxy's new connections through their handshakes, to the gateway or to a session.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{io, net::SocketAddr, sync::Arc};
 
 use rustls::ServerConfig;
 use tokio::net::{TcpListener, TcpStream};
@@ -12,7 +12,7 @@ use crate::{
     gateway::Gateway,
     limits::{ConnectionPermit, Memory, Seniority},
     message::Opening,
-    net::{Client, Shutdown, Stream, Via, raw_peer, tcp, tls},
+    net::{Client, Shutdown, Stream, Via, raw_peer, tcp, tls, tracked::Tracked},
     relay::{self, SessionContext},
 };
 
@@ -81,7 +81,8 @@ impl Listener {
         let (address, dialled) = self.acceptor.identify(&mut socket, address, &permit).await?;
         let client =
             Client { secure: scheme.is_tls(), ..Client::new(address, dialled, Via::Socket) };
-        if !scheme.is_tls() {
+        // Inside a game no listener has TLS, which leaves the server's half of rustls out.
+        if !(cfg!(feature = "server") && scheme.is_tls()) {
             return Ok((permit.attach(socket, None), client));
         }
         let config = self.tls.as_ref().ok_or(Rejection::Tls)?.get();
@@ -101,7 +102,7 @@ impl Listener {
 async fn accept(listener: &mut Option<TcpListener>, bound: SocketAddr) -> (TcpStream, SocketAddr) {
     loop {
         match listener {
-            Some(socket) => match tcp::try_accept(socket).await {
+            Some(socket) => match try_accept(socket).await {
                 Ok(accepted) => return accepted,
                 Err(error) => {
                     tracing::warn!("the listener on {bound} is lost, and is bound again: {error}");
@@ -114,6 +115,11 @@ async fn accept(listener: &mut Option<TcpListener>, bound: SocketAddr) -> (TcpSt
             },
         }
     }
+}
+
+async fn try_accept(listener: &TcpListener) -> io::Result<(TcpStream, SocketAddr)> {
+    let _tracked = Tracked::new(listener);
+    tcp::try_accept(listener).await
 }
 
 #[cfg(all(test, target_os = "linux"))]

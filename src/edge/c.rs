@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Carrier, Edge, LinkStatus};
+use super::{Carrier, Edge, LinkStatus, panics};
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn tideover_wrap(url: *const c_char, buffer: *mut c_char, size: usize) -> c_int {
@@ -122,6 +122,9 @@ extern "C" fn tideover_stop(edge: Option<Box<Edge>>) {
 /// Runs a call that may start the edge's thread.
 fn start<T>(call: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
     log::install();
+    if cfg!(panic = "abort") {
+        panics::install_hook();
+    }
     without_sigpipe(|| contain(call)).unwrap_or_else(|| Err("internal error".into()))
 }
 

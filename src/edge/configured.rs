@@ -29,12 +29,13 @@ impl Edge {
     /// Starts the proxies in `config`, which is TOML text. Its relative paths, and so its `state`,
     /// are in `folder`. This returns once the listeners are bound, and does not wait for the link.
     pub fn start(config: &str, folder: impl AsRef<Path>) -> Result<Self, EdgeError> {
-        let config = Config::parse(config, folder.as_ref().join("config"))?;
-        if !config.proxies.iter().all(|proxy| proxy.is_edge()) {
-            return Err(EdgeError::NotAnEdge);
-        }
-        let mut worker = Worker::spawn()?;
-        let addresses = worker.start(config)?.addresses().to_vec();
+        let (text, name) = (config.to_owned(), folder.as_ref().join("config"));
+        let worker = Worker::spawn()?;
+        let addresses = worker.start(move || {
+            let config = Config::parse(&text, name)?;
+            let is_edge = config.proxies.iter().all(|proxy| proxy.is_edge());
+            is_edge.then_some(config).ok_or(EdgeError::NotAnEdge)
+        })?;
         Ok(Self { addresses, worker })
     }
 

@@ -16,6 +16,8 @@ pub enum EdgeError {
     TooManyServers(usize),
     #[error("this system has no loopback address left, and two hosts on one would share cookies")]
     NoLoopbackAddress,
+    #[error("the edge has stopped, since it kept panicking")]
+    Stopped,
     #[error("the `upstream` of an edge is a link:// address")]
     NotAnEdge,
     #[error("cannot start the edge's thread: {0}")]

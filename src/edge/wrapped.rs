@@ -1,10 +1,7 @@
 //! The edges of the URLs that a game has wrapped. They belong to the process, so that they outlive
 //! an editor's reload of the game's scripts, and share one thread.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 
@@ -12,7 +9,6 @@ use super::{error::EdgeError, worker::Worker};
 use crate::{
     config::{Config, Endpoint, GameUrl, State},
     link::LinkStatus,
-    upstream::Upstream,
 };
 
 /// Each server keeps a descriptor open, and a game on iOS has about 200.
@@ -30,7 +26,6 @@ struct Wrapped {
 struct Server {
     address: Endpoint,
     listener: Endpoint,
-    upstream: Arc<Upstream>,
 }
 
 /// Returns the URL that the game dials in place of `url`, which is a `ws`, `wss`, `http` or `https`
@@ -42,13 +37,19 @@ pub fn wrap(url: &str) -> Result<String, EdgeError> {
         Some(server) => server.listener.clone(),
         None => wrapped.add(&url)?.listener.clone(),
     };
+    if !wrapped.worker.as_ref().is_some_and(|worker| worker.is_listening(&listener)) {
+        return Err(EdgeError::Stopped);
+    }
     Ok(url.at(&Endpoint { scheme: url.default_listener().scheme, ..listener }))
 }
 
 /// Describes the link for a URL that [`wrap`] was given, or gave. Any other URL is direct.
 pub fn link_status(url: &str) -> LinkStatus {
     let Ok(url) = url.parse::<GameUrl>() else { return LinkStatus::Direct };
-    WRAPPED.lock().find(&url.server).map_or(LinkStatus::Direct, |it| it.upstream.link_status())
+    let wrapped = WRAPPED.lock();
+    let edge = wrapped.worker.as_ref().zip(wrapped.find(&url.server));
+    let status = edge.and_then(|(worker, server)| worker.link_status(&server.listener));
+    status.unwrap_or(LinkStatus::Direct)
 }
 
 /// Gives later calls of [`wrap`] a writable folder. After a crash, the next run then ends the old
@@ -115,12 +116,8 @@ impl Wrapped {
             Some(worker) => worker,
             none => none.insert(Worker::spawn()?),
         };
-        let running = worker.start(config)?;
-        Ok(self.servers.push_mut(Server {
-            address: url.server.clone(),
-            listener: running.addresses()[0].clone(),
-            upstream: running.proxies()[0].upstream().clone(),
-        }))
+        let listener = worker.start(|| Ok(config))?.remove(0);
+        Ok(self.servers.push_mut(Server { address: url.server.clone(), listener }))
     }
 
     /// A cookie jar ignores ports, so each host gets a loopback address of its own, and one host's

@@ -19,7 +19,7 @@ use tokio::{
 };
 
 use super::{account::network, memory::Charge};
-use crate::net::{Io, Stream, tcp};
+use crate::net::{Io, Stream, tcp, tracked::Tracked};
 
 /// An address with fewer connections than this is never the one that is turned away.
 const FEW: usize = 8;
@@ -73,7 +73,8 @@ impl ConnectionPermit {
 
     /// Ties the permit and any charge to the socket, which may outlive its task or die before its session.
     pub fn attach(self: Arc<Self>, stream: impl Io, charge: Option<Charge>) -> Stream {
-        Box::new(Counted { stream, _permit: self, _charge: charge })
+        let _tracked = stream.socket().map(Tracked::new);
+        Box::new(Counted { _tracked, stream, _permit: self, _charge: charge })
     }
 
     fn unassign(&self) -> MutexGuard<'_, HashMap<IpAddr, usize>> {
@@ -98,6 +99,7 @@ impl Drop for ConnectionPermit {
 }
 
 struct Counted<S> {
+    _tracked: Option<Tracked>,
     stream: S,
     _permit: Arc<ConnectionPermit>,
     _charge: Option<Charge>,
