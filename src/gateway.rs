@@ -55,6 +55,7 @@ pub struct Gateway {
     settings: Live<config::Proxy>,
     memory: Arc<Memory>,
     shutdown: Shutdown,
+    #[cfg(feature = "server")]
     exchanges: Arc<ExchangeContext>,
     dispatcher: Arc<Dispatcher>,
 }
@@ -70,6 +71,7 @@ impl Gateway {
     ) -> Self {
         let exchanges = Arc::new(exchanges);
         Self {
+            #[cfg(feature = "server")]
             exchanges: exchanges.clone(),
             settings: settings.clone(),
             memory: memory.clone(),

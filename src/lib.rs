@@ -3,11 +3,6 @@
 //! `docs/architecture.md` describes the modules and how they fit. For a browser, only
 //! the pure ones are compiled. Without the feature `server`, this is the edge inside a game.
 
-#![cfg_attr(
-    not(feature = "server"),
-    allow(dead_code, reason = "types that an edge shares have methods for the server too")
-)]
-
 pub mod compression;
 pub mod host;
 pub mod link;

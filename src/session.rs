@@ -73,7 +73,7 @@ use self::{
     login::{Login, LoginResult},
     outbox::Outbox,
     packets::{ReceivedBatch, is_request},
-    part::{HAS_RULES, Part, part},
+    part::{HAS_RULES, OriginPart, Part, part},
     pushes::Pushes,
     queue::Retention,
     reconnect::{DialStep, Reconnect},
@@ -102,12 +102,12 @@ pub struct Session {
     outbox: Outbox,
     heartbeats: Option<Box<Heartbeats>>,
     login: Option<Part<Login>>,
-    sequence: Option<Part<SequenceGuard>>,
-    server_acks: Option<Part<ServerAcks>>,
-    handshake: Option<Part<HandshakeLog>>,
-    hold: Option<Part<Hold>>,
-    reconnect: Option<Part<Reconnect>>,
-    deferred_dial: Option<Part<DeferredDial>>,
+    sequence: Option<OriginPart<SequenceGuard>>,
+    server_acks: Option<OriginPart<ServerAcks>>,
+    handshake: Option<OriginPart<HandshakeLog>>,
+    hold: Option<OriginPart<Hold>>,
+    reconnect: Option<OriginPart<Reconnect>>,
+    deferred_dial: Option<OriginPart<DeferredDial>>,
 }
 
 /// Whether the client's next message can be admitted now.
@@ -127,7 +127,7 @@ impl Session {
             }
             _ => None,
         };
-        let login = part(|| Login::new(presented, &cx));
+        let login: Option<Part<Login>> = part(|| Login::new(presented, &cx));
         let holds = rules.solo_hold && !cx.linked.client;
         let outlives_connections = holds || rules.reconnect;
         // A client is not read while its messages wait behind a login, which is as if it were away.

@@ -46,8 +46,11 @@ pub type Tap = Box<dyn Fn(&Opening, Box<dyn Peer>) -> Box<dyn Peer> + Send + Syn
 
 pub struct Upstream {
     kind: RwLock<UpstreamKind>,
+    #[cfg(feature = "server")]
     budget: Arc<RetryBudget>,
+    #[cfg(feature = "server")]
     state: State,
+    #[cfg(feature = "server")]
     memory: Arc<Memory>,
     tap: OnceLock<Tap>,
     pub deflate: DeflateSupport,
@@ -87,8 +90,11 @@ impl Upstream {
     ) -> Result<Self, TlsError> {
         Ok(Self {
             kind: RwLock::new(UpstreamKind::start(settings, budget, state, memory)?),
+            #[cfg(feature = "server")]
             budget: budget.clone(),
+            #[cfg(feature = "server")]
             state: state.clone(),
+            #[cfg(feature = "server")]
             memory: memory.clone(),
             tap: OnceLock::new(),
             deflate: DeflateSupport::default(),
@@ -96,6 +102,7 @@ impl Upstream {
     }
 
     /// Does the part of a reload that can fail. An edge keeps its link if its origin is the same.
+    #[cfg(feature = "server")]
     pub(crate) fn prepare(&self, settings: &Arc<config::Proxy>) -> Result<UpstreamKind, TlsError> {
         match self.kind() {
             UpstreamKind::Link(edge) if edge.upstream() == settings.upstream => {
@@ -105,6 +112,7 @@ impl Upstream {
         }
     }
 
+    #[cfg(feature = "server")]
     pub(crate) fn apply(&self, kind: UpstreamKind) {
         if let UpstreamKind::Link(edge) = &kind {
             edge.apply();

@@ -89,6 +89,7 @@ impl Edge {
     }
 
     /// The same link under new settings, which take effect on [`Edge::apply`].
+    #[cfg(feature = "server")]
     pub fn prepare(self, settings: &config::Proxy) -> Result<Self, TlsError> {
         Ok(Self {
             tls: client_tls(settings)?,
@@ -98,6 +99,7 @@ impl Edge {
         })
     }
 
+    #[cfg(feature = "server")]
     pub fn apply(&self) {
         *self.origins.tls.lock() = self.tls.clone();
         self.handle.0.update(|end| {

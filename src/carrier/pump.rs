@@ -55,6 +55,7 @@ impl Pump {
         self.wire = Some(Wire { peer, connections, counters, counted, sampled_at });
     }
 
+    #[cfg(feature = "server")]
     pub fn is_attached(&self) -> bool {
         self.wire.is_some()
     }

@@ -82,6 +82,7 @@ pub(super) struct RouteTable {
     pub spends: Option<At<BTreeMap<String, String>>>,
 }
 
+#[cfg(feature = "server")]
 type Fields = serde_json::Map<String, serde_json::Value>;
 
 /// Runs a request once, and gives its duplicates the same reply.

@@ -60,6 +60,7 @@ pub(super) struct Whole {
 }
 
 impl Payload {
+    #[cfg(feature = "server")]
     pub(super) fn bytes(&self) -> Option<&[u8]> {
         match self {
             Self::Whole(whole) => Some(&whole.bytes),

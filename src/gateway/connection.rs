@@ -13,7 +13,7 @@ use http::HeaderMap;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use super::{client_stream::ClientStream, summary::LastReply};
+use super::client_stream::ClientStream;
 use crate::{
     accept::Rejection,
     config,
@@ -24,7 +24,11 @@ use crate::{
     upstream::Pool,
 };
 #[cfg(feature = "server")]
-use {super::server::replies::Replies, crate::telemetry::watch::HttpWatcher, std::sync::OnceLock};
+use {
+    super::{server::replies::Replies, summary::LastReply},
+    crate::telemetry::watch::HttpWatcher,
+    std::sync::OnceLock,
+};
 
 /// A client may fall behind its response for this long while memory is tight.
 const SLOW_READER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -41,6 +45,7 @@ pub(super) struct Connection {
     #[cfg(feature = "server")]
     pub watcher: Arc<OnceLock<Arc<dyn HttpWatcher>>>,
     /// Only a link can tell that a reply has not arrived.
+    #[cfg(feature = "server")]
     pub last_reply: Option<LastReply>,
     pub memory: Arc<Memory>,
     /// The latest request came from this address. A balancer's connection carries many clients'.
@@ -63,6 +68,7 @@ impl Connection {
             replies: Arc::default(),
             #[cfg(feature = "server")]
             watcher: Arc::default(),
+            #[cfg(feature = "server")]
             last_reply: None,
             memory: memory.clone(),
             address: Mutex::new(client.address.ip()),

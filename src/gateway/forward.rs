@@ -24,6 +24,7 @@ use crate::{
 };
 
 pub(super) enum Unanswered {
+    #[cfg_attr(not(feature = "server"), expect(dead_code))]
     Unwritten(Box<Request<Body>>),
     /// The server may have seen the request.
     Broken,

@@ -30,10 +30,12 @@ use super::{
     request::ExchangeContext,
     response::{last, refuse},
 };
+#[cfg(feature = "server")]
+use crate::message::Acceptance;
 use crate::{
     compression::BROWSER_OFFER,
     config::{self, Live},
-    message::{Acceptance, Close, Frame, Opening, PeerEvent, Reason, Refusal, Upgrade},
+    message::{Close, Frame, Opening, PeerEvent, Reason, Refusal, Upgrade},
     net::{
         Client, Peer,
         http::{Body, detached},
@@ -326,6 +328,7 @@ impl PollingClients {
     }
 
     /// Accepts an upgrade that an edge has sent over its link.
+    #[cfg(feature = "server")]
     pub fn upgrade_over_link(&self, target: &Uri) -> Result<(Acceptance, PollingUpgrade), Refusal> {
         let listed = session_id(target).and_then(|id| self.clients.lock().get(&*id).cloned());
         let listed = listed.ok_or_else(|| refusal(UNKNOWN_SESSION))?;

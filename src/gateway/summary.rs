@@ -1,9 +1,8 @@
 //! What a dead letter says of an HTTP request. It keeps none of the connection's buffers alive.
 
-use std::{sync::Arc, time::Instant};
+use std::time::Instant;
 
 use bytes::Bytes;
-use parking_lot::Mutex;
 
 use crate::{
     dead_letters::{DeadLetter, DeadLetters},
@@ -12,7 +11,8 @@ use crate::{
 };
 
 /// The request that a connection has answered last, unless its client is known to have the reply.
-pub(super) type LastReply = Arc<Mutex<Option<RequestSummary>>>;
+#[cfg(feature = "server")]
+pub(super) type LastReply = std::sync::Arc<parking_lot::Mutex<Option<RequestSummary>>>;
 
 pub(super) struct RequestSummary {
     pub account: Account,

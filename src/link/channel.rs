@@ -40,6 +40,7 @@ pub struct Channel {
     pub outbox: Outbox,
     pub owner: Owner,
     /// On an origin, where the edge says that its client is.
+    #[cfg_attr(not(feature = "server"), expect(dead_code))]
     pub client: Option<SocketAddr>,
     /// It is past the cap on sessions, and exists only to be refused.
     pub is_surplus: bool,
@@ -262,6 +263,7 @@ impl Channel {
         if self.owner == Owner::Session { 0 } else { size_of::<Self>() + self.buffered_bytes() }
     }
 
+    #[cfg(feature = "server")]
     pub fn is_cut(&self) -> bool {
         self.is_cut
     }

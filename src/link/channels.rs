@@ -14,7 +14,9 @@ use super::{
     envelope::{ChannelId, FRAGMENT, Fragment, Piece, piece_size},
     item::Item,
 };
-use crate::message::{Acceptance, Frame, Message, Opening, PeerEvent, Reason, Refusal};
+#[cfg(feature = "server")]
+use crate::message::Opening;
+use crate::message::{Acceptance, Frame, Message, PeerEvent, Reason, Refusal};
 
 /// Sessions past the cap that may be waiting to hear their refusal. Any more are not answered.
 const MAX_SURPLUS: usize = 1024;
@@ -174,6 +176,7 @@ impl Channels {
         }
     }
 
+    #[cfg(feature = "server")]
     pub(super) fn on_origin(limits: Limits) -> Self {
         Self { seen: Some(SeenChannelIds::default()), ..Self::on_edge(limits) }
     }
@@ -204,6 +207,7 @@ impl Channels {
     }
 
     /// A session that the edge has opened. It is owed a verdict.
+    #[cfg(feature = "server")]
     pub(super) fn poll_opening(&mut self) -> Option<(ChannelId, Opening)> {
         loop {
             let id = self.pending_opens.pop_first()?;
@@ -227,6 +231,7 @@ impl Channels {
         }
     }
 
+    #[cfg(feature = "server")]
     pub(super) fn answer(&mut self, id: ChannelId, verdict: Result<Acceptance, Refusal>) {
         self.update(id, |channel| channel.send(verdict.map_or_else(Item::Refuse, Item::Accept)));
     }

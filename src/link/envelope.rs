@@ -214,6 +214,7 @@ pub fn piece_size(channel: ChannelId, number: u64, payload: usize) -> usize {
     1 + width(channel.0) + width(number) + width(payload as u64) + payload
 }
 
+#[cfg(feature = "server")]
 pub fn is_envelope(packet: &[u8]) -> bool {
     packet.first().is_some_and(|first| first & ENVELOPE != 0)
 }

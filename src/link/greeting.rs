@@ -118,6 +118,7 @@ impl Hello {
 }
 
 impl Welcome {
+    #[cfg(feature = "server")]
     pub fn encode(&self) -> Bytes {
         let mut out = vec![VERSION, WELCOME];
         out.put_counted(&self.secret.0);

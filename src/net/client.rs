@@ -2,10 +2,9 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use http::{
-    HeaderMap, HeaderName, HeaderValue,
-    header::{FORWARDED, VIA},
-};
+#[cfg(feature = "server")]
+use http::header::VIA;
+use http::{HeaderMap, HeaderName, HeaderValue, header::FORWARDED};
 use serde::{Deserialize, Serialize};
 
 use crate::net::http::tokens;
@@ -84,12 +83,14 @@ impl Client {
     }
 
     /// Returns the edge whose carrier this client's request is, as far as its proxies name it.
+    #[cfg(feature = "server")]
     pub(crate) fn as_edge(&self, via: Via, headers: &HeaderMap, trusted: &Networks) -> Self {
         let address = SocketAddr::new(self.behind_proxies(headers, trusted), self.address.port());
         Self::new(address, self.dialled, via)
     }
 
     /// Whether a request shows that it has passed an HTTP proxy. Not every proxy leaves a sign.
+    #[cfg(feature = "server")]
     pub(crate) fn is_proxied(&self, headers: &HeaderMap, trusted: &Networks) -> bool {
         let signs =
             [FORWARDED, VIA, X_FORWARDED_FOR, X_FORWARDED_HOST, X_FORWARDED_PROTO, X_REAL_IP];
@@ -113,6 +114,7 @@ impl Client {
     }
 
     /// Returns the address by which a client with no `player` is kept on one server.
+    #[cfg(feature = "server")]
     pub(crate) fn affinity_address(&self, headers: &HeaderMap, trusted: &Networks) -> IpAddr {
         if self.is_trusted(trusted) {
             return self.behind_proxies(headers, trusted);
@@ -172,6 +174,7 @@ impl Client {
     }
 }
 
+#[cfg(feature = "server")]
 fn last_hop(headers: &HeaderMap) -> Option<IpAddr> {
     tokens(headers, X_FORWARDED_FOR).next_back().and_then(parse_hop)
 }

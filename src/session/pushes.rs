@@ -4,7 +4,7 @@ use super::{
     acks::PushEnvelopes,
     context::Context,
     packets::frames_of,
-    part::{HAS_RULES, Part, part},
+    part::{HAS_RULES, OriginPart, Part, part},
     queue::{Class, FrameQueue, Retention},
     undelivered,
 };
@@ -18,11 +18,11 @@ use crate::{
 pub(super) struct Pushes {
     /// The pushes that wait for the client's return.
     held: Option<Part<FrameQueue>>,
-    envelopes: Option<Part<PushEnvelopes>>,
+    envelopes: Option<OriginPart<PushEnvelopes>>,
 }
 
 impl Pushes {
-    pub fn new(envelopes: Option<Part<PushEnvelopes>>) -> Self {
+    pub fn new(envelopes: Option<OriginPart<PushEnvelopes>>) -> Self {
         Self { held: None, envelopes }
     }
 

@@ -2,17 +2,18 @@
 
 use std::{
     collections::VecDeque,
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::{Duration, Instant},
+    sync::{Arc, Weak},
+    time::Instant,
+};
+#[cfg(feature = "server")]
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
 };
 
-use http::{
-    HeaderMap, HeaderValue, Request, Response,
-    header::{AUTHORIZATION, HOST},
-};
+#[cfg(feature = "server")]
+use http::{HeaderMap, header::AUTHORIZATION};
+use http::{HeaderValue, Request, Response, header::HOST};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 
@@ -28,6 +29,7 @@ use crate::{
 
 /// Some servers, such as gunicorn, close a connection after two idle seconds. A request that crossed
 /// that close may have run, and so could not be resent. The sidecar therefore lets go first.
+#[cfg(feature = "server")]
 const IDLE_TIMEOUT: Duration = Duration::from_millis(1500);
 const MAX_IDLE: usize = 1024;
 
@@ -36,11 +38,13 @@ pub(crate) struct Pool {
     idle: Mutex<VecDeque<Idle>>,
     memory: Arc<Memory>,
     /// In a client's own pool, whether the server may have authenticated the connections.
+    #[cfg(feature = "server")]
     is_authenticated: AtomicBool,
 }
 
 struct Idle {
     lease: Lease,
+    #[cfg_attr(not(feature = "server"), expect(dead_code))]
     since: Instant,
     _charge: Charge,
 }
@@ -58,12 +62,14 @@ impl Pool {
         Arc::new(Self {
             idle: Mutex::default(),
             memory: memory.clone(),
+            #[cfg(feature = "server")]
             is_authenticated: false.into(),
         })
     }
 
     /// Notes a request of the pool's client. NTLM and Negotiate authenticate a connection and not
     /// a request, so from then on the client shares no connection with another.
+    #[cfg(feature = "server")]
     pub(super) fn note_request(&self, headers: &HeaderMap) {
         let is_for_connection = |line: &HeaderValue| {
             let scheme = line.as_bytes().split(|&byte| byte == b' ').next().unwrap_or_default();
@@ -74,6 +80,7 @@ impl Pool {
         }
     }
 
+    #[cfg(feature = "server")]
     pub(super) fn is_authenticated(&self) -> bool {
         self.is_authenticated.load(Relaxed)
     }
@@ -88,6 +95,7 @@ impl Pool {
     }
 
     /// This is for a server's shared pool. A client's own connections last as long as the client's.
+    #[cfg(feature = "server")]
     pub(super) fn close_expired(&self) {
         let mut idle = self.idle.lock();
         while idle.front().is_some_and(|idle| idle.since.elapsed() > IDLE_TIMEOUT) {

@@ -13,7 +13,7 @@ use std::{
 use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
-use quinn_proto::{Connection, ConnectionError, ConnectionHandle, EndpointEvent, Event, StreamId};
+use quinn_proto::{Connection, ConnectionError, ConnectionHandle, EndpointEvent, Event};
 use tokio::time::sleep;
 
 use super::{
@@ -96,7 +96,8 @@ impl Datagrams {
     }
 
     /// Writes a few bytes at the start of a stream. It fails if the peer has no room for them.
-    pub(super) fn write(&mut self, stream: StreamId, bytes: &[u8]) -> io::Result<()> {
+    #[cfg(feature = "server")]
+    pub(super) fn write(&mut self, stream: quinn_proto::StreamId, bytes: &[u8]) -> io::Result<()> {
         self.may_have_output = true;
         match self.connection.send_stream(stream).write(bytes) {
             Ok(written) if written == bytes.len() => Ok(()),

@@ -80,6 +80,7 @@ impl Endpoint {
         Ok(router.register(connected.map_err(io::Error::other)?))
     }
 
+    #[cfg(feature = "server")]
     pub fn accept(&self, incoming: Incoming, config: Arc<ServerConfig>) -> io::Result<Registered> {
         let (mut router, mut buffer) = (self.shared.router.lock(), Vec::new());
         match router.quic.accept(incoming, Instant::now(), &mut buffer, Some(config)) {
@@ -92,6 +93,7 @@ impl Endpoint {
     }
 
     /// Asks a peer to show that it receives at its address.
+    #[cfg(feature = "server")]
     pub fn retry(&self, incoming: Incoming) {
         let (mut router, mut buffer) = (self.shared.router.lock(), Vec::new());
         match router.quic.retry(incoming, &mut buffer) {
@@ -100,6 +102,7 @@ impl Endpoint {
         }
     }
 
+    #[cfg(feature = "server")]
     pub fn refuse(&self, incoming: Incoming) {
         let mut buffer = Vec::new();
         let response = self.shared.router.lock().quic.refuse(incoming, &mut buffer);

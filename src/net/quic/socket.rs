@@ -3,7 +3,6 @@
 use std::{
     cell::RefCell,
     io::{self, IoSliceMut},
-    net::SocketAddr,
 };
 
 use quinn_proto::Transmit;
@@ -40,7 +39,8 @@ impl Socket {
         Ok(Self { io: UdpSocket::from_std(socket)?, state })
     }
 
-    pub fn address(&self) -> io::Result<SocketAddr> {
+    #[cfg(feature = "server")]
+    pub fn address(&self) -> io::Result<std::net::SocketAddr> {
         self.io.local_addr()
     }
 

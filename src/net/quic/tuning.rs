@@ -30,10 +30,12 @@ pub fn endpoint(connection_id_length: usize) -> EndpointConfig {
 }
 
 /// Enough for a browser's request for a session, which is all that is read from a stream.
+#[cfg(feature = "server")]
 pub const STREAM_WINDOW: u16 = 16 * 1024;
 
 /// HTTP/3 needs one stream for its request, three for itself, and some that a browser may open to
 /// see that unknown ones are ignored.
+#[cfg(feature = "server")]
 pub fn transport_with_streams() -> Arc<TransportConfig> {
     let mut config = transport();
     config

@@ -16,7 +16,7 @@ use crate::{
         action::{Action, Report, Verdict},
         context::Context,
         packets::is_request,
-        part::{HAS_RULES, Part, part},
+        part::{HAS_RULES, OriginPart, part},
         pushes,
         rules::Matched,
         sequence,
@@ -36,7 +36,7 @@ pub struct Incoming {
 #[derive(Debug)]
 pub(super) struct Responder {
     pub batches: Batches,
-    pub acks: Option<Part<ClientAcks>>,
+    pub acks: Option<OriginPart<ClientAcks>>,
     order: Option<Box<AnswerOrder>>,
     /// How many client connections a held session has lost.
     connection: u32,
