@@ -98,7 +98,7 @@ impl CarrierIo for Polled<'_, '_> {
         })
     }
 
-    fn is_blocked(&mut self) -> bool {
+    fn poll_blocked(&mut self) -> bool {
         self.pump.wire.as_mut().is_some_and(|wire| wire.peer.poll_ready(self.cx).is_pending())
     }
 

@@ -23,8 +23,8 @@ pub trait CarrierIo {
 
     fn receive(&mut self) -> Option<Received>;
 
-    /// Whether there is a carrier that takes nothing at the moment.
-    fn is_blocked(&mut self) -> bool;
+    /// Says whether there is a carrier that takes nothing at the moment.
+    fn poll_blocked(&mut self) -> bool;
 
     /// The largest packet, if the carrier is one of datagrams.
     fn datagram_size(&mut self) -> Option<usize>;
@@ -66,7 +66,7 @@ pub(super) fn transmit(end: &mut impl End, io: &mut impl CarrierIo, now: Instant
     let mut sent = 0;
     // What the carrier cannot take has to stay in the link, which otherwise cannot tell that it is
     // behind.
-    while !io.is_blocked() {
+    while !io.poll_blocked() {
         let Some(packet) = end.poll_transmit(now) else {
             return end.poll_timeout().map_or(Next::Idle, Next::At);
         };
@@ -126,7 +126,7 @@ mod tests {
             None
         }
 
-        fn is_blocked(&mut self) -> bool {
+        fn poll_blocked(&mut self) -> bool {
             self.0 == 0
         }
 

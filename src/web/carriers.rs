@@ -96,7 +96,7 @@ impl CarrierIo for Carriers {
         self.received.pop_front()
     }
 
-    fn is_blocked(&mut self) -> bool {
+    fn poll_blocked(&mut self) -> bool {
         self.runtime.is_blocked()
     }
 

@@ -40,7 +40,7 @@ impl CarrierIo for Io<'_> {
         Some(arrived.map_or(Received::Closed, Received::Packet))
     }
 
-    fn is_blocked(&mut self) -> bool {
+    fn poll_blocked(&mut self) -> bool {
         false
     }
 
