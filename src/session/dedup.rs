@@ -4,7 +4,7 @@ use super::{action::Action, context::Context, packets::is_request};
 use crate::{
     message::{DOUBLE_TAP, Digest, Unprotected},
     protocol::{Kind, Packet, Value},
-    rules::{DedupBy, RecordName, Route, Window},
+    rules::{DedupBy, Identity, RecordName, Route, Window},
 };
 
 /// The note that a request is running or has run.
@@ -25,11 +25,12 @@ pub(super) enum Place {
 
 impl Record {
     fn for_player(name: RecordName, player: Option<Digest>, cx: &Context) -> Self {
-        match player {
-            Some(_) => Self { name, place: Place::Store, is_conclusive: true },
-            // A client whose login has failed may have sent a copy on a connection where it had not.
-            None => Self { name, place: Place::Session, is_conclusive: cx.rules.player.is_none() },
+        if player.is_some() {
+            return Self { name, place: Place::Store, is_conclusive: true };
         }
+        // A client whose login has failed may have sent a copy on a connection where it succeeded.
+        let needs_login = cx.rules.player.as_ref().is_some_and(Identity::is_in_login);
+        Self { name, place: Place::Session, is_conclusive: !needs_login }
     }
 }
 

@@ -50,11 +50,6 @@ const RULES: &str = r#"
 /// Records live in the session for a stranger, and in the store for a known player.
 const STRANGER_AND_PLAYER: [&str; 2] = ["/", "/?token=alice-secret"];
 
-/// A stranger may have sent an earlier copy as a player, whose records its session cannot read.
-fn outcome_of_refusal(target: &str) -> &'static str {
-    if target == "/" { "unknown" } else { "not_executed" }
-}
-
 async fn retries_at_a_frozen_server_run_once(mode: Mode) {
     let rig = Rig::start(mode, RULES).await;
     for target in STRANGER_AND_PLAYER {
@@ -175,7 +170,7 @@ async fn by_field_refuses_other_content_under_the_same_key(mode: Mode) {
         client.send(pay(2, "k1", 5)).await;
         assert_eq!(client.recv().await, reply(2, "paid"));
         client.send(pay(3, "k1", 500)).await;
-        assert_failure(&client.recv().await, 3, "conflict", outcome_of_refusal(target));
+        assert_failure(&client.recv().await, 3, "conflict", "not_executed");
         assert_runs(&mut client, &mut server, pay(4, "k2", 5), "paid again").await;
 
         for id in [5, 6] {
@@ -213,7 +208,7 @@ async fn duplicates_spend_no_tokens_and_refusals_are_not_kept(mode: Mode) {
         server.send(reply(1, "won")).await;
         let answers = client.recv_sorted(3).await;
         assert_eq!(answers[..2], [reply(1, "won"), reply(2, "won")]);
-        assert_failure(&answers[2], 3, "rate_limited", outcome_of_refusal(target));
+        assert_failure(&answers[2], 3, "rate_limited", "not_executed");
 
         pause(2100).await;
         assert_runs(&mut client, &mut server, spin(4, "blue"), "lost").await;
