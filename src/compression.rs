@@ -17,7 +17,7 @@ pub use contexts::Contexts;
 pub use deflater::Deflater;
 pub use inflater::{Inflater, largest_payload};
 pub use negotiation::{Agreement, BROWSER_OFFER, InvalidAnswer, keep_known_offers};
-pub use whole::{Wrapper, inflate_whole};
+pub use whole::{Wrapper, inflate_into, inflate_whole};
 pub use window::Window;
 
 #[cfg(test)]

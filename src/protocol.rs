@@ -46,6 +46,7 @@ pub use error::DescriptionError;
 pub use heartbeat::Heartbeat;
 pub use http_transport::{Carried, HttpTransport};
 pub use id::Id;
+pub use packed::GROWTH_BURST;
 pub use packet::{Kind, Packet, Piece};
 pub use path::FieldPath;
 pub use recovery::OnRestart;

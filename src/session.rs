@@ -62,7 +62,7 @@ pub use self::{
 use self::{
     acks::{FromClient, PushEnvelopes, ServerAcks},
     calls::{BatchKey, Calls, Incoming, Withdrawn},
-    client_input::ClientInput,
+    client_input::{ClientInput, Readiness},
     closing::ClosingStep,
     context::Context,
     dedup::Record,
@@ -108,13 +108,6 @@ pub struct Session {
     hold: Option<OriginPart<Hold>>,
     reconnect: Option<OriginPart<Reconnect>>,
     deferred_dial: Option<OriginPart<DeferredDial>>,
-}
-
-/// Whether the client's next message can be admitted now.
-#[derive(PartialEq, Eq)]
-enum Readiness {
-    Ready,
-    Waiting,
 }
 
 impl Session {
@@ -390,7 +383,8 @@ impl Session {
 
     /// Admits the client's messages in order, until one has to wait.
     fn admit_unread(&mut self) {
-        while self.input.has_unread()
+        while self.input.pace(&mut self.cx) == Readiness::Ready
+            && self.input.has_unread()
             && !self.cx.closing.is_requested()
             && self.cx.sides.client.is_listening()
         {
@@ -467,10 +461,10 @@ impl Session {
             credentials::protect_handshakes(&mut piece);
             origin.protect_logins(&mut piece);
         }
+        if let Err(reason) = piece.packets().iter().try_for_each(|it| self.cx.check_fields(it)) {
+            return self.cx.closing.request(reason);
+        }
         match piece {
-            _ if piece.packets().iter().any(|packet| self.cx.evades_routes(packet)) => {
-                self.cx.closing.request(Reason::Malformed);
-            }
             Piece::One(packet) => {
                 if let Some(entry) = self.admit(packet, None) {
                     self.cx.send_queue.push_entry(entry);
@@ -1375,6 +1369,7 @@ impl Session {
     pub fn poll_timeout(&self) -> Option<Instant> {
         let cx = &self.cx;
         earliest([
+            self.input.paused_until(cx),
             self.calls.deadline(),
             cx.send_queue.deadline(),
             cx.closing.deadline(),

@@ -2,8 +2,7 @@
 //!
 //! Each encoding can list the members of one container. Paths are followed here, once for all.
 //! Where a key comes twice the last one counts, as it does for protobuf and for the usual JSON
-//! parsers of JavaScript, Go, Python, Java and .NET, so a client cannot show us one route and the
-//! server another.
+//! parsers of JavaScript, Python and Java. [`Body::is_ambiguous`] finds where others may disagree.
 
 pub mod json;
 mod member;
@@ -42,7 +41,7 @@ impl Body {
     #[inline]
     pub fn matches_ignoring_case(self, key: &Key, segment: &Segment) -> bool {
         self == Self::CaselessJson
-            && matches!(key, Key::Name(name) if name.eq_ignore_ascii_case(segment.name.as_bytes()))
+            && matches!(key, Key::Name(name) if eq_ignoring_case(name, &segment.name))
     }
 
     /// Visits a container's members. This fails, perhaps after some visits, if it is no container.
@@ -145,26 +144,22 @@ impl Body {
         }
     }
 
-    /// Whether a key on this path has different values in two spellings. Servers differ on which of
-    /// the two counts.
+    /// Whether a key on this path comes with different values, in any letter case. Servers differ
+    /// on which counts: Go merges repeated objects, and ignores a null.
     pub fn is_ambiguous(self, container: &[u8], path: &[Segment]) -> bool {
         let (Self::CaselessJson, [key, rest @ ..]) = (self, path) else { return false };
-        let members = self.spellings(container, key).unwrap_or_default();
-        match members.map(|member| member.map(|it| &container[it.value])) {
-            [Some(exact), Some(other_case)] if exact != other_case => true,
-            [Some(value), _] | [_, Some(value)] => self.is_ambiguous(value, rest),
-            [None, None] => false,
-        }
+        let (mut first, mut differs) = (None, false);
+        self.scan(container, |member| {
+            if member.key.is(key) || self.matches_ignoring_case(&member.key, key) {
+                let value = &container[member.value];
+                differs |= *first.get_or_insert(value) != value;
+            }
+        });
+        differs || first.is_some_and(|value| self.is_ambiguous(value, rest))
     }
 
     /// The member that counts for a key, if there is one. Fails if this is no container.
     fn member<'a>(self, container: &'a [u8], key: &Segment) -> Option<Option<Member<'a>>> {
-        let [exact, other_case] = self.spellings(container, key)?;
-        Some(exact.or(other_case))
-    }
-
-    /// The last member with this very key, and the last with it in another letter case.
-    fn spellings<'a>(self, container: &'a [u8], key: &Segment) -> Option<[Option<Member<'a>>; 2]> {
         let (mut exact, mut other_case) = (None, None);
         self.scan(container, |member| {
             if member.key.is(key) {
@@ -173,7 +168,7 @@ impl Body {
                 other_case = Some(member);
             }
         })?;
-        Some([exact, other_case])
+        Some(exact.or(other_case))
     }
 
     /// The container that a value is or holds.
@@ -214,4 +209,12 @@ impl Body {
         out.extend(&container[copied..]);
         if self == Self::Msgpack { msgpack::recount(&out, -removed) } else { Some(out) }
     }
+}
+
+/// Go also takes the long s and the Kelvin sign for the letters `s` and `k`.
+#[inline]
+fn eq_ignoring_case(key: &[u8], name: &str) -> bool {
+    let folded = || String::from_utf8_lossy(key).replace('\u{17f}', "s").replace('\u{212a}', "k");
+    key.eq_ignore_ascii_case(name.as_bytes())
+        || (key.len() > name.len() && !key.is_ascii() && folded().eq_ignore_ascii_case(name))
 }

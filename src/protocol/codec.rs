@@ -12,7 +12,7 @@ use super::{
     content, evasion,
     heartbeat::HeartbeatWriter,
     input::{Input, MAX_PARTS},
-    packed,
+    packed::{self, Unpacker},
     parser::Parser,
     saved,
     shape::Shape,
@@ -27,6 +27,7 @@ pub struct Codec {
     parser: Parser,
     inputs: PerSide<Input>,
     heartbeats: HeartbeatWriter,
+    unpacker: Unpacker,
     message_limit: usize,
 }
 
@@ -36,6 +37,7 @@ impl Codec {
             parser: Parser::new(protocol, opening),
             inputs: PerSide::default(),
             heartbeats: HeartbeatWriter::default(),
+            unpacker: Unpacker::default(),
             message_limit,
         }
     }
@@ -50,7 +52,18 @@ impl Codec {
 
     /// The memory held by messages that are not whole yet, or not read yet.
     pub fn buffered_bytes(&self) -> usize {
-        self.inputs.client.buffered_bytes() + self.inputs.server.buffered_bytes()
+        self.inputs.client.buffered_bytes()
+            + self.inputs.server.buffered_bytes()
+            + self.unpacker.buffered_bytes()
+    }
+
+    /// The bytes that unpacking has added to the client's bodies since the last reset.
+    pub fn growth(&self) -> usize {
+        self.unpacker.growth()
+    }
+
+    pub fn reset_growth(&mut self) {
+        self.unpacker.reset_growth();
     }
 
     // These methods turn what a side sends into packets.
@@ -66,6 +79,7 @@ impl Codec {
 
     /// Takes the next whole message. One that fits no shape is of [`Kind::Unknown`].
     pub fn next(&mut self, from: Side) -> Result<Option<Piece>, Reason> {
+        self.unpacker.release();
         loop {
             let (protocol, input) = (self.parser.protocol(), &mut self.inputs[from]);
             let Some(message) =
@@ -103,6 +117,11 @@ impl Codec {
     pub fn discard(&mut self, from: Side) {
         self.inputs[from] = Input::default();
         self.parser.await_handshake(from);
+    }
+
+    /// Reads on as after this side's handshake, which its new connection has sent elsewhere.
+    pub fn skip_handshake(&mut self, from: Side) {
+        self.parser.skip_handshake(from);
     }
 
     /// Reads one whole message, and remembers nothing of it.
@@ -180,10 +199,22 @@ impl Codec {
             && self.view(packet).is_some_and(is_numbered)
     }
 
-    /// Whether a field that the condition tests has different values in two letter cases.
-    pub fn is_ambiguous(&self, packet: &Packet, condition: &Condition) -> bool {
-        let packet = self.unpack_for(packet, condition.paths());
-        self.view(&packet).is_some_and(|view| condition.paths().any(|path| view.is_ambiguous(path)))
+    /// Fails if the field is in a body that does not unpack. A server may read it all the same.
+    pub fn check_readable(&self, packet: &Packet, path: &FieldPath) -> Result<(), Reason> {
+        if packed::hides(self.protocol(), packet, [path]) {
+            self.unpacker.unpack(&self.parser, packet, self.message_limit)?;
+        }
+        Ok(())
+    }
+
+    /// Fails if a server may read another value for the field than [`Codec::field`] does.
+    pub fn check_unambiguous(&self, packet: &Packet, path: &FieldPath) -> Result<(), Reason> {
+        self.check_readable(packet, path)?;
+        let packet = self.unpack_for(packet, [path]);
+        if self.view(&packet).is_some_and(|view| view.is_ambiguous(path)) {
+            return Err(Reason::Malformed);
+        }
+        Ok(())
     }
 
     /// Whether a reply is the server's way of saying no.
@@ -269,16 +300,25 @@ impl Codec {
         can_differ.then(|| self.content(request))
     }
 
+    /// The packet with a plain body. One that does not unpack is returned as it is.
     fn unpack<'a>(&self, packet: &'a Packet) -> Cow<'a, Packet> {
-        packed::unpack(&self.parser, packet, self.message_limit)
+        match self.unpacker.unpack(&self.parser, packet, self.message_limit) {
+            Ok(Some(copy)) => Cow::Owned(copy),
+            Ok(None) | Err(_) => Cow::Borrowed(packet),
+        }
     }
 
+    /// The same, but only if one of the fields is in the body.
     fn unpack_for<'a, 'p>(
         &self,
         packet: &'a Packet,
         paths: impl IntoIterator<Item = &'p FieldPath>,
     ) -> Cow<'a, Packet> {
-        packed::unpack_for(&self.parser, packet, paths, self.message_limit)
+        if packed::hides(self.protocol(), packet, paths) {
+            self.unpack(packet)
+        } else {
+            Cow::Borrowed(packet)
+        }
     }
 
     fn view<'a>(&'a self, packet: &'a Packet) -> Option<View<'a>> {

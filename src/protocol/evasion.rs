@@ -1,20 +1,13 @@
 //! Finds a client's messages that its server would run and no rule would see. No honest client
 //! writes them, so they end the session.
 
-use super::{
-    Packet, Protocol,
-    address::MAX_FIELD_BYTES,
-    body::{Body, json},
-    layout::Layout,
-    view::View,
-};
+use super::{Packet, Protocol, address::MAX_FIELD_BYTES, body::json, layout::Layout, view::View};
 use crate::message::{Format, Message};
 
 /// Whether a message fits no shape, and a server may read it all the same.
 pub fn evades_rules(protocol: &Protocol, packet: &Packet) -> bool {
     let message = &packet.message;
-    let is_ambiguous =
-        |layout: &Layout| layout.body == Body::CaselessJson && layout.is_ambiguous(&message.bytes);
+    let is_ambiguous = |layout: &Layout| layout.is_ambiguous(&message.bytes);
     !packet.has_shape()
         && (is_misspelt_event(protocol, message) || protocol.layouts.iter().any(is_ambiguous))
 }

@@ -80,38 +80,43 @@ impl Layout {
         if at == end || (self.keys.is_empty() && !self.wants_key_name) {
             return Some(());
         }
-        let mut any_in_other_case = false;
+        let mut any_repeated = false;
         self.body.scan(&message[at..end], |member| {
             if self.wants_key_name && self.can_be_key_name(&member.key) {
                 spans.key_name = Span::new(at, member.start..member.value.end);
             }
-            if let Some(position) = self.keys.iter().position(|key| member.key.is(key)) {
+            let exact = self.keys.iter().position(|key| member.key.is(key));
+            if let Some(position) = exact.or_else(|| self.key_in_other_case(&member.key)) {
+                any_repeated |= !in_body[position].range().is_empty();
                 in_body[position] = Span::new(at, member.value);
-            } else if let Some(position) = self.key_in_other_case(&member.key) {
-                in_body[position] = Span::new(at, member.value);
-                any_in_other_case = true;
             }
         })?;
-        if any_in_other_case && self.is_ambiguous(message) { None } else { Some(()) }
+        if any_repeated && self.is_ambiguous(message) { None } else { Some(()) }
     }
 
-    /// Whether the message has one of `keys` both as it is spelt and in another letter case. Servers differ
-    /// on which of the two counts.
+    /// Whether the message has one of `keys` both as it is spelt and in another letter case, or
+    /// has a null in place of its earlier value, which Go ignores. Servers differ on which counts.
     pub fn is_ambiguous(&self, message: &[u8]) -> bool {
+        if self.body != Body::CaselessJson {
+            return false;
+        }
         let unframed = &message[..message.len().saturating_sub(self.trailer)];
         let Some(body) = self.body_of(unframed) else { return false };
-        let (mut exact, mut other_case) = (0u32, 0u32);
+        let (mut exact, mut other_case, mut set, mut nulled) = (0u32, 0u32, 0u32, 0u32);
         let scanned = self.body.scan(body, |member| {
-            match self.keys.iter().position(|key| member.key.is(key)) {
-                Some(position) => exact |= 1 << position,
-                None => {
-                    if let Some(position) = self.key_in_other_case(&member.key) {
-                        other_case |= 1 << position;
-                    }
-                }
+            let position = self.keys.iter().position(|key| member.key.is(key));
+            let spelling = if position.is_some() { &mut exact } else { &mut other_case };
+            let Some(position) = position.or_else(|| self.key_in_other_case(&member.key)) else {
+                return;
+            };
+            *spelling |= 1 << position;
+            if body[member.value] == *b"null" {
+                nulled |= set & (1 << position);
+            } else {
+                set |= 1 << position;
             }
         });
-        scanned.is_some() && exact & other_case != 0
+        scanned.is_some() && (exact & other_case != 0 || nulled != 0)
     }
 
     fn key_in_other_case(&self, found: &Key) -> Option<usize> {

@@ -184,4 +184,8 @@ impl Parser {
     pub fn await_handshake(&mut self, from: Side) {
         self.has_sent_handshake[from] = false;
     }
+
+    pub fn skip_handshake(&mut self, from: Side) {
+        self.has_sent_handshake[from] = true;
+    }
 }

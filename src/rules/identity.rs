@@ -129,6 +129,8 @@ impl Identity {
         let earlier = presented.map_or(self.sources.len(), |presented| presented.source);
         for source in self.sources.iter().take(earlier) {
             let SecretPlace::Field(path) = &source.place else { continue };
+            // The server might believe another value, so this names no player.
+            codec.check_unambiguous(login, path).ok()?;
             match codec.field(login, path) {
                 Some(Value::Text(secret)) if !is_blank(secret.as_bytes()) => {
                     return source.player(secret.as_bytes());

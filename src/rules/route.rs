@@ -58,6 +58,20 @@ impl Route {
             || self.checks_sequence_or_balance()
     }
 
+    /// Whether one of its rules reads a field of the client's message.
+    pub fn reads_fields(&self) -> bool {
+        self.login || self.sequenced || self.guarded_fields().next().is_some()
+    }
+
+    /// Where a message carries its dedup key and its balances.
+    pub fn guarded_fields(&self) -> impl Iterator<Item = &FieldPath> {
+        let key = match &self.dedup {
+            Some(Dedup { by: DedupBy::Field(path), .. }) => Some(path),
+            _ => None,
+        };
+        key.into_iter().chain(self.spends.iter().map(|(_, path)| path))
+    }
+
     fn checks_sequence_or_balance(&self) -> bool {
         self.sequenced || !self.spends.is_empty()
     }

@@ -1,5 +1,7 @@
 //! The client's messages that have been received and not yet admitted.
 
+use std::time::Duration;
+
 use web_time::Instant;
 
 use super::{
@@ -10,8 +12,18 @@ use super::{
 };
 use crate::{
     message::{Failure, Message, Outcome, Reason, Side},
-    protocol::Piece,
+    protocol::{GROWTH_BURST, Piece},
 };
+
+/// A few packed bytes can take megabytes of work to read. This paces that work to 10 MB a second.
+const TIME_PER_UNPACKED_BYTE: Duration = Duration::from_nanos(100);
+
+/// Whether the client's next message can be admitted now.
+#[derive(PartialEq, Eq)]
+pub(super) enum Readiness {
+    Ready,
+    Waiting,
+}
 
 #[derive(Debug)]
 pub(super) struct ClientInput {
@@ -20,11 +32,13 @@ pub(super) struct ClientInput {
     /// The next of them, if it had to wait for something.
     waiting: Option<Box<Piece>>,
     heard_at: Instant,
+    /// When the codec began to count the growth of unpacked bodies.
+    growth_since: Instant,
 }
 
 impl ClientInput {
     pub fn new(now: Instant) -> Self {
-        Self { has_unread: false, waiting: None, heard_at: now }
+        Self { has_unread: false, waiting: None, heard_at: now, growth_since: now }
     }
 
     /// When the client last sent a frame of any kind.
@@ -43,6 +57,26 @@ impl ClientInput {
 
     pub fn has_unread(&self) -> bool {
         self.has_unread
+    }
+
+    /// Until when the next message has to wait for the unpacking of earlier ones.
+    pub fn paused_until(&self, cx: &Context) -> Option<Instant> {
+        let growth = u32::try_from(cx.codec.growth()).unwrap_or(u32::MAX);
+        (cx.codec.growth() > GROWTH_BURST)
+            .then(|| self.growth_since + TIME_PER_UNPACKED_BYTE * growth)
+    }
+
+    /// Ends a pause whose time is up, and says whether the next message may be admitted.
+    pub fn pace(&mut self, cx: &mut Context) -> Readiness {
+        match self.paused_until(cx) {
+            Some(until) if cx.now < until => return Readiness::Waiting,
+            Some(_) => {
+                self.growth_since = cx.now;
+                cx.codec.reset_growth();
+            }
+            None => {}
+        }
+        Readiness::Ready
     }
 
     pub fn next(&mut self, cx: &mut Context) -> Result<Option<Piece>, Reason> {

@@ -19,9 +19,9 @@ use super::{
     watcher::SessionWatcher,
 };
 use crate::{
-    message::{Digest, Frame, Message, Opening, PerSide, Side},
-    protocol::{Codec, Packet},
-    rules::Watched,
+    message::{Digest, Frame, Message, Opening, PerSide, Reason, Side},
+    protocol::{Codec, Condition, Packet},
+    rules::{Route, Watched},
 };
 
 pub(super) struct Context {
@@ -121,12 +121,35 @@ impl Context {
         })
     }
 
-    /// Whether a client's message could show a route's `when` one value and the server another.
-    pub fn evades_routes(&self, packet: &Packet) -> bool {
-        let evaded = self.rules.routes.find(packet.route(), |route| {
-            route.when.as_ref().is_some_and(|when| self.codec.is_ambiguous(packet, when))
-        });
-        evaded.is_some()
+    /// Fails if a client's message could show a rule one value and the server another.
+    pub fn check_fields(&self, packet: &Packet) -> Result<(), Reason> {
+        let Self { rules, codec, .. } = self;
+        let has_route =
+            |test: fn(&Route) -> bool| rules.routes.find(packet.route(), test).is_some();
+        if !has_route(|route| route.when.is_some() || route.reads_fields()) {
+            return Ok(());
+        }
+        let check_when = |route: &Route| {
+            let mut paths = route.when.iter().flat_map(Condition::paths);
+            paths.try_for_each(|path| codec.check_unambiguous(packet, path))
+        };
+        if let Some((_, evaded)) = rules.routes.find(packet.route(), |it| check_when(it).is_err()) {
+            return check_when(evaded);
+        }
+        // Choosing the route may take another pass over the body.
+        if !has_route(Route::reads_fields) {
+            return Ok(());
+        }
+        let route = self.route_of(packet);
+        if let (true, Some(identity)) = (route.login, &rules.player) {
+            // A secret that is given twice does no harm, since it names no player.
+            identity.login_fields().try_for_each(|path| codec.check_readable(packet, path))?;
+        }
+        let sequence = rules.sequence.iter().filter(|_| route.sequenced).map(|it| &it.field);
+        route
+            .guarded_fields()
+            .chain(sequence)
+            .try_for_each(|it| codec.check_unambiguous(packet, it))
     }
 
     /// Notes the balances that a message from the server gives to the resource guard.

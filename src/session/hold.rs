@@ -156,6 +156,10 @@ impl Hold {
         let steps = log.steps();
         let login = steps.iter().position(|step| step.login.is_some());
         let first = if has_logged_in { login.unwrap_or(0) } else { 0 };
+        let mut skipped = steps[..first].iter().filter_map(|step| step.request.as_ref());
+        if skipped.any(|request| request.kind == Kind::Handshake) {
+            cx.codec.skip_handshake(Side::Client);
+        }
         self.unrepeated = (first..steps.len()).filter(|&at| !steps[at].is_blank()).collect();
         for greeting in self.take_step(None, log, cx).iter().flat_map(|step| &step.answers) {
             cx.sides.client.push_packet(greeting.clone());

@@ -1,6 +1,7 @@
 //! Single sessions, driven by hand through orders of events that once went wrong.
 
 mod edge;
+mod fields;
 mod hold;
 mod limits;
 mod logins;

@@ -231,6 +231,7 @@ fn two_spellings_of_the_method_end_the_session() {
     for json in [
         r#"{"method":"chat","Method":"buy","id":1}"#,
         r#"{"METHOD":"buy","method":null}"#,
+        r#"{"method":"buy","method":null,"id":1,"result":0}"#,
         r#"[{"method":"chat"},{"method":"chat","Method":"buy"}]"#,
     ] {
         let mut codec = preset("json-rpc");

@@ -48,8 +48,37 @@ fn rules_see_inside_a_compressed_body_which_passes_as_it_came() {
 fn compression_does_not_hide_a_key_in_two_spellings() {
     let mut codec = connected("json");
     let request = read(&mut codec, Side::Client, compressed(br#"{"item":7,"Item":8}"#));
-    let condition = codec.protocol().condition(&"'/item' = 8".parse().unwrap()).unwrap();
-    assert!(codec.is_ambiguous(&request, &condition));
+    assert_eq!(
+        codec.check_unambiguous(&request, &"/item".parse().unwrap()),
+        Err(Reason::Malformed)
+    );
+}
+
+#[test]
+fn a_body_is_inflated_once_and_freed_with_the_next_message() {
+    let mut codec = connected("json");
+    let body = format!(r#"{{"item":7{}}}"#, " ".repeat(10_000));
+    let request = read(&mut codec, Side::Client, compressed(body.as_bytes()));
+    let path = "/item".parse().unwrap();
+    assert_eq!(codec.growth(), 0);
+    assert_eq!(codec.check_unambiguous(&request, &path), Ok(()));
+    assert_eq!(codec.field(&request, &path), Some(Value::Int(7)));
+    codec.canonical_content(&request, &[]);
+    assert!((9_000..body.len()).contains(&codec.growth()));
+    assert!(codec.buffered_bytes() > body.len());
+    read(&mut codec, Side::Client, plain(b"{}"));
+    assert!(codec.buffered_bytes() < body.len());
+}
+
+#[test]
+fn inflating_stops_if_nothing_paces_it() {
+    let mut codec = connected("json");
+    let message = compressed(&vec![b' '; LIMIT]);
+    let results = [(); 6].map(|()| {
+        let request = read(&mut codec, Side::Client, message.clone());
+        codec.check_readable(&request, &"/item".parse().unwrap())
+    });
+    assert_eq!((results[0], results[5]), (Ok(()), Err(Reason::Overloaded)));
 }
 
 #[test]

@@ -31,9 +31,8 @@ pub fn may_occur_in(body: &[u8]) -> bool {
     memmem::find(body, &DEFINITION).is_some()
 }
 
-/// The body in plain MessagePack, unless it is malformed or would be longer than `limit`.
-pub fn expand(mut body: &[u8], limit: usize) -> Option<Vec<u8>> {
-    let mut out = Vec::with_capacity(body.len());
+/// Writes the body in plain MessagePack. Fails if it is malformed, or once `out` is over `limit`.
+pub fn expand(mut body: &[u8], limit: usize, out: &mut Vec<u8>) -> Option<()> {
     let mut definitions = [None; 64];
     let mut open_records = Vec::<OpenRecord>::new();
     let mut values_left = 1u64;
@@ -41,7 +40,7 @@ pub fn expand(mut body: &[u8], limit: usize) -> Option<Vec<u8>> {
         if values_left > 0 {
             values_left -= 1;
             if let Some(Keys { count, bytes }) = take_record(&mut body, &mut definitions) {
-                write_map_len(&mut out, count).ok()?;
+                write_map_len(out, count).ok()?;
                 open_records.push(OpenRecord { remaining_keys: bytes, values_after: values_left });
                 values_left = 0;
             } else {
@@ -55,7 +54,7 @@ pub fn expand(mut body: &[u8], limit: usize) -> Option<Vec<u8>> {
             out.extend(keys.split_off(..skip(keys, 0)?)?);
             values_left = 1;
         } else {
-            return body.is_empty().then_some(out);
+            return body.is_empty().then_some(());
         }
     }
     None
@@ -78,7 +77,12 @@ fn take_record<'a>(body: &mut &'a [u8], definitions: &mut [Option<Keys<'a>>]) ->
 mod tests {
     use serde_json::json;
 
-    use super::{super::from_json, *};
+    use super::super::from_json;
+
+    fn expand(body: &[u8], limit: usize) -> Option<Vec<u8>> {
+        let mut out = Vec::new();
+        super::expand(body, limit, &mut out).map(|()| out)
+    }
 
     #[test]
     fn records_become_maps_at_any_depth() {
