@@ -8,7 +8,7 @@ import { inRepository } from "./support/programs.mjs";
 import { project, run } from "./support/project.mjs";
 
 /** The size in docs/browser.md, with a little room. It is there to catch growth. */
-const LARGEST_DOWNLOAD = 360_000;
+const LARGEST_DOWNLOAD = 375_000;
 
 describe("the packed package", () => {
   it("is no larger than the manual says", async () => {

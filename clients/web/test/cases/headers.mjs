@@ -98,7 +98,7 @@ export const cases = {
 
     // The same packets work for a program, which could as well send those headers directly.
     const { hello, open } = forgery(1);
-    const program = new WebSocket(`ws://${address}/.tideover/link`, { headers: { "tideover-edge": "1" } });
+    const program = new WebSocket(`ws://${address}/.tideover/link`, { headers: { "tideover-edge": "1", te: "tideover" } });
     t.after(() => program.terminate());
     await once(program, "open");
     [hello, open].forEach((packet) => program.send(Buffer.from(packet)));
