@@ -9,6 +9,8 @@ mod link;
 mod next;
 #[cfg(feature = "server")]
 mod origin;
+#[cfg(feature = "server")]
+mod outbox;
 mod session;
 mod start;
 
@@ -18,5 +20,7 @@ pub use link::{CarrierIo, Received};
 pub use next::Next;
 #[cfg(feature = "server")]
 pub use origin::{EdgeInfo, LINK_MEMORY, LinkedClient, OriginHost, OriginIo, find_link};
+#[cfg(feature = "server")]
+pub use outbox::{MergedOutbox, OutboxEdits, StoredMessage};
 pub use session::{Effect, Event, SessionHost, SessionIo};
 pub use start::{FirstDial, failed_dial, relay_rules};

@@ -4,16 +4,13 @@
 mod reminders;
 
 use std::{
-    collections::BTreeSet,
     net::SocketAddr,
     sync::Arc,
     time::{Duration, Instant, SystemTime},
 };
 
 use bytes::Bytes;
-use data_encoding::BASE64;
 use futures_util::{FutureExt, StreamExt, stream};
-use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
 
@@ -25,11 +22,12 @@ use super::{
 use crate::{
     config::{self, Live},
     dead_letters::{DeadLetter, DeadLetters},
+    host::{MergedOutbox, OutboxEdits, StoredMessage},
     limits::{Account, Charge, Memory},
     message::{Digest, Outcome},
     net::Shutdown,
     protocol::Codec,
-    session::{DurableMessage, OutboxChange},
+    session::OutboxChange,
     store::{Store, StoreError, Swap, json},
 };
 
@@ -38,24 +36,12 @@ const LISTS_AT_ONCE: usize = 32;
 const RETRY: Duration = Duration::from_millis(500);
 /// How long an ended session's changes wait for a store that is away.
 const STORE_TIMEOUT: Duration = Duration::from_secs(20);
-/// How long expired messages stay, for a sidecar to come and file them.
-const GRACE: Duration = Duration::from_secs(7 * 24 * 3600);
 /// An outbox is looked at this long after a message is added. Most are acked by then, and their
 /// reminder is removed. Later messages share it for the first half of that time.
 const FIRST_SWEEP: Duration = Duration::from_secs(10);
 
 /// The changes are drained between writes. The session bounds what it keeps.
 pub(super) type Changes = mpsc::UnboundedSender<OutboxChange>;
-
-#[derive(Clone, Serialize, Deserialize)]
-struct Stored {
-    id: u64,
-    kept: SystemTime,
-    expires: SystemTime,
-    route: String,
-    request_id: Option<String>,
-    base64: String,
-}
 
 struct Mirror {
     outboxes: Arc<Outboxes>,
@@ -68,10 +54,7 @@ struct Mirror {
     reminded: Option<Instant>,
     /// What the store held when it was last asked.
     last_seen: Option<Bytes>,
-    added: Vec<Stored>,
-    /// How many of `added` a write may have stored already.
-    tried: usize,
-    removed: BTreeSet<u64>,
+    edits: OutboxEdits,
 }
 
 /// The durable outboxes of one proxy.
@@ -153,9 +136,7 @@ impl Mirror {
             charge,
             reminded: None,
             last_seen: None,
-            added: Vec::new(),
-            tried: 0,
-            removed: BTreeSet::new(),
+            edits: OutboxEdits::default(),
         }
     }
 
@@ -165,11 +146,9 @@ impl Mirror {
         mailbox: Arc<Mailbox>,
     ) {
         loop {
-            let messages = self
-                .write()
-                .await
-                .ok()
-                .map(|stored| stored.into_iter().filter_map(Stored::into_message).collect());
+            let (stored, now) = (self.write().await.ok(), SystemTime::now());
+            let messages =
+                stored.map(|all| all.iter().filter_map(|stored| stored.to_durable(now)).collect());
             let is_loaded = messages.is_some();
             if queue.is_closed() {
                 return;
@@ -181,7 +160,7 @@ impl Mirror {
             tokio::time::sleep(RETRY).await;
         }
         while let Some(change) = queue.recv().await {
-            self.note(change);
+            self.edits.note(change, SystemTime::now());
             self.catch_up(&mut queue).await;
         }
     }
@@ -190,14 +169,14 @@ impl Mirror {
         let mut ended: Option<Instant> = None;
         loop {
             while let Ok(change) = queue.try_recv() {
-                self.note(change);
+                self.edits.note(change, SystemTime::now());
             }
-            if (self.added.is_empty() && self.removed.is_empty()) || self.write().await.is_ok() {
+            if self.edits.is_empty() || self.write().await.is_ok() {
                 return;
             }
             if queue.is_closed() && ended.get_or_insert_with(Instant::now).elapsed() > STORE_TIMEOUT
             {
-                for lost in &self.added {
+                for lost in self.edits.added() {
                     self.give_up(lost, "store_unavailable");
                 }
                 return;
@@ -206,37 +185,10 @@ impl Mirror {
         }
     }
 
-    fn note(&mut self, change: OutboxChange) {
-        match change {
-            OutboxChange::Open(_) => {}
-            OutboxChange::Add(DurableMessage { id, saved, time_left }, route, request_id) => {
-                let (kept, base64) = (SystemTime::now(), BASE64.encode(&saved));
-                self.added.push(Stored {
-                    id,
-                    kept,
-                    expires: kept + time_left,
-                    route,
-                    request_id,
-                    base64,
-                });
-            }
-            OutboxChange::Remove(id) => {
-                let position = self.added.iter().position(|stored| stored.id == id);
-                // A message that is acked before any write costs the store nothing.
-                if position.is_none_or(|position| position < self.tried) {
-                    self.removed.insert(id);
-                }
-                if let Some(position) = position {
-                    self.tried -= usize::from(position < self.tried);
-                    self.added.remove(position);
-                }
-            }
-        }
-    }
-
     /// Applies the changes to the stored outbox, which another device may change too, and gives it.
-    async fn write(&mut self) -> Result<Vec<Stored>, StoreError> {
-        if !self.added.is_empty() && self.reminded.is_none_or(|at| at.elapsed() > FIRST_SWEEP / 2) {
+    async fn write(&mut self) -> Result<Vec<StoredMessage>, StoreError> {
+        let has_reminder = self.reminded.is_some_and(|at| at.elapsed() <= FIRST_SWEEP / 2);
+        if !self.edits.added().is_empty() && !has_reminder {
             let (now, due) = (Instant::now(), SystemTime::now() + FIRST_SWEEP);
             self.outboxes
                 .reminders
@@ -244,23 +196,14 @@ impl Mirror {
                 .await?;
             self.reminded = Some(now);
         }
-        self.tried = self.added.len();
         loop {
-            let mut all = decode(self.last_seen.as_deref())?;
-            let rewritten: BTreeSet<_> = self.added.iter().map(|stored| stored.id).collect();
-            all.retain(|stored| {
-                !self.removed.contains(&stored.id) && !rewritten.contains(&stored.id)
-            });
-            all.extend(self.added.iter().cloned());
-            let now = SystemTime::now();
-            let (live, expired): (Vec<_>, Vec<_>) =
-                all.into_iter().partition(|stored| now < stored.expires);
-            let longest =
-                live.iter().filter_map(|stored| stored.expires.duration_since(now).ok()).max();
-            let value = longest.map(|_| json::encode(&live));
+            let stored = decode(self.last_seen.as_deref())?;
+            let MergedOutbox { live, expired, lifetime } =
+                self.edits.merge_into(stored, SystemTime::now());
+            let value = (!live.is_empty()).then(|| json::encode(&live));
             self.charge.set(3 * value.as_ref().map_or(0, Bytes::len));
-            let ttl = longest.unwrap_or_default() + GRACE;
-            match self.store.swap(self.key, self.last_seen.clone(), value.clone(), ttl).await? {
+            match self.store.swap(self.key, self.last_seen.clone(), value.clone(), lifetime).await?
+            {
                 Swap::Found(other) => self.last_seen = other,
                 Swap::Done => {
                     for stored in &expired {
@@ -268,17 +211,14 @@ impl Mirror {
                     }
                     self.charge.set(value.as_ref().map_or(0, Bytes::len));
                     self.last_seen = value;
-                    self.added = Vec::new();
-                    self.tried = 0;
-                    self.removed.clear();
+                    self.edits = OutboxEdits::default();
                     return Ok(live);
                 }
             }
         }
     }
 
-    fn give_up(&self, stored: &Stored, reason: &str) {
-        let saved = BASE64.decode(stored.base64.as_bytes()).unwrap_or_default();
+    fn give_up(&self, stored: &StoredMessage, reason: &str) {
         self.outboxes.dead_letters.file(DeadLetter {
             player: Some(self.player),
             address: self.address,
@@ -289,7 +229,9 @@ impl Mirror {
             outcome: Outcome::Unknown,
             elapsed: stored.kept.elapsed().unwrap_or_default(),
             tries: 0,
-            payload: Codec::saved_messages(saved.into())
+            payload: stored
+                .saved()
+                .and_then(Codec::saved_messages)
                 .and_then(|all| all.into_iter().next())
                 .map(|first| first.bytes)
                 .as_deref(),
@@ -297,18 +239,7 @@ impl Mirror {
     }
 }
 
-impl Stored {
-    fn into_message(self) -> Option<DurableMessage> {
-        let saved = BASE64.decode(self.base64.as_bytes()).ok()?.into();
-        Some(DurableMessage {
-            id: self.id,
-            saved,
-            time_left: self.expires.duration_since(SystemTime::now()).ok()?,
-        })
-    }
-}
-
-fn decode(bytes: Option<&[u8]>) -> Result<Vec<Stored>, StoreError> {
+fn decode(bytes: Option<&[u8]>) -> Result<Vec<StoredMessage>, StoreError> {
     let outbox = bytes.map_or(Some(Vec::new()), json::decode);
     outbox.ok_or_else(|| StoreError::Unavailable("an outbox was written by another version".into()))
 }

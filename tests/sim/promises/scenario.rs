@@ -59,7 +59,7 @@ impl Scenario {
             Player::new(account, edge, features, rng.fork(), world.now)
         };
         let players = (0..PLAYERS).map(player).collect();
-        let mut store = Store::default();
+        let mut store = Store::new(world.now);
         store.forgets = sabotage == Some(Sabotage::StoreForgets);
         let server = Server::new(features, rng.fork());
         Self {

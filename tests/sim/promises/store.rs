@@ -3,12 +3,12 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use bytes::Bytes;
 use tideover::{
-    host::StoreReply,
+    host::{OutboxEdits, StoreReply, StoredMessage},
     message::{Claim, ClaimResult, Digest, Settlement},
     protocol::Codec,
     session::{Action, DurableMessage, OutboxChange},
@@ -22,15 +22,17 @@ use super::{
 /// How long a session's task waits before it asks again.
 const RETRY: Duration = Duration::from_millis(200);
 
-#[derive(Default)]
 pub struct Store {
     pub health: Health,
     pub forgets: bool,
     records: BTreeMap<Digest, (Digest, ClaimResult)>,
     ledgers: BTreeMap<Digest, Bytes>,
-    outboxes: BTreeMap<Digest, Vec<(u64, Bytes, Instant)>>,
+    outboxes: BTreeMap<Digest, Vec<StoredMessage>>,
+    /// Changes to each outbox whose write has had no answer.
+    edits: BTreeMap<Digest, OutboxEdits>,
     /// Writes that nobody waits for, and that die with the sidecar.
     unwritten: VecDeque<(Instant, Write)>,
+    began: Instant,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -62,6 +64,11 @@ impl Questions {
 }
 
 impl Store {
+    pub fn new(began: Instant) -> Self {
+        let (health, forgets, records, ledgers, outboxes, edits, unwritten) = Default::default();
+        Self { health, forgets, records, ledgers, outboxes, edits, unwritten, began }
+    }
+
     pub fn ask(&mut self, questions: &mut Questions, action: Action, now: Instant) {
         let due = now + Duration::from_millis(if self.health == Health::Slow { 600 } else { 8 });
         let write = match action {
@@ -135,14 +142,13 @@ impl Store {
         }
     }
 
+    fn wall_time(&self, now: Instant) -> SystemTime {
+        SystemTime::UNIX_EPOCH + (now - self.began)
+    }
+
     fn load(&self, key: Digest, now: Instant) -> Vec<DurableMessage> {
-        let live = self.outboxes.get(&key).into_iter().flatten().filter(|it| now < it.2);
-        live.map(|(id, saved, end)| DurableMessage {
-            id: *id,
-            saved: saved.clone(),
-            time_left: *end - now,
-        })
-        .collect()
+        let all = self.outboxes.get(&key).into_iter().flatten();
+        all.filter_map(|stored| stored.to_durable(self.wall_time(now))).collect()
     }
 
     pub fn catch_up(&mut self, judge: &mut Judge, now: Instant) {
@@ -150,23 +156,26 @@ impl Store {
         while let Some((due, write)) = self.unwritten.pop_front_if(|it| is_up && it.0 <= now) {
             match write {
                 Write::Settle(claim, settlement) => self.settle(claim, settlement),
-                Write::Outbox(
-                    key,
-                    OutboxChange::Add(DurableMessage { id, saved, time_left }, ..),
-                ) => {
-                    let message = &Codec::saved_messages(saved.clone()).unwrap()[0];
-                    let words = &words::read(str::from_utf8(&message.bytes).unwrap())[0];
-                    let params = words.params.unwrap();
-                    // A note may expire.
-                    judge.wish(params.account.unwrap(), params.wish).is_kept =
-                        words.method == Some(Method::Save);
-                    self.outboxes.entry(key).or_default().push((id, saved, due + time_left));
-                }
-                Write::Outbox(key, OutboxChange::Remove(id)) => {
-                    self.outboxes.entry(key).or_default().retain(|it| it.0 != id);
-                }
-                Write::Outbox(_, OutboxChange::Open(_)) => unreachable!(),
+                Write::Outbox(key, change) => self.change_outbox(key, change, judge, due),
             }
+        }
+    }
+
+    fn change_outbox(&mut self, key: Digest, change: OutboxChange, judge: &mut Judge, at: Instant) {
+        if let OutboxChange::Add(DurableMessage { saved, .. }, ..) = &change {
+            let message = &Codec::saved_messages(saved.clone()).unwrap()[0];
+            let words = &words::read(str::from_utf8(&message.bytes).unwrap())[0];
+            let params = words.params.unwrap();
+            // A note may expire.
+            judge.wish(params.account.unwrap(), params.wish).is_kept =
+                words.method == Some(Method::Save);
+        }
+        let (mut edits, now) = (self.edits.remove(&key).unwrap_or_default(), self.wall_time(at));
+        edits.note(change, now);
+        let stored = self.outboxes.remove(&key).unwrap_or_default();
+        self.outboxes.insert(key, edits.merge_into(stored, now).live);
+        if self.health == Health::Mute {
+            self.edits.insert(key, edits);
         }
     }
 
@@ -185,6 +194,7 @@ impl Store {
     /// The sidecar is gone, with its last writes. Gives the number of claims that it held.
     pub fn lose_sidecar(&mut self) -> usize {
         self.unwritten.clear();
+        self.edits.clear();
         let running = self.records.values_mut().filter(|(_, it)| *it == ClaimResult::Running);
         running.map(|(_, result)| *result = ClaimResult::Unknown).count()
     }
