@@ -90,7 +90,7 @@ use crate::{
     },
     policy::earliest,
     protocol::{Kind, Packet, Piece},
-    rules::{ConnectionEnd, Outage},
+    rules::{ConnectionEnd, Identity, Outage},
 };
 
 /// An optional part is boxed, so that a session pays only for what its rules ask for.
@@ -120,6 +120,8 @@ impl Session {
             }
             _ => None,
         };
+        cx.is_guest = presented.is_none()
+            && !(HAS_RULES && rules.player.as_ref().is_some_and(Identity::is_in_login));
         let login: Option<Part<Login>> = part(|| Login::new(presented, &cx));
         let holds = rules.solo_hold && !cx.linked.client;
         let outlives_connections = holds || rules.reconnect;

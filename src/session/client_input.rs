@@ -109,9 +109,10 @@ impl ClientInput {
             let batch = if is_batch { calls.open_batch(requests.clone().count()) } else { None };
             for packet in requests.cloned() {
                 let route = cx.route_of(&packet);
-                // Its record was never looked up, so an earlier copy may have run.
-                let outcome =
-                    if cx.rules.dedups(&route) { Outcome::Unknown } else { Outcome::NotExecuted };
+                // Its record was never looked up, so an earlier copy may have run. If its fields
+                // cannot be read, neither can its route be known.
+                let may_be_copy = cx.rules.dedups(&route) || cx.check_fields(&packet).is_err();
+                let outcome = if may_be_copy { Outcome::Unknown } else { Outcome::NotExecuted };
                 let failure = Failure { cause: cx.closing.cause(), outcome };
                 calls.refuse(Incoming { packet, route, batch, sequence_number: None }, failure, cx);
             }

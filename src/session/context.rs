@@ -41,6 +41,8 @@ pub(super) struct Context {
     /// The path that the client opened. One player's requests to two paths are no duplicates.
     pub path: Digest,
     pub player: CurrentPlayer,
+    /// The client has no secret to show, so it cannot have been a player on another connection.
+    pub is_guest: bool,
     pub sides: PerSide<SideState>,
     pub send_queue: SendQueue,
     pub closing: Closing,
@@ -69,6 +71,7 @@ impl Context {
             reports_payloads: false,
             path: if HAS_RULES { Digest::of(path) } else { Digest([0; _]) },
             player: CurrentPlayer::new(address),
+            is_guest: true,
             sides: PerSide::default(),
             send_queue: SendQueue::default(),
             closing: Closing::default(),

@@ -4,7 +4,7 @@ use super::{action::Action, context::Context, packets::is_request};
 use crate::{
     message::{DOUBLE_TAP, Digest, Unprotected},
     protocol::{Kind, Packet, Value},
-    rules::{DedupBy, Identity, RecordName, Route, Window},
+    rules::{DedupBy, RecordName, Route, Window},
 };
 
 /// The note that a request is running or has run.
@@ -29,8 +29,7 @@ impl Record {
             return Self { name, place: Place::Store, is_conclusive: true };
         }
         // A client whose login has failed may have sent a copy on a connection where it succeeded.
-        let needs_login = cx.rules.player.as_ref().is_some_and(Identity::is_in_login);
-        Self { name, place: Place::Session, is_conclusive: !needs_login }
+        Self { name, place: Place::Session, is_conclusive: cx.is_guest }
     }
 }
 

@@ -72,6 +72,17 @@ fn a_retry_behind_a_login_that_timed_out_does_not_pass_as_new() {
 }
 
 #[test]
+fn a_client_whose_login_was_refused_is_not_told_that_its_retry_never_ran() {
+    let limited = LOGIN.replace("match = 'buy',", "match = 'buy', rate = '1/h',");
+    let mut case = Case::new(&[JSON_RPC, &limited].concat());
+    case.client_says(&request(1, "login"));
+    case.server_says(r#"{"id":1,"error":"already online"}"#);
+    case.client_says(&request(2, "buy"));
+    case.client_says(r#"{"id":3,"method":"buy","params":["bought before"]}"#);
+    case.client_got(&["already online", r#""reason":"rate_limited","outcome":"unknown""#]);
+}
+
+#[test]
 fn a_late_acceptance_counts_though_the_next_login_is_refused() {
     let [acceptance, refusal] = [&reply(1), r#"{"id":2,"error":"already logged in"}"#];
     for verdicts in [[acceptance, refusal], [refusal, acceptance]] {
