@@ -78,7 +78,8 @@ impl Unpacker {
             return Err(Reason::Overloaded);
         }
         let mut body = Vec::new();
-        let finished = if may_be_compressed(protocol, packet, view) {
+        let is_compressed = may_be_compressed(protocol, packet, view);
+        let finished = if is_compressed {
             inflate_into(Wrapper::Zlib, view.body(), limit, &mut body)
         } else {
             records::expand(view.body(), limit, &mut body)
@@ -95,8 +96,9 @@ impl Unpacker {
         });
         match copy {
             None if body.len() > limit => Err(Reason::MessageTooLarge),
+            None if !is_compressed => Err(Reason::Malformed),
             None if flag.is_some() && !view.body().is_empty() => Err(Reason::Malformed),
-            // With no flag, a body that does not unpack may be a plain one.
+            // With no flag, a body that does not inflate may be a plain one.
             copy => Ok(copy),
         }
     }
@@ -118,7 +120,7 @@ pub fn hides<'p>(
 #[inline]
 pub fn packed<'a>(protocol: &'a Protocol, packet: &'a Packet) -> Option<View<'a>> {
     let view = protocol.view(packet)?;
-    (may_be_compressed(protocol, packet, view) || may_have_records(view)).then_some(view)
+    (may_be_compressed(protocol, packet, view) || has_records(view)).then_some(view)
 }
 
 /// Pitaya's handshake has no flag that says so.
@@ -132,6 +134,6 @@ fn compression_flag<'a>(protocol: &'a Protocol, view: View) -> Option<&'a FieldP
     protocol.zlib.as_ref().filter(|flag| view.get(flag).is_some_and(|bits| bits != Value::Int(0)))
 }
 
-fn may_have_records(view: View) -> bool {
-    view.layout.body == Body::Msgpack && records::may_occur_in(view.body())
+fn has_records(view: View) -> bool {
+    view.layout.body == Body::Msgpack && records::occur_in(view.body())
 }

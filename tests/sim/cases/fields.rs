@@ -89,6 +89,19 @@ fn a_body_that_does_not_inflate_ends_the_session_only_where_a_rule_reads_it() {
 }
 
 #[test]
+fn a_record_in_a_form_that_only_the_server_reads_ends_the_session_where_a_rule_reads_it() {
+    for definition in [&b"\xd4\x72\x00"[..], b"\xd5\x72\x40\x00"] {
+        let mut case = Case::new(&GEMS.replace("pitaya", "colyseus"));
+        for route in [&b"\xa4chat"[..], b"\xa3buy"] {
+            let message = [b"\x0d", route, definition, b"\x91\xa8currency\xa4gems"].concat();
+            case.hear_bytes(Side::Client, &message);
+        }
+        assert_eq!(case.session.reason(), Some(Reason::Malformed));
+        case.server_got(&["chat", "Close"]);
+    }
+}
+
+#[test]
 fn bodies_that_inflate_a_lot_are_read_a_few_at_a_time() {
     let (mut case, body) = (Case::new(GEMS), compressed_gems(600_000));
     let requests: Vec<_> = (1..=6).flat_map(|id| pomelo_request(0x10, id, "buy", &body)).collect();

@@ -9,6 +9,8 @@ use rmp::encode::write_map_len;
 use super::{head, open, skip};
 
 const DEFINITION: [u8; 2] = [0xd4, 0x72];
+/// This form has an id of two bytes. No client sends it by default, so it is not expanded.
+const WIDE_DEFINITION: [u8; 2] = [0xd5, 0x72];
 /// The ids are 64 bytes from this one on. Each is an ordinary number until it is defined.
 const FIRST_ID: u8 = 0x40;
 const MAX_DEPTH: usize = 1024;
@@ -26,9 +28,20 @@ struct OpenRecord<'a> {
     values_after: u64,
 }
 
-/// Whether a body may have records. The same two bytes can also be part of another value.
-pub fn may_occur_in(body: &[u8]) -> bool {
-    memmem::find(body, &DEFINITION).is_some()
+/// Whether a body defines a record, in any form that msgpackr reads.
+pub fn occur_in(body: &[u8]) -> bool {
+    let forms = [DEFINITION, WIDE_DEFINITION];
+    if forms.iter().all(|form| memmem::find(body, form).is_none()) {
+        return false;
+    }
+    // The same two bytes can also be part of another value.
+    let (mut rest, mut values_left) = (body, 1u64);
+    while values_left > 0 && !forms.iter().any(|form| rest.starts_with(form)) {
+        let Some(head) = head(rest) else { return false };
+        rest = rest.get(head.width.saturating_add(head.data)..).unwrap_or_default();
+        values_left = (values_left - 1).saturating_add(head.children);
+    }
+    values_left > 0
 }
 
 /// Writes the body in plain MessagePack. Fails if it is malformed, or once `out` is over `limit`.
@@ -82,6 +95,12 @@ mod tests {
     fn expand(body: &[u8], limit: usize) -> Option<Vec<u8>> {
         let mut out = Vec::new();
         super::expand(body, limit, &mut out).map(|()| out)
+    }
+
+    #[test]
+    fn a_definition_inside_a_string_is_none() {
+        assert!(!super::occur_in(b"\x91\xa2\xd4\x72"));
+        assert!(super::occur_in(b"\x92\xa2\xd4\x72\xd4\x72\x40\x90"));
     }
 
     #[test]
