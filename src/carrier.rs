@@ -8,7 +8,7 @@ mod origin;
 mod pump;
 mod shared;
 
-pub use edge::Edge;
+pub use edge::{Edge, LastRun};
 #[cfg(feature = "server")]
 pub use limits::PACKET_LIMIT;
 #[cfg(feature = "server")]

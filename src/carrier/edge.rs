@@ -19,10 +19,8 @@ use parking_lot::Mutex;
 use rustls::ClientConfig;
 use tokio::{task::JoinSet, time::timeout};
 
-use self::{
-    dial::{Dialled, FirstCarrier, Origins, refusal_for},
-    last_run::LastRun,
-};
+use self::dial::{Dialled, FirstCarrier, Origins, refusal_for};
+pub use self::last_run::LastRun;
 use super::{
     limits::link_limits,
     pump::{Polled, Pump},

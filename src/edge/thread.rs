@@ -19,7 +19,7 @@ use tokio::runtime;
 use tokio_util::sync::CancellationToken;
 
 use super::panics::halt_this_thread_on_panic;
-use crate::net::tracked;
+use crate::{carrier::LastRun, net::tracked};
 
 /// A caller that waits for the thread checks this often whether it has halted.
 const CHECK_EVERY: Duration = Duration::from_millis(50);
@@ -46,6 +46,7 @@ impl EdgeThread {
                 unsafe {
                     tracked::reset_all();
                 }
+                LastRun::release_all();
                 after_halt();
             });
             match build_runtime() {

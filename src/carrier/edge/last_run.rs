@@ -2,13 +2,17 @@
 //! this one leaves behind.
 //!
 //! A running edge holds a lock on its file, which the system drops when the process dies. Another
-//! edge with the same settings takes the next file, and so never closes a live edge's sessions.
+//! edge with the same origin takes the next file, and so never closes a live edge's sessions.
 
 use std::{
+    cell::RefCell,
     fs::{File, TryLockError},
     io::{self, Read, Seek, Write},
     path::Path,
+    sync::{Arc, Weak},
 };
+
+use parking_lot::Mutex;
 
 use crate::{
     config::{self, Endpoint, State},
@@ -17,36 +21,54 @@ use crate::{
     private_file,
 };
 
+type HeldFile = Mutex<Option<File>>;
+
+thread_local! {
+    static OPENED: RefCell<Vec<Weak<HeldFile>>> = RefCell::default();
+}
+
 #[derive(Default)]
-pub struct LastRun(Option<File>);
+pub struct LastRun(Arc<HeldFile>);
 
 impl LastRun {
     /// An edge that cannot keep a file still works: the origin ends what it left after `hold`.
     pub fn open(state: &State, settings: &config::Proxy) -> (Self, Option<Secret>) {
-        let State::Folder(folder) = state else { return (Self(None), None) };
-        let endpoints = settings.listen.iter().chain(&settings.upstream);
-        match claim(folder, Digest::of(endpoints.map(Endpoint::to_string))) {
+        let State::Folder(folder) = state else { return Default::default() };
+        match claim(folder, Digest::of(settings.upstream.iter().map(Endpoint::to_string))) {
             Ok(mut file) => {
                 let mut secret = [0; 16];
                 let found = file.read_exact(&mut secret).ok();
-                (Self(Some(file)), found.map(|()| Secret(secret)))
+                let held = Arc::new(Mutex::new(Some(file)));
+                OPENED.with_borrow_mut(|opened| {
+                    opened.retain(|file| file.strong_count() > 0);
+                    opened.push(Arc::downgrade(&held));
+                });
+                (Self(held), found.map(|()| Secret(secret)))
             }
             Err(error) => {
                 let folder = folder.display();
                 tracing::warn!(
                     "cannot use {folder}, so a restart will not close sessions: {error}"
                 );
-                (Self(None), None)
+                Default::default()
             }
         }
     }
 
     /// Not synced: it has to outlast the process, and a reboot takes about as long as `hold`.
     pub fn save(&mut self, secret: Secret) {
-        if let Some(file) = &mut self.0
+        if let Some(file) = &mut *self.0.lock()
             && let Err(error) = file.rewind().and_then(|()| file.write_all(&secret.0))
         {
             tracing::warn!("cannot save the link's state: {error}");
+        }
+    }
+
+    /// Closes the files that this thread opened. One that a panic halts never drops them, and the
+    /// edges that take its place need their secrets.
+    pub fn release_all() {
+        for held in OPENED.take().iter().filter_map(Weak::upgrade) {
+            drop(held.try_lock().and_then(|mut file| file.take()));
         }
     }
 }
@@ -83,5 +105,25 @@ fn try_lock(file: &File) -> Result<(), TryLockError> {
     match io::Error::last_os_error() {
         error if error.kind() == io::ErrorKind::WouldBlock => Err(TryLockError::WouldBlock),
         error => Err(TryLockError::Error(error)),
+    }
+}
+
+#[cfg(all(test, feature = "server"))]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+
+    #[test]
+    fn an_edge_that_replaces_a_halted_one_finds_its_secret() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = |listen: &str| {
+            let config = Config::edge(&"ws://game".parse().unwrap(), listen.parse().unwrap());
+            LastRun::open(&State::Folder(folder.path().into()), &config.proxies[0])
+        };
+        let (mut halted, _) = open("ws://127.0.0.1:0");
+        halted.save(Secret([7; 16]));
+        assert!(open("ws://127.0.0.1:0").1.is_none());
+        LastRun::release_all();
+        assert_eq!(open("ws://127.0.0.1:7000").1.map(|secret| secret.0), Some([7; 16]));
     }
 }
