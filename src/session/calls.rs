@@ -150,7 +150,7 @@ impl Calls {
             caller.deadline = earliest([caller.deadline, Some(expires)]);
         }
         let mut is_tracked = caller.address.is_some() || caller.ack.is_some() || record.is_some();
-        if is_request(&packet) && cx.codec.is_open_ended(&packet) && self.may_untrack(&call) {
+        if is_request(&packet) && cx.codec.is_open_ended(&packet) && self.may_untrack(&call, cx) {
             // Its reply may never come, so nothing waits for one. If it comes, it passes as it is.
             packet.kind = Kind::Notification;
             self.has_untracked_requests = true;
@@ -626,7 +626,7 @@ impl Calls {
                 && self.pending() > limit / 2
                 && let Some(mut call) = self.table.take(key)
             {
-                if call.is_plain && self.may_untrack(&call) {
+                if call.is_plain && self.may_untrack(&call, cx) {
                     // The server's reply is still its answer, and will pass as it is.
                     self.has_untracked_requests = true;
                     call.callers.clear();
@@ -640,12 +640,13 @@ impl Calls {
 
     /// Whether a request can do without a call, and get the server's reply as it comes. That is so
     /// if it has no timeout, and no rule, envelope, batch or later connection needs it.
-    fn may_untrack(&self, call: &Call) -> bool {
+    fn may_untrack(&self, call: &Call, cx: &Context) -> bool {
         let is_alone =
             |it: &Caller| it.deadline.is_none() && it.batch.is_none() && it.ack.is_none();
         call.callers.len() == 1
             && call.callers.iter().all(is_alone)
             && call.record.is_none()
+            && !call.callers[0].has_record_at_origin(cx)
             && !call.route.needs_reply()
             && self.unproven.is_none()
             && !self.outlives_connections

@@ -27,7 +27,7 @@ fn the_promises_hold_through_any_faults() {
 
 #[test]
 fn the_promises_hold_for_seeds_that_once_broke_them() {
-    for seed in [2085, 2504, 3009, 8206] {
+    for seed in [2085, 2504, 3009, 8206, 14106, 42908] {
         Scenario::new(seed, None).play();
     }
 }

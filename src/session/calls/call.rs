@@ -103,6 +103,14 @@ impl Stage {
     }
 }
 
+impl Caller {
+    /// Whether this is an edge, whose origin looks for the request's duplicates.
+    pub fn has_record_at_origin(&self, cx: &Context) -> bool {
+        let request = cx.origin.as_ref().zip(self.address.as_ref());
+        request.is_some_and(|(origin, address)| origin.dedups(address.route()))
+    }
+}
+
 impl Call {
     pub fn new(route: Matched, caller: Option<Caller>) -> Box<Self> {
         Box::new(Self {

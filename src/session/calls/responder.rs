@@ -139,9 +139,7 @@ impl Responder {
         cx: &mut Context,
     ) {
         // Only the origin has the records that show whether an earlier copy has run.
-        if let (Some(origin), Some(address)) = (&cx.origin, &caller.address)
-            && origin.dedups(address.route())
-        {
+        if caller.has_record_at_origin(cx) {
             failure.outcome = Outcome::Unknown;
         }
         if call.may_have_run_elsewhere {
