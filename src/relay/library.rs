@@ -23,7 +23,7 @@ use crate::{
         Refusal, Side,
     },
     net::{Client, Peer, Shutdown, Timer},
-    session::{Action, OutboxChange, Rules, Session, Setup, Shared},
+    session::{Action, Rules, Session, Setup, Shared},
     upstream::Upstream,
 };
 
@@ -167,9 +167,6 @@ fn find_nothing(action: Action) -> Option<StoreReply> {
         Action::Claim(call, claim) => Some(StoreReply::Claim(call, claim, ClaimResult::Won)),
         Action::LookUp(call, claim) | Action::Wait(call, claim) => {
             Some(StoreReply::Claim(call, claim, ClaimResult::Absent))
-        }
-        Action::Outbox(change) if let OutboxChange::Open(key) = *change => {
-            Some(StoreReply::Outbox(key, Some(Vec::new())))
         }
         _ => None,
     }

@@ -11,7 +11,7 @@ use super::{
     calls::{Calls, Persisted, Withdrawn},
     context::Context,
     packets::{is_request, packet_len},
-    part::HAS_RULES,
+    part::HAS_STORE,
     send_queue::Entry,
 };
 use crate::{
@@ -59,7 +59,7 @@ impl Outbox {
     /// Turns to the outbox of the session's current player.
     pub fn open(&mut self, cx: &mut Context) {
         let key = match cx.player.id() {
-            Some(player) if HAS_RULES && !cx.rules.observe && cx.rules.has_durable_route() => {
+            Some(player) if HAS_STORE && !cx.rules.observe && cx.rules.has_durable_route() => {
                 Some(Digest::of([Digest::of(["outbox"]), cx.shared.scope, cx.path, player]))
             }
             _ => None,
@@ -73,7 +73,7 @@ impl Outbox {
     }
 
     pub fn is_open(&self) -> bool {
-        HAS_RULES && self.key.is_some()
+        HAS_STORE && self.key.is_some()
     }
 
     /// Whether a new durable message has to wait, so as not to overtake the stored ones.

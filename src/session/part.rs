@@ -11,6 +11,9 @@ use std::{
 /// Whether a session can have rules beyond its protocol and its errors.
 pub const HAS_RULES: bool = !cfg!(target_family = "wasm");
 
+/// Whether a session has a store to keep messages in. An edge inside a game has none.
+pub const HAS_STORE: bool = cfg!(feature = "server");
+
 /// The state of a part that only rules ask for.
 #[cfg(not(target_family = "wasm"))]
 pub type Part<T> = Present<T>;
