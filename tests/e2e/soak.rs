@@ -51,6 +51,7 @@ async fn memory_and_descriptors_stay_flat() {
         rig.network.block_udp(blocks_udp);
         play_round(&rig, rounds + samples.len(), async {}).await;
         if blocks_udp {
+            return_to_udp(&rig).await;
             next_block = Instant::now() + UDP_BLOCK_GAP;
         }
         let use_of = |sidecar: &Sidecar| [sidecar.memory(), sidecar.descriptors()];
@@ -74,6 +75,14 @@ async fn memory_and_descriptors_stay_flat() {
         }
     }
     assert!(grown.is_empty(), "{grown:?} grew");
+}
+
+/// The faults cut TCP more often than the edge tries UDP, so it would never return by itself.
+async fn return_to_udp(rig: &Rig) {
+    rig.network.block_udp(false);
+    let (edge, _session) = (rig.edge.as_ref().unwrap(), rig.connect().await);
+    let is_on_udp = |log: String| log.rfind("over udp") > log.rfind("over tcp");
+    eventually(async || is_on_udp(edge.log())).await;
 }
 
 /// Upgrades the origin in the middle of each round, and gives the number of rounds.
