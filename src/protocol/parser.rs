@@ -93,7 +93,8 @@ impl Parser {
         let mut fits_layout = false;
         for (position, shape) in protocol.shapes_in(variant, from) {
             // The answer to the handshake that chose a variant may come in either format.
-            if variant == self.chosen && !self.allows(shape.format, message.format) {
+            let is_that_answer = variant != self.chosen && shape.kind == Kind::Handshake;
+            if !is_that_answer && !self.allows(shape.format, message.format) {
                 continue;
             }
             let layout = &protocol.layouts[shape.layout];

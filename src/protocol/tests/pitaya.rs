@@ -104,3 +104,13 @@ fn the_error_is_in_the_servers_serializer() {
         assert!(codec.is_declined(&error) && codec.is_inconclusive(&error));
     }
 }
+
+#[test]
+fn text_is_no_request_even_from_a_client_that_skips_its_handshake() {
+    let mut codec = preset("pitaya");
+    read(&mut codec, Side::Server, pomelo(1, br#"{"sys":{"serializer":"protobuf"}}"#));
+    let request = plain(b"{}");
+    let as_text = read(&mut codec, Side::Client, Message::text(request.bytes.clone()));
+    assert_eq!(as_text.kind, Kind::Unknown);
+    assert_eq!(read(&mut codec, Side::Client, request).kind, Kind::Request);
+}
