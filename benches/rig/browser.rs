@@ -149,7 +149,7 @@ fn duration(millis: f64) -> Duration {
 
 async fn serve(listener: TcpListener) {
     while let Ok((stream, _)) = listener.accept().await {
-        let files = service_fn(async |request| Ok::<_, Infallible>(file(&request)));
+        let files = service_fn(|request| std::future::ready(Ok::<_, Infallible>(file(&request))));
         tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), files));
     }
 }
